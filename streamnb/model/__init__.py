@@ -1,0 +1,1 @@
+"""The mathematics. Nothing here does I/O, reads a clock or logs."""

@@ -1,0 +1,39 @@
+"""One file for each feature type, named after it.
+
+Each holds a `Spec` (its options) and a `Feature` (a `streamnb.model.feature.Feature`).
+"""
+
+import pkgutil
+from collections.abc import Mapping
+from importlib import import_module
+from types import ModuleType
+
+from streamnb.errors import nearest, quote
+from streamnb.model.options import FeatureSpec
+
+TYPES = sorted(module.name for module in pkgutil.iter_modules(__path__))
+
+
+def module_of(feature_type: str) -> ModuleType:
+    return import_module(f"{__name__}.{feature_type}")
+
+
+def parse_feature(definition: object) -> FeatureSpec:
+    """Read `"text"` or `{type = "text", ...}` as the options of that type."""
+    if isinstance(definition, FeatureSpec):
+        return definition
+    if isinstance(definition, str):
+        definition = {"type": definition}
+    if not isinstance(definition, Mapping) or "type" not in definition:
+        raise ValueError(
+            f"give a type ({', '.join(TYPES)}) or a table with a `type`; "
+            "a name with a dot goes in quotes"
+        )
+    given = str(definition["type"])
+    if given not in TYPES:
+        raise ValueError(
+            f"{quote(given)} is not one of the types ({', '.join(TYPES)}); "
+            f"the nearest is {quote(nearest(given, TYPES))}"
+        )
+    spec: FeatureSpec = module_of(given).Spec.model_validate(definition)
+    return spec

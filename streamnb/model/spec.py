@@ -1,0 +1,118 @@
+"""What a model is made of, as the user declares it."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, model_validator
+
+from streamnb import limits
+from streamnb.errors import nearest, quote
+from streamnb.model.likelihoods import parse_feature
+from streamnb.model.options import Amount, FeatureSpec, Name, Options, distinct, distribution
+from streamnb.model.values import canonical
+
+
+class EventCost(Options):
+    """A cost that depends on the event: times · field + plus."""
+
+    field: Annotated[str, Field(min_length=1)]
+    times: Annotated[float, Field(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)] = 1.0
+    plus: Annotated[float, Field(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)] = 0.0
+
+
+Cost = Annotated[
+    float | EventCost,
+    Options.either(table=EventCost, otherwise=Amount),
+]
+Prior = Annotated[
+    str | dict[str, float],
+    Options.either(
+        table=Annotated[dict[Name, Amount], AfterValidator(distribution)],
+        otherwise=Literal["smoothed", "empirical", "uniform"],
+    ),
+]
+Feature = Annotated[SerializeAsAny[FeatureSpec], BeforeValidator(parse_feature)]
+
+
+class ModelSection(Options):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")] = "default"
+    classes: Annotated[list[Name], Field(min_length=2), AfterValidator(distinct)] | None = None
+    alpha: Amount = 1.0
+    prior: Prior = "smoothed"
+    min_labels: Annotated[int, Field(ge=0)] = 1
+    fallback: Name | None = None
+    calibrate: bool = False
+    half_life: Annotated[float, Field(ge=1, le=1e15)] | None = None
+
+
+class ModelSpec(Options):
+    """The sections of the config that the mathematics depends on."""
+
+    model: ModelSection = ModelSection()
+    features: Annotated[dict[Annotated[str, Field(min_length=1)], Feature], Field(min_length=1)]
+    loss: Annotated[dict[Name, dict[Name, Cost]], Field(min_length=1)] | None = None
+
+    @cached_property
+    def classes(self) -> list[str] | None:
+        """The declared classes, or None if they are discovered from the labels."""
+        tables: list[Any] = [*(self.loss or {}).values(), self.model.prior]
+        first = next((list(table) for table in tables if isinstance(table, dict)), None)
+        return self.model.classes or first
+
+    @cached_property
+    def feature_fields(self) -> list[str]:
+        """The event's fields that features read."""
+        return _unique(field for name, spec in self.features.items() for field in spec.reads(name))
+
+    @cached_property
+    def cost_fields(self) -> list[str]:
+        """The event's fields that costs depend on."""
+        costs = (cost for row in (self.loss or {}).values() for cost in row.values())
+        return _unique(cost.field for cost in costs if isinstance(cost, EventCost))
+
+    @cached_property
+    def number_fields(self) -> list[str]:
+        """The event's fields that are read as numbers."""
+        specs = ((name, spec) for name, spec in self.features.items() if spec.numeric)
+        return _unique([*(f for name, spec in specs for f in spec.reads(name)), *self.cost_fields])
+
+    @model_validator(mode="after")
+    def _check_classes(self) -> Self:
+        if self.classes is not None and not 2 <= len(self.classes) <= limits.CLASSES:
+            raise ValueError(f"a model has from 2 to {limits.CLASSES:,} classes")
+        for action, costs in (self.loss or {}).items():
+            self._check_covers(f"loss.{action}", costs)
+        if isinstance(self.model.prior, dict):
+            self._check_covers("model.prior", self.model.prior)
+        if self.loss and self.model.fallback is not None:
+            self.check_action("model.fallback", self.model.fallback)
+        return self
+
+    def check_action(self, key: str, action: str) -> None:
+        """Refuse an action that the model can never take."""
+        actions = list(self.loss or self.classes or [])
+        if not self.loss and action == self.model.fallback:
+            return
+        if actions and action not in actions:
+            raise ValueError(
+                f"{key}: {quote(action)} is not an action; "
+                f"the nearest is {quote(nearest(action, actions))}"
+            )
+
+    def _check_covers(self, key: str, table: Iterable[str]) -> None:
+        declared = {canonical(name): name for name in self.classes or ()}
+        given = {canonical(name): name for name in table}
+        if len(given) < len(list(table)):
+            raise ValueError(f"{key}: a class is given twice")
+        for name in (given[extra] for extra in given if extra not in declared):
+            raise ValueError(
+                f"{key}: {quote(name)} is not a class; "
+                f"the nearest is {quote(nearest(name, declared.values()))}"
+            )
+        for name in (declared[absent] for absent in declared if absent not in given):
+            raise ValueError(f"{key}: nothing is given for the class {quote(name)}")
+
+
+def _unique(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(names))

@@ -1,0 +1,129 @@
+"""What a store is: tables of opaque rows, positions, and a log, all changed in single steps.
+
+A store does no arithmetic. A writer brings its copy of the model up to the store's head, works
+out the new rows, and commits them on condition that the head has not moved. So all writes have
+one order, and the mathematics exists once, in `streamnb.model`.
+
+Any method raises UnavailableError when the store cannot serve. A write that raised it may or
+may not have happened, but never in part.
+"""
+
+import secrets
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol, Self
+
+from msgspec import Struct
+
+from streamnb.positions import Moves, Position, PositionStore
+
+FORMAT = 1
+"""The version of the stored layout. A store of a later one is refused with UnsafeError."""
+
+LOG_BYTES = 16 << 20
+"""Old log entries go once the log is larger than this. The newest always stays."""
+
+Rows = dict[bytes, bytes]
+"""Whole values by key, never increments. An empty value means that there is no such row."""
+
+Tables = dict[str, Rows]
+
+
+class Head(Struct, frozen=True):
+    """Names one state of the store."""
+
+    epoch: str
+    sequence: int
+    token: str
+    """Random, so that a history that was lost and written anew is never taken for the old one."""
+
+    @classmethod
+    def first(cls) -> Self:
+        return cls(secrets.token_hex(4), 1, secrets.token_hex(8))
+
+    def following(self, *, new_epoch: bool = False) -> Self:
+        epoch = secrets.token_hex(4) if new_epoch else self.epoch
+        return type(self)(epoch, self.sequence + 1, secrets.token_hex(8))
+
+
+class Entry(Struct):
+    """One commit, as the log keeps it."""
+
+    previous: Head | None
+    head: Head
+    rows: Tables
+    bulk_keys: dict[str, list[bytes]]
+    """The rows of bulk tables that changed. No worker keeps a copy, so only keys are logged."""
+
+
+class LogEndedError(Exception):
+    """The log does not lead on from a head, so a copy at that head must be loaded again."""
+
+    def __init__(self, *, lost: bool) -> None:
+        super().__init__()
+        self.lost = lost
+        """The store is known to have lost that head within its epoch, as after a failover.
+
+        False when the log was only trimmed, or the contents were replaced, or the store is empty.
+        """
+
+
+class Store(PositionStore, Protocol):
+    """One named model in one database."""
+
+    name: str
+    """For messages: which store this is, without any secret."""
+
+    def head(self) -> Head | None:
+        """The present state, or None if the store is empty."""
+
+    def turn(self) -> AbstractContextManager[None]:
+        """Wait for other writers, and have them wait until the block ends or commits.
+
+        A turn only saves wasted work: it may lapse, and `commit` is safe without it.
+        """
+
+    def commit(
+        self, previous: Head | None, head: Head, rows: Tables, bulk: Tables, moves: Moves
+    ) -> None:
+        """Write rows of both kinds, move positions, log the entry and set the head, as one step.
+
+        Raises ConflictError unless the head is `previous` and each position is the expected one.
+        """
+
+    def follow(self, head: Head) -> list[Entry]:
+        """Every entry after `head`, oldest first. Raises LogEndedError."""
+
+    def read(self, keys: Mapping[str, Sequence[bytes] | None]) -> tuple[Head | None, Tables]:
+        """The head and, as of that head, the rows asked for (None: a whole small table).
+
+        Every table and key asked for is in the answer, a missing row with an empty value.
+        """
+
+    def scan(self, table: str) -> Iterator[Rows]:
+        """A table in pages of bounded size, without holding writers up.
+
+        Each page is current when it is yielded. A row that exists throughout comes at least once.
+        """
+
+    def replace(
+        self,
+        previous: Head | None,
+        pages: Iterable[tuple[str, Rows]],
+        positions: Mapping[str, Position] | None,
+        *,
+        force: bool,
+    ) -> Head:
+        """Swap all tables for these pages, in one step and under a new epoch; clear the log.
+
+        `positions` replace the stored ones; None keeps those. If `pages` raises, nothing changes.
+        Without `force`, raises ConflictError unless the head is still `previous`.
+        """
+
+    def tables(self) -> Collection[str]:
+        """The names of all tables that may hold rows."""
+
+    def memory(self) -> tuple[int, int | None]:
+        """Bytes in use, and the most that may be used if there is a limit."""
+
+    def close(self) -> None: ...

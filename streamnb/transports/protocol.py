@@ -1,0 +1,92 @@
+"""What the worker needs of a source of records and a sink for messages."""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from streamnb.positions import Moves
+
+Headers = Sequence[tuple[str, bytes | None]]
+Channel = Literal["predictions", "dead_letters", "reviews", "metrics"]
+
+
+class Run(Struct, kw_only=True):
+    """Consecutive records of one partition or file, as parallel lists. It may be empty."""
+
+    place: str
+    """With a colon and an offset, names a record: `topic:partition`, or a file's short hash."""
+    offsets: Sequence[int]
+    """Rising. Kafka's offsets, or record numbers from 1."""
+    values: list[bytes]
+    """A JSON object each, unless the record is bad."""
+    end: int
+    """Where the next run of this stream starts, which may be past a gap."""
+    learn_from: int = 0
+    """Records below this offset are already in the store."""
+    publish_from: int = 0
+    """Records below this offset already have their messages out."""
+    keys: list[bytes | None] | None = None
+    headers: list[Headers | None] | None = None
+    timestamps: list[float] | None = None
+    """Seconds since 1970. None means now."""
+    problems: dict[int, str] = {}
+    """By index: why the source could not make JSON of a record, whose value is then as read."""
+
+
+class SourceStatus(Struct, kw_only=True):
+    """What a source knows of itself, without asking anyone."""
+
+    ready: bool = True
+    lag: dict[tuple[str, int], int] = {}
+    """Records not yet read, for each topic and partition that this worker holds."""
+    losses: int = 0
+    """How often the source has found the store behind what it once held."""
+
+
+class Source(Protocol):
+    """Each non-empty `poll` is answered by one `done` or one `retry` before the next.
+
+    UnavailableError from any method means: wait, then poll again. UnsafeError means: stop.
+    """
+
+    def poll(self, limit: int) -> list[Run] | None:
+        """What has arrived, up to `limit` records and about BATCH_BYTES; None at the end.
+
+        It never waits for a batch to fill, and gives [] after about 0.1 s with nothing.
+        """
+
+    def moves(self, runs: list[Run], changed: int) -> Moves:
+        """The positions to store with this batch.
+
+        `changed` counts the batch's records up to the last one that changes the store.
+        """
+
+    def done(self, runs: list[Run], moves: Moves) -> None:
+        """The moves are stored and the messages are with the sink: commit, when it is due."""
+
+    def retry(self, runs: list[Run]) -> None:
+        """Nothing of this batch was published, and the stored positions may be anywhere.
+
+        Does no I/O. Later polls read the positions again and offer what is still to be done.
+        """
+
+    def status(self) -> SourceStatus: ...
+
+
+class Sink(Protocol):
+    def publish(
+        self,
+        channel: Channel,
+        values: list[bytes],
+        keys: Sequence[bytes | None] | None = None,
+        headers: Sequence[Headers | None] | None = None,
+    ) -> None:
+        """Hand over JSON messages. A failure to deliver them shows in `done` or `flush`."""
+
+    def flush(self) -> None:
+        """Return once every message is safely out, and every batch that is done is committed.
+
+        Called between batches. Raises UnavailableError if messages may have been lost; the
+        source then offers the uncommitted records again.
+        """

@@ -1,0 +1,1 @@
+"""The batch step, its commit order and the label ledger."""
