@@ -53,6 +53,11 @@ def canonical(value: object, *, case_sensitive: bool = False) -> str:
     return _without_zero_fraction(text.strip())
 
 
+def _without_zero_fraction(text: str) -> str:
+    whole = _WHOLE_DECIMAL.fullmatch(text)
+    return whole[1] if whole else text
+
+
 def number(value: object) -> float:
     """A number, which may come as text; NaN if it is missing."""
     if isinstance(value, np.generic):
