@@ -1,0 +1,30 @@
+"""The log's entries as bytes, and the judgement of whether they lead on from a head."""
+
+from collections.abc import Iterable
+
+from msgspec import msgpack
+
+from streamnb.stores.protocol import Entry, Head, LogEndedError, Tables
+
+_decode = msgpack.Decoder(Entry).decode
+
+
+def encode_entry(previous: Head | None, head: Head, rows: Tables, bulk: Tables) -> bytes:
+    bulk_keys = {table: list(changed) for table, changed in bulk.items()}
+    return msgpack.encode(Entry(previous, head, rows, bulk_keys))
+
+
+def entries_after(head: Head, present: Head | None, tail: Iterable[bytes]) -> list[Entry]:
+    """Decode `tail`: the entries from `head`'s sequence on, or nothing if the first has gone."""
+    if present == head:
+        return []
+    entries = [_decode(entry) for entry in tail]
+    if entries and entries[0].previous == head:
+        return entries
+    # Another state under this head's number, or a store that has not got so far, proves a loss.
+    witness = entries[0].previous if entries else present
+    raise LogEndedError(
+        lost=witness is not None
+        and witness.epoch == head.epoch
+        and witness.sequence <= head.sequence
+    )

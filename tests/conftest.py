@@ -1,0 +1,53 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.servers.redis import plain_redis
+
+pytest_plugins = []
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=50,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+def pytest_configure():
+    """Keep the developer's own settings, such as a real store's URL, out of every test."""
+    for variable in list(os.environ):
+        if variable.startswith("STREAMNB_") and "__" in variable:
+            del os.environ[variable]
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    """The shared Redis. A test that stops or reconfigures one starts its own RedisServer."""
+    with plain_redis(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    redis_server.call("FLUSHALL")
+    return redis_server.url
+
+
+@pytest.fixture(params=["memory", "sqlite", "redis"])
+def store_url(request, tmp_path):
+    """An empty store of each kind."""
+    if request.param == "redis":
+        return request.getfixturevalue("redis_url")
+    return "memory://" if request.param == "memory" else f"sqlite:///{tmp_path / 'streamnb.db'}"
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if not (folder := os.environ.get("STREAMNB_DATA")):
+        pytest.skip("set STREAMNB_DATA to the folder of public data sets to run this test")
+    return Path(folder).absolute()
