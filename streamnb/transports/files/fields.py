@@ -1,0 +1,103 @@
+"""The fields that a file is expected to have."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import msgspec
+
+from streamnb import limits
+from streamnb.config import Config, EventsSection
+from streamnb.errors import nearest, quote
+from streamnb.model.values import fold, lookup
+from streamnb.transports.files.records import Records
+
+log = logging.getLogger(__name__)
+
+_FIRST_RECORDS = 200
+
+
+@dataclass(frozen=True)
+class Fields:
+    required: Sequence[str] = ()
+    optional: Sequence[str] = ()
+    numbers: Sequence[str] = ()
+    events: EventsSection | None = None
+    uses_all: bool = True
+    """With no config to say otherwise, any column may matter."""
+
+    @classmethod
+    def of(cls, config: Config | None) -> Self:
+        if config is None:
+            return cls()
+        optional = [*config.events.model_dump().values(), *config.cost_fields]
+        return cls(config.feature_fields, optional, config.number_fields, config.events, False)
+
+    @property
+    def known(self) -> list[str]:
+        return [*self.required, *self.optional]
+
+    def first_absent(self, names: Iterable[str]) -> str | None:
+        """A required field that these columns lack. A file of feedback needs no features."""
+        present = set(names) - {""}
+        if self.is_feedback(present):
+            return None
+        return next((field for field in self.required if field not in present), None)
+
+    def is_feedback(self, names: set[str]) -> bool:
+        return (
+            self.events is not None
+            and self.events.id in names
+            and bool(names & {self.events.label, self.events.retract})
+            and names <= set(self.events.model_dump().values())
+        )
+
+
+def leaves(event: dict[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Each value of a nested object, under its dotted name."""
+    for key, value in event.items():
+        if isinstance(value, dict) and depth < limits.NESTING:
+            yield from leaves(value, f"{prefix}{key}.", depth + 1)
+        else:
+            yield prefix + key, value
+
+
+def warning_of_absent(batches: Iterable[Records], fields: Fields, name: str) -> Iterator[Records]:
+    """Pass JSON records on, and warn of configured fields that none of the first ones has."""
+    unseen, names, count = set(fields.known), set[str](), 0
+    for records in batches:
+        if count < _FIRST_RECORDS:
+            for value in records.values[: _FIRST_RECORDS - count]:
+                event = parse_object(value) or {}
+                unseen = {field for field in unseen if lookup(event, field, ...) is ...}
+                if len(names) < 10_000:
+                    names.update(key for key, _ in leaves(event))
+            count += len(records)
+            if count >= _FIRST_RECORDS:
+                _warn(unseen, names, fields, name)
+        yield records
+    if count < _FIRST_RECORDS:
+        _warn(unseen, names, fields, name)
+
+
+def _warn(unseen: set[str], names: set[str], fields: Fields, name: str) -> None:
+    if not names or fields.is_feedback(names):
+        return
+    folded = set(map(fold, names))
+    for field in dict.fromkeys(fields.known):
+        if field in unseen and (field in fields.required or fold(field) in folded):
+            log.warning(
+                "%s: none of the first records has the field %s; the nearest is %s",
+                name,
+                quote(field),
+                quote(nearest(field, sorted(names))),
+            )
+
+
+def parse_object(value: bytes) -> dict[str, Any] | None:
+    """A record's object, or None if it is not one."""
+    try:
+        return msgspec.json.decode(value, type=dict[str, Any])
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return None

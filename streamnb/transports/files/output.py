@@ -1,0 +1,120 @@
+"""Writing files without harming any: never over an input, and never half of one."""
+
+import gzip
+import os
+import secrets
+import shutil
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, BinaryIO, cast
+
+from streamnb.errors import ConfigError, StreamnbError
+from streamnb.transports.files.paths import Location, is_standard, is_stream, shown
+
+
+def refuse_overwrite(output: Location | None, inputs: Iterable[Location | None]) -> None:
+    """Refuse an output that is one of the inputs, under whatever name."""
+    if output is None or (written := _identity(output, sys.stdout)) is None:
+        return
+    for path in inputs:
+        if path is not None and _identity(path, sys.stdin) == written:
+            raise ConfigError(
+                f"writing to {shown(output, 'standard output')} would overwrite "
+                f"{shown(path)}, which this command reads; choose another file"
+            )
+
+
+def refuse_shared(outputs: Iterable[Location]) -> None:
+    seen = set()
+    for path in outputs:
+        identity = "-" if is_standard(path) else _identity(path, sys.stdout)
+        if identity is not None and identity in seen:
+            raise ConfigError(
+                f"two outputs go to {shown(path, 'standard output')}; give each a file of its own"
+            )
+        seen.add(identity)
+
+
+def refuse_unwritable(path: Location) -> None:
+    """Fail at the start, rather than after the work."""
+    if is_stream(path):
+        return
+    target = Path(os.path.realpath(path))
+    with writing(path):
+        if target.is_dir():
+            cause = "it is a folder"
+        elif not target.parent.is_dir():
+            cause = "its folder does not exist"
+        elif not os.access(target if target.exists() else target.parent, os.W_OK):
+            cause = "permission denied"
+        else:
+            return
+    raise ConfigError(f"cannot write {shown(path)}: {cause}")
+
+
+def _identity(path: Location, standard: IO[Any]) -> object:
+    """What is equal for two names of one regular file, existing or not. None for a device."""
+    try:
+        status = os.fstat(standard.fileno()) if is_standard(path) else Path(path).stat()
+    except (OSError, ValueError):
+        return None if is_standard(path) else os.path.realpath(path)
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+
+
+@contextmanager
+def writing(path: Location) -> Iterator[None]:
+    """Name the file in a failure. A closed pipe is left as it is: its reader has had enough."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        name = shown(path, "standard output")
+        raise StreamnbError(f"cannot write {name}: {error.strerror or error}") from None
+
+
+@contextmanager
+def direct_write(path: Location) -> Iterator[BinaryIO]:
+    """Write in place, so that whatever was flushed survives a failure."""
+    with writing(path):
+        if is_standard(path):
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+        else:
+            mode = "ab" if is_stream(path) else "wb"
+            with Path(path).open(mode) as file, _zipped(cast(BinaryIO, file), path) as zipped:
+                yield zipped
+
+
+@contextmanager
+def atomic_write(path: Location) -> Iterator[BinaryIO]:
+    """A file that appears whole when the block ends, or not at all. `.gz` is compressed."""
+    if is_stream(path):
+        with direct_write(path) as file:
+            yield file
+        return
+    refuse_unwritable(path)
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.partial")
+    with writing(path), ExitStack() as stack:
+        file = stack.enter_context(partial.open("xb"))
+        stack.callback(partial.unlink, missing_ok=True)
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, partial)
+        with _zipped(file, path) as zipped:
+            yield zipped
+        file.flush()
+        os.fsync(file.fileno())
+        partial.replace(target)
+
+
+@contextmanager
+def _zipped(file: BinaryIO, path: Location) -> Iterator[BinaryIO]:
+    if str(path).lower().endswith(".gz"):
+        with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as zipped:
+            yield cast(BinaryIO, zipped)
+    else:
+        yield file

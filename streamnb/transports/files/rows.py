@@ -1,0 +1,147 @@
+"""Cutting lines into rows of cells, so that a stray quote spoils at most its own row."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from streamnb import limits
+
+csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.EVENT_BYTES))
+
+_STRAY = (
+    "a quote is stray or never closed; correct it, or pass --quotes none "
+    "if quotes are ordinary characters in this file"
+)
+_SWALLOWS = (
+    "a quote opens a cell that takes in what look like further rows; pass --quotes none "
+    "if quotes are ordinary characters in this file, or --quotes standard if it is one cell"
+)
+
+
+@dataclass(slots=True)
+class Row:
+    line: int
+    text: str
+    cells: list[str]
+    problem: str | None = None
+    misquoted: bool = False
+    """The problem puts in doubt where the rows around this one begin and end."""
+
+
+def cells_of(line: str, separator: str) -> list[str]:
+    """One line's cells, read leniently: for looking at a file, not for learning from it."""
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+class RowSplitter:
+    def __init__(self, separator: str, quotes: str | None, width: int, line: int) -> None:
+        self._separator = separator
+        self._quotes = quotes
+        self._width = width
+        self._line = line
+        self._open: list[str] = []
+        """The lines of a row whose quote is not closed yet."""
+
+    def split(self, batches: Iterable[list[str]]) -> Iterator[list[Row]]:
+        for lines in batches:
+            yield self._rows(self._open + lines, final=False)
+        yield self._rows(self._open, final=True)
+
+    def _rows(self, lines: list[str], *, final: bool) -> list[Row]:
+        rows, at = [], 0
+        while at < len(lines):
+            line = lines[at]
+            if '"' not in line or self._quotes == "none" or len(line) > limits.EVENT_BYTES:
+                row = Row(self._line + at, line, line.split(self._separator))
+            elif (quoted := self._quoted(lines, at, final=final)) is None:
+                break
+            else:
+                row = quoted
+            rows.append(row)
+            at += 1 + row.text.count("\n")
+        self._open = lines[at:]
+        self._line += at
+        if self._quotes is None and at > len(rows):
+            self._mark_swallowers(rows)
+        return rows
+
+    def _quoted(self, lines: list[str], at: int, *, final: bool) -> Row | None:
+        """The row that starts on this line, or None if its end is yet to come."""
+        ran_out = False
+
+        def following() -> Iterator[str]:
+            nonlocal ran_out
+            size = 0
+            for index in range(at, len(lines)):
+                yield lines[index] + "\n"
+                size += len(lines[index]) + 1
+                if size > limits.EVENT_BYTES:
+                    return
+            ran_out = True
+
+        reader = csv.reader(
+            following(), delimiter=self._separator, skipinitialspace=True, strict=True
+        )
+        try:
+            cells = next(reader)
+        except csv.Error:
+            if ran_out and not final:
+                return None
+            # A last line whose quote is still open may be half written.
+            unfinished = ran_out and at == len(lines) - 1
+            return self._misquoted(Row(self._line + at, lines[at], []), unfinished=unfinished)
+        return Row(self._line + at, "\n".join(lines[at : at + reader.line_num]), cells)
+
+    def _misquoted(self, row: Row, *, unfinished: bool) -> Row:
+        """Read a line that breaks the rules of quoting, where there is just one way to."""
+        if (padded := self._padded_cells(row.text)) is not None:
+            row.cells = padded
+            return row
+        row.cells = row.text.split(self._separator)
+        with_quotes = sum('"' in cell for cell in row.cells)
+        if unfinished or self._quotes or with_quotes > 1 or len(row.cells) != self._width:
+            row.problem, row.misquoted = _STRAY, not unfinished
+        return row
+
+    def _padded_cells(self, line: str) -> list[str] | None:
+        """The cells of a line whose only fault is spaces after closing quotes."""
+        parts = line.split('"')
+        for outside in range(2, len(parts), 2):
+            rest = parts[outside].lstrip(" ")
+            if rest.startswith(self._separator) or outside == len(parts) - 1:
+                parts[outside] = rest
+        reader = csv.reader(
+            ['"'.join(parts)], delimiter=self._separator, skipinitialspace=True, strict=True
+        )
+        try:
+            return next(reader)
+        except csv.Error:
+            return None
+
+    def _mark_swallowers(self, rows: list[Row]) -> None:
+        """Two stray quotes make a well-formed cell of the rows between them.
+
+        Such a cell gives itself away: its lines begin and end as the other rows do.
+        """
+        whole = [row.cells for row in rows if len(row.cells) == self._width]
+        starts = {_shape(cells[0]) for cells in whole} - {""}
+        ends = {_shape(cells[-1]) for cells in whole}
+        for row in rows if self._width > 1 else ():
+            if "\n" not in row.text:
+                continue
+            lines = [line.split(self._separator) for line in row.text.split("\n") if line.strip()]
+            if (
+                all(len(cells) >= self._width for cells in lines)
+                and ("\n" in row.cells[0] or all(_shape(cells[0]) in starts for cells in lines[1:]))
+                and (
+                    "\n" in row.cells[-1] or all(_shape(cells[-1]) in ends for cells in lines[:-1])
+                )
+            ):
+                row.problem, row.misquoted = _SWALLOWS, True
+
+
+def _shape(cell: str) -> str:
+    """A cell, with all numbers, dates and codes made alike."""
+    cell = cell.strip(' "')
+    return "0" if " " not in cell and any(map(str.isdigit, cell)) else cell.casefold()

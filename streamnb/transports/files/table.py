@@ -1,0 +1,141 @@
+"""CSV and TSV rows as JSON objects of strings."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import msgspec
+
+from streamnb import limits
+from streamnb.errors import InputError, quote
+from streamnb.model.values import fold
+from streamnb.transports.files.decimals import Decimals
+from streamnb.transports.files.fields import Fields
+from streamnb.transports.files.header import Header, find_header, has_header
+from streamnb.transports.files.options import ReadOptions
+from streamnb.transports.files.records import Records
+from streamnb.transports.files.rows import Row, RowSplitter
+from streamnb.transports.files.text import split_lines
+
+log = logging.getLogger(__name__)
+
+_encode = msgspec.json.Encoder().encode
+
+
+def open_table(
+    chunks: Iterable[bytes], options: ReadOptions, fields: Fields
+) -> tuple[Header | None, Iterator[list[Row]]]:
+    """Read the header, and give it with the rows below it."""
+    batches = (
+        b"\n".join(lines).decode(errors="surrogateescape").split("\n")
+        for lines in split_lines(chunks)
+    )
+    first: list[str] = []
+    for lines in batches:
+        first += lines
+        if has_header(first) or len(first) > limits.EVENT_BYTES:
+            break
+    header = find_header(first, options, fields)
+    if header is None:
+        return None, iter(())
+    line = options.skip_rows + header.lines + 1
+    splitter = RowSplitter(header.separator, options.quotes, len(header.names), line)
+    return header, splitter.split(chain([first[header.lines :]], batches))
+
+
+class Table:
+    """Makes records of one table's rows.
+
+    What a flag could settle stops a file, which is read through before it is used. On a pipe it
+    is too late for that, so such a row is a bad record.
+    """
+
+    def __init__(
+        self, header: Header, fields: Fields, decimal: str | None, *, piped: bool, lenient: bool
+    ) -> None:
+        self._piped = piped
+        self._lenient = lenient
+        self._width = len(header.keys)
+        self._named = [index for index, key in enumerate(header.keys) if key]
+        self._needed = self._named[-1] + 1
+        self._keys = [header.keys[index] for index in self._named]
+        self._folded = [fold(header.names[index]) for index in self._named]
+        self._signature = repr(self._folded).encode()
+        self._numbers = [field for field in fields.numbers if field in self._keys]
+        self._decimals = Decimals(decimal, header.separator)
+        self._doubt = ""
+        self._overflowing = 0
+        self._first_overflow = 0
+
+    def records(self, batches: Iterable[list[Row]], warn_as: str | None) -> Iterator[Records]:
+        for rows in batches:
+            records = Records()
+            for row in rows:
+                self._add(row, records)
+            yield records
+        if self._decimals.doubtful and not self._piped:
+            raise InputError(self._doubt)
+        if self._overflowing and warn_as:
+            log.warning(
+                "%s: cells to the right of the last named column are left out, in %d row(s) from "
+                "line %d on; to read them, name every column with --columns and pass --skip-rows 1",
+                warn_as,
+                self._overflowing,
+                self._first_overflow,
+            )
+
+    def _add(self, row: Row, records: Records) -> None:
+        if row.misquoted and not self._lenient:
+            raise InputError(f"line {row.line}: {row.problem}")
+        cells = [cell.strip() for cell in row.cells]
+        if not any(cells) and len(row.text) <= limits.EVENT_BYTES:
+            return
+        problem = row.problem or self._fault(row, cells)
+        if problem is None:
+            if len(self._named) < len(cells):
+                cells = [cells[index] for index in self._named]
+            if fold(cells[0]) == self._folded[0] and list(map(fold, cells)) == self._folded:
+                return  # The header again, as in exports that were joined.
+            event = dict(zip(self._keys, cells, strict=True))
+            problem = self._read_numbers(event, row.line)
+        if problem is None:
+            records.values.append(_encode(event))
+            records.contents.append(self._signature + _encode(cells))
+        else:
+            original = row.text.encode(errors="surrogateescape")[: limits.EVENT_BYTES + 1]
+            records.problems[len(records)] = f"line {row.line}: {problem}"
+            records.values.append(original)
+            records.contents.append(original)
+
+    def _fault(self, row: Row, cells: list[str]) -> str | None:
+        try:
+            if len(row.text.encode()) > limits.EVENT_BYTES:
+                return f"the row is longer than {limits.EVENT_BYTES:,} bytes"
+        except UnicodeEncodeError:
+            return "the row is not UTF-8; name the encoding with --encoding"
+        if len(cells) < self._needed or any(cells[self._width :]):
+            hint = "; a cell that holds the separator needs quotes" * (len(cells) > self._width)
+            return f"the row has {len(cells)} cell(s) and the header {self._width}{hint}"
+        if any(cells[self._needed :]):
+            self._overflowing += 1
+            self._first_overflow = self._first_overflow or row.line
+        return None
+
+    def _read_numbers(self, event: dict[str, str], line: int) -> str | None:
+        doubtful = None
+        for field in self._numbers:
+            try:
+                event[field] = self._decimals.read(event[field])
+            except InputError as error:
+                problem = f"column {quote(field)}: {error}"
+                if self._piped or self._decimals.is_settled:
+                    return problem
+                raise InputError(f"line {line}: {problem}") from None
+            if (
+                self._decimals.doubtful
+                and not doubtful
+                and self._decimals.is_doubtful(event[field])
+            ):
+                doubtful = f"column {quote(field)}: {self._decimals.doubtful}"
+                self._doubt = self._doubt or f"line {line}: {doubtful}"
+        return doubtful if self._piped and self._decimals.doubtful else None
