@@ -14,6 +14,7 @@ from streamnb.errors import InputError, quote
 Event = Mapping[str, Any]
 
 MISSING_NUMBERS = frozenset({"", "nan", "na", "n/a", "?"})
+_FLAGS = {"": None, "true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
 _WHOLE_DECIMAL = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 
@@ -51,6 +52,13 @@ def canonical(value: object, *, case_sensitive: bool = False) -> str:
     text = spell(value)
     text = unicodedata.normalize("NFKC", text) if case_sensitive else fold(text)
     return _without_zero_fraction(text.strip())
+
+
+def flag(value: object) -> bool | None:
+    """True or false, however it is spelt; None if it is missing."""
+    if (text := canonical(value)) not in _FLAGS:
+        raise InputError(f"expected true or false (or yes/no, 1/0), not {quote(value)}")
+    return _FLAGS[text]
 
 
 def _without_zero_fraction(text: str) -> str:

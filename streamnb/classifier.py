@@ -1,0 +1,165 @@
+"""The worker's model as a library: in memory, with no Kafka and no store."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, Self, TypedDict
+
+from streamnb import limits
+from streamnb.config import load_config
+from streamnb.errors import InputError
+from streamnb.model.feature import Problems, parse_each
+from streamnb.model.naive_bayes import Model, first_least
+from streamnb.model.results import Inputs, by_name
+from streamnb.model.spec import ModelSpec
+from streamnb.model.values import Event, kind
+
+
+class Decision(TypedDict):
+    """A whole prediction."""
+
+    status: Literal["ok", "warming_up"]
+    predicted: str | None
+    decision: str | None
+    probabilities: dict[str, float]
+    risks: dict[str, float]
+    model: str
+    model_version: int
+
+
+class Classifier:
+    """Naive Bayes over text, categories and numbers, deciding by least risk.
+
+    The arguments are the config's `[features]` and `[loss]`, and the keys of its `[model]`.
+    Classes are always returned as strings.
+
+    >>> model = Classifier(
+    ...     features={"memo": "text", "amount": "gaussian"},
+    ...     loss={"approve": {"legit": 0, "fraud": 10}, "block": {"legit": 1, "fraud": 0}},
+    ... )
+    >>> model.learn_one({"memo": "weekly shopping", "amount": 60}, "legit")
+    >>> model.learn_one({"memo": "urgent gift cards", "amount": 900}, "fraud")
+    >>> answer = model.decide_one({"memo": "gift shopping", "amount": 250})
+    >>> answer["predicted"], round(answer["probabilities"]["fraud"], 2), answer["decision"]
+    ('legit', 0.2, 'block')
+
+    A bad argument raises ConfigError. A bad event raises InputError, and then nothing of that
+    call is learned. Both are ValueErrors. An instance serves one thread at a time.
+    """
+
+    def __init__(
+        self,
+        features: Mapping[str, str | Mapping[str, Any]],
+        loss: Mapping[Any, Mapping[Any, float | Mapping[str, Any]]] | None = None,
+        *,
+        name: str = "default",
+        classes: Sequence[Any] | None = None,
+        alpha: float = 1.0,
+        prior: str | Mapping[Any, float] = "smoothed",
+        min_labels: int = 1,
+        fallback: str | None = None,
+        calibrate: bool = False,
+        half_life: float | None = None,
+    ) -> None:
+        section = {
+            "name": name,
+            "classes": classes,
+            "alpha": alpha,
+            "prior": prior,
+            "min_labels": min_labels,
+            "fallback": fallback,
+            "calibrate": calibrate,
+            "half_life": half_life,
+        }
+        self._model = Model(ModelSpec.parse({"model": section, "features": features, "loss": loss}))
+
+    @classmethod
+    def from_config(cls, path: str | PathLike[str]) -> Self:
+        """An untrained classifier with a config's model, features and loss."""
+        classifier = cls.__new__(cls)
+        classifier._model = Model(load_config(Path(path)))
+        return classifier
+
+    def learn_one(self, x: Event, y: object) -> None:
+        """Learn that the event `x` has the class `y`."""
+        self.learn_many([x], [y])
+
+    def learn_many(self, xs: Sequence[Event], ys: Sequence[object]) -> None:
+        """Learn a list of events, each with its class."""
+        if len(xs) != len(ys):
+            raise InputError(f"there are {len(xs):,} events but {len(ys):,} labels")
+        model = self._model
+        problems: Problems = {}
+        labels = parse_each(list(ys), model.classes.read, "y", problems)
+        if "" in labels:
+            problems.setdefault(labels.index(""), "the label is missing")
+        for label in model.classes.surplus(labels):
+            problems[labels.index(label)] = f"a model has at most {limits.CLASSES:,} classes"
+        inputs = self._read(xs, problems)
+        if model.calibration:
+            model.test_then_train(inputs, labels)
+        else:
+            model.learn(inputs, labels)
+
+    def predict_one(self, x: Event) -> str | None:
+        """The most probable class; None while no class is known."""
+        return self.predict_many([x])[0]
+
+    def predict_many(self, xs: Sequence[Event]) -> list[str | None]:
+        model = self._model
+        _, probabilities = model.posterior(model.evidence(self._read(xs, {})))
+        return first_least(model.classes.listed, -probabilities)
+
+    def predict_proba_one(self, x: Event) -> dict[str, float]:
+        """The probability of each class.
+
+        >>> model = Classifier({"sky": "categorical"})
+        >>> model.learn_many([{"sky": "clear"}, {"sky": "grey"}], ["dry", "wet"])
+        >>> {name: round(p, 3) for name, p in model.predict_proba_one({"sky": "grey"}).items()}
+        {'dry': 0.333, 'wet': 0.667}
+        """
+        return self.predict_proba_many([x])[0]
+
+    def predict_proba_many(self, xs: Sequence[Event]) -> list[dict[str, float]]:
+        model = self._model
+        _, probabilities = model.posterior(model.evidence(self._read(xs, {})))
+        return by_name(model.classes.listed, probabilities)
+
+    def decide_one(self, x: Event) -> Decision:
+        """The action of least risk, with the probabilities and risks behind it."""
+        return self.decide_many([x])[0]
+
+    def decide_many(self, xs: Sequence[Event]) -> list[Decision]:
+        model = self._model
+        inputs = self._read(xs, {})
+        _refuse(model.loss.unusable(inputs.amounts), len(xs))
+        made = model.predict(inputs)
+        rows = (made.predicted, made.decisions, made.probability_dicts(), made.risk_dicts())
+        return [
+            {
+                "status": "warming_up" if made.warming_up else "ok",
+                "predicted": predicted,
+                "decision": decision,
+                "probabilities": probabilities,
+                "risks": risks,
+                "model": model.spec.model.name,
+                "model_version": model.classes.version,
+            }
+            for predicted, decision, probabilities, risks in zip(*rows, strict=True)
+        ]
+
+    def _read(self, xs: Sequence[Event], problems: Problems) -> Inputs:
+        if not isinstance(xs, list | tuple):
+            raise InputError(f"expected a list of dicts, not {kind(xs)}")
+        if set(map(type, xs)) != {dict}:
+            odd = {i: x for i, x in enumerate(xs) if not isinstance(x, Mapping)}
+            _refuse({i: f"expected a dict, not {kind(x)}" for i, x in odd.items()}, len(xs))
+        inputs = self._model.read(xs, problems)
+        _refuse(problems or self._model.fieldless(xs), len(xs))
+        return inputs
+
+
+def _refuse(problems: Problems, events: int) -> None:
+    if problems:
+        index = min(problems)
+        raise InputError(f"event {index}: {problems[index]}" if events > 1 else problems[index])

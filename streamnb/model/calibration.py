@@ -1,0 +1,170 @@
+"""Honest probabilities, learned from predictions that were made before their labels came.
+
+For each class, events and hits are counted in narrow bins of its squashed log odds against the
+rest, and a Platt curve is fitted to those bins. The state is only counts, so workers that share
+it fit the same curves.
+"""
+
+import hashlib
+import math
+
+import msgspec
+import numpy as np
+
+from streamnb.model.arrays import Floats, Ints, grown, log_sum
+from streamnb.model.classes import Classes
+from streamnb.model.spec import ModelSpec
+from streamnb.model.stored import SUMMARY, Rows
+
+_WIDTH = 0.1
+_REACH = 120
+"""Bins on each side of zero. Log odds beyond ±e¹² fall in the outermost."""
+_CENTRES = np.arange(-_REACH, _REACH + 1) * _WIDTH
+_RIDGE = 1.0
+"""How firmly a curve is held to slope 1 and intercept 0 while there are few labels."""
+_FIRST_LEAD = -2.0
+_MOST_LEAD = 20.0
+_SHORTEST_HALF_LIFE = 1_000
+"""A curve needs more labels than a quickly forgetting model keeps."""
+
+
+class CalibrationRow(msgspec.Struct):
+    basis: str
+    since: int = 0
+    lead: float = _FIRST_LEAD
+    bins: list[int] = []
+    """Each is slot · 241 + bin."""
+    events: list[float] = []
+    hits: list[float] = []
+
+
+class Calibration:
+    def __init__(self, spec: ModelSpec, classes: Classes) -> None:
+        self._classes = classes
+        self._rate = min(classes.rate, 1 / _SHORTEST_HALF_LIFE)
+        features = {name: repr(feature) for name, feature in sorted(spec.features.items())}
+        basis = msgspec.json.encode([features, spec.model.alpha, spec.model.prior], order="sorted")
+        self._basis = hashlib.sha256(basis).hexdigest()[:16]
+        self.clear()
+
+    def apply(self, log_posterior: Floats) -> Floats:
+        """Calibrated probabilities for (events, listed classes).
+
+        Naive Bayes and the curves are mixed by how well each has predicted so far, so the curves
+        take over only once they have earned it.
+        """
+        if log_posterior.shape[1] < 2:
+            return np.exp(log_posterior)
+        trust = 1 / (1 + math.exp(-self._lead))
+        curved = self._curved(log_posterior, self._classes.order)
+        mixed: Floats = trust * curved + (1 - trust) * np.exp(log_posterior)
+        return mixed
+
+    def observe(self, log_posterior: Floats, slots: Ints, truths: Ints) -> None:
+        """Learn from uncalibrated predictions for the classes in `slots`, and the true slots."""
+        hit = truths[:, None] == slots
+        if len(slots) < 2 or not len(hit):
+            return
+        plain, curved = np.exp(log_posterior[hit]), self._curved(log_posterior, slots)[hit]
+        gain = float(np.log((curved + 1e-15) / (plain + 1e-15)).sum())
+        self._lead = min(max(self._lead + gain, -_MOST_LEAD), _MOST_LEAD)
+        bins = np.rint(_squashed_odds(log_posterior) / _WIDTH).astype(np.int64) + _REACH
+        counts, places = self._counts(), slots * len(_CENTRES) + bins
+        counts *= 2.0 ** (-len(hit) * self._rate)
+        for table, counted in zip(counts, (places.ravel(), places[hit]), strict=True):
+            table += np.bincount(counted, minlength=table.size).reshape(table.shape)
+        self._curves, self._changed = None, True
+
+    def restart(self) -> None:
+        """Start afresh, and take no notice of predictions made so far."""
+        self.clear()
+        self.since, self._changed = self._classes.version, True
+
+    def _counts(self) -> Floats:
+        """(2, slots, bins): events, and hits."""
+        if self._table.shape[1] < self._classes.slots:
+            self._table = grown(self._table, 2, self._classes.slots, len(_CENTRES))
+            self._curves = None
+        return self._table
+
+    def _curved(self, log_posterior: Floats, slots: Ints) -> Floats:
+        events, hits = self._counts()
+        if self._curves is None:
+            self._curves = _fit_curves(events, hits)
+        slope, intercept = self._curves[:, slots]
+        logs = -np.logaddexp(0, -(slope * _squashed_odds(log_posterior) + intercept))
+        return np.exp(logs - log_sum(logs))
+
+    def clear(self) -> None:
+        self.since = 0
+        """The model version from which predictions count."""
+        self._lead = _FIRST_LEAD
+        """The log odds that the curves predict better than naive Bayes."""
+        self._table: Floats = np.zeros((2, 0, len(_CENTRES)))
+        self._curves: Floats | None = None
+        self._changed = False
+
+    def load(self, rows: Rows) -> None:
+        self.clear()
+        if not rows[SUMMARY]:
+            return
+        row = msgspec.json.decode(rows[SUMMARY], type=CalibrationRow)
+        if row.basis != self._basis:
+            self.restart()
+            return
+        self.since, self._lead = row.since, row.lead
+        self._table = np.zeros((2, max(row.bins, default=0) // len(_CENTRES) + 1, len(_CENTRES)))
+        self._table.reshape(2, -1)[:, row.bins] = row.events, row.hits
+
+    def changes(self) -> Rows:
+        if not self._changed:
+            return {}
+        self._changed = False
+        counts = self._table.reshape(2, -1)
+        bins = np.flatnonzero(counts[0])
+        events, hits = counts[:, bins].tolist()
+        row = CalibrationRow(self._basis, self.since, self._lead, bins.tolist(), events, hits)
+        return {SUMMARY: msgspec.json.encode(row)}
+
+
+def _squashed_odds(log_posterior: Floats) -> Floats:
+    """sign(z) · log(1 + |z|), z being each class's log odds against the rest."""
+    logs = np.maximum(log_posterior, -1e300)
+    rest = np.log1p(-np.minimum(np.exp(logs), 0.5))
+    # 1 − p rounds to 0 for the most probable class, so add the others up instead.
+    top = np.arange(len(logs)), logs.argmax(axis=1)
+    others = logs.copy()
+    others[top] = -np.inf
+    rest[top] = log_sum(others)[:, 0]
+    odds = logs - rest
+    squashed: Floats = np.sign(odds) * np.minimum(np.log1p(np.abs(odds)), _REACH * _WIDTH)
+    return squashed
+
+
+def _fit_curves(events: Floats, hits: Floats) -> Floats:
+    """(2, slots): slope and intercept of each class's logistic curve, by Newton's method."""
+    used = events.any(axis=0)
+    events, hits = events[:, used], hits[:, used]
+    design = np.stack([_CENTRES[used], np.ones(used.sum())])
+    squares = (design[:, None] * design).reshape(4, -1).T
+    start = np.array([1.0, 0.0])
+    curves = np.tile(start, (len(events), 1))
+
+    def cost(curves: Floats) -> Floats:
+        logits = curves @ design
+        misfit = (events * np.logaddexp(0, logits) - hits * logits).sum(axis=1)
+        return np.asarray(misfit + _RIDGE / 2 * ((curves - start) ** 2).sum(axis=1))
+
+    costs, damping = cost(curves), np.ones(len(events))
+    for _ in range(100):
+        chances = 0.5 + 0.5 * np.tanh(curves @ design / 2)
+        gradient = (events * chances - hits) @ design.T + _RIDGE * (curves - start)
+        hessian = (events * chances * (1 - chances) @ squares).reshape(-1, 2, 2)
+        steps = np.linalg.solve(hessian + _RIDGE * np.eye(2), gradient[:, :, None])[:, :, 0]
+        if np.abs(steps).max() < 1e-4:
+            break
+        tried = curves - damping[:, None] * steps
+        better = (tried_costs := cost(tried)) <= costs + 1e-9 * np.abs(costs)
+        curves[better], costs[better] = tried[better], tried_costs[better]
+        damping = np.where(better, 1.0, damping / 2)
+    return curves.T

@@ -1,0 +1,183 @@
+"""The classes, how many labels each has, and the clock that labels drive."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamnb import limits
+from streamnb.errors import ConfigError, InputError, nearest, quote
+from streamnb.model.arrays import Floats, Ints, grown, log
+from streamnb.model.spec import ModelSpec
+from streamnb.model.stored import SUMMARY, Rows
+from streamnb.model.values import canonical, spell
+
+RESIDUE = 1e-9
+"""What is left after a subtraction is rounding error, and so zero, below this share."""
+
+class_key = lru_cache(maxsize=4 * limits.CLASSES)(canonical)
+
+
+class Labels(NamedTuple):
+    """Labels to add or take away, one for each event."""
+
+    slots: Ints
+    weights: Floats
+    """What each is worth now; negative to take it away."""
+    ticks: Floats
+    """The clock when each was first counted."""
+
+
+class ClassesRow(msgspec.Struct):
+    version: int = 0
+    clock: int = 0
+    names: list[str] = []
+    labels: list[int] = []
+    weights: list[float] = []
+
+
+class Classes:
+    """Each class has a slot, its column in every table, given in the order of first sight."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self._section = spec.model
+        self.declared = {class_key(name): name for name in spec.classes or ()}
+        self.rate = 1 / spec.model.half_life if spec.model.half_life else 0.0
+        """Halvings of a label's weight for each tick of the clock."""
+        self.read = lru_cache(maxsize=4 * limits.CLASSES, typed=True)(self._read)
+        self.clear()
+
+    @property
+    def slots(self) -> int:
+        return len(self.names)
+
+    @property
+    def warming_up(self) -> bool:
+        return int((self.labels[self.order] >= self._section.min_labels).sum()) < 2
+
+    def _read(self, label: object) -> str:
+        """A label as text; empty if there is none."""
+        name = spell(label)
+        if not class_key(name):
+            return ""
+        if self.declared and class_key(name) not in self.declared:
+            raise InputError(
+                f"{quote(name)} is not a declared class; "
+                f"the nearest is {quote(nearest(name, self.declared.values()))}"
+            )
+        return name
+
+    def surplus(self, labels: Sequence[str]) -> set[str]:
+        """Those of these labels that there is no room for."""
+        known = {class_key(name) for name in self.listed}
+        for label in dict.fromkeys(labels):
+            if label and len(known) < limits.CLASSES:
+                known.add(class_key(label))
+        return {label for label in set(labels) if label and class_key(label) not in known}
+
+    def slot(self, label: str) -> int:
+        """The slot of a label's class, or −1 if it has none."""
+        return self._slots.get(class_key(label), -1)
+
+    def spelt(self, label: str) -> str:
+        """A label as its class is written."""
+        slot = self.slot(label)
+        return self.names[slot] if slot >= 0 else label
+
+    def add(self, labels: Sequence[str]) -> Labels:
+        """Count labels, each one tick after the last."""
+        slots = self._slots_for(labels)
+        ticks = np.arange(self.clock + 1.0, self.clock + 1.0 + len(labels))
+        self.clock += len(labels)
+        if self.rate:
+            self.weights *= 2.0 ** (-len(labels) * self.rate)
+        return self._count(slots, ticks, 1)
+
+    def remove(self, labels: Sequence[str], ticks: Sequence[int]) -> Labels:
+        """Take away what is left of labels that were counted at these ticks."""
+        slots = np.array([self._slots[class_key(label)] for label in labels], np.int64)
+        removed = self._count(slots, np.array(ticks, np.float64), -1)
+        self.weights[(self.weights < 0) | (self.labels == 0)] = 0
+        self._arrange()
+        return removed
+
+    def log_prior(self) -> Floats:
+        """log P(c) for each listed class, up to a constant."""
+        prior, weights = self._section.prior, self.weights[self.order]
+        if isinstance(prior, dict):
+            given = {class_key(name): share for name, share in prior.items()}
+            return log(np.array([given[class_key(name)] for name in self.listed]))
+        if prior == "smoothed" and self._section.alpha:
+            return np.log(weights + self._section.alpha)
+        return log(weights) if prior != "uniform" and weights.any() else np.zeros(len(weights))
+
+    def _count(self, slots: Ints, ticks: Floats, sign: int) -> Labels:
+        weights = sign * np.exp2((ticks - self.clock) * self.rate)
+        np.add.at(self.labels, slots, sign)
+        np.add.at(self.weights, slots, weights)
+        self._changed = True
+        if len(self.order) < np.count_nonzero(self.labels):
+            self._arrange()
+        return Labels(slots, weights, ticks)
+
+    def _slots_for(self, labels: Sequence[str]) -> Ints:
+        slots: dict[str, int] = {}
+        for label in dict.fromkeys(labels):
+            slot = self.slot(label)
+            if slot < 0:
+                slot = self._open_slot(label, taken={self.slot(other) for other in labels})
+            elif not (self.labels[slot] or self.declared or slot in slots.values()):
+                self.names[slot] = label
+            slots[label] = slot
+        return np.array([slots[label] for label in labels], np.int64)
+
+    def _open_slot(self, name: str, taken: set[int]) -> int:
+        slot = self.slots
+        if slot >= limits.CLASSES:  # Classes that have left keep their slots until then.
+            free = (old for old in np.flatnonzero(self.labels == 0).tolist() if old not in taken)
+            slot = next(free, slot)
+        if slot == self.slots:
+            self.names.append(name)
+            self.labels, self.weights = grown(self.labels, slot + 1), grown(self.weights, slot + 1)
+        self._slots.pop(class_key(self.names[slot]), None)
+        self._slots[class_key(name)] = slot
+        self.names[slot] = name
+        self._changed = True
+        return slot
+
+    def _arrange(self) -> None:
+        counted = sorted(np.flatnonzero(self.labels).tolist(), key=self.names.__getitem__)
+        order = [self._slots[key] for key in self.declared] or counted
+        self.order: Ints = np.array(order, np.int64)
+        """The slots of the classes that there are now, in the order in which they are listed."""
+        self.listed = [self.names[slot] for slot in order]
+
+    def clear(self) -> None:
+        self.load({SUMMARY: b""})
+
+    def load(self, rows: Rows) -> None:
+        row = msgspec.json.decode(rows[SUMMARY] or b"{}", type=ClassesRow)
+        self.version, self.clock = row.version, row.clock
+        self.names = [self.declared.get(class_key(name), name) for name in row.names]
+        self.labels: Ints = np.array(row.labels, np.int64)
+        self.weights: Floats = np.array(row.weights, np.float64)
+        self._slots = {class_key(name): slot for slot, name in enumerate(self.names)}
+        self._changed = False
+        for name, count in zip(self.names, row.labels, strict=True):
+            if count and self.declared and class_key(name) not in self.declared:
+                raise ConfigError(
+                    f"the stored model has {count:,} labels of the class {quote(name)}, which the "
+                    "config leaves out; put it back, or start a new model under another model.name"
+                )
+        for key, name in self.declared.items():
+            if key not in self._slots:
+                self._open_slot(name, taken={self.slot(other) for other in self.declared})
+        self._arrange()
+
+    def changes(self) -> Rows:
+        changed, self._changed = self._changed, False
+        counts = (self.labels.tolist(), self.weights.tolist())
+        row = ClassesRow(self.version, self.clock, self.names, *counts)
+        return {SUMMARY: msgspec.json.encode(row)} if changed else {}

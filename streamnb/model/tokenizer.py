@@ -1,0 +1,167 @@
+"""Cuts a batch of texts into tokens."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from streamnb.errors import InputError
+from streamnb.limits import TOKEN_BYTES
+from streamnb.model.arrays import Bytes, Ints, grown, inline, kernel
+from streamnb.model.characters import (
+    GAP,
+    MARK,
+    PAIRED,
+    UNSORTED,
+    WORD,
+    Tokenizer,
+    parts,
+    sort_block,
+)
+from streamnb.model.keys import END, Keys, join
+from streamnb.model.values import fold, kind, utf8
+from streamnb.model.vocabulary import Vocabulary
+
+_READY = 0xFE
+"""Starts each token of a ready list. UTF-8 never holds this byte."""
+_SPACE = ord(" ")
+
+
+def prepare(value: object, case_sensitive: bool = False) -> bytes:
+    """A field's value in the form that `tokenize` takes; empty if it is missing."""
+    if isinstance(value, str):
+        text = value.strip()
+        if case_sensitive:
+            return utf8(unicodedata.normalize("NFKC", text))
+        return text.encode().lower() if text.isascii() else utf8(fold(text))
+    if isinstance(value, list | tuple):
+        if not all(isinstance(token, str) for token in value):
+            raise InputError("a list of ready tokens must hold only text")
+        return ready(map(utf8, value))
+    if value is None or value != value:
+        return b""
+    raise InputError(f"expected text or a list of tokens, not {kind(value)}")
+
+
+def ready(tokens: Iterable[bytes]) -> bytes:
+    """A prepared text that every tokenizer cuts into just these tokens."""
+    return bytes((_READY,)).join([b"", *tokens])
+
+
+def tokenize(texts: Sequence[bytes], tokenizer: Tokenizer = "words", ngrams: int = 1) -> Keys:
+    """The tokens of each prepared text, then its runs of up to `ngrams` tokens.
+
+    >>> tokens = tokenize([prepare("Straße, 很好!")]).to_bytes()
+    >>> [token.decode() for token in tokens]
+    ['strasse', '很', '好', '很好']
+    """
+    data = np.frombuffer(join(texts), np.uint8)
+    spans = np.empty((len(data) // 2 + 8, 2), np.int64)
+    offsets = np.zeros(len(texts) + 1, np.int64)
+    event = start = 0
+    while True:
+        event, start, unsorted = _scan(data, parts(tokenizer), spans, offsets, event, start)
+        if event == len(texts):
+            keys = Keys(data, spans[: offsets[-1]], offsets)
+            return Keys(*_with_ngrams(*keys, ngrams)) if ngrams > 1 else keys
+        if unsorted < 0:
+            spans = grown(spans, len(data) + 8, 2)
+        else:
+            text = texts[event].decode()
+            for code in map(ord, set(text)):
+                if parts(tokenizer)[code] == UNSORTED:
+                    sort_block(tokenizer, code)
+
+
+def distinct(keys: Keys) -> Keys:
+    """Each key once in each event."""
+    seen = Vocabulary()
+    rows = seen.add(keys)
+    first = np.zeros(len(rows), np.bool_)
+    first[np.unique(keys.events() * seen.size + rows, return_index=True)[1]] = True
+    return keys.where(first)
+
+
+@inline
+def _decode(data: Bytes, at: int) -> tuple[int, int]:
+    """The UTF-8 code point that starts at `at`, and where the next one starts."""
+    code = np.int64(data[at])
+    if code < 0x80:
+        return code, at + 1
+    length = 2 if code < 0xE0 else 3 if code < 0xF0 else 4
+    code &= 0x7F >> length
+    for following in range(at + 1, at + length):
+        code = code << 6 | data[following] & 0x3F
+    return code, at + length
+
+
+@inline
+def _emit(spans: Ints, count: int, start: int, end: int) -> int:
+    spans[count, 0], spans[count, 1] = start, end
+    return count + (0 < end - start <= TOKEN_BYTES)
+
+
+@kernel
+def _scan(  # noqa: C901 - one pass, since this loop sets the speed of everything
+    data: Bytes, parts: Bytes, spans: Ints, offsets: Ints, first: int, at: int
+) -> tuple[int, int, int]:
+    """Write the spans of the tokens, from the event `first`, whose text starts at `at`.
+
+    Returns the first event that is not done, where it starts, and why it is not: an unsorted code
+    point, or −1 for lack of room.
+    """
+    for event in range(first, len(offsets) - 1):
+        origin, count = at, offsets[event]
+        before = -1  # The start of the PAIRED character just before, if there is one.
+        while data[at] != END:
+            if count + 2 > len(spans):
+                return event, origin, -1
+            start = at
+            if data[at] == _READY:
+                at += 1
+                while data[at] < _READY:
+                    at += 1
+                count = _emit(spans, count, start + 1, at)
+                continue
+            code, at = _decode(data, at)
+            part = parts[code]
+            if part == UNSORTED:
+                return event, origin, code
+            if part == GAP or part == MARK:  # noqa: SIM109 - a mark with no letter is dropped
+                before = -1
+                continue
+            while data[at] != END:
+                code, following = _decode(data, at)
+                if not (parts[code] == MARK or part == parts[code] == WORD):
+                    break
+                at = following
+            count = _emit(spans, count, start, at)
+            if part == PAIRED and before >= 0:
+                count = _emit(spans, count, before, at)
+            before = start if part == PAIRED else -1
+        offsets[event + 1] = count
+        at += 1
+    return len(offsets) - 1, at, 0
+
+
+@kernel
+def _with_ngrams(data: Bytes, spans: Ints, offsets: Ints, most: int) -> tuple[Bytes, Ints, Ints]:
+    """Write the tokens out with a space after each, so that every n-gram is a span."""
+    spaced = np.empty((spans[:, 1] - spans[:, 0] + 1).sum(), np.uint8)
+    starts = np.zeros(len(spans) + 1, np.int64)
+    for token in range(len(spans)):
+        size = starts[token]
+        for at in range(spans[token, 0], spans[token, 1]):
+            spaced[size] = data[at]
+            size += 1
+        spaced[size] = _SPACE
+        starts[token + 1] = size + 1
+    grams = np.empty((len(spans) * most, 2), np.int64)
+    gram_offsets = np.zeros(len(offsets), np.int64)
+    count = 0
+    for event in range(len(offsets) - 1):
+        for length in range(1, most + 1):
+            for token in range(offsets[event], offsets[event + 1] - length + 1):
+                count = _emit(grams, count, starts[token], starts[token + length] - 1)
+        gram_offsets[event + 1] = count
+    return spaced, grams[:count], gram_offsets

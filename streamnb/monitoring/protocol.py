@@ -1,0 +1,78 @@
+"""What the worker tells whoever watches it. Every call comes from the worker's own thread."""
+
+from collections import Counter
+from typing import Literal, Protocol
+
+from msgspec import Struct, field
+
+from streamnb.events import Reject
+from streamnb.model.results import Predictions, Verdicts
+
+Outcome = Literal[
+    "scored",  # A prediction was published.
+    "learned",  # A label was counted.
+    "corrected",  # A label took the place of another.
+    "retracted",  # A label was taken away.
+    "repeated",  # Feedback changed nothing: a repeat, or older than the statement that holds.
+    "waiting",  # Feedback came before its event.
+    "replayed",  # The record was dealt with before, and is only being read again.
+    "rejected",
+]
+"""What became of a record. Each has exactly one."""
+
+Stage = Literal["decode", "store", "learn", "score", "publish"]
+
+
+class Report(Struct):
+    """One batch, once it is stored and published."""
+
+    outcomes: Counter[Outcome] = field(default_factory=Counter)
+    rejects: list[tuple[str, Reject]] = []
+    """Each dead letter's source and cause. A message may quote the event, so is not for logs."""
+    predictions: list[Predictions] = []
+    """Those that were published."""
+    missing: dict[str, int] = {}
+    """By feature: how many of the scored events lacked it."""
+    reviews: Counter[str] = field(default_factory=Counter)
+    """Review messages, by their `why`."""
+    verdicts: list[Verdicts] = []
+    label_delays: list[float] = []
+    """Seconds from a scored event to its first label."""
+    seconds: dict[Stage, float] = {}
+
+
+class State(Struct, kw_only=True):
+    """How things stand. All but `lag` is the same for every worker of a model."""
+
+    model_epoch: str
+    model_version: int
+    classes: dict[str, int]
+    """Labels held, by class."""
+    vocabulary_sizes: dict[str, int]
+    """By feature that counts tokens or values."""
+    pruned: dict[str, int]
+    """Likewise: how many were ever removed as too rare or faded."""
+    ledger_size: int
+    waiting_feedback: int
+    store_bytes: int
+    store_limit_bytes: int | None
+    lag: dict[tuple[str, int], int]
+
+
+class Monitor(Protocol):
+    def batch(self, report: Report) -> None: ...
+
+    def state(self, state: State) -> None:
+        """Called about once a second while the store answers, and at the end."""
+
+    def working(self, *, ready: bool) -> None:
+        """The loop went round without an outage, with or without records.
+
+        `ready`: the model is loaded and the source is too.
+        """
+
+    def outage(self, part: Literal["store", "kafka"]) -> None:
+        """The loop is alive, and waits for this part. Called before each wait."""
+
+    def summary(self, *, final: bool) -> bytes | None:
+        """A message for the metrics topic, when one is due. Asked each time round the loop."""
