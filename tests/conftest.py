@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.servers.redis import plain_redis
 
-pytest_plugins = []
+pytest_plugins = ["tests.servers.kafka"]
 
 settings.register_profile(
     "quick",

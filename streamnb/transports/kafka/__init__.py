@@ -1,0 +1,6 @@
+"""Kafka as a source and a sink. A client library is imported only when it is used."""
+
+from streamnb.transports.kafka.sender import KafkaSender
+from streamnb.transports.kafka.transport import KafkaTransport
+
+__all__ = ["KafkaSender", "KafkaTransport"]

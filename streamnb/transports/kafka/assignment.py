@@ -1,0 +1,121 @@
+"""The partitions that a worker holds, and where each is to be read from."""
+
+import logging
+from collections.abc import Collection
+
+from streamnb.positions import Move, Position, PositionStore
+from streamnb.transports.kafka.client import Admin, Commit, Consumer, Log, Partition, stream
+from streamnb.transports.kafka.cluster import describe
+from streamnb.transports.kafka.cursors import (
+    Cursor,
+    check_identity,
+    check_in_log,
+    commit_at,
+    is_stale,
+)
+
+logger = logging.getLogger(__name__)
+
+
+class Assignment:
+    """A held partition is `adrift` until its cursors are read and the consumer is moved there."""
+
+    def __init__(
+        self, admin: Admin, consumer: Consumer, store: PositionStore, *, from_latest: bool
+    ) -> None:
+        self.cursors: dict[Partition, Cursor] = {}
+        self.adrift: set[Partition] = set()
+        self.losses = 0
+        self._admin = admin
+        self._consumer = consumer
+        self._store = store
+        self._from_latest = from_latest
+
+    def release(self, partitions: Collection[Partition]) -> None:
+        self.adrift.difference_update(partitions)
+        self.cursors = {key: value for key, value in self.cursors.items() if key not in partitions}
+
+    def unsettle(self, partitions: Collection[Partition]) -> None:
+        """Have these partitions placed again before any more of their records are offered."""
+        self.adrift.update(partitions)
+        for partition in self.cursors.keys() & partitions:
+            self.cursors[partition].waiting = None
+
+    def unpublish(self) -> None:
+        """Whatever was published since the last commit may be lost: go back for it."""
+        for cursor in self.cursors.values():
+            cursor.published = cursor.committed
+        self.unsettle(self.cursors.keys())
+
+    def follow_store(self) -> None:
+        """Read the stored positions again. A failover may have moved them without a rebalance."""
+        placed = [partition for partition in self.cursors if partition not in self.adrift]
+        stored = self._store.positions(map(stream, placed)) if placed else {}
+        for partition in placed:
+            known, found = self.cursors[partition].learned, stored.get(stream(partition))
+            if found and found.identity == known.identity and found.offset >= known.offset:
+                self.cursors[partition].learned = found
+            else:
+                self.unsettle([partition])
+
+    def place(self) -> None:
+        """Find the cursors of the partitions that are adrift, and seek to the lower of each."""
+        partitions = sorted(self.adrift)
+        # Each of these three only grows and bounds the one before, so in this order a worker
+        # that is still writing cannot make them seem to disagree.
+        commits = self._consumer.committed(partitions)
+        stored = self._store.positions(map(stream, partitions))
+        topics = describe(self._admin, {topic for topic, _ in partitions})
+        logs = self._admin.logs(partitions)
+
+        cursors, first_moves, first_commits = {}, {}, {}
+        for partition in partitions:
+            name, identity, log = stream(partition), topics[partition[0]].identity, logs[partition]
+            commit = commits.get(partition)
+            if commit and is_stale(commit, identity):
+                commit = None
+            learned = stored.get(name)
+            if learned is None:
+                learned = Position(self._start(commit, log), identity)
+                first_moves[name] = Move(None, learned)
+            if commit is None:
+                commit = first_commits[partition] = commit_at(learned.offset, identity)
+            check_identity(name, learned.identity, identity)
+            check_in_log(name, learned.offset, commit.offset, log)
+            start = max(log.first, min(learned.offset, commit.offset))
+            cursors[partition] = Cursor(learned, commit.offset, commit.offset, start, log.end)
+
+        if first_moves:
+            self._store.advance(first_moves)
+        if first_commits:
+            # Else a crash after the first batch is learned would leave no offset to publish from.
+            self._consumer.commit(first_commits)
+        for partition, cursor in cursors.items():
+            self._consumer.seek(partition, cursor.handled)
+            self._adopt(partition, cursor)
+
+    def _start(self, commit: Commit | None, log: Log) -> int:
+        if not self._from_latest:
+            return log.first
+        return log.end if commit is None else commit.offset
+
+    def _adopt(self, partition: Partition, cursor: Cursor) -> None:
+        name, before = stream(partition), self.cursors.get(partition)
+        expected = before.learned.offset if before else cursor.committed
+        if before:
+            cursor.published = max(cursor.published, before.published)
+            cursor.target = before.target
+        if cursor.learned.offset < expected:
+            self.losses += 1
+            logger.warning(
+                "the store has lost writes: learning %s again from offset %d to %d",
+                *(name, cursor.learned.offset, expected),
+            )
+        if cursor.published < cursor.handled:
+            logger.warning(
+                "Kafka removed %s from offset %d to %d before its predictions were committed",
+                *(name, cursor.published, cursor.handled),
+            )
+            cursor.published = cursor.handled
+        self.cursors = self.cursors | {partition: cursor}  # `status` may be reading the old one.
+        self.adrift.remove(partition)

@@ -1,0 +1,154 @@
+"""What streamnb needs of a Kafka client library. Every call is bounded in time."""
+
+from base64 import urlsafe_b64encode
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
+from threading import Thread
+from typing import NamedTuple, Protocol, TypeVar
+
+from streamnb.errors import UnavailableError
+from streamnb.transports.protocol import Headers, Run
+
+REQUEST_SECONDS = 5.0
+DELIVERY_SECONDS = 8.0
+CLOSE_SECONDS = 3.0
+IDLE_SECONDS = 0.1
+
+T = TypeVar("T")
+Partition = tuple[str, int]
+
+
+class Topic(NamedTuple):
+    identity: str
+    partitions: int
+
+
+class Log(NamedTuple):
+    """A partition's first offset, and the one after its last record that may be read."""
+
+    first: int
+    end: int
+
+
+class Commit(NamedTuple):
+    """A group's offset. Its metadata holds the topic's id, so that a stale one can be told."""
+
+    offset: int
+    metadata: str
+
+
+Commits = dict[Partition, Commit]
+
+
+class Listener(Protocol):
+    """Called inside `Consumer.read`, on the caller's thread. No method raises."""
+
+    def assigned(self, partitions: Collection[Partition]) -> None: ...
+
+    def revoked(self, partitions: Collection[Partition]) -> None:
+        """The last chance to commit. With no partitions: a rebalance is about to begin."""
+
+    def lost(self, partitions: Collection[Partition]) -> None: ...
+
+
+class Admin(Protocol):
+    """Safe to share between threads."""
+
+    def topics(self, names: Collection[str]) -> dict[str, Topic]:
+        """Those of these topics that exist."""
+
+    def create(self, name: str, settings: dict[str, str]) -> None:
+        """Create a topic with the broker's default partitions, unless it exists."""
+
+    def logs(self, partitions: Collection[Partition]) -> dict[Partition, Log]: ...
+
+    def close(self) -> None: ...
+
+
+class Consumer(Protocol):
+    @property
+    def joined(self) -> bool: ...
+
+    def subscribe(self, topics: list[str], listener: Listener) -> None: ...
+
+    def read(self, limit: int) -> dict[Partition, Run]:
+        """What has arrived. A partition's records mean nothing until its first `seek`.
+
+        After an error, records may have been skipped: seek again.
+        """
+
+    def seek(self, partition: Partition, offset: int) -> None: ...
+
+    def committed(self, partitions: Collection[Partition]) -> Commits:
+        """The group's offsets, once no open transaction can change them."""
+
+    def commit(self, commits: Commits) -> None:
+        """May be called from another thread."""
+
+    def membership(self) -> object:
+        """What fences a transaction if this member has been replaced."""
+
+    def close(self) -> None: ...
+
+
+class Producer(Protocol):
+    """After any error, it is good only for closing."""
+
+    def begin(self) -> None: ...
+
+    def send(
+        self,
+        topic: str,
+        values: Sequence[bytes],
+        keys: Sequence[bytes | None],
+        headers: Sequence[Headers | None],
+    ) -> None: ...
+
+    def flush(self) -> None:
+        """Return once the broker has acknowledged every message."""
+
+    def commit(self, commits: Commits, membership: object) -> None:
+        """Commit the transaction, which has been flushed, with these offsets."""
+
+    def close(self) -> None:
+        """Drop whatever is unsent, without waiting."""
+
+
+class Client(Protocol):
+    def admin(self) -> Admin: ...
+
+    def consumer(self, group_id: str) -> Consumer: ...
+
+    def producer(self, transactional_id: str | None = None, *, compress: bool = False) -> Producer:
+        """A producer that has fenced any earlier one of this id, and ended its transaction."""
+
+
+def stream(partition: Partition) -> str:
+    return f"{partition[0]}:{partition[1]}"
+
+
+def topic_identity(uuid: bytes) -> str:
+    """A topic's id as Kafka's own tools print it."""
+    return urlsafe_b64encode(uuid).rstrip(b"=").decode()
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Unlike an executor's, this thread cannot hold up the end of the process."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    Thread(target=run, name="streamnb-kafka", daemon=True).start()
+    return future
+
+
+def within(seconds: float, work: Callable[[], T]) -> T:
+    """Put a time limit on a client's call that has none."""
+    try:
+        return in_background(work).result(seconds)
+    except TimeoutError:
+        raise UnavailableError(f"Kafka did not answer within {seconds:g} s") from None

@@ -1,0 +1,92 @@
+"""Connecting to a cluster, checking its topics, and keeping an eye on them."""
+
+import time
+from collections.abc import Collection
+from threading import Event, Thread
+
+from streamnb.config import KafkaSection
+from streamnb.errors import ConfigError, StreamnbError, UnavailableError
+from streamnb.limits import EVENT_BYTES
+from streamnb.transports.kafka.client import REQUEST_SECONDS, Admin, Client, Log, Partition, Topic
+from streamnb.transports.kafka.settings import check_security, further_settings
+
+_PROBE_SECONDS = 1.0
+_SILENCE_SECONDS = 4.0
+
+
+def open_client(section: KafkaSection) -> Client:
+    settings = further_settings(section)
+    check_security(section)
+    if section.client == "kafka-python":
+        from streamnb.transports.kafka.kafka_python import PythonClient
+
+        return PythonClient(section, settings)
+    try:
+        from streamnb.transports.kafka.confluent import ConfluentClient
+    except ModuleNotFoundError:
+        raise ConfigError(
+            'kafka.client: "confluent" is not installed; run `pip install "streamnb[fast]"`'
+        ) from None
+    return ConfluentClient(section, settings)
+
+
+def require_topics(admin: Admin, names: Collection[str], *, create: bool) -> None:
+    missing = sorted(set(names) - admin.topics(names).keys())
+    if missing and not create:
+        raise StreamnbError(
+            f"Kafka has no topic {', '.join(missing)}; create it, or set kafka.create_topics = true"
+        )
+    for name in missing:
+        # Kafka's default leaves no room for a key and headers beside the largest event.
+        admin.create(name, {"max.message.bytes": str(2 * EVENT_BYTES)})
+    deadline = time.monotonic() + REQUEST_SECONDS
+    while missing := sorted(set(missing) - admin.topics(missing).keys()) if missing else []:
+        if time.monotonic() > deadline:
+            raise UnavailableError(f"Kafka does not yet show the new topic {', '.join(missing)}")
+        time.sleep(0.05)
+
+
+def describe(admin: Admin, names: Collection[str]) -> dict[str, Topic]:
+    topics = admin.topics(names)
+    if missing := sorted(set(names) - topics.keys()):
+        raise UnavailableError(f"Kafka no longer has the topic {', '.join(missing)}")
+    return topics
+
+
+def partitions_of(topics: dict[str, Topic]) -> list[Partition]:
+    return [(name, number) for name in sorted(topics) for number in range(topics[name].partitions)]
+
+
+class Watch:
+    """Asks about the input topics every second, on a thread of its own so that no batch waits.
+
+    Both clients hide an outage from a consumer, so this is also how one is noticed.
+    """
+
+    def __init__(self, admin: Admin, topics: dict[str, Topic]) -> None:
+        self.partitions: Collection[Partition] = ()
+        self.topics = topics
+        self.logs: dict[Partition, Log] = {}
+        self.error: StreamnbError | None = None
+        self._admin = admin
+        self._answered_at = time.monotonic()
+        self._stop = Event()
+        Thread(target=self._run, name="streamnb-kafka-watch", daemon=True).start()
+
+    @property
+    def healthy(self) -> bool:
+        return self.error is None and time.monotonic() - self._answered_at < _SILENCE_SECONDS
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def _run(self) -> None:
+        while not self._stop.wait(_PROBE_SECONDS):
+            try:
+                self.topics = describe(self._admin, list(self.topics))
+                partitions = self.partitions
+                self.logs = self._admin.logs(partitions) if partitions else {}
+            except StreamnbError as error:
+                self.error = error
+            else:
+                self.error, self._answered_at = None, time.monotonic()

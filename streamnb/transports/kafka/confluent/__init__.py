@@ -1,0 +1,88 @@
+"""The faster client, confluent-kafka."""
+
+import re
+from typing import Any
+
+import confluent_kafka
+from confluent_kafka.admin import AdminClient
+
+from streamnb.config import KafkaSection
+from streamnb.errors import ConfigError, quote
+from streamnb.transports.kafka.confluent.admin import ConfluentAdmin
+from streamnb.transports.kafka.confluent.consumer import ConfluentConsumer
+from streamnb.transports.kafka.confluent.failures import Complaints
+from streamnb.transports.kafka.confluent.producer import ConfluentProducer
+from streamnb.transports.kafka.failures import bad_settings
+from streamnb.transports.kafka.settings import DEFAULTS
+
+_NAMES = {"fetch.max.wait.ms": "fetch.wait.max.ms", "max.request.size": "message.max.bytes"}
+
+
+class ConfluentClient:
+    def __init__(self, section: KafkaSection, settings: dict[str, str]) -> None:
+        self._servers = section.bootstrap_servers
+        self._given = list(settings)
+        security = {
+            "security.protocol": section.security_protocol,
+            "ssl.ca.location": section.ssl_ca_file,
+            "ssl.certificate.location": section.ssl_cert_file,
+            "ssl.key.location": section.ssl_key_file or section.ssl_cert_file,
+            "ssl.key.password": section.secret("ssl_key_password"),
+            "sasl.mechanism": section.sasl_username and section.sasl_mechanism,
+            "sasl.username": section.sasl_username,
+            "sasl.password": section.secret("sasl_password"),
+        }
+        # librdkafka takes every setting for every kind of client, and ignores what does not apply.
+        self._options: dict[str, Any] = {
+            "fetch.queue.backoff.ms": 5,
+            "queued.max.messages.kbytes": 16 << 10,
+            "socket.nagle.disable": True,
+            **{_NAMES.get(name, name): text for name, text in (DEFAULTS | settings).items()},
+            **{name: str(value) for name, value in security.items() if value},
+            "allow.auto.create.topics": False,
+            "bootstrap.servers": ",".join(section.bootstrap_servers),
+            "log_level": 0,
+        }
+
+    def admin(self) -> ConfluentAdmin:
+        complaints = Complaints(self._servers)
+        return ConfluentAdmin(self._make(AdminClient, {"error_cb": complaints.add}), complaints)
+
+    def consumer(self, group_id: str) -> ConfluentConsumer:
+        own = {
+            "group.id": group_id,
+            "auto.offset.reset": "error",
+            "enable.auto.commit": False,
+            "enable.auto.offset.store": False,
+            "enable.partition.eof": True,
+            "isolation.level": "read_committed",
+            "partition.assignment.strategy": "cooperative-sticky",
+        }
+        return ConfluentConsumer(self._make(confluent_kafka.Consumer, own), group_id)
+
+    def producer(
+        self, transactional_id: str | None = None, *, compress: bool = False
+    ) -> ConfluentProducer:
+        undelivered: list[tuple[Any, str]] = []
+        codec = self._options.get("compression.type", "zstd" if compress else "none")
+        own = {
+            "compression.type": codec,
+            "delivery.report.only.error": True,
+            "on_delivery": lambda error, message: undelivered.append((error, message.topic())),
+            "enable.idempotence": True,
+            "partitioner": "murmur2_random",
+        }
+        if transactional_id:
+            own["transactional.id"] = transactional_id
+        producer = self._make(confluent_kafka.Producer, own)
+        return ConfluentProducer(producer, undelivered, transactional=bool(transactional_id))
+
+    def _make(self, kind: Any, own: dict[str, Any]) -> Any:
+        try:
+            return kind(self._options | own)
+        except (confluent_kafka.KafkaException, TypeError, ValueError) as error:
+            text = str(error)
+        if unknown := re.search(r'No such configuration property: "(.*?)"', text):
+            raise ConfigError(f"kafka.settings: confluent has no setting {quote(unknown[1])}")
+        named = [name for name in self._given if _NAMES.get(name, name) in text]
+        raise bad_settings(named or self._given, "confluent")

@@ -1,0 +1,157 @@
+"""Reading as a member of a group, through confluent-kafka."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+from confluent_kafka import OFFSET_END, KafkaError, KafkaException, Message, TopicPartition
+
+from streamnb.errors import UnavailableError
+from streamnb.transports.kafka.client import (
+    CLOSE_SECONDS,
+    IDLE_SECONDS,
+    REQUEST_SECONDS,
+    Commit,
+    Commits,
+    Listener,
+    Partition,
+    stream,
+    within,
+)
+from streamnb.transports.kafka.confluent.failures import translate, translated
+from streamnb.transports.kafka.failures import RebalancedError
+from streamnb.transports.protocol import Run
+
+_READING = "read the input topics"
+
+
+class ConfluentConsumer:
+    def __init__(self, consumer: Any, group_id: str) -> None:
+        self.joined = False
+        self._consumer = consumer
+        self._group = f"group {group_id}"
+        self._one_topic = True
+
+    def subscribe(self, topics: list[str], listener: Listener) -> None:
+        def assigned(consumer: Any, partitions: list[Any]) -> None:
+            for partition in partitions:
+                partition.offset = OFFSET_END  # Nothing is worth fetching until the seek.
+            consumer.incremental_assign(partitions)
+            self.joined = True
+            listener.assigned(_keys(partitions))
+
+        def lost(_: Any, partitions: list[Any]) -> None:
+            self.joined = False
+            listener.lost(_keys(partitions))
+
+        self._one_topic = len(topics) == 1
+        self._consumer.subscribe(
+            topics,
+            on_assign=assigned,
+            on_revoke=lambda _, partitions: listener.revoked(_keys(partitions)),
+            on_lost=lost,
+        )
+
+    def read(self, limit: int) -> dict[Partition, Run]:
+        with translated(_READING):
+            # Given a time-out, `consume` would wait for the batch to fill.
+            messages = self._consumer.consume(limit, 0)
+            if not messages and (first := self._consumer.poll(IDLE_SECONDS)) is not None:
+                messages = [first, *self._consumer.consume(limit - 1, 0)]
+
+        ends = {}
+        if notices := [message for message in messages if message.error() is not None]:
+            for notice in notices:
+                if notice.error().code() != KafkaError._PARTITION_EOF:
+                    raise translate(_READING, notice.error())
+                ends[notice.topic(), notice.partition()] = notice.offset()
+            messages = [message for message in messages if message.error() is None]
+
+        grouped: dict[Partition, list[Any]] = defaultdict(list, {key: [] for key in ends})
+        for topic, of_topic in self._by_topic(messages):
+            for number, of_partition in groupby(of_topic, Message.partition):
+                grouped[topic, number] += of_partition  # type: ignore[index]
+        return {key: _run(key, group, ends.get(key, 0)) for key, group in grouped.items()}
+
+    def seek(self, partition: Partition, offset: int) -> None:
+        with translated(f"seek in {stream(partition)}"):
+            try:
+                self._consumer.seek(TopicPartition(*partition, offset))
+            except KafkaException as error:
+                if error.args[0].code() == KafkaError._STATE:
+                    raise RebalancedError(f"Kafka: {self._group} is rebalancing") from None
+                raise
+
+    def committed(self, partitions: Collection[Partition]) -> Commits:
+        with translated(f"read the offsets of {self._group}"):
+            asked = [TopicPartition(*partition) for partition in partitions]
+            found = _checked(self._consumer.committed(asked, timeout=REQUEST_SECONDS))
+        return {
+            (one.topic, one.partition): Commit(one.offset, one.metadata or "")
+            for one in found
+            if one.offset >= 0
+        }
+
+    def commit(self, commits: Commits) -> None:
+        def commit() -> None:
+            with translated(f"commit the offsets of {self._group}"):
+                _checked(self._consumer.commit(offsets=client_offsets(commits), asynchronous=False))
+
+        def commit_between_generations() -> None:
+            # The client rejoins in the background, and the broker refuses commits meanwhile.
+            for _ in range(5):
+                with suppress(RebalancedError):
+                    return commit()
+                time.sleep(IDLE_SECONDS)
+            return commit()
+
+        within(REQUEST_SECONDS, commit_between_generations)
+
+    def membership(self) -> object:
+        with translated(f"commit the offsets of {self._group}"):
+            metadata = self._consumer.consumer_group_metadata()
+        # Without a member's id the broker would take the offsets from anyone.
+        if not self._consumer.memberid():
+            raise RebalancedError(f"Kafka: {self._group} has gone on without this worker")
+        return metadata
+
+    def close(self) -> None:
+        self.joined = False
+        with suppress(UnavailableError), translated(f"leave {self._group}"):
+            within(CLOSE_SECONDS, self._consumer.close)
+
+    def _by_topic(self, messages: list[Any]) -> Any:
+        if self._one_topic and messages:
+            return [(messages[0].topic(), messages)]
+        return groupby(messages, Message.topic)
+
+
+def client_offsets(commits: Commits) -> list[TopicPartition]:
+    return [TopicPartition(*partition, *commit) for partition, commit in commits.items()]
+
+
+def _keys(partitions: list[Any]) -> list[Partition]:
+    return [(partition.topic, partition.partition) for partition in partitions]
+
+
+def _checked(partitions: list[Any]) -> list[Any]:
+    for partition in partitions:
+        if partition.error is not None:
+            raise KafkaException(partition.error)
+    return partitions
+
+
+def _run(partition: Partition, messages: list[Any], end: int) -> Run:
+    now = time.time()
+    return Run(
+        place=stream(partition),
+        offsets=[message.offset() for message in messages],
+        values=[message.value() or b"" for message in messages],
+        end=max(end, messages[-1].offset() + 1) if messages else end,
+        keys=[message.key() for message in messages],
+        headers=[message.headers() for message in messages],
+        timestamps=[ms / 1000 if ms >= 0 else now for _, ms in map(Message.timestamp, messages)],
+    )

@@ -1,0 +1,99 @@
+"""The two cursors of a partition: how far it is learned, and how far it is published."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+from itertools import accumulate
+
+from streamnb.errors import UnsafeError
+from streamnb.positions import Position
+from streamnb.transports.kafka.client import Commit, Log
+from streamnb.transports.protocol import Run
+
+_WAY_ON = (
+    "restore a snapshot with `streamnb import`, or go on from what Kafka still holds "
+    "with `streamnb recover`"
+)
+_OWN_METADATA = "streamnb:"
+
+
+@dataclass(slots=True)
+class Cursor:
+    learned: Position
+    """The store's position, as last read or written."""
+    published: int
+    """Records below this have their messages with the producer, or beyond."""
+    committed: int
+    """The group's offset."""
+    handled: int
+    """Where the next run starts."""
+    target: int
+    """The end of the log when the partition was assigned."""
+    waiting: Run | None = None
+    """Read from Kafka and not yet done."""
+
+    @property
+    def commit(self) -> Commit:
+        return commit_at(self.published, self.learned.identity)
+
+    def offer(self, records: int, size: int) -> Run | None:
+        """The first waiting records: at most so many, and none once `size` bytes are reached."""
+        if self.waiting is None:
+            return None
+        values = self.waiting.values[:records]
+        if sum(map(len, values)) > size:
+            records = bisect_left(list(accumulate(map(len, values))), size) + 1
+        run = _part(self.waiting, 0, records)
+        run.learn_from, run.publish_from = self.learned.offset, self.published
+        return run
+
+    def pass_over(self, run: Run) -> None:
+        self.handled = run.end
+        self.published = max(self.published, run.end)
+        if self.waiting is None or run.end >= self.waiting.end:
+            self.waiting = None
+        else:
+            offsets = self.waiting.offsets
+            self.waiting = _part(self.waiting, bisect_left(offsets, run.end), len(offsets))
+
+
+def _part(run: Run, start: int, stop: int) -> Run:
+    return Run(
+        place=run.place,
+        offsets=run.offsets[start:stop],
+        values=run.values[start:stop],
+        end=run.offsets[stop] if stop < len(run.offsets) else run.end,
+        keys=run.keys and run.keys[start:stop],
+        headers=run.headers and run.headers[start:stop],
+        timestamps=run.timestamps and run.timestamps[start:stop],
+    )
+
+
+def commit_at(offset: int, identity: str) -> Commit:
+    return Commit(offset, _OWN_METADATA + identity)
+
+
+def is_stale(commit: Commit, identity: str) -> bool:
+    """Whether an offset was committed for an earlier topic of the same name."""
+    own = commit.metadata.startswith(_OWN_METADATA)
+    return own and commit.metadata != _OWN_METADATA + identity
+
+
+def check_identity(name: str, known: str, found: str) -> None:
+    if known != found:
+        raise UnsafeError(
+            f"{name} is not the topic that the model learned from (its id was {known} and is "
+            f"{found}): it was deleted and made again, or this is another cluster; {_WAY_ON}"
+        )
+
+
+def check_in_log(name: str, learned: int, committed: int, log: Log) -> None:
+    if learned < log.first:
+        raise UnsafeError(
+            f"{name} is learned up to offset {learned}, but Kafka has removed everything below "
+            f"{log.first}; {_WAY_ON}"
+        )
+    if max(learned, committed) > log.end:
+        raise UnsafeError(
+            f"{name} was read up to offset {max(learned, committed)}, but now ends at {log.end}: "
+            f"Kafka has lost records; {_WAY_ON}"
+        )

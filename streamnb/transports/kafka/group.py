@@ -1,0 +1,99 @@
+"""Life in a consumer group: handing partitions over, and knowing when all have been read."""
+
+import logging
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+from streamnb.errors import StreamnbError
+from streamnb.positions import PositionStore
+from streamnb.transports.kafka.assignment import Assignment
+from streamnb.transports.kafka.checkpoints import Checkpoints
+from streamnb.transports.kafka.client import IDLE_SECONDS, Consumer, Log, Partition, stream
+from streamnb.transports.kafka.failures import RebalancedError
+
+logger = logging.getLogger(__name__)
+
+
+class Rebalances:
+    """The consumer's Listener: commit what is revoked, discard what is lost."""
+
+    def __init__(self, held: Assignment, checkpoints: Checkpoints) -> None:
+        self._held = held
+        self._checkpoints = checkpoints
+        self._failure: StreamnbError | None = None
+
+    def assigned(self, partitions: Collection[Partition]) -> None:
+        _log("took", partitions)
+        self._held.unsettle(partitions)
+
+    def revoked(self, partitions: Collection[Partition]) -> None:
+        _log("gave up", partitions)
+        try:
+            with suppress(RebalancedError):
+                if self._held.cursors:
+                    self._checkpoints.take()
+        except StreamnbError as error:
+            self._failure = error
+        self._held.release(partitions)
+
+    def lost(self, partitions: Collection[Partition]) -> None:
+        _log("lost", partitions)
+        self._held.release(partitions)
+        self._checkpoints.abandon()
+
+    def raise_failure(self) -> None:
+        """Raise what could not be raised in the middle of the client's rebalance."""
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
+
+
+def _log(verb: str, partitions: Collection[Partition]) -> None:
+    if partitions:
+        logger.info("%s %s", verb, ", ".join(map(stream, sorted(partitions))))
+
+
+class Drain:
+    """Decides when a draining worker may stop.
+
+    In mid-rebalance a partition belongs to nobody, and a member cannot tell. So, its own share
+    done, a worker stays until the whole group has passed the ends that it saw on joining.
+    """
+
+    def __init__(
+        self, held: Assignment, checkpoints: Checkpoints, consumer: Consumer, store: PositionStore
+    ) -> None:
+        self._held = held
+        self._checkpoints = checkpoints
+        self._consumer = consumer
+        self._store = store
+        self._ends: dict[Partition, int] = {}
+        self._ask_at = 0.0
+
+    def aim_at(self, logs: dict[Partition, Log]) -> None:
+        self._ends = {partition: log.end for partition, log in logs.items()}
+
+    def is_over(self) -> bool:
+        if not self._own_share_is_done() or time.monotonic() < self._ask_at:
+            return False
+        with suppress(RebalancedError):
+            self._checkpoints.take()
+        if self._own_share_is_done() and self._group_is_done():
+            return True
+        self._ask_at = time.monotonic() + IDLE_SECONDS
+        return False
+
+    def _own_share_is_done(self) -> bool:
+        placed = self._consumer.joined and not self._held.adrift
+        return placed and all(one.handled >= one.target for one in self._held.cursors.values())
+
+    def _group_is_done(self) -> bool:
+        commits = self._consumer.committed(self._ends)
+        stored = self._store.positions(map(stream, self._ends))
+        return all(
+            key in commits
+            and stream(key) in stored
+            and min(commits[key].offset, stored[stream(key)].offset) >= end
+            for key, end in self._ends.items()
+        )

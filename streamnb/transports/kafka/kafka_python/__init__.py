@@ -1,0 +1,118 @@
+"""The default client, kafka-python."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+from kafka import errors as kafka_errors
+from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
+from kafka.net.compat import KafkaNetClient
+
+from streamnb.config import KafkaSection
+from streamnb.errors import ConfigError, nearest, quote
+from streamnb.transports.kafka.client import REQUEST_SECONDS
+from streamnb.transports.kafka.failures import bad_settings, unreachable
+from streamnb.transports.kafka.kafka_python.admin import PythonAdmin
+from streamnb.transports.kafka.kafka_python.consumer import PythonConsumer
+from streamnb.transports.kafka.kafka_python.failures import complaints, translated
+from streamnb.transports.kafka.kafka_python.producer import PythonProducer
+from streamnb.transports.kafka.settings import DEFAULTS
+
+_TYPES: dict[str, type] = {
+    name: type(default)
+    for name, default in (KafkaConsumer.DEFAULT_CONFIG | KafkaProducer.DEFAULT_CONFIG).items()
+    if isinstance(default, str | int)
+}
+_TYPES |= dict.fromkeys(("receive_buffer_bytes", "send_buffer_bytes"), int)
+_TYPES |= dict.fromkeys(
+    ("client_id", "compression_type", "group_instance_id", "proxy_url", "ssl_crlfile"), str
+)
+
+
+class PythonClient:
+    def __init__(self, section: KafkaSection, settings: dict[str, str]) -> None:
+        self._servers = section.bootstrap_servers
+        self._given = list(settings)
+        self._options: dict[str, Any] = {
+            "batch_size": 256 << 10,
+            "metrics_enabled": False,
+            **dict(_typed(name, text) for name, text in (DEFAULTS | settings).items()),
+            "allow_auto_create_topics": False,
+            "bootstrap_servers": section.bootstrap_servers,
+            "bootstrap_timeout_ms": REQUEST_SECONDS * 1000,
+            "max_block_ms": REQUEST_SECONDS * 1000,
+            "security_protocol": section.security_protocol,
+            "ssl_cafile": section.ssl_ca_file,
+            "ssl_certfile": section.ssl_cert_file,
+            "ssl_keyfile": section.ssl_key_file,
+            "ssl_password": section.secret("ssl_key_password"),
+        }
+        if "SASL" in section.security_protocol:
+            self._options["sasl_mechanism"] = section.sasl_mechanism
+            self._options["sasl_plain_username"] = section.sasl_username
+            self._options["sasl_plain_password"] = section.secret("sasl_password")
+
+    def admin(self) -> PythonAdmin:
+        return PythonAdmin(self._connect(KafkaAdminClient))
+
+    def consumer(self, group_id: str) -> PythonConsumer:
+        consumer = self._connect(
+            KafkaConsumer,
+            group_id=group_id,
+            auto_offset_reset="none",
+            enable_auto_commit=False,
+            isolation_level="read_committed",
+            partition_assignment_strategy=[CooperativeStickyAssignor],
+        )
+        return PythonConsumer(consumer, group_id)
+
+    def producer(
+        self, transactional_id: str | None = None, *, compress: bool = False
+    ) -> PythonProducer:
+        codec = self._options.get("compression_type", "zstd" if compress else "none")
+        producer = self._connect(
+            KafkaProducer,
+            compression_type=None if codec == "none" else codec,
+            enable_idempotence=True,
+            transactional_id=transactional_id,
+        )
+        return PythonProducer(producer, transactional=transactional_id is not None)
+
+    def _connect(self, kind: Any, **own: object) -> Any:
+        known = {key: value for key, value in self._options.items() if key in kind.DEFAULT_CONFIG}
+        # A constructor that fails leaves its thread and sockets behind, unless they are caught.
+        closers: list[Callable[[], None]] = []
+
+        def network(**options: object) -> Any:
+            client = KafkaNetClient(**options)
+            closers.append(client.close)
+            return client
+
+        complaints.last = "no answer"
+        with translated(f"connect to {', '.join(self._servers)}"):
+            try:
+                connected = kind(**(known | own), kafka_client=network)
+                closers.clear()
+            except kafka_errors.KafkaTimeoutError:
+                raise unreachable(self._servers, complaints.last) from None
+            except (kafka_errors.KafkaConfigurationError, ValueError):
+                raise bad_settings(self._given, "kafka-python") from None
+            finally:
+                for close in closers:
+                    close()
+        return connected
+
+
+def _typed(name: str, text: str) -> tuple[str, object]:
+    key = name.replace(".", "_")
+    if key not in _TYPES:
+        closest = (nearest(key, _TYPES) or "").replace("_", ".")
+        raise ConfigError(
+            f"kafka.settings: kafka-python has no setting {quote(name)}; the nearest is {closest}"
+        )
+    try:
+        if _TYPES[key] is bool:
+            return key, {"true": True, "false": False}[text.lower()]
+        return key, _TYPES[key](text)
+    except (KeyError, ValueError):
+        raise bad_settings([name], "kafka-python") from None

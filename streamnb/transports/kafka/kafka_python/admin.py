@@ -1,0 +1,79 @@
+"""Topics and their bounds, through kafka-python."""
+
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from kafka import TopicPartition
+from kafka import errors as kafka_errors
+from kafka.admin import OffsetSpec
+
+from streamnb.errors import UnavailableError
+from streamnb.transports.kafka.client import (
+    CLOSE_SECONDS,
+    IDLE_SECONDS,
+    REQUEST_SECONDS,
+    Log,
+    Partition,
+    T,
+    Topic,
+    topic_identity,
+    within,
+)
+from streamnb.transports.kafka.failures import UNKNOWN_TOPIC
+from streamnb.transports.kafka.kafka_python.failures import translate, translated
+
+
+class PythonAdmin:
+    def __init__(self, admin: Any) -> None:
+        self._admin = admin
+        self._closed = False
+
+    def topics(self, names: Collection[str]) -> dict[str, Topic]:
+        found = {}
+        for topic in self._ask("look up topics", lambda: self._admin.describe_topics(list(names))):
+            if not topic["error_code"]:
+                identity = topic_identity(UUID(str(topic.get("topic_id") or UUID(int=0))).bytes)
+                found[topic["name"]] = Topic(identity, len(topic["partitions"]))
+            elif topic["error_code"] != UNKNOWN_TOPIC:
+                error = kafka_errors.for_code(topic["error_code"])()
+                raise translate(f"look up topic {topic['name']}", error)
+        return found
+
+    def create(self, name: str, settings: dict[str, str]) -> None:
+        def create() -> None:
+            with suppress(kafka_errors.TopicAlreadyExistsError):
+                self._admin.create_topics({name: {"configs": settings}})
+
+        self._ask(f"create topic {name}", create)
+
+    def logs(self, partitions: Collection[Partition]) -> dict[Partition, Log]:
+        def offsets(spec: object) -> Any:
+            specs = {TopicPartition(*partition): spec for partition in partitions}
+            return self._admin.list_partition_offsets(specs, "read_committed")
+
+        firsts, ends = self._ask(
+            "look up offsets", lambda: (offsets(OffsetSpec.EARLIEST), offsets(OffsetSpec.LATEST))
+        )
+        return {key: Log(firsts[key].offset, ends[key].offset) for key in partitions}
+
+    def close(self) -> None:
+        self._closed = True
+        with suppress(UnavailableError):
+            within(CLOSE_SECONDS, self._admin.close)
+
+    def _ask(self, doing: str, request: Callable[[], T]) -> T:
+        """The admin client neither retries nor keeps to a time limit."""
+        deadline = time.monotonic() + REQUEST_SECONDS
+        while True:
+            try:
+                with translated(doing):
+                    return within(REQUEST_SECONDS, request)
+            except RuntimeError as error:  # Closed by another thread, or no controller.
+                raise UnavailableError(f"Kafka: cannot {doing}: {error}") from None
+            except UnavailableError:
+                if self._closed or time.monotonic() > deadline:
+                    raise
+            time.sleep(IDLE_SECONDS)

@@ -1,0 +1,179 @@
+"""Reading as a member of a group, through kafka-python.
+
+`KafkaConsumer.poll` throws away a join that ends between two calls, and calls its listener on the
+I/O thread, where nothing may block. So this drives its coordinator and its fetcher separately,
+which leans on the inside of the 3.0 series.
+"""
+
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from operator import attrgetter
+from threading import Event
+from typing import Any
+
+from kafka import OffsetAndMetadata, TopicPartition
+from kafka.consumer.fetcher import Fetcher
+
+from streamnb.errors import UnavailableError
+from streamnb.transports.kafka.client import (
+    CLOSE_SECONDS,
+    IDLE_SECONDS,
+    REQUEST_SECONDS,
+    Commit,
+    Commits,
+    Listener,
+    Partition,
+    stream,
+    within,
+)
+from streamnb.transports.kafka.failures import RebalancedError
+from streamnb.transports.kafka.kafka_python.failures import translated
+from streamnb.transports.protocol import Run
+
+_OFFSET, _KEY, _HEADERS = map(attrgetter, ("offset", "key", "headers"))
+
+
+class _PartitionRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
+    def _contains_abort_marker(self, batch: Any) -> bool:
+        # Compaction can leave a control batch with no record, which the original crashes on.
+        return bool(batch.records_count and super()._contains_abort_marker(batch))
+
+
+class PythonConsumer:
+    def __init__(self, consumer: Any, group_id: str) -> None:
+        self.joined = False
+        self._consumer = consumer
+        self._group = f"group {group_id}"
+        self._coordinator = consumer._coordinator
+        self._fetcher = consumer._fetcher
+        self._fetcher.PartitionRecords = _PartitionRecords
+        self._member = consumer.group_metadata()
+        self._held: set[Partition] = set()
+        self._listener: Listener
+        self._join: Any = None
+        self._join_ended = Event()
+        self._positions: dict[Partition, int] = {}
+
+    def subscribe(self, topics: list[str], listener: Listener) -> None:
+        self._listener = listener
+        self._consumer.subscribe(topics)
+        # A leader that has not yet heard of the topics would assign nothing.
+        with suppress(UnavailableError), translated(f"join {self._group}"):
+            within(REQUEST_SECONDS, self._refresh_metadata)
+
+    def read(self, limit: int) -> dict[Partition, Run]:
+        if self._join is not None or self._coordinator.need_rejoin():
+            with translated(f"join {self._group}"):
+                self._rebalance()
+            return {}
+        with translated("read the input topics"):
+            self._coordinator.poll_heartbeat()
+            self._fetcher.maybe_validate_positions()
+            self._fetcher.validate_offsets_if_needed()
+            records, idle = self._fetcher.fetch_records(limit, timeout_ms=IDLE_SECONDS * 1000)
+        if idle:
+            time.sleep(IDLE_SECONDS)
+        runs = {}
+        states = self._consumer._subscription.assignment
+        for partition, before in self._positions.items():
+            end = states[partition].position.offset
+            if end != before:
+                runs[partition] = _run(partition, records.get(partition, []), end)
+                self._positions[partition] = end
+        return runs
+
+    def seek(self, partition: Partition, offset: int) -> None:
+        if self._join is not None:
+            raise RebalancedError(f"Kafka: {self._group} is rebalancing")
+        self._consumer.seek(TopicPartition(*partition), offset)
+        self._positions[partition] = offset
+
+    def committed(self, partitions: Collection[Partition]) -> Commits:
+        # The answer to a request that timed out is kept, and would be served however old.
+        self._coordinator._offset_fetch_futures.clear()
+        with translated(f"read the offsets of {self._group}"):
+            found = self._coordinator.fetch_committed_offsets(
+                [TopicPartition(*partition) for partition in partitions], REQUEST_SECONDS * 1000
+            )
+        return {key: Commit(value.offset, value.metadata or "") for key, value in found.items()}
+
+    def commit(self, commits: Commits) -> None:
+        with translated(f"commit the offsets of {self._group}"):
+            self._consumer.commit(client_offsets(commits), timeout_ms=REQUEST_SECONDS * 1000)
+
+    def membership(self) -> object:
+        metadata = self._consumer.group_metadata()
+        # Without a generation the broker would take the offsets from anyone.
+        if self._join is not None or metadata.generation_id < 0:
+            raise RebalancedError(f"Kafka: {self._group} has gone on without this worker")
+        return metadata
+
+    def close(self) -> None:
+        def close() -> None:
+            # The broker would queue the request to leave behind an unanswered join.
+            if self._join is not None:
+                self._join_ended.wait(CLOSE_SECONDS / 2)
+            self._consumer.close(autocommit=False, timeout_ms=CLOSE_SECONDS * 1000 / 3)
+
+        self.joined = False
+        with suppress(UnavailableError), translated(f"leave {self._group}"):
+            within(CLOSE_SECONDS, close)
+
+    def _refresh_metadata(self) -> None:
+        manager = self._consumer._manager
+        manager.run(manager.wait_for, manager.cluster.request_update(), REQUEST_SECONDS * 1000)
+
+    def _rebalance(self) -> None:
+        """Join on the I/O thread with no time limit, and tell the listener once that has ended."""
+        if self._join is None:
+            self._listener.revoked([])
+            self._start_join()
+        if not self._join_ended.wait(IDLE_SECONDS):
+            return
+        join, self._join = self._join, None
+        self.joined = join.succeeded()
+        before, self._member = self._member, self._consumer.group_metadata()
+        held, self._held = self._held, {(t, number) for t, number in self._consumer.assignment()}
+        # The client's own listener misses a loss that comes to light during the join.
+        successor = before.member_id, before.generation_id + 1
+        if (self._member.member_id, self._member.generation_id) == successor:
+            gone, tell = held - self._held, self._listener.revoked
+        else:
+            gone, tell = held, self._listener.lost
+        for partition in gone:
+            self._positions.pop(partition, None)
+        if gone:
+            tell(gone)
+        self._listener.assigned(self._held - (held - gone))
+        if join.failed():
+            raise join.exception
+
+    def _start_join(self) -> None:
+        if self._consumer.group_metadata().generation_id < 0:
+            # Else it would claim partitions that have gone to others since.
+            for assignor in self._coordinator._assignors.values():
+                assignor.member_assignment = None
+        self._coordinator.request_rejoin()
+        self._join_ended.clear()
+        self._join = self._consumer._manager.call_soon(self._coordinator.ensure_active_group_async)
+        self._join.add_both(lambda _: self._join_ended.set())
+
+
+def client_offsets(commits: Commits) -> dict[Any, Any]:
+    return {TopicPartition(*key): OffsetAndMetadata(*commit) for key, commit in commits.items()}
+
+
+def _run(partition: Partition, records: list[Any], end: int) -> Run:
+    now = time.time()
+    return Run(
+        place=stream(partition),
+        offsets=list(map(_OFFSET, records)),
+        values=[record.value or b"" for record in records],
+        end=end,
+        keys=list(map(_KEY, records)),
+        headers=list(map(_HEADERS, records)),
+        timestamps=[
+            record.timestamp / 1000 if record.timestamp >= 0 else now for record in records
+        ],
+    )

@@ -1,0 +1,42 @@
+"""`streamnb send`: events to the first input topic."""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+from streamnb.config import Config
+from streamnb.transports.kafka.cluster import open_client, require_topics
+from streamnb.transports.kafka.outbox import MESSAGE_OVERHEAD, UNSENT_BYTES
+
+
+class KafkaSender:
+    """A message that was not delivered raises from a later `send`, or from `close`."""
+
+    def __init__(self, config: Config) -> None:
+        client = open_client(config.kafka)
+        self._topic = config.kafka.input_topics[0]
+        with closing(client.admin()) as admin:
+            require_topics(admin, [self._topic], create=config.kafka.create_topics)
+        # Uncompressed, the largest event and its framing exceed what a topic takes by default.
+        self._producer = client.producer(compress=True)
+        self._unsent = 0
+
+    def send(self, values: Sequence[bytes], keys: Sequence[bytes | None] | None = None) -> None:
+        keys = keys or [None] * len(values)
+        start = 0
+        for stop, (value, key) in enumerate(zip(values, keys, strict=True), 1):
+            self._unsent += len(value) + len(key or b"") + MESSAGE_OVERHEAD
+            if self._unsent >= UNSENT_BYTES or stop == len(values):
+                headers = [None] * (stop - start)
+                self._producer.send(self._topic, values[start:stop], keys[start:stop], headers)
+                start = stop
+            if self._unsent >= UNSENT_BYTES:
+                self._flush()
+
+    def close(self) -> None:
+        with closing(self._producer):
+            if self._unsent:
+                self._flush()
+
+    def _flush(self) -> None:
+        self._unsent = 0
+        self._producer.flush()

@@ -1,0 +1,217 @@
+"""A consumer group as the worker's source, and the output topics as its sink."""
+
+import logging
+import time
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, suppress
+
+from streamnb.config import Config
+from streamnb.errors import StreamnbError, UnavailableError
+from streamnb.limits import BATCH_BYTES
+from streamnb.positions import Move, Moves, Position, PositionStore
+from streamnb.transports.kafka.assignment import Assignment
+from streamnb.transports.kafka.checkpoints import Checkpoints
+from streamnb.transports.kafka.client import Topic
+from streamnb.transports.kafka.cluster import (
+    Watch,
+    describe,
+    open_client,
+    partitions_of,
+    require_topics,
+)
+from streamnb.transports.kafka.cursors import Cursor, check_identity
+from streamnb.transports.kafka.failures import OutOfRangeError, RebalancedError
+from streamnb.transports.kafka.group import Drain, Rebalances
+from streamnb.transports.kafka.outbox import Outbox
+from streamnb.transports.kafka.recovery import recover
+from streamnb.transports.protocol import Channel, Headers, Run, SourceStatus
+
+logger = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 1.0
+_QUIET_SECONDS = 0.05
+
+
+class KafkaTransport:
+    """A Source and a Sink. The first `poll` joins the group."""
+
+    def __init__(self, config: Config, positions: PositionStore, *, drain: bool) -> None:
+        kafka = config.kafka
+        self._store = positions
+        self._inputs = list(dict.fromkeys(kafka.input_topics))
+        self._outputs: dict[Channel, str] = {
+            "predictions": kafka.predictions_topic,
+            "dead_letters": kafka.dead_letter_topic,
+            "metrics": kafka.metrics_topic,
+        }
+        if config.review:
+            self._outputs["reviews"] = kafka.review_topic
+
+        client = open_client(kafka)
+        with ExitStack() as stack:
+            self._admin = admin = client.admin()
+            stack.callback(admin.close)
+            names = {*self._inputs, *self._outputs.values()}
+            require_topics(admin, names, create=kafka.create_topics)
+            self._consumer = consumer = client.consumer(config.group_id)
+            stack.callback(consumer.close)
+            transactional = kafka.delivery == "exactly_once"
+            self._outbox = Outbox(client, config.group_id, transactional=transactional)
+            self._outbox.open()
+            stack.callback(self._outbox.discard)
+            self._resources = stack.pop_all()
+
+        self._held = Assignment(admin, consumer, positions, from_latest=kafka.start == "latest")
+        self._checkpoints = Checkpoints(self._held, self._outbox, consumer)
+        self._rebalances = Rebalances(self._held, self._checkpoints)
+        self._drain = Drain(self._held, self._checkpoints, consumer, positions) if drain else None
+        self._watch: Watch | None = None
+        self._topics: dict[str, Topic] = {}
+        self._check_at = 0.0
+        self._heard_at: dict[str, float] = {}
+
+    def has_committed(self) -> bool:
+        """Whether the group has an offset on any input topic."""
+        return bool(self._consumer.committed(partitions_of(describe(self._admin, self._inputs))))
+
+    def recover(self) -> list[str]:
+        """Mend the positions that a worker would stop at, and say what was done."""
+        return recover(self._admin, self._consumer, self._store, self._inputs)
+
+    def poll(self, limit: int) -> list[Run] | None:
+        watch = self._watch or self._join()
+        self._check_identities(watch.topics)
+        self._outbox.open()
+        self._checkpoints.take_if_due()
+        if time.monotonic() >= self._check_at:
+            self._check_cursors(watch)
+        if self._held.adrift:
+            self._checkpoints.finish()
+            self._outbox.open()  # Which ends any transaction that could still move the offsets.
+            with suppress(RebalancedError):
+                self._held.place()
+        if self._drain and self._drain.is_over():
+            return None
+        if not any(cursor.waiting for cursor in self._held.cursors.values()):
+            self._read(limit)
+        runs = self._offer(limit)
+        if not runs and (error := watch.error):
+            raise type(error)(*error.args)
+        return runs
+
+    def moves(self, runs: list[Run], changed: int) -> Moves:
+        return {
+            run.place: Move(learned, Position(run.end, learned.identity))
+            for run in runs
+            if run.end > (learned := self._cursor(run).learned).offset
+        }
+
+    def done(self, runs: list[Run], moves: Moves) -> None:
+        for run in runs:
+            cursor = self._cursor(run)
+            if run.place in moves:
+                cursor.learned = moves[run.place].new
+            cursor.pass_over(run)
+        self._checkpoints.take_if_due()
+
+    def retry(self, runs: list[Run]) -> None:
+        # The records wait in their cursors until they are done.
+        self._check_at = 0.0
+
+    def status(self) -> SourceStatus:
+        if self._watch is None:
+            return SourceStatus(ready=False)
+        logs = self._watch.logs
+        return SourceStatus(
+            ready=self._consumer.joined and self._watch.healthy and self._outbox.is_open,
+            lag={
+                key: max(
+                    0, max(cursor.target, logs[key].end if key in logs else 0) - cursor.handled
+                )
+                for key, cursor in self._held.cursors.items()
+            },
+            losses=self._held.losses,
+        )
+
+    def publish(
+        self,
+        channel: Channel,
+        values: list[bytes],
+        keys: Sequence[bytes | None] | None = None,
+        headers: Sequence[Headers | None] | None = None,
+    ) -> None:
+        if channel == "metrics":
+            self._outbox.hold(self._outputs[channel], values, keys)
+        elif values:
+            self._outbox.send(self._outputs[channel], values, keys, headers)
+
+    def flush(self) -> None:
+        self._checkpoints.take()
+
+    def close(self) -> None:
+        """Commit what is done and leave the group. What cannot be committed is done again later."""
+        with self._resources:
+            try:
+                if self._outbox.is_open:
+                    self._checkpoints.take()
+            except UnavailableError as error:
+                logger.warning("the last offsets are not committed: %s", error)
+            finally:
+                self._held.release([*self._held.cursors, *self._held.adrift])
+
+    def _join(self) -> Watch:
+        self._topics = describe(self._admin, self._inputs)
+        if self._drain:
+            self._drain.aim_at(self._admin.logs(partitions_of(self._topics)))
+        self._consumer.subscribe(self._inputs, self._rebalances)
+        self._watch = Watch(self._admin, self._topics)
+        self._resources.callback(self._watch.stop)
+        return self._watch
+
+    def _check_identities(self, topics: dict[str, Topic]) -> None:
+        for name, topic in topics.items():
+            check_identity(name, self._topics[name].identity, topic.identity)
+
+    def _check_cursors(self, watch: Watch) -> None:
+        self._held.follow_store()
+        cursors, logs = self._held.cursors, watch.logs
+        watch.partitions = [*cursors.keys() | self._held.adrift]
+        self._held.unsettle(
+            [key for key in cursors.keys() & logs if cursors[key].learned.offset < logs[key].first]
+        )
+        self._check_at = time.monotonic() + _CHECK_SECONDS
+
+    def _read(self, limit: int) -> None:
+        try:
+            runs = self._consumer.read(limit)
+            self._check_origin({topic for topic, _ in runs})
+        except StreamnbError as error:
+            self._held.unsettle(self._held.cursors.keys())
+            if not isinstance(error, OutOfRangeError | RebalancedError):
+                raise
+        else:
+            for partition in runs.keys() & self._held.cursors.keys() - self._held.adrift:
+                cursor = self._held.cursors[partition]
+                if runs[partition].end > cursor.handled:
+                    cursor.waiting = runs[partition]
+        self._rebalances.raise_failure()
+
+    def _check_origin(self, topics: Collection[str]) -> None:
+        """A client reads on into a topic that was made again. That takes a pause, so ask then."""
+        now = time.monotonic()
+        if quiet := [name for name in topics if now - self._heard_at.get(name, 0) > _QUIET_SECONDS]:
+            self._check_identities(describe(self._admin, quiet))
+        self._heard_at.update(dict.fromkeys(topics, now))
+
+    def _offer(self, limit: int) -> list[Run]:
+        runs, size = [], BATCH_BYTES
+        for cursor in self._held.cursors.values():
+            if limit > 0 and size > 0 and (run := cursor.offer(limit, size)):
+                runs.append(run)
+                limit -= len(run.values)
+                size -= sum(map(len, run.values))
+        return runs
+
+    def _cursor(self, run: Run) -> Cursor:
+        topic, _, number = run.place.rpartition(":")
+        return self._held.cursors[topic, int(number)]

@@ -1,0 +1,356 @@
+"""A real Apache Kafka broker on loopback: in Docker where an engine answers, else from its jars."""
+
+import hashlib
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+import uuid
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import pytest
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.admin import OffsetSpec
+from kafka.errors import KafkaError
+
+from tests.servers.support import (
+    docker_answers,
+    free_port,
+    make_certificates,
+    unavailable,
+    wait_until,
+)
+
+IMAGE = "apache/kafka:4.3.1"
+POM = Path(__file__).with_name("pom.xml")
+CLUSTER_ID = "c3RyZWFtbmItdGVzdC0wMQ"
+USER, PASSWORD = "worker", "open-sesame-4711"
+LISTENERS = {name: name for name in ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")} | {
+    "MUTUAL": "SSL"
+}
+"""Each listener's protocol. MUTUAL requires a client certificate."""
+SCRAM = ("SCRAM-SHA-256", "SCRAM-SHA-512")
+# The tests are short, so a quick start matters more than the best compiled code.
+JAVA = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+
+
+def broker_jars():
+    """The folder of the broker's jars, which Maven resolves once for each version of the POM."""
+    if not shutil.which("java"):
+        unavailable("the Kafka tests need a Docker engine, or Java 17 and Maven: install either")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamnb"
+    jars = cache / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
+    if jars.is_dir():
+        return jars
+    if not shutil.which("mvn"):
+        unavailable("the Kafka tests need a Docker engine, or Maven to fetch the broker's jars")
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        goal = ["dependency:copy-dependencies", f"-DoutputDirectory={scratch}/jars"]
+        maven = subprocess.run(
+            ["mvn", "-q", "-B", "-f", shutil.copy(POM, scratch), *goal],
+            capture_output=True,
+            text=True,
+        )
+        if maven.returncode:
+            unavailable(f"Maven could not fetch the Kafka broker: {maven.stdout[-500:]}")
+        with suppress(OSError):  # Another run got there first.
+            Path(scratch, "jars").rename(jars)
+    return jars
+
+
+class LocalBroker:
+    host = "127.0.0.1"
+
+    def __init__(self, folder, ports):
+        self.folder = folder
+        self.data = folder / "data"
+        self._java = [*JAVA, "-cp", f"{broker_jars()}/*"]
+        self._process = None
+
+    def start(self, format_arguments):
+        properties = self.folder / "server.properties"
+        with (self.folder / "broker.log").open("ab") as log:
+            if not self.data.exists():
+                tool = [*self._java, "kafka.tools.StorageTool", *format_arguments, properties]
+                subprocess.run(tool, stdout=log, stderr=log, check=True)
+            self._process = subprocess.Popen(
+                [*self._java, "kafka.Kafka", properties], stdout=log, stderr=log
+            )
+
+    def send_signal(self, number):
+        self._process.send_signal(number)
+
+    def wait(self):
+        self._process.wait(60)
+
+    def remove(self):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+
+class DockerBroker:
+    host = "0.0.0.0"  # Inside the container. Its ports are published on loopback.
+    data = "/tmp/kafka-data"
+
+    def __init__(self, folder, ports):
+        self.folder = folder
+        self._ports = ports
+        self._container = None
+
+    def start(self, format_arguments):
+        if self._container:
+            self._container.get_wrapped_container().start()
+            return
+        from testcontainers.core.container import DockerContainer
+
+        properties = self.folder / "server.properties"
+        script = (
+            f"set -f; /opt/kafka/bin/kafka-storage.sh {' '.join(format_arguments)} {properties} "
+            f"--ignore-formatted && exec /opt/kafka/bin/kafka-server-start.sh {properties}"
+        )
+        self._container = DockerContainer(IMAGE, command=["bash", "-c", script])
+        self._container.with_kwargs(user="root").with_volume_mapping(self.folder, str(self.folder))
+        for port in self._ports:
+            self._container.with_bind_ports(port, ("127.0.0.1", port))
+        self._container.start()
+
+    def send_signal(self, number):
+        self._container.get_wrapped_container().kill(int(number))
+
+    def wait(self):
+        self._container.get_wrapped_container().wait(timeout=60)
+
+    def remove(self):
+        if self._container:
+            self._container.stop()
+
+
+class KafkaServer:
+    """One node with a listener of each kind. As a context manager it starts, and is removed."""
+
+    def __init__(self, folder, **properties):
+        folder = Path(folder).absolute()
+        self.certificates = make_certificates(folder)
+        ports = set()
+        while len(ports) <= len(LISTENERS):
+            ports.add(free_port())
+        self.ports = dict(zip([*LISTENERS, "CONTROLLER"], ports, strict=True))
+        self._broker = (DockerBroker if docker_answers() else LocalBroker)(folder, ports)
+        self._admin = None
+        keys = self.certificates.server_key.read_text() + self.certificates.server_cert.read_text()
+        (folder / "keystore.pem").write_text(keys)
+        properties = self._properties(folder) | properties
+        lines = [f"{name}={value}\n" for name, value in properties.items()]
+        (folder / "server.properties").write_text("".join(lines))
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self._broker.remove()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._disconnect()
+        self._broker.remove()
+
+    def address(self, listener="PLAINTEXT"):
+        return f"127.0.0.1:{self.ports[listener]}"
+
+    def start(self):
+        """Start, with the ports and the data of any earlier start."""
+        users = [f"--add-scram={kind}=[name={USER},password={PASSWORD}]" for kind in SCRAM]
+        self._broker.start(["format", "--standalone", "-t", CLUSTER_ID, *users, "-c"])
+        self._admin = wait_until(
+            lambda: KafkaAdminClient(
+                bootstrap_servers=self.address(),
+                bootstrap_timeout_ms=60_000,
+                reconnect_backoff_max_ms=200,
+            ),
+            f"Kafka, whose log is in {self._broker.folder}",
+            timeout=60,
+            ignoring=KafkaError,
+        )
+
+    def stop(self):
+        self._end(signal.SIGTERM)
+
+    def kill(self):
+        self._end(signal.SIGKILL)
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    @contextmanager
+    def frozen(self):
+        """Answer nothing, with every connection left open, as across a broken network."""
+        self._broker.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._broker.send_signal(signal.SIGCONT)
+
+    @property
+    def admin(self):
+        """A kafka-python admin client."""
+        return self._admin
+
+    def create_topics(self, names, partitions=1, settings=None):
+        spec = {"num_partitions": partitions, "configs": settings or {}}
+        self.admin.create_topics(dict.fromkeys(names, spec))
+        wait_until(
+            lambda: all(len(self.end_offsets(name)) == partitions for name in names),
+            "the new topics",
+            ignoring=(KafkaError, ValueError),
+        )
+
+    def delete_topics(self, names):
+        self.admin.delete_topics(list(names))
+        wait_until(
+            lambda: all(topic["error_code"] for topic in self.admin.describe_topics(list(names))),
+            "the topics to go",
+        )
+
+    def delete_records(self, topic, partition, below):
+        """What retention does."""
+        self.admin.delete_records({TopicPartition(topic, partition): below})
+
+    def new_config(self, partitions=1):
+        """A `[kafka]` section with a group and topics of its own. The input has `partitions`."""
+        name = f"test-{uuid.uuid4().hex[:8]}"
+        outputs = {
+            f"{kind}_topic": f"{name}.{kind}"
+            for kind in ("predictions", "metrics", "dead_letter", "review")
+        }
+        self.create_topics([f"{name}.events"], partitions)
+        self.create_topics(outputs.values())
+        return {
+            "bootstrap_servers": self.address(),
+            "group_id": name,
+            "input_topics": [f"{name}.events"],
+            **outputs,
+        }
+
+    def producer(self, **options):
+        options = {"max_request_size": 4 << 20, "metrics_enabled": False} | options
+        return closing(KafkaProducer(bootstrap_servers=self.address(), **options))
+
+    def produce(self, topic, values, keys=None, *, partition=None, headers=None):
+        """Each record goes to `partition`, else by its key, else to the partitions in turn."""
+        with self.producer() as producer:
+            count = len(producer.partitions_for(topic))
+            futures = []
+            for index, value in enumerate(values):
+                key = keys[index] if keys else None
+                number = index % count if partition is None and key is None else partition
+                futures.append(producer.send(topic, value, key, headers, number))
+            for future in futures:
+                future.get(30)
+
+    def end_offsets(self, topic):
+        """By partition: where a reader of committed records stops."""
+        [found] = self.admin.describe_topics([topic])
+        specs = {
+            TopicPartition(topic, partition["partition_index"]): OffsetSpec.LATEST
+            for partition in found["partitions"]
+        }
+        ends = self.admin.list_partition_offsets(specs, "read_committed")
+        return {key.partition: end.offset for key, end in ends.items()}
+
+    def committed(self, group_id):
+        """The group's offsets, by (topic, partition)."""
+        offsets = self.admin.list_group_offsets(group_id)[group_id]
+        return {tuple(key): commit.offset for key, commit in offsets.items()}
+
+    def read_all(self, topic):
+        """Every committed record, as kafka-python's ConsumerRecord, in order of partition."""
+        ends = {TopicPartition(topic, key): end for key, end in self.end_offsets(topic).items()}
+        records, deadline = [], time.monotonic() + 120
+        with KafkaConsumer(
+            bootstrap_servers=self.address(),
+            auto_offset_reset="earliest",
+            isolation_level="read_committed",
+            fetch_max_wait_ms=20,
+            metrics_enabled=False,
+        ) as consumer:
+            consumer.assign(list(ends))
+            while any((consumer.position(key, 10_000) or 0) < end for key, end in ends.items()):
+                assert time.monotonic() < deadline, f"could not read {topic} to its end"
+                for batch in consumer.poll(50, max_records=10_000).values():
+                    records += batch
+        return sorted(records, key=lambda record: (record.partition, record.offset))
+
+    def _end(self, number):
+        self._disconnect()
+        self._broker.send_signal(number)
+        self._broker.wait()
+
+    def _disconnect(self):
+        if self._admin:
+            self._admin.close()
+        self._admin = None
+
+    def _properties(self, folder):
+        protocols = LISTENERS | {"CONTROLLER": "PLAINTEXT"}
+        modules = "org.apache.kafka.common.security"
+        logins = {"PLAIN": f'{modules}.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'}
+        logins |= dict.fromkeys(SCRAM, f"{modules}.scram.ScramLoginModule required;")
+        return {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "log.dirs": self._broker.data,
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.bootstrap.servers": self.address("CONTROLLER"),
+            "listeners": ",".join(f"{n}://{self._broker.host}:{p}" for n, p in self.ports.items()),
+            "advertised.listeners": ",".join(f"{n}://{self.address(n)}" for n in self.ports),
+            "listener.security.protocol.map": ",".join(f"{n}:{p}" for n, p in protocols.items()),
+            "inter.broker.listener.name": "PLAINTEXT",
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": folder / "keystore.pem",
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": self.certificates.ca,
+            "listener.name.mutual.ssl.client.auth": "required",
+            "sasl.enabled.mechanisms": ",".join(logins),
+            **{
+                f"listener.name.{listener}.{mechanism.lower()}.sasl.jaas.config": login
+                for listener in ("sasl_plaintext", "sasl_ssl")
+                for mechanism, login in logins.items()
+            },
+            "auto.create.topics.enable": "false",
+            "num.network.threads": 1,
+            "offsets.topic.num.partitions": 1,
+            "offsets.topic.replication.factor": 1,
+            "transaction.state.log.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms": 500,
+            "share.coordinator.state.topic.replication.factor": 1,
+            "share.coordinator.state.topic.min.isr": 1,
+            "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 500,
+            "log.cleaner.backoff.ms": 200,
+            "log.cleaner.dedupe.buffer.size": 4 << 20,
+            # A killed node may register again only once its session has run out.
+            "broker.heartbeat.interval.ms": 500,
+            "broker.session.timeout.ms": 4000,
+        }
+
+
+@pytest.fixture(scope="session")
+def kafka_server(tmp_path_factory):
+    """The shared broker. A test that stops it must start it again."""
+    with KafkaServer(tmp_path_factory.mktemp("kafka")) as server:
+        yield server
+
+
+@pytest.fixture
+def kafka_config(kafka_server):
+    """A `[kafka]` section with fresh topics. For more partitions, call `new_config`."""
+    return kafka_server.new_config()
