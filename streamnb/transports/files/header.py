@@ -45,9 +45,9 @@ def find_header(lines: list[str], options: ReadOptions, fields: Fields) -> Heade
         names, end = options.names, start
     else:
         end = _header_end(lines, start) or start + 1
-        sample = ["\n".join(lines[start:end]), *lines[end : end + _SAMPLE_LINES]]
+        sample = [" ".join(lines[start:end]), *lines[end : end + _SAMPLE_LINES]]
         separator = given or _separator_for_header(sample, fields)
-        names = [" ".join(name.split("\n")) for name in cells_of(sample[0], separator)]
+        names = cells_of(sample[0], separator)
     keys = _respell(names, fields)
     if (absent := fields.first_absent(keys)) is not None:
         raise InputError(_explain_absence(absent, names, lines, start, options, fields))

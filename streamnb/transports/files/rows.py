@@ -2,9 +2,15 @@
 
 import csv
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
+from typing import TYPE_CHECKING
 
 from streamnb import limits
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.EVENT_BYTES))
 
@@ -28,9 +34,13 @@ class Row:
     """The problem puts in doubt where the rows around this one begin and end."""
 
 
+def _reader(lines: Iterable[str], separator: str, *, strict: bool = True) -> "Reader":
+    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
+
+
 def cells_of(line: str, separator: str) -> list[str]:
     """One line's cells, read leniently: for looking at a file, not for learning from it."""
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    cells = next(_reader([line], separator, strict=False), [])
     return [cell.strip() for cell in cells]
 
 
@@ -45,8 +55,18 @@ class RowSplitter:
 
     def split(self, batches: Iterable[list[str]]) -> Iterator[list[Row]]:
         for lines in batches:
-            yield self._rows(self._open + lines, final=False)
+            yield self._row_a_line(lines) or self._rows(self._open + lines, final=False)
         yield self._rows(self._open, final=True)
+
+    def _row_a_line(self, lines: list[str]) -> list[Row] | None:
+        """The usual case, in one call: each line is a well-formed row."""
+        if self._open or self._quotes == "none":
+            return None
+        with suppress(csv.Error):
+            if len(cells := list(_reader(lines, self._separator))) == len(lines):
+                self._line += len(lines)
+                return list(map(Row, count(self._line - len(lines)), lines, cells))
+        return None
 
     def _rows(self, lines: list[str], *, final: bool) -> list[Row]:
         rows, at = [], 0
@@ -80,9 +100,7 @@ class RowSplitter:
                     return
             ran_out = True
 
-        reader = csv.reader(
-            following(), delimiter=self._separator, skipinitialspace=True, strict=True
-        )
+        reader = _reader(following(), self._separator)
         try:
             cells = next(reader)
         except csv.Error:
@@ -111,11 +129,8 @@ class RowSplitter:
             rest = parts[outside].lstrip(" ")
             if rest.startswith(self._separator) or outside == len(parts) - 1:
                 parts[outside] = rest
-        reader = csv.reader(
-            ['"'.join(parts)], delimiter=self._separator, skipinitialspace=True, strict=True
-        )
         try:
-            return next(reader)
+            return next(_reader(['"'.join(parts)], self._separator))
         except csv.Error:
             return None
 

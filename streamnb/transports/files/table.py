@@ -9,7 +9,7 @@ import msgspec
 from streamnb import limits
 from streamnb.errors import InputError, quote
 from streamnb.model.values import fold
-from streamnb.transports.files.decimals import Decimals
+from streamnb.transports.files.decimals import Decimals, plain
 from streamnb.transports.files.fields import Fields
 from streamnb.transports.files.header import Header, find_header, has_header
 from streamnb.transports.files.options import ReadOptions
@@ -20,6 +20,7 @@ from streamnb.transports.files.text import split_lines
 log = logging.getLogger(__name__)
 
 _encode = msgspec.json.Encoder().encode
+_TOTALS = {"total", "totals", "grand total", "sum", "summe", "合计", "总计", "合計"}
 
 
 def open_table(
@@ -66,6 +67,7 @@ class Table:
         self._doubt = ""
         self._overflowing = 0
         self._first_overflow = 0
+        self._last: Row | None = None
 
     def records(self, batches: Iterable[list[Row]], warn_as: str | None) -> Iterator[Records]:
         for rows in batches:
@@ -75,11 +77,22 @@ class Table:
             yield records
         if self._decimals.doubtful and not self._piped:
             raise InputError(self._doubt)
-        if self._overflowing and warn_as:
+        if warn_as:
+            self._warn(warn_as)
+
+    def _warn(self, name: str) -> None:
+        if self._last and _is_totals(self._last.cells):
+            log.warning(
+                "%s: line %d looks like a row of totals, but is read as a record; "
+                "delete it if it is not one",
+                name,
+                self._last.line,
+            )
+        if self._overflowing:
             log.warning(
                 "%s: cells to the right of the last named column are left out, in %d row(s) from "
                 "line %d on; to read them, name every column with --columns and pass --skip-rows 1",
-                warn_as,
+                name,
                 self._overflowing,
                 self._first_overflow,
             )
@@ -87,7 +100,7 @@ class Table:
     def _add(self, row: Row, records: Records) -> None:
         if row.misquoted and not self._lenient:
             raise InputError(f"line {row.line}: {row.problem}")
-        cells = [cell.strip() for cell in row.cells]
+        cells = list(map(str.strip, row.cells))
         if not any(cells) and len(row.text) <= limits.EVENT_BYTES:
             return
         problem = row.problem or self._fault(row, cells)
@@ -99,6 +112,7 @@ class Table:
             event = dict(zip(self._keys, cells, strict=True))
             problem = self._read_numbers(event, row.line)
         if problem is None:
+            self._last = row
             records.values.append(_encode(event))
             records.contents.append(self._signature + _encode(cells))
         else:
@@ -139,3 +153,9 @@ class Table:
                 doubtful = f"column {quote(field)}: {self._decimals.doubtful}"
                 self._doubt = self._doubt or f"line {line}: {doubtful}"
         return doubtful if self._piped and self._decimals.doubtful else None
+
+
+def _is_totals(cells: list[str]) -> bool:
+    first, *rest = (cell.strip() for cell in cells if cell.strip())
+    are_numbers = all(plain(cell, ".") or plain(cell, ",") for cell in rest)
+    return fold(first).rstrip(":") in _TOTALS and bool(rest) and are_numbers

@@ -1,0 +1,181 @@
+"""Telling what one field holds from its sampled values."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from streamnb import limits
+from streamnb.errors import InputError, quote
+from streamnb.inference.numbers import Numbers, histogram_edges, is_heavy_tailed
+from streamnb.model.values import MISSING_NUMBERS, canonical, number
+
+_MOSTLY = 0.9
+_TRUTHS = {"true", "false", "yes", "no", "1", "0"}
+_ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|uuid|guid)|key|index|idx|row|#|nr|no\.?|(sl|sr|s|row|serial)\W*(no|number)\.?"
+    r"|serial|unnamed: 0)|.*[a-z](Id|ID)|.*(编号|序号|編號|番号)"
+)
+_CODE_NAME = re.compile(r"(?i:(.*[\W_])?(id|zip|zipcode|postcode|code))|.*[a-z](Id|ID|Code)")
+_TIME_NAME = re.compile(r"time|date|epoch|created|updated|(^|[\W_])(ts|at)$", re.IGNORECASE)
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|[a-z]{3,4}|[-+]\d\d(:?\d\d)?)?"
+_DATE = (
+    r"\d{4}[-/.年]\d\d?[-/.月]\d\d?日?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
+    rf"|([a-z]{{3,9}},? )?(\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d\d(\d\d)?"
+)
+_TIMESTAMP = re.compile(rf"({_DATE})([t, ]+{_CLOCK})?|{_CLOCK}")
+_WITH_UNIT = re.compile(r"[-(]?[$€£¥]? ?-?\d[\d.,]* ?(%|[$€£¥]|[a-z]{1,3}|[-)])?")
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
+
+
+@dataclass
+class Column:
+    name: str
+    type: str | None
+    """None if it is left out."""
+    why: str
+    """What it holds: the reason for its type, or for leaving it out."""
+    edges: list[float] = field(default_factory=list)
+    identifies: bool = False
+    warning: str | None = None
+
+
+def describe(name: str, values: Sequence[Any], places: Sequence[int]) -> Column:
+    """Judge a field by its values, which come with the numbers of their records."""
+    given = [(v, place) for v, place in zip(values, places, strict=True) if not _is_blank(v)]
+    present = [value for value, _ in given]
+    if not present:
+        return Column(name, None, "it is empty")
+    if any(isinstance(value, list | dict) for value in present):
+        if all(map(_is_words, present)):
+            return Column(name, "text", "lists of ready tokens")
+        return Column(name, None, "it holds objects, or lists that are not of words")
+    texts = [_text(value) for value in present]
+    distinct = set(texts)
+    unique = len(distinct) == len(values)
+    if unique and _ID_NAME.fullmatch(name) and max(map(len, texts)) <= limits.NAME_BYTES // 4:
+        return Column(name, None, "it is different in every record", identifies=True)
+    if len(distinct) == 1:
+        return Column(name, None, "it is constant")
+    if distinct <= _TRUTHS:
+        return Column(name, "bernoulli", "true or false")
+    if _share(_TIMESTAMP, texts) >= _MOSTLY:
+        return Column(name, None, "it is a timestamp")
+    numeric = _describe_numbers(name, given, texts, unique=unique)
+    return numeric or _describe_strings(name, texts, unique=unique)
+
+
+def as_number(value: object) -> float | None:
+    """NaN if it is missing, None if it is something else."""
+    try:
+        return number(value)
+    except InputError:
+        return None
+
+
+def _describe_numbers(
+    name: str, given: list[tuple[Any, int]], texts: list[str], *, unique: bool
+) -> Column | None:
+    read = [as_number(value) for value, _ in given]
+    values = np.array([x for x in read if x is not None and not math.isnan(x)])
+    others = [value for (value, _), x in zip(given, read, strict=True) if x is None]
+    if len(values) <= _MOSTLY * (len(values) + len(others)):
+        return None
+    distinct = len(np.unique(values))
+    if distinct == 1:
+        return None if others else Column(name, None, "it is constant")
+    whole = np.array_equal(values, values.round())
+    if _is_epoch(name, values):
+        return Column(name, None, "it is a timestamp")
+    if whole and unique and len(values) == len(given) and _is_serial(values, [n for _, n in given]):
+        return Column(name, None, "it is a serial number", identifies=True)
+    if whole and _are_codes(name, values, texts):
+        return None
+    span = f"numbers from {values.min():g} to {values.max():g}"
+    column = Column(name, "gaussian", span)
+    if is_heavy_tailed(values):
+        column = Column(name, "histogram", f"{span}, far from a bell", histogram_edges(values))
+    if others:
+        column.warning = (
+            f"holds numbers, but {len(others)} sampled value(s) such as {quote(others[0])} "
+            "are not; those records will be rejected"
+        )
+    return column
+
+
+def _are_codes(name: str, values: Numbers, texts: list[str]) -> bool:
+    """Whether whole numbers stand for things, or for a few grades, and are not amounts."""
+    distinct = len(np.unique(values))
+    are_grades = distinct <= 6 and len(values) >= 10 * distinct and np.ptp(values) <= 10
+    are_accounts = distinct >= 20 and values.min() >= 1e8 and len(set(map(len, texts))) == 1
+    are_padded = any(re.fullmatch("0[0-9]+", text) for text in texts)
+    return bool(are_grades or are_accounts or are_padded or _CODE_NAME.fullmatch(name))
+
+
+def _is_serial(values: Numbers, places: list[int]) -> bool:
+    """Whether different whole numbers count the records, rather than measure anything."""
+    count, span = len(values), np.ptp(values) + 1
+    in_step = count >= 4 and np.ptp(values - places) == 0
+    rising = count >= 20 and bool((np.diff(values) > 0).all()) and span <= 2 * places[-1]
+    # Measurements in so narrow a range would have repeated some twenty times by now.
+    return bool(in_step or rising or (count >= 50 and count * count > 40 * span))
+
+
+def _is_epoch(name: str, values: Numbers) -> bool:
+    """Seconds, or thousandths of them and so on, since 1970; or a date written as 20240131."""
+    low, high = values.min(), values.max()
+    named = bool(_TIME_NAME.search(name))
+    if named and low >= 19_000_101 and high <= 21_001_231:
+        return True
+    first, last = (6e8, 4.2e9) if named else (1.2e9, 2.2e9)
+    return any(first <= low / scale and high / scale <= last for scale in (1, 1e3, 1e6, 1e9))
+
+
+def _describe_strings(name: str, texts: list[str], *, unique: bool) -> Column:
+    count, distinct = len(texts), len(set(texts))
+    words = sum(len(t.split()) + len(_UNSPACED.findall(t)) // 3 for t in texts) / count
+    too_long = max(len(text.encode()) for text in texts) > limits.NAME_BYTES
+    repeats = distinct <= min(count / 2, 200)
+    if too_long or words >= 8 or (words >= 1.5 and not repeats):
+        column = Column(name, "text", f"about {words:.0f} words each")
+    elif distinct > _MOSTLY * count and (count >= 20 or all(re.search(r"\d", t) for t in texts)):
+        why = f"it is different in {'every' if unique else 'nearly every'} record"
+        column = Column(name, None, why, identifies=unique)
+    else:
+        column = Column(name, "categorical", f"{distinct:,} values")
+    worded = [text for text in texts if as_number(text) is None]
+    if not repeats and worded and _share(_WITH_UNIT, texts) >= _MOSTLY:
+        column.identifies = False
+        column.warning = (
+            f"may hold numbers with units or signs, such as {quote(worded[0])}; "
+            "write them as plain numbers to use them as numbers"
+        )
+    elif not repeats and worded and len(worded) < count / 2 and column.type != "text":
+        column.warning = f"is not read as numbers, because of values such as {quote(worded[0])}"
+    return column
+
+
+def _share(pattern: re.Pattern[str], texts: list[str]) -> float:
+    texts = [text for text in texts if text not in MISSING_NUMBERS] or texts
+    return sum(len(text) < 64 and bool(pattern.fullmatch(text)) for text in texts) / len(texts)
+
+
+def _text(value: object) -> str:
+    try:
+        return canonical(value)
+    except InputError:
+        return str(value)
+
+
+def _is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def _is_words(value: object) -> bool:
+    return isinstance(value, str) or (
+        isinstance(value, list) and all(isinstance(item, str) for item in value)
+    )

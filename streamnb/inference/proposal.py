@@ -1,0 +1,145 @@
+"""From a file to the id, features and classes that its config should have."""
+
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from streamnb.config import EventsSection
+from streamnb.errors import InputError, nearest, quote
+from streamnb.inference.columns import Column, as_number, describe
+from streamnb.inference.leaks import gives_away
+from streamnb.inference.sample import Sample, class_of, draw
+from streamnb.model.values import MISSING_NUMBERS, field_values, fold
+from streamnb.transports.files import Progress, Reader, ReadOptions
+from streamnb.transports.files.decimals import Decimals, plain
+from streamnb.transports.files.fields import Fields, leaves
+from streamnb.transports.files.paths import Location
+
+_MOST_FIELDS = 2_000
+
+
+@dataclass
+class Proposal:
+    file: str
+    flags: str
+    """The reading flags that later commands need as well."""
+    records: int
+    sampled: int
+    label: str
+    classes: dict[str, int]
+    """With their counts, the commonest first."""
+    id: str | None = None
+    features: list[Column] = field(default_factory=list)
+    left_out: list[Column] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def propose(
+    path: Location, label: str, options: ReadOptions, progress: Progress | None = None
+) -> Proposal:
+    with closing(Reader(path, options, Fields(required=[label]), progress=progress)) as reader:
+        sample = draw(reader.read(), label)
+    names = Counter(name for event in sample.events for name, _ in leaves(event) if name)
+    try:
+        _check_label(sample, label, list(names), is_table=reader.separator is not None)
+        classes = {sample.spellings[name]: count for name, count in sample.counts.most_common()}
+        proposal = Proposal(
+            reader.name, options.flags(), sample.records, len(sample.events), label, classes
+        )
+        commonest = dict(names.most_common(_MOST_FIELDS))
+        wanted = [name for name in names if name in commonest and name != label]
+        _choose(proposal, _columns(sample, wanted, label, options.decimal, reader.separator))
+    except InputError as error:
+        raise InputError(f"{reader.name}: {error}") from None
+    if len(names) > _MOST_FIELDS:
+        proposal.warnings.append(f"only the {_MOST_FIELDS:,} commonest fields were looked at")
+    if sample.bad:
+        proposal.warnings.append(
+            f"{sample.bad:,} record(s) will be rejected; the first: {sample.first_problem}"
+        )
+    if len(classes) == 1:
+        proposal.warnings.append("there is only one class, and a model needs two")
+    elif len(classes) > max(10, sample.counts.total() / 2):
+        proposal.warnings.append(f"most values of {quote(label)} occur once; is it the label?")
+    return proposal
+
+
+def _check_label(sample: Sample, label: str, names: list[str], *, is_table: bool) -> None:
+    if not sample.events:
+        raise InputError(
+            f"no record can be read; {sample.first_problem}" if sample.bad else "it has no records"
+        )
+    if not sample.counts and label not in names:
+        raise InputError(
+            f"no record has the field {quote(label)}; the nearest is {quote(nearest(label, names))}"
+        )
+    if not sample.counts:
+        raise InputError(f"no record has a label in {quote(label)}")
+    if is_table and sample.counts[class_of(label)] > max(1, sample.records / 20):
+        # A yes-or-no column may well be named after one of its own values.
+        looks_like_data = (len(name) > 40 or as_number(name) is not None for name in names)
+        if any(looks_like_data):
+            raise InputError(
+                f"{quote(label)} is a label, so the first row seems to be data and not a header; "
+                "name the columns with --columns"
+            )
+
+
+def _columns(
+    sample: Sample, names: list[str], label: str, decimal: str | None, separator: str | None
+) -> list[Column]:
+    classes = [class_of(value) for value in field_values(sample.events, label)]
+    columns = []
+    for name in names:
+        values = field_values(sample.events, name)
+        if separator is not None:
+            values = _as_plain_numbers(name, values, Decimals(decimal, separator))
+        column = describe(name, values, sample.numbers)
+        if column.type and gives_away(column, values, classes):
+            column.warning = (
+                "gives the label away; remove it unless it is known before the label is"
+            )
+        columns.append(column)
+    return columns
+
+
+def _as_plain_numbers(name: str, cells: list[Any], decimals: Decimals) -> list[Any]:
+    """A table's column as the reader will give it, if it is one of numbers."""
+    filled = [cell for cell in cells if fold(cell) not in MISSING_NUMBERS]
+    numbers = sum(len(cell) < 64 and bool(plain(cell, ".") or plain(cell, ",")) for cell in filled)
+    if numbers <= 0.9 * len(filled):
+        return cells
+    read = []
+    for cell in cells:
+        try:
+            read.append(decimals.read(cell))
+        except InputError as error:
+            if not decimals.is_settled:
+                raise InputError(f"column {quote(name)}: {error}") from None
+            read.append(f"{cell} (with a point)")
+    if decimals.doubtful:
+        raise InputError(f"column {quote(name)}: {decimals.doubtful}")
+    return read
+
+
+def _choose(proposal: Proposal, columns: list[Column]) -> None:
+    """Take one column as the id, and sort the rest into features and those left out."""
+    defaults = EventsSection()
+    ids = [column for column in columns if column.name == defaults.id]
+    ids += [column for column in columns if column.identifies and fold(column.name) == defaults.id]
+    ids += [column for column in columns if column.identifies]
+    proposal.id = ids[0].name if ids else None
+    for column in columns:
+        if column.name == proposal.id:
+            continue
+        if fold(column.name) in (defaults.retract, defaults.labeler, defaults.labeled_at):
+            column = Column(column.name, None, "it describes the label")
+        (proposal.features if column.type else proposal.left_out).append(column)
+        if column.warning:
+            proposal.warnings.append(f"{quote(column.name)} {column.warning}")
+    if not proposal.features:
+        reasons = [f"{quote(column.name)}: {column.why}" for column in proposal.left_out[:5]]
+        raise InputError(
+            f"no field can be a feature ({'; '.join(reasons) or 'it has only a label or an id'})"
+        )

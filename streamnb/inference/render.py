@@ -1,0 +1,104 @@
+"""A proposal as commented TOML."""
+
+import re
+from collections.abc import Iterator
+
+from streamnb.errors import printable, quote
+from streamnb.inference.columns import Column
+from streamnb.inference.proposal import Proposal
+from streamnb.model.values import canonical
+
+_MOST_IN_MATRIX = 10
+
+
+def render(proposal: Proposal) -> str:
+    return "".join(f"{line}\n" for line in _lines(proposal))
+
+
+def _lines(proposal: Proposal) -> Iterator[str]:
+    yield _comment(
+        f"Written by `streamnb init` from {proposal.sampled:,} of the "
+        f"{proposal.records:,} records of {proposal.file}."
+    )
+    if proposal.flags:
+        yield _comment(f"Commands that read that file need: {proposal.flags}")
+    yield from ("", "[model]")
+    yield "calibrate = true  # Naive Bayes is overconfident, and costs need honest probabilities."
+    yield from ("", "[events]")
+    if proposal.id:
+        yield f"id = {_string(proposal.id)}"
+    yield f"label = {_string(proposal.label)}"
+    yield from ("", "[features]")
+    for column in proposal.features:
+        if column.warning:
+            yield _comment(f"Warning: {quote(column.name)} {column.warning}.")
+        yield f"{_key(column.name)} = {_feature(column)}  {_comment(column.why)}"
+    for column in proposal.left_out:
+        yield _comment(f"Left out {quote(column.name)}: {column.why}.")
+    if len(proposal.classes) > 1:
+        yield ""
+        matrix = _matrix if len(proposal.classes) <= _MOST_IN_MATRIX else _two_actions
+        yield from (f"# {line}".rstrip() for line in matrix(list(proposal.classes)))
+
+
+def _feature(column: Column) -> str:
+    if not column.edges:
+        return f'"{column.type}"'
+    edges = ", ".join(repr(edge).removesuffix(".0") for edge in column.edges)
+    return f'{{type = "{column.type}", edges = [{edges}]}}'
+
+
+def _matrix(classes: list[str]) -> Iterator[str]:
+    yield "What each action costs for each true class. The decision is the action of least"
+    yield "expected cost. To use it, uncomment from [loss] on and put in your own costs."
+    yield "Labels outside these classes are then rejected."
+    yield ""
+    yield "[loss]"
+    rows: dict[str, list[float]] = {
+        action: [int(action != name) for name in classes] for action in classes
+    }
+    review = "review"
+    while review in map(canonical, classes):
+        review += "_by_hand"
+    rows[review] = [0.3] * len(classes)
+    for action, costs in rows.items():
+        cells = (f"{_key(name)} = {cost}" for name, cost in zip(classes, costs, strict=True))
+        yield f"{_key(action)} = {{{', '.join(cells)}}}"
+
+
+def _two_actions(classes: list[str]) -> Iterator[str]:
+    yield f"With no [loss], the decision is the most probable of the {len(classes)} classes."
+    yield "This example instead sends an event to review when it may be of a costly class;"
+    yield "`predicted` still names the class. To use it, uncomment from [loss] on and put in"
+    yield "your own costs. Labels outside these classes are then rejected."
+    yield ""
+    yield "[loss]"
+    yield "[loss.automate]"
+    yield from (f"{_key(name)} = {int(name == classes[-1])}" for name in classes)
+    yield "[loss.review]"
+    yield from (f"{_key(name)} = 0.3" for name in classes)
+
+
+def _comment(text: str) -> str:
+    return f"# {printable(text)}"
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _string(name)
+
+
+def _string(text: str) -> str:
+    r"""A TOML string that holds only printable characters.
+
+    >>> print(_string('a "b"\n'))
+    "a \"b\"\u000A"
+    """
+    return '"' + "".join(map(_escaped, text)) + '"'
+
+
+def _escaped(char: str) -> str:
+    if char in '"\\':
+        return f"\\{char}"
+    if char.isprintable():
+        return char
+    return f"\\u{ord(char):04X}" if ord(char) <= 0xFFFF else f"\\U{ord(char):08X}"

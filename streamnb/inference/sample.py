@@ -1,0 +1,77 @@
+"""One pass over a file: every class, and an even sample of the records."""
+
+import heapq
+import random
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from streamnb import limits
+from streamnb.errors import InputError, quote
+from streamnb.model.values import canonical, lookup, spell
+from streamnb.transports.files.fields import parse_object
+from streamnb.transports.files.records import Records
+
+SAMPLE_RECORDS = 5_000
+SAMPLE_BYTES = 8 << 20
+
+
+@dataclass
+class Sample:
+    events: list[dict[str, Any]] = field(default_factory=list)
+    """In the file's order."""
+    numbers: list[int] = field(default_factory=list)
+    """Each sampled event's number in the file."""
+    records: int = 0
+    bad: int = 0
+    first_problem: str = ""
+    counts: Counter[str] = field(default_factory=Counter)
+    """Of the whole file's labels, by canonical form."""
+    spellings: dict[str, str] = field(default_factory=dict)
+
+    def count_label(self, value: object, label: str) -> None:
+        if not (name := class_of(value)):
+            return
+        self.counts[name] += 1
+        self.spellings.setdefault(name, spell(value))
+        if len(self.counts) > limits.CLASSES:
+            raise InputError(
+                f"{quote(label)} has more than {limits.CLASSES:,} different values, which is "
+                "too many classes; pass --label the field that holds the class"
+            )
+
+
+def class_of(value: object) -> str:
+    with suppress(InputError):
+        return canonical(value)
+    return ""
+
+
+def draw(batches: Iterable[Records], label: str) -> Sample:
+    """Keep the records with the highest random priorities, so a sorted file is sampled fairly."""
+    sample, chance = Sample(), random.Random(0)
+    kept: list[tuple[float, int, bytes]] = []
+    size, floor = 0, 0.0
+    for records in batches:
+        for index, value in enumerate(records.values):
+            sample.records += 1
+            problem = records.problems.get(index)
+            event = None if problem or len(value) > limits.EVENT_BYTES else parse_object(value)
+            if event is None:
+                sample.bad += 1
+                problem = problem or f"record {sample.records} is too long or not a JSON object"
+                sample.first_problem = sample.first_problem or problem
+                continue
+            sample.count_label(lookup(event, label), label)
+            if (priority := chance.random()) > floor:
+                heapq.heappush(kept, (priority, sample.records, value))
+                size += len(value)
+                while len(kept) > SAMPLE_RECORDS or size > SAMPLE_BYTES:
+                    floor, _, dropped = heapq.heappop(kept)
+                    size -= len(dropped)
+    for _, number, value in sorted(kept, key=lambda item: item[1]):
+        sample.numbers.append(number)
+        sample.events.append(parse_object(value) or {})
+    return sample
