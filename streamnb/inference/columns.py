@@ -172,6 +172,8 @@ def _text(value: object) -> str:
 
 
 def _is_blank(value: object) -> bool:
+    if isinstance(value, float):
+        return math.isnan(value)
     return value is None or (isinstance(value, str) and not value.strip())
 
 

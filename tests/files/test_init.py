@@ -38,6 +38,7 @@ COLUMNS = {
     "stars": (lambda r, n: r.randint(1, 5), "categorical"),
     "paid": (lambda r, n: r.choice([True, "No", None]), "bernoulli"),
     "height": (lambda r, n: r.gauss(170, 9) if n % 3 else "n/a", "gaussian"),
+    "weight": (lambda r, n: r.random() if n % 2 else float("nan"), "gaussian"),
     "price": (lambda r, n: r.randrange(100_000, 900_000), "gaussian"),
     "amount": (lambda r, n: r.lognormvariate(3, 2), "histogram"),
     "wild": (lambda r, n: r.random() if n else 1e99, "histogram"),

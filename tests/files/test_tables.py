@@ -33,7 +33,7 @@ SAME = {
     "tabs": with_separator("\t"),
     "bars": with_separator("|"),
     "excel's hint": "sep=;\n" + with_separator(";"),
-    "blank rows": "\n,,,\n" + CLEAN.replace("ok\n", "ok\n  \n,,,\n") + "\n\n",
+    "blank rows": "\n,,,\n\u3000\n" + CLEAN.replace("ok\n", "ok\n  \n,,,\n") + "\n\n",
     "spaces": 'id , memo , amount , label\n 1 , "tea, café" , 1.5 , ok \n' + CLEAN.split("ok\n")[1],
     "empty columns": CLEAN.replace("label", "label,,").replace("ok", "ok,,,"),
     "letter case": CLEAN.replace("id,memo,amount,label", "ID,Memo,AMOUNT,Label"),

@@ -1,5 +1,6 @@
 """The fields that a file is expected to have."""
 
+import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -98,6 +99,8 @@ def _warn(unseen: set[str], names: set[str], fields: Fields, name: str) -> None:
 def parse_object(value: bytes) -> dict[str, Any] | None:
     """A record's object, or None if it is not one."""
     try:
-        return msgspec.json.decode(value, type=dict[str, Any])
-    except (ValueError, RecursionError, msgspec.DecodeError):
+        parsed = json.loads(value.decode())  # Unlike msgspec, it takes the NaN that pandas writes.
+        msgspec.json.encode(parsed)  # Refuses half of a surrogate pair.
+    except (ValueError, RecursionError):
         return None
+    return parsed if isinstance(parsed, dict) else None

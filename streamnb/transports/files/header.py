@@ -13,6 +13,7 @@ from streamnb.transports.files.rows import cells_of
 _SEPARATORS = "\t,;|"
 _NO_SEPARATOR = "\x1f"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[\t,; ]*', re.IGNORECASE)
+_BLANK_ROW = re.compile(r'[\s,;|"]*')
 _SAMPLE_LINES = 50
 
 
@@ -48,6 +49,8 @@ def find_header(lines: list[str], options: ReadOptions, fields: Fields) -> Heade
         sample = [" ".join(lines[start:end]), *lines[end : end + _SAMPLE_LINES]]
         separator = given or _separator_for_header(sample, fields)
         names = cells_of(sample[0], separator)
+    if not any(names):
+        raise InputError("the header names no column; pass --skip-rows or --columns")
     keys = _respell(names, fields)
     if (absent := fields.first_absent(keys)) is not None:
         raise InputError(_explain_absence(absent, names, lines, start, options, fields))
@@ -61,7 +64,7 @@ def find_header(lines: list[str], options: ReadOptions, fields: Fields) -> Heade
 
 
 def _is_preamble(line: str) -> bool:
-    return not line.strip(_SEPARATORS + ' "') or bool(_EXCEL_HINT.fullmatch(line))
+    return bool(_BLANK_ROW.fullmatch(line) or _EXCEL_HINT.fullmatch(line))
 
 
 def _header_end(lines: list[str], start: int) -> int | None:
