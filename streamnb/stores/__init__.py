@@ -13,7 +13,8 @@ _REDIS_SCHEMES = frozenset(
 def open_store(config: Config, *, create: bool = True) -> Store:
     """Open the config's model in the config's store.
 
-    Without `create`, a SQLite file that does not exist is not made, and reads as an empty store.
+    Without `create`, a SQLite file that does not exist is not made, and reads as an empty store,
+    and a Redis user need not have the right to write.
     """
     scheme, separator, place = config.store.url.get_secret_value().strip().partition("://")
     scheme = scheme.lower() if separator else ""
@@ -21,7 +22,7 @@ def open_store(config: Config, *, create: bool = True) -> Store:
     if scheme in _REDIS_SCHEMES:
         from streamnb.stores.redis import RedisStore
 
-        return RedisStore(config.store, config.model.name)
+        return RedisStore(config.store, config.model.name, writer=create)
 
     from streamnb.stores.sqlite import SqliteStore
 

@@ -232,7 +232,7 @@ class SqliteStore:
             roles = dict(db.execute(live, (self._model, now)))
             if roles.get("next", writer) != writer:
                 return False
-            free = roles.get("holder", writer) == writer
+            free: bool = roles.get("holder", writer) == writer
             role, until = ("holder", now + seconds) if free else ("next", now + CLAIM_SECONDS)
             self._end_turn(db, writer)
             db.execute("REPLACE INTO turns VALUES (?, ?, ?, ?)", (self._model, role, writer, until))

@@ -1,0 +1,48 @@
+#!lua
+-- Write rows, move positions, log the entry, set the head and end the writer's turn.
+--
+-- KEYS  head, positions, log, tables, turn, then each table that changes
+-- ARGV  format, previous head (3), new head (3), writer, entry, most log bytes, list of moves,
+--       then for each table: its name, a list of keys and values to set, a list of keys to delete
+
+local POSITIONS, LOG, TABLES, TURN = unpack(KEYS, 2, 5)
+local previous, head = take_head(), take_head()
+local writer, entry, most_log_bytes = take(), take(), tonumber(take())
+
+if not same_head(read_head(), previous) then
+  refuse('head')
+end
+if previous[1] == '' and redis.call('EXISTS', POSITIONS, LOG, TABLES) > 0 then
+  refuse('headless')
+end
+local move = check_moves(POSITIONS)
+require_writable(HEAD, 'hash', 'HSET')
+require_writable(LOG, 'list', 'RPUSH', 'LPOP')
+require_writable(TABLES, 'set', 'SADD')
+require_writable(TURN, 'string', 'UNLINK')
+for index = 6, #KEYS do
+  require_writable(KEYS[index], 'hash', 'HSET', 'HDEL')
+end
+local holder = redis.call('GET', TURN)
+local older_entries = redis.call('LLEN', LOG)
+local log_bytes = #entry
+if older_entries > 0 then
+  log_bytes = log_bytes + tonumber(redis.call('HGET', HEAD, 'log_bytes'))
+end
+
+-- Nothing below can fail.
+move()
+for index = 6, #KEYS do
+  redis.call('SADD', TABLES, take())
+  call_in_chunks('HSET', KEYS[index], take_list())
+  call_in_chunks('HDEL', KEYS[index], take_list())
+end
+redis.call('RPUSH', LOG, entry)
+while log_bytes > most_log_bytes and older_entries > 0 do
+  log_bytes = log_bytes - #redis.call('LPOP', LOG)
+  older_entries = older_entries - 1
+end
+write_head(head, log_bytes)
+if holder == writer then
+  redis.call('UNLINK', TURN)
+end

@@ -1,0 +1,93 @@
+-- Put before every other script. KEYS[1] is always the head, and ARGV[1] the stored format.
+--
+-- Redis does not roll a failed script back, so each makes all its checks before its first write.
+-- The "#!lua" line has Redis refuse a whole script when it is full or cannot take writes.
+-- Offsets and rows stay strings: Lua's numbers are floats.
+
+local HEAD, FORMAT = KEYS[1], ARGV[1]
+local CHUNK = 4000 -- unpack fails at 8,000 values. Even, so that pairs stay together.
+
+local used = 1
+
+-- The next argument.
+local function take()
+  used = used + 1
+  return ARGV[used]
+end
+
+-- The next list of arguments, which is given as its length and then its items: its first and
+-- last index in ARGV.
+local function take_list()
+  local length = tonumber(take())
+  used = used + length
+  return used - length + 1, used
+end
+
+local function refuse(reason, detail)
+  error({err = 'REFUSED ' .. reason .. ' ' .. (detail or '-')})
+end
+
+local function require_permission(command, ...)
+  if not redis.acl_check_cmd(command, ...) then
+    error({err = 'NOPERM this user may not run ' .. command .. ' on the keys of the model'})
+  end
+end
+
+-- Check that `key` is absent or of this type, and that each command may be run on it.
+local function require_writable(key, kind, ...)
+  local found = redis.call('TYPE', key).ok
+  if found ~= 'none' and found ~= kind then
+    error({err = 'WRONGTYPE a ' .. found .. ' where a ' .. kind .. ' belongs'})
+  end
+  for _, command in ipairs({...}) do
+    require_permission(command, key)
+  end
+end
+
+-- {epoch, sequence, token}: three empty strings if the store is empty.
+local function read_head()
+  local head = redis.call('HMGET', HEAD, 'epoch', 'sequence', 'token', 'format')
+  if head[4] and head[4] ~= FORMAT then
+    refuse('format', head[4])
+  end
+  return {head[1] or '', head[2] or '', head[3] or ''}
+end
+
+local function write_head(head, log_bytes)
+  redis.call('HSET', HEAD, 'format', FORMAT, 'epoch', head[1], 'sequence', head[2],
+    'token', head[3], 'log_bytes', string.format('%d', log_bytes))
+end
+
+local function take_head()
+  return {take(), take(), take()}
+end
+
+local function same_head(one, other)
+  return one[1] == other[1] and one[2] == other[2] and one[3] == other[3]
+end
+
+-- Run a command on the arguments from `first` to `last`, a chunk at a time. Gives every reply.
+local function call_in_chunks(command, key, first, last)
+  local replies = {}
+  for start = first, last, CHUNK do
+    local stop = math.min(start + CHUNK - 1, last)
+    replies[#replies + 1] = redis.call(command, key, unpack(ARGV, start, stop))
+  end
+  return replies
+end
+
+-- Take a list of (stream, old, new) and check it. Gives the function that makes the moves.
+local function check_moves(positions)
+  require_writable(positions, 'hash', 'HSET')
+  local first, last = take_list()
+  for at = first, last, 3 do
+    if (redis.call('HGET', positions, ARGV[at]) or '') ~= ARGV[at + 1] then
+      refuse('position', (at - first) / 3)
+    end
+  end
+  return function()
+    for at = first, last, 3 do
+      redis.call('HSET', positions, ARGV[at], ARGV[at + 2])
+    end
+  end
+end

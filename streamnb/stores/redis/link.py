@@ -1,0 +1,184 @@
+"""One connection to the server that holds the model, found anew after any failure.
+
+A model lives in one slot, so Sentinel and Cluster both come down to finding one server. The
+driver's clients are not used: they send a command again by themselves, and a write whose reply
+was lost must be reported instead.
+"""
+
+import threading
+from contextlib import suppress
+from typing import Any
+
+import hiredis
+from redis import Connection, SSLConnection, UnixDomainSocketConnection, exceptions
+from redis.backoff import NoBackoff
+from redis.connection import AbstractConnection
+from redis.retry import Retry
+
+from streamnb.errors import StreamnbError, UnavailableError, UnsafeError, printable
+from streamnb.stores.redis.address import Address, Node
+from streamnb.stores.redis.scripts import Script
+
+Argument = bytes | str | int
+
+
+class RefusedError(Exception):
+    """A script found, before it wrote anything, that the store is not as expected."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason, self.detail = reason, detail
+
+
+class DeniedError(UnavailableError):
+    """Redis does not let this user in, or not do this. An operator can put that right."""
+
+
+class Link:
+    def __init__(self, address: Address, key: str) -> None:
+        """`key` is any key of the model: a cluster routes by it."""
+        self.connections_made = 0
+        self._address = address
+        self._key = key
+        self._connection: AbstractConnection | None = None
+        self._lock = threading.RLock()
+
+    def run(self, script: Script, keys: list[str], arguments: list[Argument]) -> Any:
+        try:
+            return self.call("EVALSHA", script.digest, len(keys), *keys, *arguments)
+        except exceptions.NoScriptError:  # It did not run. Scripts go with a restart or failover.
+            return self.call("EVAL", script.source, len(keys), *keys, *arguments)
+
+    def call(self, *command: Argument) -> Any:
+        """Send a command once, and give its reply as RESP2 has it."""
+        with self._lock:
+            try:
+                return _ask(self._connected(), command)
+            except exceptions.NoScriptError:
+                raise
+            except exceptions.RedisError as error:
+                if str(error).startswith("REFUSED "):
+                    raise RefusedError(*str(error).split(" ")[1:3]) from None
+                self.close()
+                raise _translate(error, self._address.name) from None
+            except BaseException:  # Interrupted: the next call must not read this one's reply.
+                self.close()
+                raise
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                _disconnect(self._connection)
+            self._connection = None
+
+    def _connected(self) -> AbstractConnection:
+        if self._connection:
+            # An idle connection has something to read only if the server has hung up.
+            with suppress(exceptions.RedisError, OSError):
+                if not self._connection.can_read():
+                    return self._connection
+            self.close()
+        failures = []
+        for node in self._address.nodes:
+            try:
+                self._connection = self._reach(node)
+            except exceptions.RedisError as error:
+                failures.append(error)
+            else:
+                self.connections_made += 1
+                return self._connection
+        # What a live node said tells more than that another node is down.
+        raise min(failures, key=lambda error: type(error) is exceptions.ConnectionError)
+
+    def _reach(self, node: Node) -> AbstractConnection:
+        if self._address.kind == "sentinel":
+            node = self._primary_named_by(node)
+        elif self._address.kind == "cluster":
+            node = self._owner_named_by(node)
+        connection = self._connection_to(node, self._address.options)
+        try:
+            connection.connect()  # type: ignore[no-untyped-call]
+            if self._address.kind == "sentinel" and b"role:master" not in _ask(
+                connection, ("INFO", "replication")
+            ):
+                raise exceptions.ReadOnlyError("the server that Sentinel names is a replica")
+        except BaseException:
+            _disconnect(connection)
+            raise
+        return connection
+
+    def _primary_named_by(self, sentinel: Node) -> Node:
+        question = ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._address.service)
+        try:
+            primary = self._ask_once(sentinel, self._address.sentinel_options, question)
+        except exceptions.AuthenticationError:
+            raise DeniedError(
+                f"{self._address.name}: Sentinel refused the login; "
+                "check store.sentinel_username and store.sentinel_password"
+            ) from None
+        if primary is None:
+            raise exceptions.ResponseError("Sentinel knows no service of that name")
+        return primary[0].decode(), int(primary[1])
+
+    def _owner_named_by(self, member: Node) -> Node:
+        try:
+            self._ask_once(member, self._address.options, ("EXISTS", self._key))
+        except exceptions.MovedError as moved:
+            return moved.host or member[0], moved.port
+        return member
+
+    def _ask_once(self, node: Node, options: dict[str, Any], command: tuple[Argument, ...]) -> Any:
+        connection = self._connection_to(node, options)
+        try:
+            return _ask(connection, command)
+        finally:
+            _disconnect(connection)
+
+    def _connection_to(self, node: Node, options: dict[str, Any]) -> AbstractConnection:
+        # RESP2 whatever the URL says, so that a reply has one shape.
+        options = options | {"protocol": 2, "retry": Retry(NoBackoff(), 0), "driver_info": None}
+        host, port = node
+        kind: Any = SSLConnection if self._address.tls else Connection
+        place: dict[str, Any] = {"host": host, "port": port}
+        if self._address.kind == "unix":
+            kind, place = UnixDomainSocketConnection, {"path": host}
+        connection: AbstractConnection = kind(**place, **options)
+        return connection
+
+
+def _ask(connection: Any, command: Any) -> Any:
+    # Packed in one C call: the driver's own packer visits every argument in Python.
+    connection.send_packed_command([hiredis.pack_command(command)])
+    return connection.read_response()
+
+
+def _disconnect(connection: Any) -> None:
+    connection.disconnect()
+
+
+def _translate(error: exceptions.RedisError, name: str) -> StreamnbError:
+    # Redis echoes the arguments of a command that it does not know, and they may be a password.
+    said = printable(str(error).partition(", with args")[0].partition(" script: ")[0].rstrip("."))
+    match error:
+        case exceptions.AuthenticationError():
+            return DeniedError(f"{name} refused the login; check store.username and store.password")
+        case exceptions.NoPermissionError():
+            return DeniedError(f"{name} denied permission: {said}; grant it in the user's ACL")
+        case exceptions.OutOfMemoryError():
+            cause = "it is full; raise its maxmemory or free some memory"
+        case exceptions.BusyLoadingError():
+            cause = "it is still loading its data"
+        case exceptions.ReadOnlyError():
+            cause = "it is a read-only replica, as during a failover"
+        case exceptions.AskError() | exceptions.TryAgainError():
+            cause = (
+                "the model's slot is on another node, or moving; a cluster needs redis+cluster://"
+            )
+        case _ if said.startswith("WRONGTYPE"):
+            return UnsafeError(
+                f"{name}: something else has written to a key of this model; "
+                "remove that key, or change model.name"
+            )
+        case _:
+            cause = said
+    return UnavailableError(f"{name} is unavailable: {cause}")

@@ -1,0 +1,213 @@
+"""The Store protocol on Redis. Each step is one script, and so atomic."""
+
+import logging
+import secrets
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from itertools import chain
+from typing import Any
+
+from streamnb.config import StoreSection
+from streamnb.errors import ConfigError, ConflictError, StreamnbError, UnavailableError, UnsafeError
+from streamnb.positions import Moves, Position
+from streamnb.stores import refusals
+from streamnb.stores.log import encode_entry, entries_after
+from streamnb.stores.protocol import FORMAT, LOG_BYTES, Entry, Head, Rows, Tables
+from streamnb.stores.redis import scripts, wire
+from streamnb.stores.redis.address import read_address
+from streamnb.stores.redis.keys import Keys
+from streamnb.stores.redis.link import Argument, DeniedError, Link, RefusedError
+from streamnb.stores.turns import CLAIM_SECONDS, Turns
+
+STAGED_MS = 3_600_000
+"""How long a staged table outlives its last page, if whoever staged it has died."""
+
+_PAGE_ROWS = 4_000
+
+logger = logging.getLogger(__name__)
+
+
+class RedisStore:
+    """One model in a Redis of version 7 or later. Only a `writer` must have the right to write."""
+
+    def __init__(self, section: StoreSection, model: str, *, writer: bool = True) -> None:
+        address = read_address(section)
+        self.name = address.name
+        self._keys = Keys(model)
+        self._link = Link(address, self._keys.head)
+        self._turns = Turns(self._take_turn, self._give_turn_back)
+        try:
+            self._check_server(scripts.READ_COMMANDS + (scripts.WRITE_COMMANDS if writer else ()))
+        except StreamnbError as error:
+            self.close()
+            raise (ConfigError(error) if isinstance(error, DeniedError) else error) from None
+
+    def head(self) -> Head | None:
+        return self.read({})[0]
+
+    def turn(self) -> AbstractContextManager[None]:
+        return self._turns.turn()
+
+    def commit(
+        self, previous: Head | None, head: Head, rows: Tables, bulk: Tables, moves: Moves
+    ) -> None:
+        keys = [self._keys.positions, self._keys.log, self._keys.tables, self._keys.turn]
+        entry = encode_entry(previous, head, rows, bulk)
+        arguments = [*wire.head(previous), *wire.head(head), self._turns.writer, entry, LOG_BYTES]
+        arguments += wire.moves(moves)
+        for table, changed in (*rows.items(), *bulk.items()):
+            keys.append(self._keys.table(table))
+            arguments.append(table)
+            arguments += wire.rows_to_set(changed)
+            arguments += wire.listed([key for key, value in changed.items() if not value])
+        try:
+            self._run("commit", keys, arguments, moves)
+        except ConflictError:
+            self._turns.refused()
+            raise
+        self._turns.committed()
+
+    def follow(self, head: Head) -> list[Entry]:
+        present, tail = self._run("follow", [self._keys.log], [head.sequence])
+        return entries_after(head, wire.read_head(present), tail)
+
+    def read(self, keys: Mapping[str, Sequence[bytes] | None]) -> tuple[Head | None, Tables]:
+        head, found = self._read_hashes({self._keys.table(table): keys[table] for table in keys})
+        return head, dict(zip(keys, found, strict=True))
+
+    def scan(self, table: str) -> Iterator[Rows]:
+        key, cursor, connection = self._keys.table(table), b"0", None
+        while True:
+            cursor, page = self._link.call("HSCAN", key, cursor, "COUNT", _PAGE_ROWS)
+            # A cursor means nothing to another server process: it would skip rows silently.
+            if connection not in (None, self._link.connections_made):
+                raise UnavailableError(f"{self.name} went away while a table was being read")
+            connection = self._link.connections_made
+            if page:
+                yield wire.read_pairs(page)
+            if cursor == b"0":
+                return
+
+    def replace(
+        self,
+        previous: Head | None,
+        pages: Iterable[tuple[str, Rows]],
+        positions: Mapping[str, Position] | None,
+        *,
+        force: bool,
+    ) -> Head:
+        fresh = Head.first()
+        attempt = secrets.token_hex(8)
+        sizes: Counter[str] = Counter()
+        arguments = [int(force), *wire.head(previous), fresh.epoch, fresh.token]
+        arguments += [int(positions is None), *wire.positions(positions or {})]
+        try:
+            for table, rows in pages:
+                for part in wire.parts(rows, _PAGE_ROWS):
+                    staged = self._keys.staged(attempt, table)
+                    sizes[table] += self._run("stage", [staged], [STAGED_MS, *part])
+            while not (head := self._swap(attempt, sizes, arguments)):
+                pass  # A writer has made a new table, whose key must be declared too.
+        except BaseException:
+            with suppress(StreamnbError):  # They expire by themselves.
+                for table in sizes:
+                    self._link.call("UNLINK", self._keys.staged(attempt, table))
+            raise
+        return head
+
+    def positions(self, streams: Iterable[str] | None = None) -> dict[str, Position]:
+        fields = None if streams is None else [stream.encode() for stream in streams]
+        _, (found,) = self._read_hashes({self._keys.positions: fields})
+        return {stream.decode(): wire.read_position(at) for stream, at in found.items() if at}
+
+    def advance(self, moves: Moves) -> None:
+        self._run("advance", [self._keys.positions], wire.moves(moves), moves)
+
+    def tables(self) -> Collection[str]:
+        return {name.decode() for name in self._link.call("SMEMBERS", self._keys.tables)}
+
+    def memory(self) -> tuple[int, int | None]:
+        info = self._info("memory")
+        return int(info["used_memory"]), int(info.get("maxmemory", 0)) or None
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _run(
+        self, script: str, keys: list[str], arguments: list[Argument], streams: Iterable[str] = ()
+    ) -> Any:
+        try:
+            return self._link.run(
+                scripts.load(script), [self._keys.head, *keys], [FORMAT, *arguments]
+            )
+        except RefusedError as refusal:
+            raise self._explain(refusal, list(streams)) from None
+
+    def _explain(self, refusal: RefusedError, streams: list[str]) -> StreamnbError:
+        match refusal.reason:
+            case "head":
+                return refusals.head_moved(self.name)
+            case "position":
+                return refusals.position_moved(self.name, streams[int(refusal.detail)])
+            case "empty":
+                return refusals.empty(self.name)
+            case "format":
+                return refusals.unknown_format(self.name, refusal.detail)
+            case "expired":
+                return UnavailableError(f"{self.name} lost part of the new contents; try again")
+        return UnsafeError(
+            f"{self.name} holds only part of the model, as after an eviction; import a snapshot, "
+            f"or delete every key under {self._keys.prefix}"
+        )
+
+    def _read_hashes(
+        self, wanted: Mapping[str, Sequence[bytes] | None]
+    ) -> tuple[Head | None, list[Rows]]:
+        arguments: list[Argument] = []
+        for fields in wanted.values():
+            arguments += ["all"] if fields is None else ["some", len(fields), *fields]
+        head, *replies = self._run("read", list(wanted), arguments)
+        return wire.read_head(head), [
+            wire.read_pairs(reply)
+            if fields is None
+            else {key: value or b"" for key, value in zip(fields, chain(*reply), strict=True)}
+            for fields, reply in zip(wanted.values(), replies, strict=True)
+        ]
+
+    def _swap(self, attempt: str, sizes: Counter[str], arguments: list[Argument]) -> Head | None:
+        old = list(self.tables())
+        keys = [self._keys.positions, self._keys.log, self._keys.tables]
+        keys += map(self._keys.table, old)
+        for table in sizes:
+            keys += [self._keys.staged(attempt, table), self._keys.table(table)]
+        new: Iterable[Any] = chain.from_iterable(sizes.items())
+        head = self._run("swap", keys, [*arguments, *wire.listed(old), *new])
+        return wire.read_head(head) if head else None
+
+    def _take_turn(self, writer: str, seconds: float) -> bool:
+        keys = [self._keys.turn, self._keys.next_turn]
+        lease_ms, claim_ms = round(seconds * 1000), round(CLAIM_SECONDS * 1000)
+        return bool(self._run("take_turn", keys, [writer, lease_ms, claim_ms]))
+
+    def _give_turn_back(self, writer: str) -> None:
+        self._run("end_turn", [self._keys.turn], [writer])
+
+    def _info(self, section: str) -> dict[str, str]:
+        lines = self._link.call("INFO", section).decode(errors="replace").splitlines()
+        return dict(line.split(":", 1) for line in lines if ":" in line)
+
+    def _check_server(self, commands: Sequence[str]) -> None:
+        info = self._info("default")  # Not CONFIG GET, which managed services block.
+        if int((version := info["redis_version"]).partition(".")[0]) < 7:
+            raise ConfigError(f"{self.name} is version {version}; streamnb needs 7 or newer")
+        if missing := self._run("permitted", [], wire.listed(commands)):
+            grants = " ".join(f"+{command.decode()}" for command in missing)
+            raise ConfigError(f"{self.name} denied permission: add {grants} to the user's ACL")
+        self.head()  # Refuses a later format.
+        if (policy := info.get("maxmemory_policy", "unknown")) != "noeviction":
+            logger.warning(
+                "%s has maxmemory-policy %s, so it may drop counts when full; set noeviction",
+                self.name,
+                policy,
+            )
