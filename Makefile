@@ -1,0 +1,33 @@
+# Needs only make and Python 3.11 or newer. Each target makes the environment that it uses.
+PYTHON ?= python3
+VENV ?= .venv
+DEMO_VENV ?= .venv-demo
+
+.PHONY: demo test lint
+
+demo: $(DEMO_VENV)/.installed
+	$(DEMO_VENV)/bin/streamnb demo
+
+test: $(VENV)/.installed
+	$(VENV)/bin/python -m pytest $(ARGS)
+
+lint: $(VENV)/.installed
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+$(DEMO_VENV)/.installed: pyproject.toml | $(DEMO_VENV)/bin/pip
+	$(DEMO_VENV)/bin/pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+# pip reads dependency groups from 25.1 on.
+$(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/python -m pip install --quiet 'pip>=25.1'
+	$(VENV)/bin/pip install --quiet --editable '.[fast]' --group test --group lint
+	touch $@
+
+%/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo 'streamnb needs Python 3.11 or newer: name one, as in make PYTHON=python3.11'; exit 1; }
+	$(PYTHON) -m venv $*
