@@ -27,8 +27,17 @@ local function refuse(reason, detail)
   error({err = 'REFUSED ' .. reason .. ' ' .. (detail or '-')})
 end
 
-local function require_permission(command, ...)
-  if not redis.acl_check_cmd(command, ...) then
+-- Newer servers check the number of arguments too, so the key stands in for each that is needed.
+local function permitted(command, key)
+  local counts = {
+    HDEL = 2, HGET = 2, HMGET = 2, HSCAN = 2, HSET = 3, LRANGE = 3,
+    PEXPIRE = 2, RENAME = 2, RPUSH = 2, SADD = 2, SET = 2,
+  }
+  return redis.acl_check_cmd(command, unpack({key, key, key}, 1, counts[command] or 1))
+end
+
+local function require_permission(command, key)
+  if not permitted(command, key) then
     error({err = 'NOPERM this user may not run ' .. command .. ' on the keys of the model'})
   end
 end

@@ -7,7 +7,7 @@
 local missing = {}
 local first, last = take_list()
 for at = first, last do
-  if not redis.acl_check_cmd(ARGV[at], HEAD, HEAD) then
+  if not permitted(ARGV[at]:upper(), HEAD) then
     missing[#missing + 1] = ARGV[at]
   end
 end

@@ -32,7 +32,8 @@ for index = first_staged, #KEYS, 2 do
   if redis.call('HLEN', KEYS[index]) ~= tonumber(take()) then
     refuse('expired')
   end
-  require_permission('RENAME', KEYS[index], KEYS[index + 1])
+  require_permission('RENAME', KEYS[index])
+  require_permission('RENAME', KEYS[index + 1])
   require_permission('PERSIST', KEYS[index + 1])
 end
 for index = 2, first_staged - 1 do
