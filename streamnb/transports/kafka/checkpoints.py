@@ -1,11 +1,10 @@
 """The commit order: acknowledgements first, then offsets."""
 
-from concurrent.futures import Future
 from contextlib import suppress
 
 from streamnb.errors import StreamnbError
 from streamnb.transports.kafka.assignment import Assignment
-from streamnb.transports.kafka.client import Commits, Consumer, in_background
+from streamnb.transports.kafka.client import Commits, Consumer
 from streamnb.transports.kafka.failures import RebalancedError
 from streamnb.transports.kafka.outbox import Outbox
 
@@ -15,7 +14,6 @@ class Checkpoints:
         self._assignment = assignment
         self._outbox = outbox
         self._consumer = consumer
-        self._under_way: tuple[Future[None], Commits] | None = None
 
     def take_if_due(self) -> None:
         if self._outbox.due:
@@ -27,8 +25,10 @@ class Checkpoints:
 
         1. The broker acknowledges the messages. After a crash here they are published again,
            unless they are in a transaction, which is aborted.
-        2. The offsets are committed: in that transaction, or else in the background.
+        2. The offsets are committed: in that transaction, or else on their own. If that fails
+           nothing is lost, and the next commit covers it.
         """
+        self._note(self._consumer.confirmed())
         commits = {
             partition: cursor.commit
             for partition, cursor in self._assignment.cursors.items()
@@ -41,20 +41,12 @@ class Checkpoints:
             raise
         if self._outbox.transactional:
             self._note(commits)
-        elif wait or self._under_way is None or self._under_way[0].done():
-            self.finish()
-            if commits:
-                self._under_way = in_background(lambda: self._consumer.commit(commits)), commits
-            if wait:
-                self.finish()
-
-    def finish(self) -> None:
-        """Wait for the commit under way. If it failed nothing is lost: the next one covers it."""
-        if self._under_way is not None:
-            (future, commits), self._under_way = self._under_way, None
+        elif commits and wait:
             with suppress(RebalancedError):
-                future.result()
+                self._consumer.commit(commits)
                 self._note(commits)
+        elif commits:
+            self._consumer.commit_soon(commits)
 
     def abandon(self) -> None:
         """Give up what is not committed, and have it read again."""

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from threading import Thread
 from typing import NamedTuple, Protocol, TypeVar
 
-from streamnb.errors import UnavailableError
+from streamnb.errors import StreamnbError, UnavailableError
 from streamnb.transports.protocol import Headers, Run
 
 REQUEST_SECONDS = 5.0
@@ -38,6 +38,27 @@ class Commit(NamedTuple):
 
 
 Commits = dict[Partition, Commit]
+
+
+class Confirmations:
+    """Gathers the answers to commits that nobody waits for."""
+
+    def __init__(self) -> None:
+        self._commits: Commits = {}
+        self._error: StreamnbError | None = None
+
+    def succeeded(self, commits: Commits) -> None:
+        self._commits.update(commits)
+
+    def failed(self, error: StreamnbError) -> None:
+        if not isinstance(error, UnavailableError):  # Else the next commit covers it.
+            self._error = error
+
+    def take(self) -> Commits:
+        if self._error:
+            raise self._error
+        commits, self._commits = self._commits, {}
+        return commits
 
 
 class Listener(Protocol):
@@ -82,8 +103,13 @@ class Consumer(Protocol):
     def committed(self, partitions: Collection[Partition]) -> Commits:
         """The group's offsets, once no open transaction can change them."""
 
-    def commit(self, commits: Commits) -> None:
-        """May be called from another thread."""
+    def commit(self, commits: Commits) -> None: ...
+
+    def commit_soon(self, commits: Commits) -> None:
+        """Ask once, without waiting for the answer."""
+
+    def confirmed(self) -> Commits:
+        """What `commit_soon` has achieved since the last call. Raises only what is incurable."""
 
     def membership(self) -> object:
         """What fences a transaction if this member has been replaced."""
@@ -132,8 +158,8 @@ def topic_identity(uuid: bytes) -> str:
     return urlsafe_b64encode(uuid).rstrip(b"=").decode()
 
 
-def in_background(work: Callable[[], T]) -> Future[T]:
-    """Unlike an executor's, this thread cannot hold up the end of the process."""
+def within(seconds: float, work: Callable[[], T]) -> T:
+    """Put a time limit on a client's call that has none."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -142,13 +168,9 @@ def in_background(work: Callable[[], T]) -> Future[T]:
         except Exception as error:
             future.set_exception(error)
 
+    # Unlike an executor's, this thread cannot hold up the end of the process.
     Thread(target=run, name="streamnb-kafka", daemon=True).start()
-    return future
-
-
-def within(seconds: float, work: Callable[[], T]) -> T:
-    """Put a time limit on a client's call that has none."""
     try:
-        return in_background(work).result(seconds)
+        return future.result(seconds)
     except TimeoutError:
         raise UnavailableError(f"Kafka did not answer within {seconds:g} s") from None

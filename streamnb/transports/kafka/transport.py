@@ -86,7 +86,6 @@ class KafkaTransport:
         if time.monotonic() >= self._check_at:
             self._check_cursors(watch)
         if self._held.adrift:
-            self._checkpoints.finish()
             self._outbox.open()  # Which ends any transaction that could still move the offsets.
             with suppress(RebalancedError):
                 self._held.place()

@@ -58,7 +58,9 @@ class ConfluentClient:
             "isolation.level": "read_committed",
             "partition.assignment.strategy": "cooperative-sticky",
         }
-        return ConfluentConsumer(self._make(confluent_kafka.Consumer, own), group_id)
+        return ConfluentConsumer(
+            lambda more: self._make(confluent_kafka.Consumer, own | more), group_id
+        )
 
     def producer(
         self, transactional_id: str | None = None, *, compress: bool = False

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
@@ -16,6 +16,7 @@ from streamnb.transports.kafka.client import (
     REQUEST_SECONDS,
     Commit,
     Commits,
+    Confirmations,
     Listener,
     Partition,
     stream,
@@ -26,12 +27,14 @@ from streamnb.transports.kafka.failures import RebalancedError
 from streamnb.transports.protocol import Run
 
 _READING = "read the input topics"
+_COMMIT_ATTEMPTS = 5
 
 
 class ConfluentConsumer:
-    def __init__(self, consumer: Any, group_id: str) -> None:
+    def __init__(self, make: Callable[[dict[str, Any]], Any], group_id: str) -> None:
         self.joined = False
-        self._consumer = consumer
+        self._confirmations = Confirmations()
+        self._consumer = make({"on_commit": self._answered})
         self._group = f"group {group_id}"
         self._one_topic = True
 
@@ -89,26 +92,26 @@ class ConfluentConsumer:
         with translated(f"read the offsets of {self._group}"):
             asked = [TopicPartition(*partition) for partition in partitions]
             found = _checked(self._consumer.committed(asked, timeout=REQUEST_SECONDS))
-        return {
-            (one.topic, one.partition): Commit(one.offset, one.metadata or "")
-            for one in found
-            if one.offset >= 0
-        }
+        return _commits(found)
 
     def commit(self, commits: Commits) -> None:
-        def commit() -> None:
-            with translated(f"commit the offsets of {self._group}"):
-                _checked(self._consumer.commit(offsets=client_offsets(commits), asynchronous=False))
+        """The client's blocking commit has no time limit, so ask, and then read the offsets back.
 
-        def commit_between_generations() -> None:
-            # The client rejoins in the background, and the broker refuses commits meanwhile.
-            for _ in range(5):
-                with suppress(RebalancedError):
-                    return commit()
-                time.sleep(IDLE_SECONDS)
-            return commit()
+        It rejoins in the background, and the broker refuses commits for a moment when it does.
+        """
+        for _ in range(_COMMIT_ATTEMPTS):
+            self.commit_soon(commits)
+            if self.committed(commits) == commits:
+                return
+            time.sleep(IDLE_SECONDS)
+        raise RebalancedError(f"Kafka: {self._group} is rebalancing")
 
-        within(REQUEST_SECONDS, commit_between_generations)
+    def commit_soon(self, commits: Commits) -> None:
+        with translated(f"commit the offsets of {self._group}"):
+            self._consumer.commit(offsets=client_offsets(commits), asynchronous=True)
+
+    def confirmed(self) -> Commits:
+        return self._confirmations.take()
 
     def membership(self) -> object:
         with translated(f"commit the offsets of {self._group}"):
@@ -123,6 +126,13 @@ class ConfluentConsumer:
         with suppress(UnavailableError), translated(f"leave {self._group}"):
             within(CLOSE_SECONDS, self._consumer.close)
 
+    def _answered(self, error: Any, partitions: list[Any]) -> None:
+        error = error or next((one.error for one in partitions if one.error), None)
+        if error:
+            self._confirmations.failed(translate(f"commit the offsets of {self._group}", error))
+        else:
+            self._confirmations.succeeded(_commits(partitions))
+
     def _by_topic(self, messages: list[Any]) -> Any:
         if self._one_topic and messages:
             return [(messages[0].topic(), messages)]
@@ -131,6 +141,14 @@ class ConfluentConsumer:
 
 def client_offsets(commits: Commits) -> list[TopicPartition]:
     return [TopicPartition(*partition, *commit) for partition, commit in commits.items()]
+
+
+def _commits(partitions: list[Any]) -> Commits:
+    return {
+        (one.topic, one.partition): Commit(one.offset, one.metadata or "")
+        for one in partitions
+        if one.offset >= 0
+    }
 
 
 def _keys(partitions: list[Any]) -> list[Partition]:

@@ -49,3 +49,8 @@ def translated(doing: str) -> Iterator[None]:
         yield
     except KafkaException as error:
         raise translate(doing, error.args[0]) from None
+    except SystemError as error:
+        # How a fatal error comes out, if the client runs a callback before raising it.
+        if not isinstance(error.__cause__, KafkaException):
+            raise
+        raise translate(doing, error.__cause__.args[0]) from None

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import KafkaException
-
-from streamnb.errors import UnavailableError
+from streamnb.errors import StreamnbError, UnavailableError
 from streamnb.transports.kafka.client import DELIVERY_SECONDS, REQUEST_SECONDS, Commits
 from streamnb.transports.kafka.confluent.consumer import client_offsets
 from streamnb.transports.kafka.confluent.failures import translate, translated
@@ -75,5 +73,5 @@ class ConfluentProducer:
         producer, self._producer = self._producer, None
         if producer is not None:
             producer.purge(blocking=False)
-            with suppress(KafkaException):
+            with suppress(StreamnbError), translated("close"):
                 producer.poll(0)  # Each report holds on to its message.

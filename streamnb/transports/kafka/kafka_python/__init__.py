@@ -1,20 +1,18 @@
 """The default client, kafka-python."""
 
-from collections.abc import Callable
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka import errors as kafka_errors
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
-from kafka.net.compat import KafkaNetClient
 
 from streamnb.config import KafkaSection
 from streamnb.errors import ConfigError, nearest, quote
 from streamnb.transports.kafka.client import REQUEST_SECONDS
-from streamnb.transports.kafka.failures import bad_settings, unreachable
+from streamnb.transports.kafka.failures import bad_settings
 from streamnb.transports.kafka.kafka_python.admin import PythonAdmin
 from streamnb.transports.kafka.kafka_python.consumer import PythonConsumer
-from streamnb.transports.kafka.kafka_python.failures import complaints, translated
+from streamnb.transports.kafka.kafka_python.failures import FirstContact, translated
 from streamnb.transports.kafka.kafka_python.producer import PythonProducer
 from streamnb.transports.kafka.settings import DEFAULTS
 
@@ -80,26 +78,16 @@ class PythonClient:
 
     def _connect(self, kind: Any, **own: object) -> Any:
         known = {key: value for key, value in self._options.items() if key in kind.DEFAULT_CONFIG}
-        # A constructor that fails leaves its thread and sockets behind, unless they are caught.
-        closers: list[Callable[[], None]] = []
-
-        def network(**options: object) -> Any:
-            client = KafkaNetClient(**options)
-            closers.append(client.close)
-            return client
-
-        complaints.last = "no answer"
+        contact, connected = FirstContact(self._servers), None
         with translated(f"connect to {', '.join(self._servers)}"):
             try:
-                connected = kind(**(known | own), kafka_client=network)
-                closers.clear()
+                connected = kind(**(known | own), kafka_client=contact.network)
             except kafka_errors.KafkaTimeoutError:
-                raise unreachable(self._servers, complaints.last) from None
+                raise contact.explain() from None
             except (kafka_errors.KafkaConfigurationError, ValueError):
                 raise bad_settings(self._given, "kafka-python") from None
             finally:
-                for close in closers:
-                    close()
+                contact.end(connected=connected is not None)
         return connected
 
 

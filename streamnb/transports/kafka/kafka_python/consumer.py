@@ -22,13 +22,14 @@ from streamnb.transports.kafka.client import (
     REQUEST_SECONDS,
     Commit,
     Commits,
+    Confirmations,
     Listener,
     Partition,
     stream,
     within,
 )
 from streamnb.transports.kafka.failures import RebalancedError
-from streamnb.transports.kafka.kafka_python.failures import translated
+from streamnb.transports.kafka.kafka_python.failures import translate, translated
 from streamnb.transports.protocol import Run
 
 _OFFSET, _KEY, _HEADERS = map(attrgetter, ("offset", "key", "headers"))
@@ -51,6 +52,7 @@ class PythonConsumer:
         self._member = consumer.group_metadata()
         self._held: set[Partition] = set()
         self._listener: Listener
+        self._confirmations = Confirmations()
         self._join: Any = None
         self._join_ended = Event()
         self._positions: dict[Partition, int] = {}
@@ -101,6 +103,25 @@ class PythonConsumer:
     def commit(self, commits: Commits) -> None:
         with translated(f"commit the offsets of {self._group}"):
             self._consumer.commit(client_offsets(commits), timeout_ms=REQUEST_SECONDS * 1000)
+
+    def commit_soon(self, commits: Commits) -> None:
+        doing = f"commit the offsets of {self._group}"
+
+        def answered(_: object, outcome: object) -> None:
+            if isinstance(outcome, BaseException):
+                self._confirmations.failed(translate(doing, outcome))
+            else:
+                self._confirmations.succeeded(commits)
+
+        # Else the client would send it later, perhaps after a newer one.
+        if not self._coordinator.coordinator_unknown():
+            with translated(doing):
+                self._consumer.commit_async(client_offsets(commits), answered)
+
+    def confirmed(self) -> Commits:
+        with translated(f"commit the offsets of {self._group}"):
+            self._coordinator._invoke_completed_offset_commit_callbacks()
+        return self._confirmations.take()
 
     def membership(self) -> object:
         metadata = self._consumer.group_metadata()

@@ -3,28 +3,59 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from kafka import errors as kafka_errors
+from kafka.net.compat import KafkaNetClient
 
-from streamnb.errors import StreamnbError
+from streamnb.errors import StreamnbError, UnavailableError
 from streamnb.transports.kafka import failures
 
-
-class _Complaints(logging.Handler):
-    """Takes the client's log, which is the only place where it says why it cannot connect."""
-
-    last = ""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.msg == "Connection failed: %s" and isinstance(record.args, tuple):
-            self.last = str(record.args[0]).replace("KafkaConnectionError: ", "")
+# The client logs every retry. What matters reaches the user as one of streamnb's errors.
+logging.getLogger("kafka").setLevel(logging.CRITICAL)
 
 
-complaints = _Complaints()
-_logger = logging.getLogger("kafka")
-_logger.addHandler(complaints)
-_logger.setLevel(logging.ERROR)
-_logger.propagate = False
+class FirstContact:
+    """A bootstrap that fails says only that it timed out, and leaves its thread behind.
+
+    This makes the network client in its place, to learn why connections fail and to close it.
+    """
+
+    def __init__(self, servers: list[str]) -> None:
+        self._servers = servers
+        self._client: Any = None
+        self._cause: BaseException | None = None
+
+    def network(self, **options: object) -> Any:
+        self._client = KafkaNetClient(**options)
+        connect = self._client._manager.get_connection
+
+        def watched(*arguments: object, **keywords: object) -> Any:
+            if not isinstance(error := self.explain(), UnavailableError):
+                raise error
+            connection = connect(*arguments, **keywords)
+            connection.init_future.add_errback(self._note)
+            return connection
+
+        self._client._manager.get_connection = watched
+        return self._client
+
+    def explain(self) -> StreamnbError:
+        if isinstance(self._cause, kafka_errors.BrokerResponseError):
+            return translate(f"connect to {', '.join(self._servers)}", self._cause)
+        cause = str(self._cause or "no answer").replace("KafkaConnectionError: ", "")
+        return failures.unreachable(self._servers, cause)
+
+    def end(self, *, connected: bool) -> None:
+        if connected:
+            del self._client._manager.get_connection
+        elif self._client is not None:
+            self._client.close()
+
+    def _note(self, cause: BaseException) -> None:
+        # The attempt that the deadline cuts short says the least.
+        if self._cause is None or not isinstance(cause, kafka_errors.KafkaTimeoutError):
+            self._cause = cause
 
 
 def translate(doing: str, error: BaseException) -> StreamnbError:

@@ -1,0 +1,124 @@
+"""Rebalances, evictions, failed transactions and outages lose nothing and double nothing."""
+
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from streamnb.errors import UnavailableError
+from tests.kafka.rig import CLIENTS, DELIVERIES, numbered
+from tests.servers.support import wait_until
+
+QUICK = {"heartbeat.interval.ms": 100}
+
+
+def test_workers_joining_and_leaving_duplicate_nothing(new_rig, client, delivery):
+    rig = new_rig(client=client, delivery=delivery, partitions=4, settings=QUICK)
+    values = numbered(0, 6000)
+    rig.produce(values)
+    first, second = rig.echo(), rig.echo()
+    first.until_learned(1)
+    with first.running(limit=5, pause=0.02), second.running(limit=5, pause=0.02):
+        wait_until(lambda: len(first.transport.status().lag) == 2 and second.learned)
+    third = rig.echo().drain()
+
+    assert third.learned
+    assert sorted(first.learned + second.learned + third.learned) == sorted(values)
+    assert sorted(rig.output()) == sorted(values)
+    assert first.outages == second.outages == []
+
+
+def test_draining_workers_leave_nothing_unread(new_rig, client):
+    rig = new_rig(client=client, partitions=2, settings=QUICK)
+    rig.produce(numbered(0, 1000))
+    echoes = [rig.echo() for _ in range(3)]
+    with ExitStack() as stack:
+        threads = [stack.enter_context(echo.running(limit=10, pause=0.01)) for echo in echoes]
+        wait_until(lambda: not any(thread.is_alive() for thread in threads))
+    assert sorted(rig.output()) == sorted(numbered(0, 1000))
+
+
+def test_a_worker_with_no_partition_is_ready_though_it_seldom_polls(rig):
+    first, second = (rig.echo(drain=False, settings=QUICK) for _ in range(2))
+    first.until_placed()
+    with first.running():
+        wait_until(lambda: (second.step(), second.transport.status().ready)[1], interval=0.3)
+        assert second.transport.status().lag == {}
+
+
+def test_an_evicted_worker_cannot_commit_its_transaction(rig):
+    impatient = QUICK | {"session.timeout.ms": 1000, "max.poll.interval.ms": 1000}
+    rig.produce(numbered(0, 10))
+    zombie = rig.echo(drain=False, delivery="exactly_once", settings=impatient)
+    runs = zombie.next_runs(4)
+    heir = rig.echo(delivery="exactly_once", settings=impatient).drain()
+    assert heir.published == numbered(0, 10)
+
+    zombie.transport.publish("predictions", runs[0].values)
+    zombie.transport.done(runs, {})
+    rig.produce([b"10"])
+    zombie.until(lambda: rig.committed() == 11)
+    wait_until(lambda: b"10" in rig.output())
+    assert rig.output() == numbered(0, 11)
+
+
+def test_after_a_failed_transaction_its_records_come_again(rig):
+    rig.produce(numbered(0, 10))
+    echo = rig.echo(delivery="exactly_once")
+    runs = echo.next_runs(4)
+    moves = echo.transport.moves(runs, 0)
+    rig.store.advance(moves)
+    echo.transport.publish("predictions", runs[0].values)
+    echo.transport.publish("metrics", [b"{}"])
+    transactions = rig.server.admin.list_transactions().values()
+    ids = [one.transactional_id for of_broker in transactions for one in of_broker]
+    [own] = [name for name in ids if name.startswith(rig.kafka["group_id"])]
+    with rig.server.producer(transactional_id=own) as usurper:
+        usurper.init_transactions()
+
+    def finish():
+        echo.transport.done(runs, moves)
+        echo.transport.flush()
+
+    with pytest.raises(UnavailableError):
+        finish()
+    assert rig.committed() == 0
+
+    echo.drain()
+    assert echo.learned == numbered(4, 10)
+    assert rig.output() == numbered(0, 10)
+    assert rig.output("metrics") == [b"{}"]
+
+
+def test_workers_wait_out_a_broker_crash(new_rig, kafka_server):
+    """Every kind of worker at once, since a restart is slow."""
+    rigs = [new_rig(client=one, delivery=way) for one in CLIENTS for way in DELIVERIES]
+    values = numbered(0, 300)
+    for rig in rigs:
+        rig.produce(values)
+    echoes = [rig.echo(drain=False) for rig in rigs]
+    leavers = [new_rig(client=one).echo(drain=False) for one in CLIENTS]
+    for leaver in leavers:
+        leaver.until_placed()
+    with ExitStack() as stack:
+        for echo in echoes:
+            stack.enter_context(echo.running(limit=5, pause=0.05))
+        wait_until(lambda: all(echo.learned for echo in echoes))
+        kafka_server.kill()
+        try:
+            started = time.monotonic()
+            for leaver in leavers:
+                leaver.transport.close()
+            assert time.monotonic() - started < 15 * len(leavers)
+            wait_until(lambda: not any(echo.transport.status().ready for echo in echoes))
+            wait_until(lambda: all(echo.outages for echo in echoes))
+        finally:
+            kafka_server.start()
+        wait_until(lambda: all(echo.transport.status().ready for echo in echoes), timeout=60)
+        wait_until(lambda: all(rig.committed() == 300 for rig in rigs), timeout=60, interval=0.2)
+
+    for rig, echo in zip(rigs, echoes, strict=True):
+        assert echo.learned == values
+        output = rig.output()
+        assert set(output) == set(values)
+        assert rig.kafka["delivery"] == "at_least_once" or output == values
