@@ -14,7 +14,6 @@ from streamnb.errors import ConfigError, quote
 from streamnb.model.options import Name, Options
 from streamnb.model.spec import ModelSpec
 
-DEFAULT_PATH = Path("streamnb.toml")
 _ENV_PREFIX = "STREAMNB_"
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
 
@@ -151,6 +150,12 @@ class Config(ModelSpec):
         return self._folder
 
     @property
+    def store_files(self) -> list[Path]:
+        """The store's file, if it has one, which no output may overwrite."""
+        scheme, _, place = self.store.url.get_secret_value().strip().partition(":///")
+        return [self.folder / place] if scheme.lower() == "sqlite" else []
+
+    @property
     def group_id(self) -> str:
         return self.kafka.group_id or f"streamnb-{self.model.name}"
 
@@ -170,7 +175,7 @@ class Config(ModelSpec):
 
 
 def load_config(
-    path: Path = DEFAULT_PATH, store_url: str | None = None, environ: Mapping[str, str] = os.environ
+    path: Path, store_url: str | None = None, environ: Mapping[str, str] = os.environ
 ) -> Config:
     """Read the config. `store_url` overrides the store's, and starts at the working folder."""
     settings = _read_toml(path)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Literal
 
 
 class StreamnbError(Exception):
@@ -18,6 +19,12 @@ class InputError(StreamnbError, ValueError):
 
 class UnavailableError(StreamnbError):
     """Kafka or the store cannot serve just now. The same call may work later."""
+
+    part: Literal["store", "kafka"] = "store"
+
+
+class KafkaUnavailableError(UnavailableError):
+    part = "kafka"
 
 
 class ConflictError(StreamnbError):

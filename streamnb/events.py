@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
+import numpy as np
 
 from streamnb import limits
 from streamnb.config import Config
@@ -107,6 +108,12 @@ def id_text(given: object) -> str:
     return given if isinstance(given, str) else repr(given)
 
 
+def keys_of(values: list[bytes], id_field: str) -> list[bytes | None]:
+    """Each record's id as a Kafka key; None where it has no usable one."""
+    ids = parse_each(field_values(_objects(values, {}), id_field), _id, id_field, {})
+    return [None if given is None else id_text(given).encode() for given in ids]
+
+
 def moment(value: object) -> float | None:
     """An ISO 8601 time as seconds since 1970. With no zone it is UTC."""
     if value is None or (isinstance(value, str) and not value.strip()):
@@ -130,7 +137,7 @@ def _find_feedback(events: Events, config: Config, model: Model) -> None:
         events.labels[index] = ""
     fieldless = model.fieldless(events.objects)
     if config.feedback:
-        bare = (~model.present(events.inputs).any(axis=0)).nonzero()[0].tolist()
+        bare = np.flatnonzero(~model.present(events.inputs).any(axis=0)).tolist()
         labels = {i for i in bare if events.labels[i] and events.ids[i] is not None}
         events.feedback = retractions | labels
         nameless = (index for index in retractions if events.ids[index] is None)

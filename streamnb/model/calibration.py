@@ -39,6 +39,13 @@ class CalibrationRow(msgspec.Struct):
 
 
 class Calibration:
+    since: int
+    """The model version from which predictions count."""
+    _lead: float
+    """The log odds that the curves predict better than naive Bayes."""
+    _table: Floats
+    _curves: Floats | None
+
     def __init__(self, spec: ModelSpec, classes: Classes) -> None:
         self._classes = classes
         self._rate = min(classes.rate, 1 / _SHORTEST_HALF_LIFE)
@@ -93,15 +100,14 @@ class Calibration:
             self._curves = _fit_curves(events, hits)
         slope, intercept = self._curves[:, slots]
         logs = -np.logaddexp(0, -(slope * _squashed_odds(log_posterior) + intercept))
-        return np.exp(logs - log_sum(logs))
+        curved: Floats = np.exp(logs - log_sum(logs))
+        return curved
 
     def clear(self) -> None:
         self.since = 0
-        """The model version from which predictions count."""
         self._lead = _FIRST_LEAD
-        """The log odds that the curves predict better than naive Bayes."""
-        self._table: Floats = np.zeros((2, 0, len(_CENTRES)))
-        self._curves: Floats | None = None
+        self._table = np.zeros((2, 0, len(_CENTRES)))
+        self._curves = None
         self._changed = False
 
     def load(self, rows: Rows) -> None:

@@ -38,8 +38,25 @@ class ClassesRow(msgspec.Struct):
     weights: list[float] = []
 
 
+def read_classes(rows: Rows) -> ClassesRow:
+    return msgspec.json.decode(rows.get(SUMMARY) or b"{}", type=ClassesRow)
+
+
 class Classes:
     """Each class has a slot, its column in every table, given in the order of first sight."""
+
+    version: int
+    """The label changes applied."""
+    clock: int
+    """The labels ever counted."""
+    names: list[str]
+    labels: Ints
+    """By slot: the labels held, and then what they weigh after forgetting."""
+    weights: Floats
+    order: Ints
+    """The slots of the classes that there are now, as they are listed; and then their names."""
+    listed: list[str]
+    _slots: dict[str, int]
 
     def __init__(self, spec: ModelSpec) -> None:
         self._section = spec.model
@@ -150,19 +167,18 @@ class Classes:
     def _arrange(self) -> None:
         counted = sorted(np.flatnonzero(self.labels).tolist(), key=self.names.__getitem__)
         order = [self._slots[key] for key in self.declared] or counted
-        self.order: Ints = np.array(order, np.int64)
-        """The slots of the classes that there are now, in the order in which they are listed."""
+        self.order = np.array(order, np.int64)
         self.listed = [self.names[slot] for slot in order]
 
     def clear(self) -> None:
         self.load({SUMMARY: b""})
 
     def load(self, rows: Rows) -> None:
-        row = msgspec.json.decode(rows[SUMMARY] or b"{}", type=ClassesRow)
+        row = read_classes(rows)
         self.version, self.clock = row.version, row.clock
         self.names = [self.declared.get(class_key(name), name) for name in row.names]
-        self.labels: Ints = np.array(row.labels, np.int64)
-        self.weights: Floats = np.array(row.weights, np.float64)
+        self.labels = np.array(row.labels, np.int64)
+        self.weights = np.array(row.weights, np.float64)
         self._slots = {class_key(name): slot for slot, name in enumerate(self.names)}
         self._changed = False
         for name, count in zip(self.names, row.labels, strict=True):

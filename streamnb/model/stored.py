@@ -27,7 +27,7 @@ class Stored(Protocol):
 
 
 def pack(matrix: Floats) -> list[bytes]:
-    """Each row as its cells that are not zero: a 16-bit column and a 64-bit float, little-endian."""
+    """Each row's cells that are not zero, as a 16-bit column and a 64-bit float, little-endian."""
     rows, columns = np.nonzero(matrix)
     cells = np.empty(len(rows), _CELL)
     cells["column"], cells["value"] = columns, matrix[rows, columns]
@@ -36,10 +36,10 @@ def pack(matrix: Floats) -> list[bytes]:
     return [data[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
-def unpack(values: list[bytes]) -> Floats:
-    """The matrix that `pack` was given, less any columns of zeros at its right."""
+def unpack(values: list[bytes], columns: int) -> Floats:
+    """The matrix that `pack` was given, with at least so many columns."""
     cells = np.frombuffer(b"".join(values), _CELL)
     lengths = np.fromiter(map(len, values), np.int64, len(values)) // _CELL.itemsize
-    matrix = np.zeros((len(values), int(cells["column"].max(initial=0)) + 1))
+    matrix = np.zeros((len(values), max(int(cells["column"].max(initial=0)) + 1, columns)))
     matrix[np.repeat(np.arange(len(values)), lengths), cells["column"]] = cells["value"]
     return matrix

@@ -64,9 +64,8 @@ class Table:
             )
         if rows:
             places = self._rows_for(Keys.of(list(rows)))
-            matrix = unpack(list(rows.values()))
-            cells = self._room(matrix.shape[1])
-            cells[places] = grown(matrix, len(matrix), cells.shape[1])
+            matrix = unpack(list(rows.values()), self.cells.shape[1])
+            self._room(matrix.shape[1])[places, : matrix.shape[1]] = matrix
         self.revision += 1
 
     def changes(self) -> Rows:

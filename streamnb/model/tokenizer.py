@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -85,7 +86,7 @@ def distinct(keys: Keys) -> Keys:
 @inline
 def _decode(data: Bytes, at: int) -> tuple[int, int]:
     """The UTF-8 code point that starts at `at`, and where the next one starts."""
-    code = np.int64(data[at])
+    code: Any = np.int64(data[at])
     if code < 0x80:
         return code, at + 1
     length = 2 if code < 0xE0 else 3 if code < 0xF0 else 4

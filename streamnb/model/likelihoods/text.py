@@ -130,7 +130,7 @@ class Bernoulli(Text):
     def _gains(self, counts: Floats) -> Floats:
         there, absent = self._logs(counts)
         unseen = there if self.spec.smooths_unseen else 0
-        return np.where(counts.any(axis=1)[:, None, None], there - absent, unseen)
+        return np.where(counts.sum(axis=1)[:, None, None] > 0, there - absent, unseen)
 
     def _all_absent(self) -> Floats:
         state = (self.counts.revision + self._events.revision, self.classes.slots)
@@ -169,7 +169,7 @@ class Positional(Text):
         totals = self._places.of_keys(places) + mass
         shares = np.full(totals.shape, 1 / size)
         np.divide(self._placed.of_keys(placed) + pseudo, totals, out=shares, where=totals > 0)
-        known = self.counts.of_keys(keys).any(axis=1) | self.spec.smooths_unseen
+        known = (self.counts.of_keys(keys).sum(axis=1) > 0) | self.spec.smooths_unseen
         return np.where(known[:, None], log(shares), 0)
 
 

@@ -37,6 +37,7 @@ class FileSink:
         inputs: Iterable[Location | None],
     ) -> None:
         read = [path for path in inputs if path is not None]
+        self.prints = output is None or is_stream(output)
         repeatable = not any(map(is_stream, read))
         self._outputs: dict[Channel, _Output] = {
             "predictions": _Output(output or "-", _columns(config), whole=repeatable)

@@ -49,6 +49,7 @@ class FileSource:
             raise
         self.already_learned = self._cursor.learn_from - 1 if self._cursor else 0
         """How many records at the start of the file an earlier load has dealt with."""
+        self.piped = reader.piped
         self._reader = reader
         self._batches = reader.read()
         self._pump = _Pump(self._batches) if reader.piped else None

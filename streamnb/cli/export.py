@@ -1,0 +1,27 @@
+"""`streamnb export`: a snapshot of the stored model."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamnb.cli.options import DEFAULT_CONFIG, ConfigOption, StoreOption, configure, say
+
+
+def command(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Gzipped if .gz; - for stdout.")],
+    config_path: ConfigOption = DEFAULT_CONFIG,
+    store_url: StoreOption = None,
+) -> None:
+    """Write a snapshot: counts, calibration, ledger and positions. Workers may go on running."""
+    from streamnb.stores import open_store
+    from streamnb.transports.files import atomic_write, refuse_overwrite
+    from streamnb.worker.backup import copy_store
+    from streamnb.worker.snapshot import write_snapshot
+
+    config = configure(config_path, store_url)
+    refuse_overwrite(file, [config_path, *config.store_files])
+    with atomic_write(file) as output, closing(open_store(config, create=False)) as store:
+        header = write_snapshot(output, config.model.name, *copy_store(store))
+    say(f"Exported the model {header.model} at version {header.model_version:,}.")

@@ -1,0 +1,51 @@
+"""`streamnb retract`: undo one labeler."""
+
+from contextlib import closing
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from streamnb.cli.options import DEFAULT_CONFIG, ConfigOption, StoreOption, configure, counted
+from streamnb.errors import ConfigError, InputError, nearest, quote
+
+
+def command(
+    labeler: Annotated[str, typer.Option(metavar="NAME", help="Whose labels to withdraw.")],
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only those labelled from then (ISO 8601).")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+    config_path: ConfigOption = DEFAULT_CONFIG,
+    store_url: StoreOption = None,
+) -> None:
+    """Withdraw one labeler's labels and keep all others. Workers may go on running."""
+    from streamnb.events import moment
+    from streamnb.stores import open_store
+    from streamnb.worker.retraction import retract
+
+    config = configure(config_path, store_url)
+    if not config.feedback:
+        raise ConfigError("labels can be withdrawn only if the config has a [feedback] section")
+    if not labeler.strip():
+        raise ConfigError("--labeler: give a name")
+    try:
+        start = moment(since)
+    except InputError as error:
+        raise ConfigError(f"--since: {error}") from None
+    with closing(open_store(config, create=False) if dry_run else open_store(config)) as store:
+        done = retract(config, store, labeler, start, dry_run=dry_run)
+
+    verb = "Would withdraw" if dry_run else "Withdrew"
+    print(f"{verb} {counted(done.statements, 'statement')} by {quote(labeler)}.")
+    if done.statements:
+        print(f"  {done.changes['retracted']:>9,} labels removed")
+        print(f"  {done.restored:>9,} earlier labels of others brought back")
+        print(f"  {done.unchanged:>9,} with no effect on the counts")
+    elif (closest := nearest(labeler, done.labelers)) and closest != labeler:
+        print(f"The nearest labeler in the ledger is {quote(closest)}.")
+    if done.oldest is None:
+        print("The ledger is empty, so no label is within reach.")
+    else:
+        oldest = datetime.fromtimestamp(done.oldest, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        print(f"The window reaches back to events first seen at {oldest}; older labels stay.")

@@ -1,0 +1,130 @@
+"""`streamnb run`: the worker, on Kafka or over a file."""
+
+import logging
+import signal
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streamnb.cli.options import DEFAULT_CONFIG, ConfigOption, StoreOption, configure, counted, say
+from streamnb.cli.reading import progress_bar, reads_files
+from streamnb.errors import ConfigError, StreamnbError
+
+if TYPE_CHECKING:
+    from streamnb.config import Config
+    from streamnb.monitoring.tally import Tally
+    from streamnb.transports.files import FileSink, ReadOptions
+    from streamnb.worker.loop import Worker
+
+log = logging.getLogger(__name__)
+
+
+def _file(name: str, text: str) -> Any:
+    return typer.Option(name, metavar="FILE", help=text)
+
+
+@reads_files
+def command(
+    reading: "ReadOptions",
+    config_path: ConfigOption = DEFAULT_CONFIG,
+    store_url: StoreOption = None,
+    drain: Annotated[bool, typer.Option("--drain", help="Exit once Kafka is caught up.")] = False,
+    file: Annotated[Path | None, _file("--input", "Read this, not Kafka; - for stdin.")] = None,
+    output: Annotated[Path | None, _file("--output", "Predictions (default: stdout).")] = None,
+    rejects: Annotated[Path | None, _file("--rejects", "Dead letters.")] = None,
+    review: Annotated[Path | None, _file("--review", "Events for review.")] = None,
+) -> None:
+    """Learn from labelled events and predict the others."""
+    from streamnb.transports.files import FileSink
+
+    if file is None and (output or rejects or review):
+        raise ConfigError("--output, --rejects and --review go with --input; on Kafka, set topics")
+    config = configure(config_path, store_url)
+    if file is None:
+        _on_kafka(config, drain=drain)
+        return
+    if review and not config.review:
+        raise ConfigError("--review needs a [review] section in the config, to say which events")
+    sink = FileSink(output, rejects, review, config, [file, config_path, *config.store_files])
+    _over_file(config, file, reading, sink, keeps_rejects=rejects is not None)
+
+
+def _on_kafka(config: "Config", *, drain: bool) -> None:
+    from streamnb.monitoring.telemetry import Telemetry
+    from streamnb.stores import open_store
+    from streamnb.transports.kafka import KafkaTransport
+    from streamnb.worker.loop import Worker
+    from streamnb.worker.replica import emptied
+
+    with ExitStack() as stack:
+        telemetry = stack.enter_context(closing(Telemetry(config)))
+        store = stack.enter_context(closing(open_store(config)))
+        kafka = stack.enter_context(closing(KafkaTransport(config, store, drain=drain)))
+        # In this order, since another worker fills the store before it commits an offset.
+        if kafka.has_committed() and store.head() is None:
+            raise emptied(store, f"though the group {config.group_id} has committed offsets")
+        topics = ", ".join(config.kafka.input_topics)
+        log.info("model %s in %s, reading %s", config.model.name, store.name, topics)
+        worker = Worker(config, store, kafka, kafka, telemetry)
+        _run_until_signalled(worker)
+    log.info("stopped at model version %d", worker.replica.model.classes.version)
+
+
+def _over_file(
+    config: "Config", file: Path, reading: "ReadOptions", sink: "FileSink", *, keeps_rejects: bool
+) -> None:
+    from streamnb.monitoring.tally import Tally
+    from streamnb.stores import open_store
+    from streamnb.transports.files import FileSource
+    from streamnb.worker.loop import Worker
+
+    tally, whole = Tally(), False
+    with ExitStack() as stack:
+        stack.callback(lambda: sink.close(whole))
+        progress = stack.enter_context(progress_bar(prints=sink.prints))
+        store = stack.enter_context(closing(open_store(config)))
+        source = FileSource(
+            file, reading, config, store, keep_bad_lines=keeps_rejects, progress=progress
+        )
+        stack.callback(source.close)
+        worker = Worker(config, store, source, sink, tally)
+        _run_until_signalled(worker)
+        whole = not worker.stopping or source.piped
+    if source.already_learned:
+        records = counted(source.already_learned, "record")
+        say(f"An earlier load already learned this file's first {records}; none is learned twice.")
+    _summarise(tally, worker.replica.model.classes.version, keeps_rejects=keeps_rejects)
+    if not whole:
+        raise StreamnbError("stopped before the end of the file; run it again to go on from here")
+    if 0 < tally.outcomes["rejected"] == tally.outcomes.total():
+        raise StreamnbError("every record was rejected")
+
+
+def _summarise(tally: "Tally", version: int, *, keeps_rejects: bool) -> None:
+    for source, reject in tally.first_rejects:
+        say(f"Record {source.rpartition(':')[2]} is rejected ({reject.reason}): {reject.message}")
+    if tally.dead_letters > len(tally.first_rejects) and not keeps_rejects:
+        say(f"To see all {tally.dead_letters:,} rejects, add --rejects FILE.")
+    if tally.waiting_feedback:
+        say(f"Feedback is waiting for {counted(tally.waiting_feedback, 'event')}.")
+    outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in tally.outcomes.most_common())
+    records = counted(tally.outcomes.total(), "record")
+    say(f"{records}{outcomes and ': '}{outcomes}. The model is at version {version:,}.")
+
+
+def _run_until_signalled(worker: "Worker") -> None:
+    """The first SIGTERM or Ctrl-C asks for a clean stop. A second ends the process, safely too."""
+
+    def stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        worker.stop()
+
+    handlers = {number: signal.signal(number, stop) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        worker.run()
+    finally:
+        for number, handler in handlers.items():
+            if not worker.stopping:
+                signal.signal(number, handler)

@@ -1,0 +1,34 @@
+"""The monitor of a run over files: totals, for a summary at the end."""
+
+from collections import Counter
+from typing import Literal
+
+from streamnb.events import Reject
+from streamnb.monitoring.protocol import Outcome, Report, State
+
+_SHOWN = 5
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.outcomes: Counter[Outcome] = Counter()
+        self.dead_letters = 0
+        self.first_rejects: list[tuple[str, Reject]] = []
+        self.waiting_feedback = 0
+
+    def batch(self, report: Report) -> None:
+        self.outcomes += report.outcomes
+        self.dead_letters += len(report.rejects)
+        self.first_rejects += report.rejects[: _SHOWN - len(self.first_rejects)]
+
+    def state(self, state: State) -> None:
+        self.waiting_feedback = state.waiting_feedback
+
+    def working(self, *, ready: bool) -> None:
+        pass
+
+    def outage(self, part: Literal["store", "kafka"]) -> None:
+        pass
+
+    def summary(self, *, final: bool) -> None:
+        return None
