@@ -2,14 +2,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 DEMO_VENV ?= .venv-demo
+BENCH_VENV ?= .venv-bench
 
-.PHONY: demo test lint
+.PHONY: bench demo test lint
 
 demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/streamnb demo
 
 test: $(VENV)/.installed
 	$(VENV)/bin/python -m pytest $(ARGS)
+
+# ARGS may name parts: library, pipeline, latency, growth, startup.
+bench: $(BENCH_VENV)/.installed
+	$(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/.installed
 	$(VENV)/bin/ruff check
@@ -25,6 +30,11 @@ $(DEMO_VENV)/.installed: pyproject.toml | $(DEMO_VENV)/bin/pip
 $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/python -m pip install --quiet 'pip>=25.1'
 	$(VENV)/bin/pip install --quiet --editable '.[fast]' --group test --group lint
+	touch $@
+
+$(BENCH_VENV)/.installed: pyproject.toml | $(BENCH_VENV)/bin/pip
+	$(BENCH_VENV)/bin/python -m pip install --quiet 'pip>=25.1'
+	$(BENCH_VENV)/bin/pip install --quiet --editable '.[fast]' --group bench
 	touch $@
 
 %/bin/pip:

@@ -37,6 +37,8 @@ class Merged(NamedTuple):
     """(slots + 1,)"""
     means: Floats
     """(slots + 1, fields)"""
+    remainders: Floats
+    """What rounding took from each mean."""
     products: Floats
     """(slots + 1, fields, fields): Σ (x − mean)(y − mean)."""
 
@@ -184,7 +186,7 @@ def _add(
 @kernel
 def _merge_bands(
     cells: Floats, keys: Bytes, rows: int, fields: int, slots: int, now: float, rate: float
-) -> tuple[Floats, Floats, Floats]:
+) -> tuple[Floats, Floats, Floats, Floats]:
     merged = np.zeros((fields, fields, (slots + 1) * _DEPTH))
     for index in range(rows):
         row, key = cells[index], index * (_KEY - 1)
@@ -199,11 +201,12 @@ def _merge_bands(
                 _merge(merged[i, j], slot * _DEPTH, row[at] * fading, x, y, product)
                 _merge(merged[i, j], slots * _DEPTH, row[at] * fading, x, y, product)
     weights, means = np.empty(slots + 1), np.empty((slots + 1, fields))
-    products = np.empty((slots + 1, fields, fields))
+    remainders, products = np.empty((slots + 1, fields)), np.empty((slots + 1, fields, fields))
     for slot in range(slots + 1):
         weights[slot] = merged[0, 0, slot * _DEPTH]
         for i in range(fields):
             means[slot, i] = merged[i, i, slot * _DEPTH + 1]
+            remainders[slot, i] = merged[i, i, slot * _DEPTH + 2]
             for j in range(i, fields):
                 products[slot, i, j] = products[slot, j, i] = merged[i, j, slot * _DEPTH + 5]
-    return weights, means, products
+    return weights, means, remainders, products

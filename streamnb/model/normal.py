@@ -26,12 +26,16 @@ class NormalSpec(FeatureSpec):
 class Fit(NamedTuple):
     fields: Ints
     """The fields that vary. The others decide nothing, and are left out of what follows."""
+    origins: Floats
+    """(fields,): the pooled means, and then the pooled deviations."""
     scales: Floats
-    """(fields,): the pooled deviations."""
     means: Floats
-    """(slots, fields)"""
+    """(slots, fields). This and the next are of standardised values."""
     covariances: Floats
-    """(slots, fields, fields), in units of the scales."""
+    """(slots, fields, fields)"""
+
+    def standardise(self, column: Floats) -> Floats:
+        return (column[:, self.fields] - self.origins) / self.scales
 
 
 _Spec = TypeVar("_Spec", bound=NormalSpec)
@@ -62,20 +66,23 @@ class Normal(Feature[_Spec, Floats], Generic[_Spec]):
         roots = axes * np.sqrt(np.maximum(variances, NARROWEST))[:, None]
         noise = roots[slots] @ random.standard_normal((len(slots), len(fit.fields), 1))
         values = np.full((len(slots), len(self._fields)), np.nan)
-        values[:, fit.fields] = fit.means[slots] + fit.scales * noise[:, :, 0]
+        values[:, fit.fields] = fit.origins + fit.scales * (fit.means[slots] + noise[:, :, 0])
         return values
 
 
 def _fit(merged: Merged, *, sample: bool) -> Fit:
-    weights, means, products = merged
+    weights, means, remainders, products = merged
     divisors = np.maximum(weights - (weights > 1) if sample else weights, 1e-300)
     covariances = products / divisors[:, None, None]
-    scales = np.sqrt(np.maximum(covariances[-1].diagonal(), 0))
-    fields = np.flatnonzero((scales > 1e-12 * np.abs(means[-1])) & (scales >= 1e-30))
+    origins, scales = means[-1], np.sqrt(np.maximum(covariances[-1].diagonal(), 0))
+    fields = np.flatnonzero((scales > 1e-12 * np.abs(origins)) & (scales >= 1e-30))
+    means = means - origins + remainders
     # A class with too few values to show its own spread, or even its place, borrows the pool's.
     covariances[weights <= len(scales)] = covariances[-1]
-    means = np.where(weights[:, None] < 1e-3, means[-1], means)
+    means[weights < 1e-3] = means[-1]
     if len(fields) < len(scales):
-        scales, means = scales[fields], means[:, fields]
+        origins, scales, means = origins[fields], scales[fields], means[:, fields]
         covariances = covariances[:, fields][:, :, fields]
-    return Fit(fields, scales, means[:-1], covariances[:-1] / scales / scales[:, None])
+    return Fit(
+        fields, origins, scales, means[:-1] / scales, covariances[:-1] / scales / scales[:, None]
+    )

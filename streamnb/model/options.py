@@ -27,8 +27,14 @@ def _name(value: object) -> str:
     return value.strip() if isinstance(value, str) else spell(value)
 
 
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false")
+    return value
+
+
 Name = Annotated[str, BeforeValidator(_name)]
-Amount = Annotated[float, Field(ge=0, le=limits.MAGNITUDE, allow_inf_nan=False)]
+Amount = Annotated[float, Field(ge=0, le=limits.MAGNITUDE), BeforeValidator(_not_a_flag)]
 
 
 def distinct(names: list[str]) -> list[str]:

@@ -45,8 +45,8 @@ class Line(msgspec.Struct, omit_defaults=True):
     key: str
     value: msgspec.Raw = msgspec.Raw()
     by_class: dict[str, float | list[float]] = {}
-    stamp: float = 0.0
-    born: float = 0.0
+    stamp: int = 0
+    born: int = 0
 
 
 class Trailer(msgspec.Struct):
@@ -82,7 +82,7 @@ def _lines(table: str, keys: list[bytes], rows: Rows, classes: list[str]) -> Ite
         matrix = unpack([rows[key] for key in packed], FIRST + len(classes) * depth)
         cells = matrix[:, FIRST:].reshape(len(packed), len(classes), depth)
         lines = [
-            Line(table, key.decode(), stamp=stamp, born=born)
+            Line(table, key.decode(), stamp=int(stamp), born=int(born))
             for key, (stamp, born) in zip(packed, matrix[:, [STAMP, BORN]].tolist(), strict=True)
         ]
         filled = np.nonzero(cells.any(axis=2))

@@ -17,7 +17,7 @@ class Feature(Normal[Spec]):
         if not len(fit.fields):
             return Evidence(np.zeros((len(column), self.classes.slots)))
         variances = np.maximum(fit.covariances[:, 0, 0], NARROWEST)
-        distances = (column - fit.means[:, 0]) / fit.scales[0]
+        distances = fit.standardise(column) - fit.means[:, 0]
         logs = -0.5 * (distances * distances / variances + np.log(variances))
         logs[np.isnan(column[:, 0])] = 0
         return Evidence(logs)

@@ -29,7 +29,7 @@ class Feature(Normal[Spec]):
         fit = self.fit()
         logs = np.zeros((len(column), self.classes.slots))
         if len(fit.fields):
-            values = column[:, fit.fields]
+            values = fit.standardise(column)
             patterns, pattern_of = np.unique(~np.isnan(values), axis=0, return_inverse=True)
             for number, given in enumerate(patterns):
                 events = pattern_of.ravel() == number
@@ -41,6 +41,6 @@ def _log_density(fit: Fit, given: Bools, values: Floats) -> Floats:
     """(events, slots), under the marginal distribution of the given fields."""
     variances, axes = np.linalg.eigh(fit.covariances[:, given][:, :, given])
     variances = np.maximum(variances, NARROWEST)[:, None]  # This mends a singular covariance.
-    distances = (values - fit.means[:, None, given]) / fit.scales[given] @ axes
+    distances = (values - fit.means[:, None, given]) @ axes
     logs: Floats = -0.5 * (distances * distances / variances + np.log(variances)).sum(axis=2).T
     return logs

@@ -49,7 +49,7 @@ class Feature(feature.Feature[Spec, Floats]):
         return random.poisson(np.minimum(self._rates(), 1e15)[slots, None]).astype(np.float64)
 
     def _rates(self) -> Floats:
-        spec, (weights, means, _) = self.spec, self.moments.merged()
+        spec, (weights, means, *_) = self.spec, self.moments.merged()
         strength = next(given for given in (spec.m, spec.alpha, self.alpha) if given is not None)
         sums = weights * means[:, 0] + strength * (1 if spec.p is None else spec.p)
         # With no smoothing, a class that has no values takes the pooled rate.

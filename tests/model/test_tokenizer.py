@@ -1,0 +1,67 @@
+import itertools
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamnb.model.keys import Keys
+from streamnb.model.tokenizer import prepare, tokenize
+from streamnb.model.values import fold
+from streamnb.model.vocabulary import UNKNOWN, Vocabulary
+
+
+def tokens(value, tokenizer="words", ngrams=1):
+    return [token.decode() for token in tokenize([prepare(value)], tokenizer, ngrams).to_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Don't STOP_me, 24/7!", ["don", "t", "stop_me", "24", "7"]),
+        ("Ｆｕｌｌ ﬁne Straße cafe\u0301", ["full", "fine", "strasse", "café"]),
+        ("हिन्दी भाषा", ["हिन्दी", "भाषा"]),
+        ("น้ำดื่ม", [unicodedata.normalize("NFKC", "น้ำดื่ม")]),
+        ("مَرْحَبًا بِكَ", ["مَرْحَبًا", "بِكَ"]),
+        ("很好吃，ok吃", ["很", "好", "很好", "吃", "好吃", "ok", "吃"]),
+        ("カード 한글", ["カ", "ー", "カー", "ド", "ード", "한", "글", "한글"]),
+        ("a" * 256 + " " + "b" * 257, ["a" * 256]),
+        ("nul\0byte ❤️", ["nul", "byte"]),
+        (["Ready made", "", "好吃"], ["Ready made", "好吃"]),
+    ],
+)
+def test_words(text, expected):
+    assert tokens(text) == expected
+
+
+def test_other_tokenizers():
+    assert tokens("Win $5!! ❤️", "symbols") == ["win", "$", "5", "!", "!", "❤️"]
+    assert tokens("Win $5!!\u2003好吃", "whitespace") == ["win", "$5!!", "好吃"]
+    assert tokens("Hé y", "characters") == ["h", "é", " ", "y"]
+
+
+def test_ngrams_stay_within_their_event():
+    keys = tokenize([b"a b c", b"", b"d"], ngrams=3)
+    assert keys.to_bytes() == [b"a", b"b", b"c", b"a b", b"b c", b"a b c", b"d"]
+    assert keys.offsets.tolist() == [0, 6, 6, 7]
+
+
+@given(st.lists(st.text(max_size=30), max_size=6))
+def test_a_batch_is_cut_as_plain_python_cuts_each_text(texts):
+    prepared = [prepare(text) for text in texts]
+    for tokenizer, cut in (("whitespace", str.split), ("characters", list)):
+        keys = tokenize(prepared, tokenizer)
+        found = [token.decode() for token in keys.to_bytes()]
+        assert [found[a:b] for a, b in itertools.pairwise(keys.offsets)] == [
+            cut(fold(text.strip())) for text in texts
+        ]
+
+
+@given(st.lists(st.lists(st.text("ab好", min_size=1, max_size=5).map(str.encode)), max_size=8))
+def test_the_vocabulary_is_a_dict(batches):
+    vocabulary, expected = Vocabulary(), {}
+    for batch in batches:
+        assert vocabulary.find(Keys.of(batch)).tolist() == [expected.get(k, UNKNOWN) for k in batch]
+        rows = vocabulary.add(Keys.of(batch))
+        assert rows.tolist() == [expected.setdefault(key, len(expected)) for key in batch]
+        assert vocabulary.keys(rows).to_bytes() == batch

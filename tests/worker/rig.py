@@ -1,0 +1,123 @@
+"""The real worker and a real store, fed by hand from a list that behaves like a partition."""
+
+import json
+from collections import Counter, defaultdict
+
+import pytest
+
+from streamnb import Classifier
+from streamnb.config import Config
+from streamnb.positions import Move, Position
+from streamnb.stores import open_store
+from streamnb.transports.protocol import Run, SourceStatus
+from streamnb.worker.loop import Worker
+
+FEATURES = {"text": "text", "colour": "categorical", "size": "gaussian"}
+
+
+def configured(url="memory://", features=FEATURES, read="replica", **sections):
+    return Config.parse({"features": features, "store": {"url": url, "read": read}, **sections})
+
+
+class Rig:
+    """A worker's source, sink, monitor and clock in one."""
+
+    def __init__(self, config, store=None, stream="events:0"):
+        self.config, self.store, self.stream = config, store or open_store(config), stream
+        self.now = 1_000.0
+        self.records, self.cursor = [], 0
+        self.messages, self.reports, self.outages = defaultdict(list), [], []
+        self.worker = Worker(config, self.store, self, self, self, clock=lambda: self.now)
+        self.worker.replica.open()
+
+    @property
+    def model(self):
+        self.worker.replica.sync()
+        return self.worker.replica.model
+
+    @property
+    def outcomes(self):
+        return dict(sum((report.outcomes for report in self.reports), Counter()))
+
+    @property
+    def verdicts(self):
+        return [verdicts for report in self.reports for verdicts in report.verdicts]
+
+    def feed(self, *events):
+        """Run the worker over more records, and return the predictions that they got."""
+        before = len(self.messages["predictions"])
+        self.records += [e if isinstance(e, bytes) else json.dumps(e).encode() for e in events]
+        self.worker.run()
+        return self.messages["predictions"][before:]
+
+    def counts(self):
+        classes = self.model.classes
+        return dict(zip(classes.listed, classes.labels[classes.order].tolist(), strict=True))
+
+    def probabilities(self, events):
+        """Scores without a trace in the ledger."""
+        replica = self.worker.replica
+        inputs = replica.model.read(events, {})
+        replica.sync(inputs)
+        return replica.model.predict(inputs).probability_dicts()
+
+    def poll(self, limit):
+        if not (values := self.records[self.cursor : self.cursor + limit]):
+            return None
+        self._stored = self.store.positions().get(self.stream)
+        offsets = range(self.cursor, self.cursor + len(values))
+        learned = self._stored.offset if self._stored else 0
+        return [
+            Run(
+                place=self.stream,
+                offsets=offsets,
+                values=values,
+                end=offsets.stop,
+                learn_from=learned,
+            )
+        ]
+
+    def moves(self, runs, changed):
+        move = Move(self._stored, Position(runs[0].end, "topic"))
+        return {self.stream: move} if runs[0].end > runs[0].learn_from else {}
+
+    def done(self, runs, moves):
+        self.cursor = runs[0].end
+
+    def retry(self, runs):
+        pass
+
+    def status(self):
+        return SourceStatus()
+
+    def publish(self, channel, values, keys=None, headers=None):
+        self.messages[channel] += map(json.loads, values)
+
+    def flush(self):
+        pass
+
+    def batch(self, report):
+        self.reports.append(report)
+
+    def state(self, state):
+        self.last_state = state
+
+    def working(self, *, ready):
+        pass
+
+    def outage(self, part):
+        self.outages.append(part)
+
+    def summary(self, *, final):
+        return None
+
+
+def fresh_fit(labelled, probes, features=FEATURES, **options):
+    """What a new model that learned only these events says of the probes."""
+    model = Classifier(features, **options)
+    model.learn_many(labelled, [event["label"] for event in labelled])
+    return close_to(model.predict_proba_many(probes))
+
+
+def close_to(probabilities):
+    return [pytest.approx(row, abs=1e-9) for row in probabilities]
