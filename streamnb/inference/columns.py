@@ -21,6 +21,7 @@ _ID_NAME = re.compile(
 )
 _CODE_NAME = re.compile(r"(?i:(.*[\W_])?(id|zip|zipcode|postcode|code))|.*[a-z](Id|ID|Code)")
 _TIME_NAME = re.compile(r"time|date|epoch|created|updated|(^|[\W_])(ts|at)$", re.IGNORECASE)
+_DATE_NAME = re.compile(r"date|when|created|日期", re.IGNORECASE)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|[a-z]{3,4}|[-+]\d\d(:?\d\d)?)?"
 _DATE = (
@@ -83,9 +84,10 @@ def _describe_numbers(
     read = [as_number(value) for value, _ in given]
     values = np.array([x for x in read if x is not None and not math.isnan(x)])
     others = [value for (value, _), x in zip(given, read, strict=True) if x is None]
-    if len(values) <= _MOSTLY * (len(values) + len(others)):
-        return None
     distinct = len(np.unique(values))
+    one_slip = len(others) == 1 and distinct >= 5
+    if len(values) <= _MOSTLY * (len(values) + len(others)) and not one_slip:
+        return None
     if distinct == 1:
         return None if others else Column(name, None, "it is constant")
     whole = np.array_equal(values, values.round())
@@ -126,8 +128,10 @@ def _is_serial(values: Numbers, places: list[int]) -> bool:
 
 
 def _is_epoch(name: str, values: Numbers) -> bool:
-    """Seconds, or thousandths of them and so on, since 1970; or a date written as 20240131."""
+    """Seconds (or finer) since 1970, a spreadsheet's count of days, or a date such as 20240131."""
     low, high = values.min(), values.max()
+    if _DATE_NAME.search(name) and low >= 25_569 and high <= 60_000:
+        return True
     named = bool(_TIME_NAME.search(name))
     if named and low >= 19_000_101 and high <= 21_001_231:
         return True

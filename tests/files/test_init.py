@@ -51,6 +51,7 @@ COLUMNS = {
     "sent": (lambda r, n: f"2024-01-{n % 28 + 1:02}T10:00:00Z", "timestamp"),
     "day": (lambda r, n: f"{n % 28 + 1} Jan 2024", "timestamp"),
     "seen": (lambda r, n: 1_700_000_000_000 + r.randrange(10**9), "timestamp"),
+    "Date": (lambda r, n: 45_000 + r.randrange(300), "timestamp"),
     "items": (lambda r, n: [{"a": n}], "objects"),
     "labeler": (lambda r, n: r.choice("ab"), "describes the label"),
 }
@@ -79,6 +80,22 @@ def test_a_small_file_keeps_its_unique_measurements_and_takes_its_serial_as_id(t
         ("density", "gaussian"),
         ("age", "gaussian"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "warning"),
+    [
+        (["kg", "1.5", "2", "7", "4.25", "3"], "gaussian", "such as 'kg' are not"),
+        (["$1.5", "$2", "$7", "$4.25", "$3"], None, "numbers with units or signs"),
+        (["(1.5)", "2", "7-", "4.25", "3"], None, "numbers with units or signs"),
+    ],
+)
+def test_numbers_that_are_not_plain_are_pointed_out(tmp_path, cells, kind, warning):
+    events = [{"x": cell, "k": "ab"[n % 2], "label": n % 3} for n, cell in enumerate(cells)]
+    proposal = from_events(tmp_path, events)
+    assert {column.name: column.type for column in proposal.features}.get("x") == kind
+    [message] = proposal.warnings
+    assert warning in message
 
 
 def test_nested_fields_get_dotted_names(tmp_path):
