@@ -1,0 +1,148 @@
+"""A batch's report as sums, which add up across batches and workers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from streamnb.model.arrays import Floats
+from streamnb.model.results import Predictions, Verdicts
+from streamnb.monitoring.protocol import Report
+
+BINS = 10
+"""Equal bins of confidence, for calibration."""
+
+BUCKETS = {
+    "batch_duration_seconds": np.array(
+        [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10]
+    ),
+    "prediction_confidence": np.array([0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999]),
+    "label_delay_seconds": np.array(
+        [0.1, 1, 2.5, 5, 10, 30, 60, 300, 900, 3_600, 14_400, 43_200, 86_400, 259_200, 604_800]
+    ),
+}
+
+Labels = tuple[str, ...]
+
+
+class Quality(Struct):
+    """Means over the predictions that have met their labels; None where there are none."""
+
+    labels: int
+    accuracy: float | None
+    log_loss: float | None
+    calibration_error: float | None
+    mean_loss: float | None
+    expected_loss: float | None
+    most_probable_loss: float | None
+
+
+class Sums:
+    """Numbers by metric and then by label values."""
+
+    def __init__(self) -> None:
+        self.counters: defaultdict[str, dict[Labels, float]] = defaultdict(dict)
+        self.histograms: defaultdict[str, dict[Labels, Floats]] = defaultdict(dict)
+        """The count in each bucket and above the last, and then the sum."""
+
+    def add(self, other: "Sums") -> None:
+        for name, series in other.counters.items():
+            _add(self.counters[name], series)
+        for name, histograms in other.histograms.items():
+            _add(self.histograms[name], histograms)
+
+    def count(self, name: str, amounts: Mapping[Any, float]) -> None:
+        """Add to a counter that has one label. None is spelt as the empty value."""
+        _add(self.counters[name], {(label or "",): amount for label, amount in amounts.items()})
+
+    def observe(self, name: str, values: Floats, *labels: str) -> None:
+        edges = BUCKETS[name]
+        counts = np.bincount(edges.searchsorted(values), minlength=len(edges) + 2).astype(float)
+        counts[-1] = values.sum()
+        _add(self.histograms[name], {labels: counts})
+
+    def total(self, name: str) -> float:
+        return sum(self.counters[name].values())
+
+    def counts(self, name: str) -> dict[str, int]:
+        """A counter that has one label."""
+        return {label: int(count) for (label,), count in self.counters[name].items()}
+
+    def quality(self) -> Quality:
+        labels, costed = self.total("calibration_labels"), self.total("costed_labels")
+        hits, confidence = (self.counters[f"calibration_{part}"] for part in ("hits", "confidence"))
+        gap = sum(abs(hits[place] - confidence[place]) for place in hits)
+        return Quality(
+            labels=int(labels),
+            accuracy=_mean(self.total("calibration_hits"), labels),
+            log_loss=_mean(self.total("log_loss"), labels),
+            calibration_error=_mean(gap, labels),
+            mean_loss=_mean(self.total("realised_loss"), costed),
+            expected_loss=_mean(self.total("expected_loss"), costed),
+            most_probable_loss=_mean(self.total("most_probable_loss"), costed),
+        )
+
+
+def bin_name(place: int) -> str:
+    """A bin is known by its upper edge."""
+    return f"{(place + 1) / BINS:.1f}"
+
+
+def measure(report: Report) -> Sums:
+    sums = Sums()
+    sums.count("events", report.outcomes)
+    sums.count("rejects", Counter(reject.reason for _, reject in report.rejects))
+    sums.count("reviews", report.reviews)
+    sums.count("feature_missing", report.missing)
+    for stage, seconds in report.seconds.items():
+        sums.observe("batch_duration_seconds", np.array([seconds]), stage)
+    if report.label_delays:
+        sums.observe("label_delay_seconds", np.array(report.label_delays))
+    for predictions in report.predictions:
+        _measure_predictions(sums, predictions)
+    if report.verdicts:
+        _measure_verdicts(sums, report.verdicts)
+    return sums
+
+
+def _measure_predictions(sums: Sums, made: Predictions) -> None:
+    sums.count("decisions", Counter(made.decisions))
+    sums.observe("prediction_confidence", made.probabilities.max(axis=1, initial=0))
+    sums.count("feature_lookups", {name: keys for name, (keys, _) in made.lookups.items()})
+    sums.count("feature_unseen", {name: unseen for name, (_, unseen) in made.lookups.items()})
+
+
+def _measure_verdicts(sums: Sums, parts: list[Verdicts]) -> None:
+    def joined(column: str) -> Floats:
+        return np.concatenate([getattr(part, column) for part in parts])
+
+    pairs = list(chain.from_iterable(zip(p.truths, p.predicted, strict=True) for p in parts))
+    sums.counters["confusion"] = {
+        (truth, predicted or ""): count for (truth, predicted), count in Counter(pairs).items()
+    }
+    confidence = joined("confidence")
+    hits = np.array([truth == predicted for truth, predicted in pairs], np.float64)
+    places = np.minimum(confidence * BINS, BINS - 1).astype(np.int64)
+    for name, weights in (("labels", None), ("hits", hits), ("confidence", confidence)):
+        sums.count(f"calibration_{name}", _by_bin(np.bincount(places, weights, BINS).tolist()))
+    sums.counters["log_loss"][()] = float(joined("log_loss").sum())
+    costed = ~np.isnan(joined("realised_loss"))
+    sums.counters["costed_labels"][()] = int(costed.sum())
+    for name in ("realised_loss", "expected_loss", "most_probable_loss"):
+        sums.counters[name][()] = float(joined(name)[costed].sum())
+
+
+def _by_bin(amounts: Iterable[float]) -> dict[str, float]:
+    return {bin_name(place): amount for place, amount in enumerate(amounts)}
+
+
+def _add(into: dict[Labels, Any], amounts: Mapping[Labels, Any]) -> None:
+    for labels, amount in amounts.items():
+        into[labels] = into.get(labels, 0) + amount
+
+
+def _mean(total: float, count: float) -> float | None:
+    return total / count if count else None

@@ -1,0 +1,154 @@
+"""The monitor of a worker on Kafka: metrics, health, summaries and log lines."""
+
+import logging
+import os
+import socket
+import time
+from collections import Counter
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+from prometheus_client import CollectorRegistry, ProcessCollector
+
+from streamnb.config import Config
+from streamnb.errors import quote
+from streamnb.monitoring.metrics import PARTS, Metrics
+from streamnb.monitoring.protocol import Report, State
+from streamnb.monitoring.server import Server
+from streamnb.monitoring.sums import Sums, measure
+
+log = logging.getLogger(__name__)
+
+SUMMARY_SECONDS = 10.0
+REJECT_LOG_SECONDS = 60.0
+HUNG_SECONDS = 300.0
+"""Long enough for a worker that fell behind the store's log to load a large model again."""
+
+
+class Telemetry:
+    def __init__(self, config: Config, clock: Callable[[], float] = time.monotonic) -> None:
+        self._model, self._clock = config.model.name, clock
+        self._metrics = Metrics(config)
+        self._rejects = _RejectLog(clock)
+        self._state: State | None = None
+        self._pruning: set[str] = set()
+        self._interval, self._since = Sums(), datetime.now(UTC)
+        self._summary_at = clock() + SUMMARY_SECONDS
+        self._heard_at: float | None = None
+        self._ready = False
+        self._awaited: str | None = None
+        self._show_health()
+        self._progress()
+
+        self.registry = CollectorRegistry()
+        self.registry.register(self._metrics)
+        ProcessCollector(registry=self.registry)
+        probes = {"/healthz": self._unhealthy, "/readyz": self._unready}
+        section = config.metrics
+        self._server = Server(section, self.registry, probes) if section.port else None
+
+    def close(self) -> None:
+        self._rejects.write(final=True)
+        if self._server:
+            self._server.close()
+
+    def batch(self, report: Report) -> None:
+        sums = measure(report)
+        self._metrics.add(sums)
+        self._interval.add(sums)
+        self._rejects.note(report)
+        if report.outcomes:
+            self._progress()
+
+    def state(self, state: State) -> None:
+        self._metrics.state(state)
+        for feature, pruned in state.pruned.items() if self._state else ():
+            if feature not in self._pruning and pruned > self._pruned(feature):
+                self._pruning.add(feature)
+                log.info("feature %s has begun to drop rare or faded entries", quote(feature))
+        self._state = state
+        self._rejects.write(final=False)
+        if self._ready and not any(state.lag.values()):
+            self._progress()
+
+    def working(self, *, ready: bool) -> None:
+        self._heard_at = self._clock()
+        if (ready, None) != (self._ready, self._awaited):
+            self._ready, self._awaited = ready, None
+            self._show_health()
+
+    def outage(self, part: Literal["store", "kafka"]) -> None:
+        self._heard_at = self._clock()
+        if part != self._awaited:
+            self._ready, self._awaited = False, part
+            self._show_health()
+            begun = Sums()
+            begun.count("outages", {part: 1})
+            self._metrics.add(begun)
+
+    def summary(self, *, final: bool) -> bytes | None:
+        if not final and self._clock() < self._summary_at:
+            return None
+        sums, state, start = self._interval, self._state, self._since
+        self._interval, self._since = Sums(), datetime.now(UTC)
+        self._summary_at = self._clock() + SUMMARY_SECONDS
+        return msgspec.json.encode(
+            {
+                "model": self._model,
+                "model_epoch": state and state.model_epoch,
+                "model_version": state and state.model_version,
+                "worker": f"{socket.gethostname()}:{os.getpid()}",
+                "start": start,
+                "end": self._since,
+                "final": final,
+                **{name: sums.counts(name) for name in ("events", "decisions", "rejects")},
+                "quality": sums.quality(),
+                "lag": state and sum(state.lag.values()),
+            }
+        )
+
+    def _pruned(self, feature: str) -> int:
+        return self._state.pruned.get(feature, 0) if self._state else 0
+
+    def _progress(self) -> None:
+        self._metrics.set("last_progress_timestamp_seconds", {(): time.time()})
+
+    def _show_health(self) -> None:
+        self._metrics.set("ready", {(): self._ready})
+        self._metrics.set("outage", {(part,): part == self._awaited for part in PARTS})
+
+    def _unhealthy(self) -> str | None:
+        # Until the loop first goes round it is loading the model, which a restart would not hasten.
+        silence = 0 if self._heard_at is None else self._clock() - self._heard_at
+        return f"the loop has been silent for {silence:.0f} s" if silence > HUNG_SECONDS else None
+
+    def _unready(self) -> str | None:
+        if part := self._awaited:
+            return f"waiting for {part}"
+        return self._unhealthy() if self._ready else "loading the model or joining the group"
+
+
+class _RejectLog:
+    """At most a line a minute for each reason. Messages may quote events, so stay out of it."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._counts: Counter[str] = Counter()
+        self._sources: dict[str, str] = {}
+        self._quiet_until: dict[str, float] = {}
+
+    def note(self, report: Report) -> None:
+        for source, reject in report.rejects:
+            self._counts[reject.reason] += 1
+            self._sources.setdefault(reject.reason, source)
+        self.write(final=False)
+
+    def write(self, *, final: bool) -> None:
+        for reason in list(self._counts):
+            now = self._clock()
+            if final or now >= self._quiet_until.get(reason, now):
+                count, source = self._counts.pop(reason), self._sources.pop(reason)
+                log.warning("rejected %d as %s, the first at %s", count, reason, source)
+                self._quiet_until[reason] = now + REJECT_LOG_SECONDS
