@@ -108,7 +108,10 @@ class Rig:
 
     def __init__(self, server, folder, partitions=1, **kafka):
         self.server = server
-        self.kafka = server.new_config(partitions) | kafka
+        fresh = server.new_config(partitions)
+        outputs = [name for key, name in fresh.items() if key.endswith("_topic")]
+        self._topics = fresh["input_topics"] + outputs
+        self.kafka = fresh | kafka
         [self.topic] = self.kafka["input_topics"]
         self.stream = f"{self.topic}:0"
         self._store = {"url": f"sqlite:///{folder / self.kafka['group_id']}.db"}
@@ -144,3 +147,5 @@ class Rig:
             echo.transport.close()
             echo.store.close()
         self.store.close()
+        # Every partition left behind slows the broker's next restart.
+        self.server.admin.delete_topics(self._topics, raise_errors=False)

@@ -1,7 +1,7 @@
 """Rebalances, evictions, failed transactions and outages lose nothing and double nothing."""
 
-import time
 from contextlib import ExitStack
+from threading import Thread
 
 import pytest
 
@@ -106,10 +106,10 @@ def test_workers_wait_out_a_broker_crash(new_rig, kafka_server):
         wait_until(lambda: all(echo.learned for echo in echoes))
         kafka_server.kill()
         try:
-            started = time.monotonic()
-            for leaver in leavers:
-                leaver.transport.close()
-            assert time.monotonic() - started < 15 * len(leavers)
+            closers = [Thread(target=leaver.transport.close, daemon=True) for leaver in leavers]
+            for closer in closers:
+                closer.start()
+            wait_until(lambda: not any(closer.is_alive() for closer in closers), "them to close")
             wait_until(lambda: not any(echo.transport.status().ready for echo in echoes))
             wait_until(lambda: all(echo.outages for echo in echoes))
         finally:

@@ -13,7 +13,7 @@ from kafka.record import MemoryRecords
 from streamnb.errors import StreamnbError, UnavailableError
 from streamnb.limits import BATCH_BYTES, EVENT_BYTES
 from streamnb.transports.kafka import KafkaSender
-from streamnb.transports.kafka.kafka_python.consumer import _PartitionRecords
+from streamnb.transports.kafka.kafka_python.records import SturdyRecords
 from tests.kafka.rig import numbered
 from tests.servers.support import wait_until
 
@@ -45,6 +45,26 @@ def test_a_run_carries_keys_headers_times_and_tombstones(rig):
     assert run.headers == [[("traceparent", b"00-ab")]] * 2
     assert run.timestamps == pytest.approx([time.time()] * 2, abs=60)
     assert echo.transport.status().lag == {(rig.topic, 0): 2}
+
+
+def test_a_header_name_that_is_not_utf8_blocks_nothing(rig):
+    class Latin1(str):
+        def encode(self, *_):
+            return super().encode("latin-1")
+
+    rig.produce([b"a", b"b"], keys=[b"k", b"k"], headers=[(Latin1("café"), b"1")])
+    rig.produce([b"c"])
+    echo = rig.echo()
+    runs = echo.next_runs()
+    echo.transport.publish("dead_letters", runs[0].values, runs[0].keys, runs[0].headers)
+    echo.handle(runs)
+    assert echo.drain().learned == [b"a", b"b", b"c"]
+    assert rig.output("dead_letter") == runs[0].values
+
+
+def test_a_lone_message_goes_out_without_a_commit(rig):
+    rig.echo().transport.publish("predictions", [b"alone"])
+    assert wait_until(rig.output) == [b"alone"]
 
 
 def test_several_topics_are_read(rig):
@@ -111,7 +131,7 @@ def test_an_empty_control_batch_is_passed_over():
         records = kind(5, ("t", 0), MemoryRecords(batch), check_crcs=False, isolation_level=1)
         return records.take(10), records.next_fetch_offset
 
-    assert read(_PartitionRecords) == ([], 6)
+    assert read(SturdyRecords) == ([], 6)
     with pytest.raises(RuntimeError):  # Once this stops failing, the subclass can go.
         read(Fetcher.PartitionRecords)
 

@@ -13,7 +13,6 @@ DEFAULTS = {
     "fetch.max.bytes": str(8 << 20),
     "fetch.max.wait.ms": "100",
     "heartbeat.interval.ms": "1000",
-    "linger.ms": "0",
     "max.request.size": str(4 << 20),
     "metadata.max.age.ms": "30000",
     "reconnect.backoff.max.ms": "1000",

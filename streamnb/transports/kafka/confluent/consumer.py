@@ -162,6 +162,22 @@ def _checked(partitions: list[Any]) -> list[Any]:
     return partitions
 
 
+def _headers(messages: list[Any]) -> list[Any]:
+    """The broker does not check that a header's name is UTF-8, and the client fails on it.
+
+    It then holds a broken list, which crashes whoever reads it. So each message is asked once
+    only, and through `map`, as the interpreter's optimised calls would miss the failure.
+    """
+    found: list[Any] = []
+    remaining = map(Message.headers, messages)
+    while len(found) < len(messages):
+        try:
+            found.extend(remaining)
+        except (SystemError, UnicodeDecodeError):
+            found.append(None)
+    return found
+
+
 def _run(partition: Partition, messages: list[Any], end: int) -> Run:
     now = time.time()
     return Run(
@@ -170,6 +186,6 @@ def _run(partition: Partition, messages: list[Any], end: int) -> Run:
         values=[message.value() or b"" for message in messages],
         end=max(end, messages[-1].offset() + 1) if messages else end,
         keys=[message.key() for message in messages],
-        headers=[message.headers() for message in messages],
+        headers=_headers(messages),
         timestamps=[ms / 1000 if ms >= 0 else now for _, ms in map(Message.timestamp, messages)],
     )

@@ -13,7 +13,6 @@ from threading import Event
 from typing import Any
 
 from kafka import OffsetAndMetadata, TopicPartition
-from kafka.consumer.fetcher import Fetcher
 
 from streamnb.errors import UnavailableError
 from streamnb.transports.kafka.client import (
@@ -30,15 +29,10 @@ from streamnb.transports.kafka.client import (
 )
 from streamnb.transports.kafka.failures import RebalancedError
 from streamnb.transports.kafka.kafka_python.failures import translate, translated
+from streamnb.transports.kafka.kafka_python.records import SturdyRecords
 from streamnb.transports.protocol import Run
 
 _OFFSET, _KEY, _HEADERS = map(attrgetter, ("offset", "key", "headers"))
-
-
-class _PartitionRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
-    def _contains_abort_marker(self, batch: Any) -> bool:
-        # Compaction can leave a control batch with no record, which the original crashes on.
-        return bool(batch.records_count and super()._contains_abort_marker(batch))
 
 
 class PythonConsumer:
@@ -48,7 +42,7 @@ class PythonConsumer:
         self._group = f"group {group_id}"
         self._coordinator = consumer._coordinator
         self._fetcher = consumer._fetcher
-        self._fetcher.PartitionRecords = _PartitionRecords
+        self._fetcher.PartitionRecords = SturdyRecords
         self._member = consumer.group_metadata()
         self._held: set[Partition] = set()
         self._listener: Listener

@@ -34,7 +34,7 @@ class FirstContact:
             if not isinstance(error := self.explain(), UnavailableError):
                 raise error
             connection = connect(*arguments, **keywords)
-            connection.init_future.add_errback(self._note)
+            connection.init_future.add_errback(self._note, connection)
             return connection
 
         self._client._manager.get_connection = watched
@@ -52,7 +52,11 @@ class FirstContact:
         elif self._client is not None:
             self._client.close()
 
-    def _note(self, cause: BaseException) -> None:
+    def _note(self, connection: Any, cause: BaseException) -> None:
+        logging_in = connection.sasl_enabled and connection.broker_version_data is not None
+        if logging_in and isinstance(cause, kafka_errors.KafkaConnectionError):
+            # The client drops a refusal that arrives together with the broker's hanging up.
+            cause = ConnectionError("the login was refused or cut short (check the password)")
         # The attempt that the deadline cuts short says the least.
         if self._cause is None or not isinstance(cause, kafka_errors.KafkaTimeoutError):
             self._cause = cause

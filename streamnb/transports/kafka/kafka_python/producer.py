@@ -3,9 +3,13 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from random import randrange
 from typing import Any
 
+from kafka import TopicPartition
 from kafka import errors as kafka_errors
+from kafka.future import Future
+from kafka.partitioner.default import murmur2
 
 from streamnb.errors import StreamnbError
 from streamnb.transports.kafka.client import DELIVERY_SECONDS, REQUEST_SECONDS, Commits, within
@@ -17,6 +21,7 @@ from streamnb.transports.protocol import Headers
 class PythonProducer:
     def __init__(self, producer: Any, *, transactional: bool) -> None:
         self._producer = producer
+        self._transactional = transactional
         self._sent: list[tuple[str, list[Any]]] = []
         if transactional:
             try:
@@ -37,16 +42,27 @@ class PythonProducer:
         keys: Sequence[bytes | None],
         headers: Sequence[Headers | None],
     ) -> None:
-        send = self._producer.send
+        """Fills the client's batches directly, since its `send` looks up the topic each time."""
+        producer = self._producer
         with translated(f"write to topic {topic}"):
-            try:
-                # The client refuses a header whose value is null.
-                futures = [
-                    send(topic, value, key, [(n, v or b"") for n, v in pairs] if pairs else None)
-                    for value, key, pairs in zip(values, keys, headers, strict=True)
-                ]
-            except ValueError as error:  # The topic has just left the client's metadata.
-                raise kafka_errors.UnknownTopicOrPartitionError(topic) from error
+            count = len(producer.partitions_for(topic))
+            if not count:
+                raise kafka_errors.UnknownTopicOrPartitionError(topic)
+            numbers = [
+                (randrange(count) if key is None else murmur2(key) & 0x7FFFFFFF) % count
+                for key in keys
+            ]
+            places = {number: TopicPartition(topic, number) for number in set(numbers)}
+            for place in places.values() if self._transactional else ():
+                producer._transaction_manager.maybe_add_partition_to_transaction(place)
+            append, now = producer._accumulator.append, int(time.time() * 1000)
+            futures = [
+                append(places[number], now, key, value, _filled(pairs) if pairs else [])[0]
+                for number, key, value, pairs in zip(numbers, keys, values, headers, strict=True)
+            ]
+        producer._sender.wakeup()
+        # Futures that linger make every garbage collection slower.
+        self._sent = [sent for sent in self._sent if not all(map(Future.succeeded, sent[1]))]
         self._sent.append((topic, futures))
 
     def flush(self) -> None:
@@ -75,3 +91,8 @@ class PythonProducer:
         with suppress(kafka_errors.KafkaError):
             self._producer.close(timeout=0)
         self._producer._closed = True
+
+
+def _filled(headers: Headers) -> list[tuple[str, bytes]]:
+    """The client cannot write a header whose value is null."""
+    return [(name, value or b"") for name, value in headers]
