@@ -41,7 +41,8 @@ class FirstContact:
         return self._client
 
     def explain(self) -> StreamnbError:
-        if isinstance(self._cause, kafka_errors.BrokerResponseError):
+        refused = not isinstance(self._cause, kafka_errors.RetriableError)
+        if refused and isinstance(self._cause, kafka_errors.BrokerResponseError):
             return translate(f"connect to {', '.join(self._servers)}", self._cause)
         cause = str(self._cause or "no answer").replace("KafkaConnectionError: ", "")
         return failures.unreachable(self._servers, cause)
@@ -58,7 +59,9 @@ class FirstContact:
             # The client drops a refusal that arrives together with the broker's hanging up.
             cause = ConnectionError("the login was refused or cut short (check the password)")
         # The attempt that the deadline cuts short says the least.
-        if self._cause is None or not isinstance(cause, kafka_errors.KafkaTimeoutError):
+        if self._cause is None or not (
+            "timed out" in str(cause).lower() or isinstance(cause, kafka_errors.KafkaTimeoutError)
+        ):
             self._cause = cause
 
 
