@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 from threading import Lock
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 from prometheus_client.core import (
@@ -19,7 +19,7 @@ from streamnb import limits
 from streamnb.config import Config
 from streamnb.events import Reason
 from streamnb.monitoring.protocol import Outcome, Stage, State
-from streamnb.monitoring.sums import BINS, BUCKETS, Labels, Sums, bin_name
+from streamnb.monitoring.sums import BINS, BUCKETS, Sums, bin_name
 
 CONFUSION_CLASSES = 20
 PARTS = ("store", "kafka")
@@ -67,7 +67,8 @@ GAUGES = {
     "store_limit_bytes": ("The most that the store may hold, where it has a limit.",),
 }
 
-Series = Mapping[Labels, float]
+Series = Mapping[Any, float]
+"""By a tuple of label values."""
 
 
 class Metrics(Collector):
@@ -94,8 +95,8 @@ class Metrics(Collector):
             decisions = self._sums.counters["decisions"]
             for action in sums.counts("decisions").keys() - self._actions - self._classes:
                 decisions["",] = decisions.get(("",), 0) + decisions.pop((action,))
-            for pair, count in confusion.items():
-                self._judge(*pair, count)
+            for (truth, predicted), count in confusion.items():
+                self._judge(truth, predicted, count)
 
     def set(self, name: str, series: Series) -> None:
         """Replace all of a gauge's series."""
@@ -108,7 +109,7 @@ class Metrics(Collector):
             self._admit(state.classes)
             for name in ("feature_lookups", "feature_unseen"):
                 self._sums.count(name, dict.fromkeys(state.vocabulary_sizes, 0))
-            self._gauges |= {
+            gauges: dict[str, Series] = {
                 "consumer_lag_messages": {(t, str(p)): n for (t, p), n in state.lag.items()},
                 "model_version": {(): state.model_version},
                 "model_labels": _one_label(state.classes),
@@ -119,6 +120,7 @@ class Metrics(Collector):
                 "store_used_bytes": {(): state.store_bytes},
                 "store_limit_bytes": {} if limit is None else {(): limit},
             }
+            self._gauges |= gauges
 
     def collect(self) -> Iterable[Metric]:
         with self._lock:

@@ -1,0 +1,49 @@
+"""`streamnb demo`: the worker on a generated stream, or that stream alone."""
+
+import secrets
+import sys
+from typing import Annotated
+
+import typer
+
+from streamnb.cli.options import say
+
+
+def command(
+    emit: Annotated[
+        bool, typer.Option("--emit", help="Only print the stream, for `streamnb send -`.")
+    ] = False,
+    rate: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Events a second, labels too; 0: no limit.")
+    ] = 1_100,
+    events: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=10**15,
+            metavar="N",
+            show_default=False,
+            help="Stop after this many; 0: never. The default is 13,800, or with --emit 0.",
+        ),
+    ] = None,
+) -> None:
+    """Watch the worker learn from a generated stream. Needs no config and no server."""
+    if emit:
+        _emit(rate, events or None)
+        return
+    from rich.console import Console
+
+    from streamnb.demo.show import show
+
+    limit = 13_800 if events is None else events or None
+    show(rate, limit, Console(highlight=False, soft_wrap=True))
+
+
+def _emit(rate: int, limit: int | None) -> None:
+    from streamnb.demo.stream import paced, records
+
+    say("These payments and their labels are generated.")
+    # Each run has ids of its own, or a worker would take a second run for repeats of the first.
+    for batch in paced(records(limit, f"{secrets.token_hex(4)}-"), rate):
+        sys.stdout.buffer.write(b"\n".join(batch) + b"\n")
+        sys.stdout.buffer.flush()

@@ -1,0 +1,1 @@
+"""A generated stream of payments, and the worker at work on it."""

@@ -1,0 +1,72 @@
+"""Runs the real worker on the generated stream, in a store that is thrown away."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rich.console import Console
+
+from streamnb.config import load_config
+from streamnb.demo.stream import paced, records
+from streamnb.demo.view import View
+from streamnb.positions import Moves
+from streamnb.stores import open_store
+from streamnb.transports.protocol import Channel, Headers, Run, SourceStatus
+from streamnb.worker.loop import Worker
+
+CONFIG = Path(__file__).with_name("streamnb.toml")
+
+
+class _Stream:
+    """A source with no position, like a pipe, and a sink that keeps nothing."""
+
+    def __init__(self, batches: Iterator[list[bytes]]) -> None:
+        self._batches = batches
+        self._offset = 0
+        self._again: list[Run] = []
+
+    def poll(self, limit: int) -> list[Run] | None:
+        if runs := self._again:
+            self._again = []
+            return runs
+        if not (values := next(self._batches, None)):
+            return None
+        offsets = range(self._offset, self._offset + len(values))
+        self._offset = offsets.stop
+        return [Run(place="demo", offsets=offsets, values=values, end=offsets.stop)]
+
+    def moves(self, runs: list[Run], changed: int) -> Moves:
+        return {}
+
+    def done(self, runs: list[Run], moves: Moves) -> None:
+        pass
+
+    def retry(self, runs: list[Run]) -> None:
+        self._again = runs
+
+    def status(self) -> SourceStatus:
+        return SourceStatus()
+
+    def publish(
+        self,
+        channel: Channel,
+        values: list[bytes],
+        keys: Sequence[bytes | None] | None = None,
+        headers: Sequence[Headers | None] | None = None,
+    ) -> None:
+        pass
+
+    def flush(self) -> None:
+        pass
+
+
+def show(rate: int, events: int | None, console: Console) -> View:
+    with TemporaryDirectory(prefix="streamnb-demo-") as folder:
+        # The environment is left out, or its settings could point the demo at a real model.
+        config = load_config(CONFIG, f"sqlite:///{Path(folder, 'demo.db')}", environ={})
+        stream = _Stream(paced(records(events), rate))
+        with closing(open_store(config)) as store, closing(View(console)) as view:
+            Worker(config, store, stream, stream, view).run()
+            view.conclude()
+    return view
