@@ -4,7 +4,7 @@ VENV ?= .venv
 DEMO_VENV ?= .venv-demo
 BENCH_VENV ?= .venv-bench
 
-.PHONY: bench demo test lint
+.PHONY: bench dashboard demo test lint
 
 demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/streamnb demo
@@ -15,6 +15,9 @@ test: $(VENV)/.installed
 # ARGS may name parts: library, pipeline, latency, growth, startup.
 bench: $(BENCH_VENV)/.installed
 	$(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
+
+dashboard: $(VENV)/.installed
+	$(VENV)/bin/python deploy/grafana/dashboard.py
 
 lint: $(VENV)/.installed
 	$(VENV)/bin/ruff check

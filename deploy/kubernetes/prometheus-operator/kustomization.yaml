@@ -1,0 +1,4 @@
+# Scraping by the Prometheus Operator, which ignores the pods' prometheus.io annotations.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources: [pod-monitor.yaml]
