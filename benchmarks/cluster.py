@@ -1,0 +1,93 @@
+"""A real Kafka and a real Redis on loopback, and contenders running against them."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import uuid
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from confluent_kafka import Consumer, Producer, TopicPartition
+
+from benchmarks.measure import STREAMNB, load
+from tests.servers.kafka import KafkaServer
+from tests.servers.redis import RedisServer
+
+
+class Cluster:
+    def __init__(self, folder, kafka, redis):
+        self.folder, self.kafka, self.redis = folder, kafka, redis
+        self.server = kafka.address()
+        self.sentences = load("movie-sentences")
+
+    def topic(self, partitions=1):
+        name = uuid.uuid4().hex
+        self.kafka.create_topics([name], partitions)
+        return name
+
+    def event(self, number, labelled_every):
+        """An id and its JSON. Each pass over the sentences labels the same ones."""
+        index = number % len(self.sentences)
+        event = self.sentences[index] | {"id": str(number)}
+        if not labelled_every or index % labelled_every:
+            del event["label"]
+        return event["id"], json.dumps(event)
+
+    def producer(self, **settings):
+        return Producer({"bootstrap.servers": self.server, "socket.nagle.disable": True} | settings)
+
+    @contextmanager
+    def reader(self, topic):
+        settings = {"bootstrap.servers": self.server, "group.id": uuid.uuid4().hex}
+        with closing(Consumer(settings | {"enable.auto.commit": False})) as consumer:
+            if topic:
+                consumer.assign([TopicPartition(topic, 0, 0)])
+            yield consumer
+
+    def rival(self, name):
+        rivals = [sys.executable, "-m", "benchmarks.rivals"]
+        return lambda source, sink: [*rivals, name, self.server, source, sink]
+
+    def worker(self, client, delivery="at_least_once", extra=""):
+        def command(source, sink):
+            self.redis.call("FLUSHALL")
+            path = self.folder / "streamnb.toml"
+            path.write_text(f"""
+                features.text = "text"
+                store.url = "{self.redis.url}"
+                metrics.port = 0
+                log.level = "warning"
+                {extra}
+                [kafka]
+                bootstrap_servers = "{self.server}"
+                group_id = "{uuid.uuid4().hex}"
+                input_topics = ["{source}"]
+                predictions_topic = "{sink}"
+                create_topics = true
+                client = "{client}"
+                delivery = "{delivery}"
+            """)
+            return [*STREAMNB, "run", "-c", str(path)]
+
+        return command
+
+
+@contextmanager
+def start():
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        for name in ("kafka", "redis"):
+            (folder / name).mkdir()
+        kafka = stack.enter_context(KafkaServer(folder / "kafka"))
+        yield Cluster(folder, kafka, stack.enter_context(RedisServer(folder / "redis")))
+
+
+@contextmanager
+def running(command):
+    with subprocess.Popen(command) as process:
+        try:
+            yield process
+            assert process.poll() is None, f"{command} ended by itself"
+        finally:
+            process.kill()

@@ -1,0 +1,101 @@
+"""Throughput from Kafka to Kafka, with one process on a backlog."""
+
+import json
+import time
+from functools import partial
+
+from confluent_kafka import TopicPartition
+
+from benchmarks.cluster import running, start
+from benchmarks.measure import medians, table, target
+
+EVENTS = 1_200_000
+ROUNDS = 3
+WARM_SECONDS, SECONDS = 1, 4
+LEDGER = "feedback.max_events = 100_000"
+
+
+def main():
+    with start() as cluster:
+        mixed, labelled, unlabelled = (_backlog(cluster, every) for every in (10, 1, None))
+        rival, fast = cluster.rival, partial(cluster.worker, "confluent")
+        runs = {
+            "Copy loop, confluent": (rival("copy_with_confluent"), mixed, 1),
+            "streamnb, confluent": (fast(), mixed, 0.9),
+            "Quix Streams with River": (rival("quix_with_river"), mixed, 0.9),
+            "Copy loop, kafka-python": (rival("copy_with_kafka_python"), mixed, 1),
+            "streamnb, kafka-python": (cluster.worker("kafka-python"), mixed, 0.9),
+            "streamnb, confluent, exactly_once": (fast("exactly_once"), mixed, 0.9),
+            "streamnb, confluent, ledger": (fast(extra=LEDGER), mixed, 0.9),
+            "streamnb, confluent, all labelled": (fast(), labelled, 0),
+            "streamnb, confluent, none labelled": (fast(), unlabelled, 1),
+        }
+        trials = {name: partial(_trial, cluster, name, *run) for name, run in runs.items()}
+        figures = medians(trials, ROUNDS)
+    table(
+        "Kafka to Kafka: movie-sentences, 90% unlabelled unless stated",
+        ["", "Events a second", "Redis CPU, µs an event"],
+        [
+            [name, own["rate"], own["redis"] if name.startswith("streamnb") else ""]
+            for name, own in figures.items()
+        ],
+    )
+    copy, ours, quix, plain_copy, plain, *_ = (own["rate"] for own in figures.values())
+    target("confluent, times Quix Streams with River", ours / quix, at_least=8)
+    target("confluent, share of its copy loop", ours / copy, at_least=0.35)
+    target("kafka-python, share of its copy loop", plain / plain_copy, at_least=0.7)
+
+
+def _backlog(cluster, labelled_every):
+    topic, producer = cluster.topic(partitions=4), cluster.producer()
+    for number in range(EVENTS):
+        key, value = cluster.event(number, labelled_every)
+        producer.produce(topic, value, key)
+        if number % 50_000 == 0:
+            producer.flush()
+    producer.flush()
+    return topic
+
+
+def _trial(cluster, name, command, source, outputs_an_event):
+    """The rate at which output appears (with none: labels), once the process is warm."""
+    sink = cluster.topic()
+    with cluster.reader(None) as watcher, cluster.redis.client() as redis:
+
+        def sample():
+            if outputs_an_event:
+                done = watcher.get_watermark_offsets(TopicPartition(sink, 0))[1] / outputs_an_event
+            else:
+                done = json.loads(redis.hget(_CLASSES, "") or "{}").get("version", 0)
+            return time.perf_counter(), done
+
+        def wait(until):
+            deadline = time.monotonic() + 120
+            while not until(*(now := sample())):
+                assert time.monotonic() < deadline, f"{name} makes no progress"
+                time.sleep(0.05)
+            cpu = redis.info("cpu")
+            return *now, cpu["used_cpu_user"] + cpu["used_cpu_sys"]
+
+        with running(command(source, sink)):
+            begun = wait(lambda _, done: done > 0)[0] + WARM_SECONDS
+            first = wait(lambda now, _: now > begun)
+            last = wait(lambda now, done: now > first[0] + SECONDS or done > 0.9 * EVENTS)
+    if outputs_an_event == 0.9:
+        _check(cluster, name, sink)
+    cluster.kafka.delete_topics([sink])
+    seconds, events, cpu = (after - before for before, after in zip(first, last))
+    return {"rate": events / seconds, "redis": cpu / events * 1e6}
+
+
+def _check(cluster, name, sink):
+    """The first predictions are of distinct events, and better than chance."""
+    with cluster.reader(sink) as reader:
+        answers = [json.loads(record.value()) for record in reader.consume(10_000, 10)]
+    assert len({answer["id"] for answer in answers}) == len(answers) > 2_000, name
+    right = sum(
+        answer["probabilities"].get(event["label"], 0) > 0.5
+        for answer in answers
+        for event in [cluster.sentences[int(answer["id"]) % len(cluster.sentences)]]
+    )
+    assert right / len(answers) > 0.55, f"{name} is right on only {right} of {len(answers)}"
