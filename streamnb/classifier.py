@@ -8,8 +8,8 @@ from typing import Any, Literal, Self, TypedDict
 from streamnb import limits
 from streamnb.config import load_config
 from streamnb.errors import InputError
-from streamnb.model.feature import Problems, parse_each
 from streamnb.model.naive_bayes import Model, first_least
+from streamnb.model.parsing import Problems, parse_each
 from streamnb.model.results import Inputs, by_name
 from streamnb.model.spec import ModelSpec
 from streamnb.model.values import Event, kind

@@ -13,8 +13,8 @@ import numpy as np
 from streamnb import limits
 from streamnb.config import Config
 from streamnb.errors import InputError, quote
-from streamnb.model.feature import Problems, parse_each
 from streamnb.model.naive_bayes import Model
+from streamnb.model.parsing import Problems, parse_each
 from streamnb.model.results import Inputs
 from streamnb.model.values import Event, field_values, flag, kind, spell
 

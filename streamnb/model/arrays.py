@@ -28,8 +28,11 @@ def kernel(function: _Function) -> _Function:
 
 
 def inline(function: _Function) -> _Function:
-    """A part of a kernel. Keep it in that kernel's file, or a change leaves stale machine code."""
-    return cast(_Function, numba.njit(function, inline="always", error_model="numpy"))
+    """A part of a kernel. Keep it in that kernel's file, or a change leaves stale machine code.
+
+    It cannot make arrays, and so counts no references to them, which would double a lookup's cost.
+    """
+    return cast(_Function, numba.njit(function, forceinline=True, _nrt=False, error_model="numpy"))
 
 
 def grown(array: NDArray[Any], *shape: int) -> NDArray[Any]:

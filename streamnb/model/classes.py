@@ -9,7 +9,8 @@ import numpy as np
 
 from streamnb import limits
 from streamnb.errors import ConfigError, InputError, nearest, quote
-from streamnb.model.arrays import Floats, Ints, grown, log
+from streamnb.model.arrays import Floats, Ints, grown, kernel, log
+from streamnb.model.parsing import Remembering
 from streamnb.model.spec import ModelSpec
 from streamnb.model.stored import SUMMARY, Rows
 from streamnb.model.values import canonical, spell
@@ -63,7 +64,7 @@ class Classes:
         self.declared = {class_key(name): name for name in spec.classes or ()}
         self.rate = 1 / spec.model.half_life if spec.model.half_life else 0.0
         """Halvings of a label's weight for each tick of the clock."""
-        self.read = lru_cache(maxsize=4 * limits.CLASSES, typed=True)(self._read)
+        self.read = Remembering(self._read)
         self.clear()
 
     @property
@@ -88,6 +89,8 @@ class Classes:
 
     def surplus(self, labels: Sequence[str]) -> set[str]:
         """Those of these labels that there is no room for."""
+        if len(self.listed) + len(set(labels)) <= limits.CLASSES:
+            return set()
         known = {class_key(name) for name in self.listed}
         for label in dict.fromkeys(labels):
             if label and len(known) < limits.CLASSES:
@@ -131,11 +134,9 @@ class Classes:
         return log(weights) if prior != "uniform" and weights.any() else np.zeros(len(weights))
 
     def _count(self, slots: Ints, ticks: Floats, sign: int) -> Labels:
-        weights = sign * np.exp2((ticks - self.clock) * self.rate)
-        np.add.at(self.labels, slots, sign)
-        np.add.at(self.weights, slots, weights)
+        weights, held = _tally(self.labels, self.weights, slots, ticks, sign, self.clock, self.rate)
         self._changed = True
-        if len(self.order) < np.count_nonzero(self.labels):
+        if len(self.order) < held:
             self._arrange()
         return Labels(slots, weights, ticks)
 
@@ -197,3 +198,19 @@ class Classes:
         counts = (self.labels.tolist(), self.weights.tolist())
         row = ClassesRow(self.version, self.clock, self.names, *counts)
         return {SUMMARY: msgspec.json.encode(row)} if changed else {}
+
+
+@kernel
+def _tally(
+    labels: Ints, totals: Floats, slots: Ints, ticks: Floats, sign: int, clock: int, rate: float
+) -> tuple[Floats, int]:
+    """Count in place. Returns what each label weighs now, and how many classes have labels."""
+    weights = np.empty(len(slots))
+    for event, slot in enumerate(slots):
+        weights[event] = sign * 2.0 ** ((ticks[event] - clock) * rate) if rate else sign
+        labels[slot] += sign
+        totals[slot] += weights[event]
+    held = 0
+    for count in labels:
+        held += count > 0
+    return weights, held

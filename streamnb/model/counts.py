@@ -156,19 +156,26 @@ def _log_sums(
 ) -> tuple[Floats, Floats, int]:
     sums = np.zeros((len(offsets) - 1, slots))
     used = np.zeros((len(offsets) - 1, 1))
-    unseen, added, log_added = 0, 1.0, 0.0
+    # A logarithm costs many multiplications, so one is taken only when a product nears its range.
+    products = np.empty(slots)
+    unseen = 0
     for event in range(len(offsets) - 1):
+        products[:] = 1.0
         for key in range(offsets[event], offsets[event + 1]):
             row, own = rows[key], min(key, len(pseudo) - 1)
             seen = row >= 0 and not _is_empty(cells, row, slots)
             unseen += not seen
             if not (seen or always[own]):
                 continue
-            if pseudo[own] != added:
-                added, log_added = pseudo[own], math.log(pseudo[own])
             fading = 2.0 ** ((cells[row, STAMP] - now) * rate) if seen and rate else 1.0
             for slot in range(slots):
-                count = cells[row, FIRST + slot] * fading if seen else 0.0
-                sums[event, slot] += math.log(count + added) if count else log_added
+                factor = pseudo[own] + (cells[row, FIRST + slot] * fading if seen else 0.0)
+                product = products[slot] * factor
+                if not 1e-250 < product < 1e250:
+                    sums[event, slot] += math.log(products[slot]) + math.log(factor)
+                    product = 1.0
+                products[slot] = product
             used[event, 0] += 1
+        for slot in range(slots):
+            sums[event, slot] += math.log(products[slot])
     return sums, used, unseen

@@ -1,26 +1,21 @@
 """What every feature type does: read its field, count, and score."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from streamnb import limits
-from streamnb.errors import InputError, quote
 from streamnb.model.arrays import Bools, Floats, Ints
 from streamnb.model.classes import Classes, Labels
 from streamnb.model.options import FeatureSpec
+from streamnb.model.parsing import Problems
 from streamnb.model.table import Table
-from streamnb.model.values import Event, field_values, number
+from streamnb.model.values import Event
 
 Column = TypeVar("Column", bound=list[Any] | Floats)
 """One feature's values for a batch, an item for each event."""
 Spec = TypeVar("Spec", bound=FeatureSpec)
-_Value = TypeVar("_Value")
-
-Problems = dict[int, str]
-"""Why events of a batch must be rejected, by their index."""
 
 
 class Evidence(NamedTuple):
@@ -69,33 +64,3 @@ class Feature(ABC, Generic[Spec, Column]):
     def sample(self, slots: Ints, random: np.random.Generator) -> Column | None:
         """Values as the model expects them of these classes, if it can say."""
         return None
-
-
-def parse_each(
-    values: list[Any], parse: Callable[[Any], _Value], field: str, problems: Problems
-) -> list[_Value]:
-    """Parse a batch of values. `parse` may be cached, and takes None for a missing value."""
-    try:
-        return list(map(parse, values))
-    except (InputError, TypeError):  # A cache cannot hash a list or an object.
-        parse = getattr(parse, "__wrapped__", parse)
-    parsed = []
-    for index, value in enumerate(values):
-        try:
-            parsed.append(parse(value))
-        except InputError as error:
-            problems.setdefault(index, f"field {quote(field)}: {error}")
-            parsed.append(parse(None))
-    return parsed
-
-
-def read_numbers(events: Sequence[Event], fields: Sequence[str], problems: Problems) -> Floats:
-    """(events, fields), with NaN for a missing number."""
-    numbers = np.empty((len(events), len(fields)))
-    for column, field in enumerate(fields):
-        values = field_values(events, field)
-        plain = set(map(type, values)) <= {int, float}
-        if not (plain and max(map(abs, values), default=0) <= limits.MAGNITUDE):
-            values = parse_each(values, number, field, problems)
-        numbers[:, column] = values
-    return numbers

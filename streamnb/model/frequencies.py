@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Annotated, Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -11,9 +10,10 @@ from pydantic import Field, model_validator
 from streamnb.model.arrays import Floats
 from streamnb.model.classes import Labels
 from streamnb.model.counts import Counts
-from streamnb.model.feature import Evidence, Feature, Problems, parse_each
+from streamnb.model.feature import Evidence, Feature
 from streamnb.model.keys import Keys
 from streamnb.model.options import Amount, FeatureSpec
+from streamnb.model.parsing import Problems, Remembering, parse_each
 from streamnb.model.table import Table
 from streamnb.model.values import Event, field_values
 
@@ -133,7 +133,7 @@ class OneKey(Frequencies[_Spec], Generic[_Spec]):
     """A feature whose value is its key."""
 
     def make_tables(self) -> dict[str, Table]:
-        self._key = lru_cache(maxsize=4096, typed=True)(self.spec.key)
+        self._key = Remembering(self.spec.key)
         return super().make_tables()
 
     def read(self, events: Sequence[Event], problems: Problems) -> list[bytes]:

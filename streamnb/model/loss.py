@@ -7,7 +7,7 @@ import numpy as np
 from streamnb.errors import quote
 from streamnb.model.arrays import Floats
 from streamnb.model.classes import Classes, class_key
-from streamnb.model.feature import Problems
+from streamnb.model.parsing import Problems
 from streamnb.model.spec import EventCost, ModelSpec
 
 

@@ -10,9 +10,10 @@ from streamnb.errors import quote
 from streamnb.model.arrays import Bools, Floats, Ints, kernel
 from streamnb.model.calibration import Calibration
 from streamnb.model.classes import Classes, Labels
-from streamnb.model.feature import Evidence, Feature, Problems, read_numbers
+from streamnb.model.feature import Evidence, Feature
 from streamnb.model.likelihoods import module_of
 from streamnb.model.loss import LossMatrix, ZeroOneLoss
+from streamnb.model.parsing import Problems, read_numbers
 from streamnb.model.results import LEAST_PROBABILITY, Inputs, Predictions, Verdicts
 from streamnb.model.spec import ModelSpec
 from streamnb.model.table import Table

@@ -7,9 +7,10 @@ import numpy as np
 
 from streamnb.model.arrays import Floats, Ints
 from streamnb.model.classes import Labels
-from streamnb.model.feature import Feature, Problems, read_numbers
+from streamnb.model.feature import Feature
 from streamnb.model.moments import Merged, Moments
 from streamnb.model.options import FeatureSpec
+from streamnb.model.parsing import Problems, read_numbers
 from streamnb.model.table import Table
 from streamnb.model.values import Event
 

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,8 @@ def number(value: object) -> float:
     """A number, which may come as text; NaN if it is missing."""
     if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, Decimal):
+        value = str(value)
     if value is None:
         return math.nan
     if isinstance(value, str):

@@ -32,8 +32,7 @@ class Vocabulary:
 
     def add(self, keys: Keys) -> Ints:
         """The row of each key. New keys take the next rows, in the order in which they come."""
-        rows = self.find(keys)
-        done = 0
+        rows, done = np.empty(len(keys.spans), np.int64), 0
         while True:
             table = (self._index, self.text, self._bounds)
             done, self.size = _add(keys.data, keys.spans, _SEED, *table, rows, done, self.size)
@@ -104,10 +103,8 @@ def _add(
     first: int,
     size: int,
 ) -> tuple[int, int]:
-    """Fill in unknown rows until there is no room. Returns the keys done and the new size."""
+    """Fill in rows until there is no room. Returns the keys done and the new size."""
     for key in range(first, len(spans)):
-        if rows[key] != UNKNOWN:
-            continue
         start, end = spans[key, 0], spans[key, 1]
         hashed = _hash(data, start, end, seed)
         place = _place(data, start, end, hashed, index, text, bounds)

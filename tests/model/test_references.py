@@ -167,3 +167,12 @@ def test_a_label_weighs_half_after_a_half_life():
     reference = naive_bayes.GaussianNB(var_smoothing=0).fit(NUMBERS, Y, sample_weight=weights)
     scores = posterior(dict.fromkeys("abc", "gaussian"), rows(NUMBERS), half_life=50)
     assert scores == agrees(reference.predict_proba(NUMBERS))
+
+
+@pytest.mark.parametrize("alpha", [1e-300, 1e-20, 1.0, 1e90])
+def test_a_long_text_neither_overflows_nor_underflows(alpha):
+    model = Classifier({"x": "text"}, alpha=alpha, prior="uniform")
+    model.learn_many([{"x": "a " * 1000 + "b"}, {"x": "a " * 1000 + "c"}], ["first", "second"])
+    odds = (1 + alpha) / alpha  # Only the one b more than c tells the classes apart.
+    answer = model.predict_proba_one({"x": "a b c " * 3000 + "b"})
+    assert answer["second"] == pytest.approx(1 / (1 + odds), rel=1e-6, abs=0)

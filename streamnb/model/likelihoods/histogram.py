@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import AfterValidator, Field
 
 from streamnb.model.arrays import Floats
-from streamnb.model.feature import Problems, read_numbers
 from streamnb.model.frequencies import Frequencies, FrequenciesSpec
+from streamnb.model.parsing import Problems, read_numbers
 from streamnb.model.values import Event, number
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from streamnb.errors import InputError, quote
 from streamnb.model import feature
 from streamnb.model.classes import Labels, class_key
-from streamnb.model.feature import Evidence, Problems, parse_each
+from streamnb.model.feature import Evidence
 from streamnb.model.options import FeatureSpec
+from streamnb.model.parsing import Problems, parse_each
 from streamnb.model.table import Table
 from streamnb.model.values import Event, field_values, kind, number
 

@@ -8,10 +8,11 @@ from streamnb.errors import quote
 from streamnb.model import feature
 from streamnb.model.arrays import Floats, Ints, log
 from streamnb.model.classes import Labels
-from streamnb.model.feature import Evidence, Problems, read_numbers
+from streamnb.model.feature import Evidence
 from streamnb.model.frequencies import SmoothedSpec
 from streamnb.model.moments import Moments
 from streamnb.model.options import Amount
+from streamnb.model.parsing import Problems, read_numbers
 from streamnb.model.table import Table
 from streamnb.model.values import Event
 

@@ -10,9 +10,10 @@ from streamnb.model.arrays import Floats, Ints, log
 from streamnb.model.characters import Tokenizer
 from streamnb.model.classes import Classes, Labels
 from streamnb.model.counts import Counts
-from streamnb.model.feature import Evidence, Problems, parse_each
+from streamnb.model.feature import Evidence
 from streamnb.model.frequencies import Frequencies, FrequenciesSpec
 from streamnb.model.keys import Keys
+from streamnb.model.parsing import Problems, parse_each
 from streamnb.model.table import Table
 from streamnb.model.tokenizer import distinct, prepare, ready, tokenize
 from streamnb.model.values import Event, field_values
