@@ -1,15 +1,16 @@
 """Runs the real worker on the generated stream, in a store that is thrown away."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rich.console import Console
 
 from streamnb.config import load_config
-from streamnb.demo.stream import paced, records
-from streamnb.demo.view import View
+from streamnb.demo.stream import Record, paced, records
+from streamnb.demo.view import ROW, View
 from streamnb.positions import Moves
 from streamnb.stores import open_store
 from streamnb.transports.protocol import Channel, Headers, Run, SourceStatus
@@ -61,12 +62,26 @@ class _Stream:
         pass
 
 
+def _batches(stream: Iterator[Record], rate: int) -> Iterator[list[bytes]]:
+    """No batch spans two rows of the view, so that a drift shows in the row where it begins."""
+    payments = 0
+
+    def row(record: Record) -> int:
+        nonlocal payments
+        payments += "memo" in record
+        return (payments - 1) // ROW
+
+    for _, part in groupby(stream, row):
+        yield from paced(part, rate)
+
+
 def show(rate: int, events: int | None, console: Console) -> View:
     with TemporaryDirectory(prefix="streamnb-demo-") as folder:
         # The environment is left out, or its settings could point the demo at a real model.
         config = load_config(CONFIG, f"sqlite:///{Path(folder, 'demo.db')}", environ={})
-        stream = _Stream(paced(records(events), rate))
+        stream = _Stream(_batches(records(events), rate))
         with closing(open_store(config)) as store, closing(View(console)) as view:
-            Worker(config, store, stream, stream, view).run()
+            with suppress(KeyboardInterrupt):  # The only end that an endless stream has.
+                Worker(config, store, stream, stream, view).run()
             view.conclude()
     return view

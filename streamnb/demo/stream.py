@@ -76,7 +76,7 @@ def paced(stream: Iterator[Record], rate: int) -> Iterator[list[bytes]]:
         yield batch
         if rate:
             # Time lost to a slow reader is not made up in a burst.
-            due = max(due + size / rate, time.monotonic())
+            due = max(due + len(batch) / rate, time.monotonic())
             time.sleep(max(due - time.monotonic(), 0))
 
 

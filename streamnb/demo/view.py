@@ -21,15 +21,19 @@ _INTRODUCTION = (
 )
 _STARTING = "Starting. The first run compiles the model's kernels, for about 10 s."
 _HEADINGS = (
-    f"{'':36}{'cost per payment':^25}{'sent to':>9}{'unseen':>8}\n"
-    f"payments  {'accuracy (bar: 50-100%)':26}{'least risk':>10}{'most probable':>15}"
-    f"{'review':>9}{'words':>8}"
+    f"{'':18}{'accuracy':20}{'cost per payment':^25}{'sent to':>8}{'unseen':>8}\n"
+    f"payments  labels  {'(bar: 50-100%)':20}{'least risk':>10}{'most probable':>15}"
+    f"{'review':>8}{'words':>8}"
 )
-_BAR = 19
+_DRIFT = "Drift: fraud changes its ways. Old labels fade, and new ones take over."
+_BAR = 15
 
 
 class Row(NamedTuple):
+    """Payments and labels so far; the rest covers this row alone."""
+
     payments: int
+    labels: int
     quality: Quality
     reviewed: float
     unseen: float
@@ -43,7 +47,7 @@ class View:
         self.sums = Sums()
         self._console, self._recent = console, Sums()
         self._drifts = 0
-        self._live = Live(Spinner("dots", _STARTING), console=console, transient=True)
+        self._live = Live(Spinner("line", _STARTING), console=console, transient=True)
         console.print(_INTRODUCTION)
         if console.is_interactive:
             self._live.start(refresh=True)
@@ -51,21 +55,20 @@ class View:
             console.print(_STARTING)
 
     def batch(self, report: Report) -> None:
-        if not self.sums.total("events"):
+        if report.outcomes and not self.sums.total("events"):
             self._console.print(_HEADINGS, style="bold")
         sums = measure(report)
         self.sums.add(sums)
         self._recent.add(sums)
         row = self._row()
+        if (row.payments - 1) // ERA > self._drifts:
+            self._drifts += 1
+            self._console.print(f"{'':8}{_DRIFT}", style="yellow")
         if row.payments >= ROW * (len(self.rows) + 1):
             self.rows.append(row)
             self._recent = Sums()
-            self._console.print(self._line(row))
             self._live.update(self._tally())
-            if row.payments // ERA > self._drifts:
-                self._drifts += 1
-                drift = "Drift: fraud changes its ways. Old labels fade, and new ones take over."
-                self._console.print(f"{'':8}{drift}", style="yellow")
+            self._console.print(self._line(row))
         else:
             self._live.update(Group(self._line(row), self._tally()))
 
@@ -99,29 +102,30 @@ class View:
         return None
 
     def _row(self) -> Row:
-        recent = self._recent
+        recent, outcomes = self._recent, self.sums.counts("events")
         words, unseen = (
             recent.counts(f"feature_{n}").get("memo", 0) for n in ("lookups", "unseen")
         )
         return Row(
-            int(self.sums.total("decisions") + self.sums.total("rejects")),
+            outcomes.get("scored", 0) + outcomes.get("rejected", 0),
+            outcomes.get("learned", 0),
             recent.quality(),
             recent.counts("decisions").get("review", 0) / max(recent.total("decisions"), 1),
             unseen / max(words, 1),
         )
 
     def _line(self, row: Row) -> Text:
-        quality = row.quality
+        quality, so_far = row.quality, f"{row.payments:8,}{row.labels:8,}"
         if quality.accuracy is None:
-            return Text(f"{row.payments:8,}  waiting for labels", style="dim")
+            return Text(f"{so_far}  waiting for labels", style="dim")
         bar = ("━" if self._console.encoding.startswith("utf") else "#") * round(
             _BAR * (2 * quality.accuracy - 1)
         )
         return Text.assemble(
-            f"{row.payments:8,}  {quality.accuracy:4.0%} ",
+            f"{so_far}  {quality.accuracy:4.0%} ",
             (f"{bar:{_BAR}}", "cyan"),
-            (f"{quality.mean_loss:12.2f}", "bold green"),
-            f"{quality.most_probable_loss:15.2f}{row.reviewed:9.0%}{row.unseen:8.0%}",
+            (f"{quality.mean_loss:10.2f}", "bold green"),
+            f"{quality.most_probable_loss:15.2f}{row.reviewed:8.0%}{row.unseen:8.0%}",
         )
 
     def _tally(self) -> Text:

@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Callable, Iterable, Mapping
-from socketserver import ThreadingMixIn
+from socketserver import TCPServer, ThreadingMixIn
 from threading import Thread
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
@@ -45,6 +45,12 @@ class Server(ThreadingMixIn, WSGIServer):
         self._probes = probes
         self.set_app(self._answer)
         Thread(target=self.serve_forever, args=(0.1,), name="streamnb-http", daemon=True).start()
+
+    def server_bind(self) -> None:
+        """As inherited, but with no look-up of the host's name, which a slow DNS would hold up."""
+        TCPServer.server_bind(self)
+        self.server_name, self.server_port = "streamnb", self.server_address[1]
+        self.setup_environ()
 
     def close(self) -> None:
         self.shutdown()
