@@ -62,8 +62,9 @@ def _on_kafka(config: "Config", *, drain: bool) -> None:
         telemetry = stack.enter_context(closing(Telemetry(config)))
         store = stack.enter_context(closing(open_store(config)))
         kafka = stack.enter_context(closing(KafkaTransport(config, store, drain=drain)))
-        # In this order, since another worker fills the store before it commits an offset.
-        if kafka.has_committed() and store.head() is None:
+        # The group is asked only if need be, as a dead worker's transaction holds up the answer.
+        # The store is asked again, as another worker fills it before it commits an offset.
+        if store.head() is None and kafka.has_committed() and store.head() is None:
             raise emptied(store, f"though the group {config.group_id} has committed offsets")
         topics = ", ".join(config.kafka.input_topics)
         log.info("model %s in %s, reading %s", config.model.name, store.name, topics)

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from threading import Thread
 from typing import NamedTuple, Protocol, TypeVar
 
-from streamnb.errors import StreamnbError, UnavailableError
+from streamnb.errors import KafkaUnavailableError, StreamnbError
 from streamnb.transports.protocol import Headers, Run
 
 REQUEST_SECONDS = 5.0
@@ -51,7 +51,7 @@ class Confirmations:
         self._commits.update(commits)
 
     def failed(self, error: StreamnbError) -> None:
-        if not isinstance(error, UnavailableError):  # Else the next commit covers it.
+        if not isinstance(error, KafkaUnavailableError):  # Else the next commit covers it.
             self._error = error
 
     def take(self) -> Commits:
@@ -173,4 +173,4 @@ def within(seconds: float, work: Callable[[], T]) -> T:
     try:
         return future.result(seconds)
     except TimeoutError:
-        raise UnavailableError(f"Kafka did not answer within {seconds:g} s") from None
+        raise KafkaUnavailableError(f"Kafka did not answer within {seconds:g} s") from None

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from threading import Event, Thread
 
 from streamnb.config import KafkaSection
-from streamnb.errors import ConfigError, StreamnbError, UnavailableError
+from streamnb.errors import ConfigError, KafkaUnavailableError, StreamnbError
 from streamnb.limits import EVENT_BYTES
 from streamnb.transports.kafka.client import REQUEST_SECONDS, Admin, Client, Log, Partition, Topic
 from streamnb.transports.kafka.settings import check_security, further_settings
@@ -42,14 +42,16 @@ def require_topics(admin: Admin, names: Collection[str], *, create: bool) -> Non
     deadline = time.monotonic() + REQUEST_SECONDS
     while missing := sorted(set(missing) - admin.topics(missing).keys()) if missing else []:
         if time.monotonic() > deadline:
-            raise UnavailableError(f"Kafka does not yet show the new topic {', '.join(missing)}")
+            raise KafkaUnavailableError(
+                f"Kafka does not yet show the new topic {', '.join(missing)}"
+            )
         time.sleep(0.05)
 
 
 def describe(admin: Admin, names: Collection[str]) -> dict[str, Topic]:
     topics = admin.topics(names)
     if missing := sorted(set(names) - topics.keys()):
-        raise UnavailableError(f"Kafka no longer has the topic {', '.join(missing)}")
+        raise KafkaUnavailableError(f"Kafka no longer has the topic {', '.join(missing)}")
     return topics
 
 

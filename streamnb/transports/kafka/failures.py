@@ -1,13 +1,13 @@
 """What Kafka's error codes mean for a worker, whichever client reports them."""
 
-from streamnb.errors import ConfigError, StreamnbError, UnavailableError, printable
+from streamnb.errors import ConfigError, KafkaUnavailableError, StreamnbError, printable
 
 
-class RebalancedError(UnavailableError):
+class RebalancedError(KafkaUnavailableError):
     """The group has moved on. Reading again will tell which partitions are still held."""
 
 
-class OutOfRangeError(UnavailableError):
+class OutOfRangeError(KafkaUnavailableError):
     """The log does not hold the offset that was asked for."""
 
 
@@ -52,7 +52,9 @@ def failure(doing: str, code: int | None, detail: str) -> StreamnbError:
     message = f"Kafka: cannot {doing}: {printable(detail)}"
     if code in (ILLEGAL_GENERATION, UNKNOWN_MEMBER, REBALANCE_IN_PROGRESS):
         return RebalancedError(message)
-    return OutOfRangeError(message) if code == OFFSET_OUT_OF_RANGE else UnavailableError(message)
+    return (
+        OutOfRangeError(message) if code == OFFSET_OUT_OF_RANGE else KafkaUnavailableError(message)
+    )
 
 
 def unreachable(servers: list[str], cause: str) -> StreamnbError:
@@ -63,7 +65,7 @@ def unreachable(servers: list[str], cause: str) -> StreamnbError:
             f"Kafka: cannot connect to {where}: a TLS certificate was refused "
             f"({printable(cause)}); check kafka.ssl_ca_file, ssl_cert_file and ssl_key_file"
         )
-    return UnavailableError(
+    return KafkaUnavailableError(
         f"Kafka: cannot connect to {where}: {printable(cause)}; check that it is running, "
         "and kafka.bootstrap_servers and security_protocol"
     )

@@ -8,7 +8,7 @@ from typing import Any
 from confluent_kafka import IsolationLevel, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import NewTopic, OffsetSpec  # type: ignore[attr-defined]
 
-from streamnb.errors import UnavailableError
+from streamnb.errors import KafkaUnavailableError
 from streamnb.transports.kafka.client import (
     IDLE_SECONDS,
     REQUEST_SECONDS,
@@ -27,7 +27,7 @@ class ConfluentAdmin:
         deadline = time.monotonic() + REQUEST_SECONDS
         while not self._connects():
             error = complaints.explain()
-            if time.monotonic() > deadline or not isinstance(error, UnavailableError):
+            if time.monotonic() > deadline or not isinstance(error, KafkaUnavailableError):
                 self.close()
                 raise error
 
@@ -62,7 +62,7 @@ class ConfluentAdmin:
                 firsts = self._offsets(partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
                 ends = self._offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
                 return {key: Log(firsts[key], ends[key]) for key in partitions}
-            except UnavailableError:  # A new partition takes a moment to find its leader.
+            except KafkaUnavailableError:  # A new partition takes a moment to find its leader.
                 if self._admin is None or time.monotonic() > deadline:
                     raise
             time.sleep(IDLE_SECONDS)
@@ -72,7 +72,7 @@ class ConfluentAdmin:
 
     def _client(self) -> Any:
         if (admin := self._admin) is None:
-            raise UnavailableError("Kafka: the connection is closed")
+            raise KafkaUnavailableError("Kafka: the connection is closed")
         admin.poll(0)  # Complaints would pile up.
         return admin
 

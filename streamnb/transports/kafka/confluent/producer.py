@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from streamnb.errors import StreamnbError, UnavailableError
+from streamnb.errors import KafkaUnavailableError, StreamnbError
 from streamnb.transports.kafka.client import DELIVERY_SECONDS, REQUEST_SECONDS, Commits
 from streamnb.transports.kafka.confluent.consumer import client_offsets
 from streamnb.transports.kafka.confluent.failures import translate, translated
@@ -67,7 +67,7 @@ class ConfluentProducer:
         for error, topic in self._undelivered:
             raise translate(f"write to topic {topic}", error)
         if unsent:
-            raise UnavailableError(
+            raise KafkaUnavailableError(
                 f"Kafka: cannot write to topic {' or '.join(sorted(self._topics))}: "
                 f"no acknowledgement within {DELIVERY_SECONDS:g} s"
             )

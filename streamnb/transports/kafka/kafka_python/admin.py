@@ -10,7 +10,7 @@ from kafka import TopicPartition
 from kafka import errors as kafka_errors
 from kafka.admin import OffsetSpec
 
-from streamnb.errors import UnavailableError
+from streamnb.errors import KafkaUnavailableError
 from streamnb.transports.kafka.client import (
     CLOSE_SECONDS,
     IDLE_SECONDS,
@@ -61,7 +61,7 @@ class PythonAdmin:
 
     def close(self) -> None:
         self._closed = True
-        with suppress(UnavailableError):
+        with suppress(KafkaUnavailableError):
             within(CLOSE_SECONDS, self._admin.close)
 
     def _ask(self, doing: str, request: Callable[[], T]) -> T:
@@ -72,8 +72,8 @@ class PythonAdmin:
                 with translated(doing):
                     return within(REQUEST_SECONDS, request)
             except RuntimeError as error:  # Closed by another thread, or no controller.
-                raise UnavailableError(f"Kafka: cannot {doing}: {error}") from None
-            except UnavailableError:
+                raise KafkaUnavailableError(f"Kafka: cannot {doing}: {error}") from None
+            except KafkaUnavailableError:
                 if self._closed or time.monotonic() > deadline:
                     raise
             time.sleep(IDLE_SECONDS)
