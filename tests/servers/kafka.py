@@ -136,11 +136,9 @@ class KafkaServer:
     def __init__(self, folder, **properties):
         folder = Path(folder).absolute()
         self.certificates = make_certificates(folder)
-        ports = set()
-        while len(ports) <= len(LISTENERS):
-            ports.add(free_port())
-        self.ports = dict(zip([*LISTENERS, "CONTROLLER"], ports, strict=True))
-        self._broker = (DockerBroker if docker_answers() else LocalBroker)(folder, ports)
+        self.ports = {listener: free_port() for listener in (*LISTENERS, "CONTROLLER")}
+        kind = DockerBroker if docker_answers() else LocalBroker
+        self._broker = kind(folder, self.ports.values())
         self._admin = None
         keys = self.certificates.server_key.read_text() + self.certificates.server_cert.read_text()
         (folder / "keystore.pem").write_text(keys)
@@ -238,6 +236,16 @@ class KafkaServer:
             **outputs,
         }
 
+    def login(self):
+        """What a `[kafka]` section needs to come in through TLS, with a password."""
+        return {
+            "bootstrap_servers": self.address("SASL_SSL"),
+            "security_protocol": "SASL_SSL",
+            "ssl_ca_file": str(self.certificates.ca),
+            "sasl_username": USER,
+            "sasl_password": PASSWORD,
+        }
+
     def producer(self, **options):
         options = {"max_request_size": 4 << 20, "metrics_enabled": False} | options
         return closing(KafkaProducer(bootstrap_servers=self.address(), **options))
@@ -254,14 +262,14 @@ class KafkaServer:
             for future in futures:
                 future.get(30)
 
-    def end_offsets(self, topic):
-        """By partition: where a reader of committed records stops."""
+    def end_offsets(self, topic, isolation="read_committed"):
+        """By partition: where a reader with this isolation level stops."""
         [found] = self.admin.describe_topics([topic])
         specs = {
             TopicPartition(topic, partition["partition_index"]): OffsetSpec.LATEST
             for partition in found["partitions"]
         }
-        ends = self.admin.list_partition_offsets(specs, "read_committed")
+        ends = self.admin.list_partition_offsets(specs, isolation)
         return {key.partition: end.offset for key, end in ends.items()}
 
     def committed(self, group_id):
