@@ -1,0 +1,134 @@
+"""`streamnb evaluate`: how well a config does on labelled events."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streamnb.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    StoreOption,
+    configure,
+    counted,
+    say,
+)
+from streamnb.cli.printing import print_json, print_lines, table
+from streamnb.cli.reading import progress_bar, reads_files
+from streamnb.errors import ConfigError
+
+if TYPE_CHECKING:
+    from streamnb.evaluation import Evaluation
+    from streamnb.transports.files import ReadOptions
+
+_MATRIX_CLASSES = 6
+_ROWS = 10
+
+
+def _option(metavar: str, text: str, least: int | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=text, min=least, show_default=False)
+
+
+@reads_files
+def command(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Labelled events; - for stdin.")],
+    reading: "ReadOptions",
+    batch: Annotated[int | None, _option("N", "Learn N at a time (default: 1% so far).", 1)] = None,
+    delay: Annotated[int, _option("N", "Labels come N events late.", 0)] = 0,
+    folds: Annotated[int | None, _option("K", "Cross-validate instead.", 2)] = None,
+    test: Annotated[Path | None, _option("FILE", "Learn all, then predict this file.")] = None,
+    as_json: JsonOption = False,
+    report: Annotated[Path | None, _option("PAGE.html", "Also write charts to a page.")] = None,
+    config_path: ConfigOption = DEFAULT_CONFIG,
+    store_url: StoreOption = None,
+) -> None:
+    """Predict each event, then learn its label, and score that. The store is not touched."""
+    from streamnb.evaluation import Dataset, cross_validate, hold_out, prequential
+    from streamnb.transports.files import output
+
+    if sum(map(bool, (batch or delay, folds, test))) > 1:
+        raise ConfigError("choose one way to evaluate: --batch and --delay, or --folds, or --test")
+    if str(file) == str(test) == "-":
+        raise ConfigError("standard input cannot be both FILE and --test")
+    config = configure(config_path, store_url)
+    for written in (report, "-"):
+        output.refuse_overwrite(written, [file, test, config_path, *config.store_files])
+    if report:
+        output.refuse_shared([report, "-"])
+        output.refuse_unwritable(report)
+
+    with progress_bar() as progress:
+        data = Dataset(file, config, reading, progress)
+        if folds:
+            evaluation = cross_validate(data, folds, progress)
+        elif test:
+            evaluation = hold_out(data, Dataset(test, config, reading, progress))
+        else:
+            evaluation = prequential(data, batch, delay)
+
+    if as_json:
+        print_json([evaluation.scores], indent=2)
+    else:
+        print_lines([*_overall(evaluation), "", *_by_class(evaluation)])
+    for note in evaluation.scores.notes:
+        say(note)
+    if report:
+        from streamnb.evaluation.report import render
+
+        with output.atomic_write(report) as page:
+            page.write(render(evaluation).encode())
+        say(f"The report is in {report}.")
+
+
+def _overall(evaluation: "Evaluation") -> Iterator[str]:
+    from streamnb.evaluation.figures import amount, percent
+
+    scores = evaluation.scores
+    constant, repeat = scores.baselines.best_constant, scores.baselines.repeat_last_label
+    rows: list[tuple[str, float | None, float | None]] = [
+        ("the model", scores.accuracy, scores.mean_loss),
+        ("  as it expected", scores.expected_accuracy, scores.expected_loss),
+    ]
+    if evaluation.has_costs:  # The best action need not be the commonest class, or a class at all.
+        rows += [
+            ("  acting on the most probable class", None, scores.most_probable_loss),
+            (f"always deciding {constant.action}", None, constant.mean_loss),
+            ("always predicting the commonest class", constant.accuracy, None),
+        ]
+    else:
+        rows.append((f"always predicting {constant.action}", constant.accuracy, constant.mean_loss))
+    rows.append(("repeating the last label", repeat.accuracy, repeat.mean_loss))
+    yield f"{counted(scores.events, 'event')} of {evaluation.files[-1].name}: {evaluation.method}"
+    yield ""
+    cells = ((name, percent(accuracy), amount(loss)) for name, accuracy, loss in rows)
+    yield from table([("", "accuracy", "mean loss"), *cells], "<>>")
+    yield ""
+    yield f"Log loss {amount(scores.log_loss)}, calibration error {scores.calibration_error:.4f}."
+    if evaluation.has_costs:
+        shares = (f"{action} {n / scores.events:.1%}" for action, n in scores.decisions.items())
+        yield f"Decisions: {', '.join(shares)}."
+
+
+def _by_class(evaluation: "Evaluation") -> Iterator[str]:
+    from streamnb.evaluation.figures import percent
+
+    per_class, confusion = evaluation.scores.per_class, evaluation.scores.confusion
+    shown = list(per_class)
+    columns = shown if len(shown) <= _MATRIX_CLASSES else []
+    if len(shown) > 2 * _ROWS:
+        yield f"The weakest {_ROWS} of {len(shown):,} classes (--json and --report have all):"
+        met = (name for name in per_class if per_class[name].events)
+        shown = sorted(met, key=lambda name: per_class[name].f1 or 0)[:_ROWS]
+    rows = [["class", "events", "precision", "recall", "F1", *(f"as {name}" for name in columns)]]
+    for name in shown:
+        one = per_class[name]
+        shares = map(percent, (one.precision, one.recall, one.f1))
+        counts = (f"{confusion[name][predicted]:,}" for predicted in columns)
+        rows.append([name, f"{one.events:,}", *shares, *counts])
+    yield from table(rows, "<>>>>" + ">" * len(columns))
+    if not columns and (mistakes := evaluation.confusions()[:_ROWS]):
+        yield ""
+        cells = ((truth, predicted, f"{count:,}") for truth, predicted, count in mistakes)
+        yield from table([("commonest mistakes", "predicted as", "events"), *cells], "<<>")

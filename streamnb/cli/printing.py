@@ -1,0 +1,42 @@
+"""Results on standard output, as aligned text or as JSON."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from streamnb.errors import printable
+
+_WIDEST = 48
+
+
+def table(rows: Iterable[Sequence[str]], align: str) -> Iterator[str]:
+    """Lines with each column to the left (`<`) or right (`>`), in any script.
+
+    >>> list(table([["好瓜", "8"], ["other", "109"]], "<>"))
+    ['好瓜     8', 'other  109']
+    """
+    from rich.cells import cell_len
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    # A very long name pushes only its own line out.
+    widths = [min(max(map(cell_len, column)), _WIDEST) for column in zip(*cells, strict=True)]
+    for row in cells:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        parts = zip(row, gaps, align, strict=True)
+        yield "  ".join(c + gap if side == "<" else gap + c for c, gap, side in parts).rstrip()
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    _print("".join(f"{printable(line)}\n" for line in lines).encode())
+
+
+def print_json(results: Iterable[object], indent: int = -1) -> None:
+    """Each result on a line of its own, unless it is indented."""
+    from msgspec import json
+
+    _print(b"".join(json.format(json.encode(one), indent=indent) + b"\n" for one in results))
+
+
+def _print(text: bytes) -> None:
+    from streamnb.transports.files import atomic_write
+
+    with atomic_write("-") as stdout:
+        stdout.write(text)

@@ -1,0 +1,107 @@
+"""A file's labelled events, decoded as the worker decodes them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice, pairwise
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamnb.config import Config
+from streamnb.errors import InputError, quote
+from streamnb.events import Reject, decode
+from streamnb.model.arrays import Ints
+from streamnb.model.naive_bayes import Model
+from streamnb.model.results import Inputs
+from streamnb.transports.files import Progress, ReadOptions, read_runs
+from streamnb.transports.files.paths import shown
+from streamnb.transports.protocol import Run
+
+_CHUNK = 2_000
+_REJECTS_KEPT = 5
+
+
+class Examples(NamedTuple):
+    inputs: Inputs
+    labels: list[str]
+    records: Ints
+    """The place of each in its file, from 0."""
+
+    def cut(self, start: int, stop: int | None = None) -> Self:
+        part, (inputs, labels, records) = slice(start, stop), self
+        columns = [column[part] for column in inputs.columns]
+        return type(self)(Inputs(columns, inputs.amounts[part]), labels[part], records[part])
+
+    def take(self, events: Sequence[int]) -> Self:
+        labels = [self.labels[event] for event in events]
+        return type(self)(self.inputs.take(events), labels, self.records[list(events)])
+
+
+class Dataset:
+    """One pass over a file, which also notes what the file held."""
+
+    def __init__(
+        self,
+        path: Path,
+        config: Config,
+        options: ReadOptions = ReadOptions(),  # noqa: B008 - it is frozen
+        progress: Progress | None = None,
+    ) -> None:
+        self.name, self.config = shown(path.name), config
+        self.decoder = Model(config)
+        """Learns only the classes, so that each has one spelling whichever model meets it."""
+        self.labels: Counter[str] = Counter()
+        self.label_changes = 0
+        self.unlabelled = self.feedback = self.rejected = 0
+        self.first_rejects: list[tuple[int, Reject]] = []
+        self._last: list[str] = []
+        runs = read_runs(path, options, config, _CHUNK, progress)
+        # Starting now refuses a bad test file before the training, not after it.
+        self._runs = chain(list(islice(runs, 1)), runs)
+
+    def __iter__(self) -> Iterator[Examples]:
+        for run in self._runs:
+            if (examples := self._decode(run)).labels:
+                yield examples
+        if not self.labels:
+            raise InputError(f"{self.name} has no labelled event: {self._why_empty()}")
+
+    @property
+    def is_sorted(self) -> bool:
+        """Whether the label changes hardly more often than it must, and far less than by chance."""
+        events = self.labels.total()
+        by_chance = events - sum(count * count for count in self.labels.values()) / events
+        fewest = len(self.labels) - 1
+        return 0 < self.label_changes <= min(max(fewest, by_chance / 50), by_chance / 3)
+
+    def _decode(self, run: Run) -> Examples:
+        events = decode(run.values, self.config, self.decoder, run.problems)
+        events.reject_surplus_classes(self.decoder)
+        kept, classes = events.labelled(), self.decoder.classes
+        given = [events.labels[index] for index in kept]
+        classes.add(list(dict.fromkeys(given)))
+        spellings = {label: classes.spelt(label) for label in set(given)}
+        labels = [spellings[label] for label in given]
+
+        self.labels.update(labels)
+        self.label_changes += sum(a != b for a, b in pairwise(self._last + labels))
+        self._last = labels[-1:] or self._last
+        self.unlabelled += len(events.unlabelled())
+        self.feedback += len(events.feedback - events.rejects.keys())
+        self.rejected += len(events.rejects)
+        for index in sorted(events.rejects)[: _REJECTS_KEPT - len(self.first_rejects)]:
+            self.first_rejects.append((run.offsets[index], events.rejects[index]))
+        records = np.array(kept, np.int64) + run.offsets[0] - 1
+        return Examples(events.inputs.take(kept), labels, records)
+
+    def _why_empty(self) -> str:
+        if self.rejected > self.unlabelled:
+            record, reject = self.first_rejects[0]
+            return f"{self.rejected:,} rejected, first record {record}: {reject.message}"
+        if self.feedback:
+            return "its labels are feedback by id; join them to their events first"
+        if self.unlabelled:
+            field = quote(self.config.events.label)
+            return f"no record has a value for {field}; events.label names the label's field"
+        return "it is empty"

@@ -1,0 +1,130 @@
+"""The three ways to keep a model from the labels that it is judged on."""
+
+from collections import deque
+from collections.abc import Iterable
+
+import msgspec
+import numpy as np
+
+from streamnb.errors import InputError
+from streamnb.evaluation import notes
+from streamnb.evaluation.dataset import Dataset, Examples
+from streamnb.evaluation.result import Evaluation, conclude
+from streamnb.evaluation.scoreboard import Scoreboard
+from streamnb.model.arrays import Bools
+from streamnb.model.naive_bayes import Model
+from streamnb.model.results import Predictions
+from streamnb.transports.files import Progress
+
+
+def prequential(data: Dataset, batch: int | None = None, delay: int = 0) -> Evaluation:
+    """Test, then train: predict each event before its label is learned, `delay` events later."""
+    board = Scoreboard(data.decoder.loss, delay)
+    _stream(Model(data.config), data, board, batch, delay)
+    sizes = {None: "in growing batches", 1: "one event at a time"}
+    method = f"test-then-train, {sizes.get(batch) or f'in batches of {batch:,}'}"
+    if delay:
+        method += f", with labels {delay:,} late"
+    return _noted(conclude(method, board, board, [data]))
+
+
+def hold_out(train: Dataset, test: Dataset) -> Evaluation:
+    """Learn one file, and predict the other."""
+    model, test.decoder = Model(train.config), train.decoder
+    learning, board = Scoreboard(model.loss), Scoreboard(model.loss)
+    _stream(model, train, learning)
+    for examples in test:
+        _judge(model, examples, board)
+    return _noted(conclude(f"after learning {train.name}", board, learning, [train, test]))
+
+
+def cross_validate(data: Dataset, folds: int, progress: Progress | None = None) -> Evaluation:
+    """Predict each fold with a model of all the others. This holds the events in memory."""
+    chunks = list(data)
+    filled = sorted({fold for chunk in chunks for fold in (chunk.records % folds).tolist()})
+    if len(filled) < 2 or folds > data.labels.total():
+        events = data.labels.total()
+        raise InputError(f"{data.name}: {events:,} labelled events cannot fill {folds:,} folds")
+    learning, board = Scoreboard(data.decoder.loss), Scoreboard(data.decoder.loss, delay=None)
+    for done, fold in enumerate(filled):
+        if progress:
+            progress(f"Cross-validating {data.name}", done, len(filled))
+        model = Model(data.config)
+        others = (_where(chunk, chunk.records % folds != fold) for chunk in chunks)
+        if model.calibration or not done:
+            _stream(model, others, None if done else learning)
+        else:
+            for examples in others:
+                model.learn(examples.inputs, examples.labels)
+        for chunk in chunks:
+            _judge(model, _where(chunk, chunk.records % folds == fold), board)
+    for chunk in chunks:
+        board.baselines.add(chunk.labels, chunk.inputs.amounts)
+    return _noted(conclude(f"{folds:,}-fold cross-validation", board, learning, [data]))
+
+
+def _noted(evaluation: Evaluation) -> Evaluation:
+    evaluation.scores.notes.extend(notes.about(evaluation))
+    return evaluation
+
+
+def _where(examples: Examples, kept: Bools) -> Examples:
+    return examples.take(np.flatnonzero(kept).tolist())
+
+
+def _judge(model: Model, examples: Examples, board: Scoreboard | None) -> Predictions:
+    predictions = model.predict(examples.inputs)
+    if board and examples.labels:
+        amounts = examples.inputs.amounts
+        board.add(model.judge(predictions, examples.labels, amounts), amounts)
+    return predictions
+
+
+def _stream(
+    model: Model,
+    chunks: Iterable[Examples],
+    board: Scoreboard | None,
+    batch: int | None = None,
+    delay: int = 0,
+) -> None:
+    """Predict a batch, then learn all but the latest `delay` labels. A batch may span chunks."""
+    waiting = _Waiting(model)
+    left = batch or delay + 1
+    for chunk in chunks:
+        start = 0
+        while start < len(chunk.labels):
+            examples = chunk.cut(start, start + left)
+            waiting.add(examples, _judge(model, examples, board))
+            start += len(examples.labels)
+            left -= len(examples.labels)
+            if not left:
+                waiting.learn(keep=delay)
+                left = batch or model.step()
+    waiting.learn(keep=0)
+
+
+class _Waiting:
+    """Events that are predicted, and whose labels the model has yet to see."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._parts: deque[tuple[Examples, Predictions]] = deque()
+        self._count = 0
+
+    def add(self, examples: Examples, predictions: Predictions) -> None:
+        self._parts.append((examples, predictions))
+        self._count += len(examples.labels)
+
+    def learn(self, keep: int) -> None:
+        while (due := self._count - keep) > 0:
+            examples, made = self._parts.popleft()
+            if due < len(examples.labels):
+                # Calibration reads nothing else of a prediction that varies by event.
+                logs = made.log_posterior
+                later = msgspec.structs.replace(made, log_posterior=logs[due:])
+                self._parts.appendleft((examples.cut(due), later))
+                examples = examples.cut(0, due)
+                made = msgspec.structs.replace(made, log_posterior=logs[:due])
+            self._model.calibrate(made, examples.labels)
+            self._model.learn(examples.inputs, examples.labels)
+            self._count -= len(examples.labels)

@@ -1,0 +1,75 @@
+"""What a reader must know before trusting an evaluation's figures."""
+
+from collections.abc import Iterator
+
+from streamnb.errors import quote
+from streamnb.evaluation.dataset import Dataset
+from streamnb.evaluation.result import Evaluation
+
+_ROUNDING = 1e-12
+
+
+def about(evaluation: Evaluation) -> Iterator[str]:
+    for file in evaluation.files:
+        yield from _left_out(file)
+    if uncosted := evaluation.uncosted:
+        yield f"The losses leave out {uncosted:,} of the events, whose costs are not known."
+    learned = evaluation.files[0]
+    if len(learned.labels) == 1:
+        [only] = learned.labels
+        yield f"Every label in {learned.name} is {quote(only)}: a model needs two classes."
+        return
+    if learned.is_sorted:
+        yield _sorted(learned, held_out=evaluation.held_out)
+    yield from _against_baselines(evaluation)
+    yield from _overconfidence(evaluation)
+
+
+def _left_out(file: Dataset) -> Iterator[str]:
+    kinds = {
+        "rejected": file.rejected,
+        "with no label": file.unlabelled,
+        "of feedback by id, which only `run` joins to its event": file.feedback,
+    }
+    if counts := [f"{count:,} {kind}" for kind, count in kinds.items() if count]:
+        yield f"Records of {file.name} that are left out: {', '.join(counts)}."
+    for record, reject in file.first_rejects:
+        yield f"Record {record} is rejected ({reject.reason}): {reject.message}"
+
+
+def _sorted(file: Dataset, *, held_out: bool) -> str:
+    fact, section = f"{file.name} is sorted by label", file.config.model
+    if section.calibrate or section.half_life:
+        return f"{fact}, which misleads calibration and forgetting. Shuffle it, for `run` too."
+    if held_out:
+        return f"{fact}. That affects only the learning curve and repeating the last label."
+    return (
+        f"{fact}, so these figures say little about a real stream. Shuffle it, or use --folds 10."
+    )
+
+
+def _against_baselines(evaluation: Evaluation) -> Iterator[str]:
+    scores = evaluation.scores
+    constant, repeat = scores.baselines.best_constant, scores.baselines.repeat_last_label
+    rivals = [(constant, f"always deciding {quote(constant.action)}", "")]
+    if not (evaluation.held_out or evaluation.files[0].is_sorted):
+        forgets = evaluation.files[0].config.model.half_life
+        in_runs = repeat.accuracy > constant.accuracy and not forgets
+        advice = " Labels come in runs: try model.half_life." if in_runs else ""
+        rivals.append((repeat, "repeating the last label", advice))
+    for baseline, name, advice in rivals:
+        ours, theirs = scores.mean_loss, baseline.mean_loss
+        if ours is not None and theirs is not None and ours >= theirs * (1 - _ROUNDING):
+            figures = f"a mean loss of {ours:.4g} against {theirs:.4g}"
+            yield f"The model does no better than {name}: {figures}.{advice}"
+
+
+def _overconfidence(evaluation: Evaluation) -> Iterator[str]:
+    realised, expected = evaluation.scores.mean_loss, evaluation.scores.expected_loss
+    if not evaluation.has_costs or evaluation.files[0].config.model.calibrate:
+        return
+    if realised and expected is not None and realised > 1.25 * expected:
+        yield (
+            f"The model expected a loss of {expected:.3g} and incurred {realised:.3g}. "
+            "Overconfidence defeats a loss matrix: set model.calibrate = true."
+        )

@@ -1,0 +1,152 @@
+"""What an evaluation found."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from streamnb.evaluation.dataset import Dataset
+from streamnb.evaluation.scoreboard import Scoreboard
+from streamnb.model.arrays import Floats
+from streamnb.monitoring.sums import BINS, bin_name
+
+
+class ClassScores(Struct):
+    events: int
+    precision: float | None
+    recall: float | None
+    f1: float | None
+
+
+class Baseline(Struct, omit_defaults=True):
+    accuracy: float
+    mean_loss: float | None
+    action: str | None = None
+
+
+class Baselines(Struct):
+    best_constant: Baseline
+    repeat_last_label: Baseline
+
+
+class Scores(Struct):
+    """What `evaluate --json` prints. Losses are None if no event's costs are known."""
+
+    events: int
+    accuracy: float
+    log_loss: float
+    mean_loss: float | None
+    expected_loss: float | None
+    most_probable_loss: float | None
+    expected_accuracy: float
+    calibration_error: float
+    confusion: dict[str, dict[str, int]]
+    per_class: dict[str, ClassScores]
+    decisions: dict[str, int]
+    baselines: Baselines
+    unlabelled: int
+    rejected: int
+    notes: list[str]
+
+
+class Bin(NamedTuple):
+    events: int
+    confidence: float
+    accuracy: float
+
+
+class Evaluation(NamedTuple):
+    method: str
+    files: list[Dataset]
+    """The last is the one that was scored."""
+    scores: Scores
+    reliability: list[Bin]
+    curve: Floats
+    """See `Curve.stretches`."""
+    held_out: bool
+    """If so, the curve is of the training, and not of the events that were scored."""
+    uncosted: int
+    """The scored events that the losses leave out."""
+
+    @property
+    def has_costs(self) -> bool:
+        return self.files[0].config.loss is not None
+
+    def confusions(self) -> list[tuple[str, str, int]]:
+        """Each kind of mistake as true class, predicted class and count; the commonest first."""
+        cells = (
+            (truth, predicted, count)
+            for truth, row in self.scores.confusion.items()
+            for predicted, count in row.items()
+            if count and predicted not in (truth, "")
+        )
+        return sorted(cells, key=lambda cell: -cell[2])
+
+
+def conclude(
+    method: str, board: Scoreboard, learning: Scoreboard, files: list[Dataset]
+) -> Evaluation:
+    board.settle()
+    learning.settle()
+    sums, quality = board.sums, board.sums.quality()
+    events, costed = quality.labels, int(sums.total("costed_labels"))
+    confusion = _confusion(board, files[0].decoder.classes.listed)
+    scores = Scores(
+        events=events,
+        accuracy=quality.accuracy or 0.0,
+        log_loss=quality.log_loss or 0.0,
+        mean_loss=quality.mean_loss,
+        expected_loss=quality.expected_loss,
+        most_probable_loss=quality.most_probable_loss,
+        expected_accuracy=sums.total("calibration_confidence") / events,
+        calibration_error=quality.calibration_error or 0.0,
+        confusion=confusion,
+        per_class=_per_class(confusion),
+        decisions=dict.fromkeys(files[0].config.loss or (), 0)
+        | dict(board.decisions.most_common()),
+        baselines=_baselines(board, events, costed),
+        unlabelled=sum(file.unlabelled for file in files),
+        rejected=sum(file.rejected for file in files),
+        notes=[],
+    )
+    curve, held_out = learning.curve.stretches(), learning is not board
+    return Evaluation(method, files, scores, _reliability(board), curve, held_out, events - costed)
+
+
+def _confusion(board: Scoreboard, classes: list[str]) -> dict[str, dict[str, int]]:
+    """By true and then predicted class. With no class known, the prediction counts under ""."""
+    confusion = {truth: dict.fromkeys(classes, 0) for truth in classes}
+    for (truth, predicted), count in board.sums.counters["confusion"].items():
+        confusion[truth][predicted] = int(count)
+    return confusion
+
+
+def _per_class(confusion: dict[str, dict[str, int]]) -> dict[str, ClassScores]:
+    predicted: Counter[str] = Counter()
+    for row in confusion.values():
+        predicted.update(row)
+    scores = {}
+    for name, row in confusion.items():
+        hits, events = row[name], sum(row.values())
+        f1 = _share(2 * hits, events + predicted[name])
+        scores[name] = ClassScores(events, _share(hits, predicted[name]), _share(hits, events), f1)
+    return scores
+
+
+def _baselines(board: Scoreboard, events: int, costed: int) -> Baselines:
+    sums = board.baselines
+    action, loss = sums.best_constant()
+    return Baselines(
+        Baseline(max(sums.labels.values()) / events, _share(loss, costed), action),
+        Baseline(sums.repeat_hits / events, _share(sums.repeat_loss, costed)),
+    )
+
+
+def _reliability(board: Scoreboard) -> list[Bin]:
+    parts = [board.sums.counters[f"calibration_{p}"] for p in ("labels", "confidence", "hits")]
+    bins = ([part[(bin_name(place),)] for part in parts] for place in range(BINS))
+    return [Bin(int(n), confidence / n, hits / n) for n, confidence, hits in bins if n]
+
+
+def _share(part: float, whole: float) -> float | None:
+    return part / whole if whole else None

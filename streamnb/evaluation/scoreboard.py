@@ -1,0 +1,112 @@
+"""Running sums of how a model and the baselines fare, in memory that does not grow."""
+
+from collections import Counter, deque
+from itertools import chain
+
+import numpy as np
+
+from streamnb.model.arrays import Floats
+from streamnb.model.loss import LossMatrix, ZeroOneLoss
+from streamnb.model.results import Verdicts
+from streamnb.monitoring.protocol import Report
+from streamnb.monitoring.sums import Sums, measure
+
+_SUMMED_AT = 2_000
+"""Events. Summing a batch of one would cost more than scoring it."""
+_STRETCHES = 80
+
+
+class Scoreboard:
+    """With a `delay` of None, events come out of order, and the caller feeds the baselines."""
+
+    def __init__(self, loss: ZeroOneLoss, delay: int | None = 0) -> None:
+        self.sums = Sums()
+        self.decisions: Counter[str] = Counter()
+        self.baselines = Baselines(loss, delay or 0)
+        self.curve = Curve()
+        self._in_order = delay is not None
+        self._held: list[Verdicts] = []
+        self._amounts: list[Floats] = []
+        self._count = 0
+
+    def add(self, verdicts: Verdicts, amounts: Floats) -> None:
+        self._held.append(verdicts)
+        self._amounts.append(amounts)
+        self._count += len(amounts)
+        if self._count >= _SUMMED_AT:
+            self.settle()
+
+    def settle(self) -> None:
+        """Bring the sums up to date."""
+        if not (held := self._held):
+            return
+        self.sums.add(measure(Report(verdicts=held)))
+        self.decisions.update(filter(None, chain.from_iterable(v.decisions for v in held)))
+        if self._in_order:
+            truths = list(chain.from_iterable(v.truths for v in held))
+            predicted = chain.from_iterable(v.predicted for v in held)
+            hits = np.fromiter(map(str.__eq__, truths, (name or "" for name in predicted)), float)
+            self.curve.add(hits, np.concatenate([v.realised_loss for v in held]))
+            self.baselines.add(truths, np.concatenate(self._amounts))
+        self._held, self._amounts, self._count = [], [], 0
+
+
+class Baselines:
+    """What needs no model: one action for all, or acting on the latest label that is known."""
+
+    def __init__(self, loss: ZeroOneLoss, delay: int) -> None:
+        self._loss = loss
+        self._delay = delay
+        self._recent: deque[str] = deque()
+        self.labels: Counter[str] = Counter()
+        self.repeat_hits = 0
+        self.repeat_loss = 0.0
+        self._constant_losses = dict.fromkeys(loss.actions, 0.0)
+
+    def add(self, truths: list[str], amounts: Floats) -> None:
+        loss, recent = self._loss, self._recent
+        believed: list[str | None] = []
+        for truth in truths:
+            believed.append(recent.popleft() if len(recent) > self._delay else None)
+            recent.append(truth)
+        self.labels.update(truths)
+        self.repeat_hits += sum(a == b for a, b in zip(believed, truths, strict=True))
+        repeated = loss.if_certain(believed, amounts)
+        self.repeat_loss += float(np.nansum(loss.incurred(repeated, truths, amounts)))
+        for action in loss.actions if isinstance(loss, LossMatrix) else ():
+            costs = loss.incurred([action] * len(truths), truths, amounts)
+            self._constant_losses[action] += float(np.nansum(costs))
+
+    def best_constant(self) -> tuple[str, float]:
+        """The action, chosen with hindsight, and its total loss."""
+        if isinstance(self._loss, LossMatrix):
+            return min(self._constant_losses.items(), key=lambda item: item[1])
+        [(commonest, count)] = self.labels.most_common(1)
+        return commonest, self.labels.total() - count
+
+
+class Curve:
+    """Sums over equal stretches of the stream, which double in width as it goes on."""
+
+    def __init__(self) -> None:
+        self._width = 1
+        self._events = 0
+        self._sums = np.zeros((_STRETCHES, 4))
+
+    def add(self, hits: Floats, losses: Floats) -> None:
+        places = np.arange(self._events, self._events + len(hits))
+        self._events += len(hits)
+        while self._events > self._width * _STRETCHES:
+            halved = self._sums[0::2] + self._sums[1::2]
+            self._sums = np.concatenate([halved, np.zeros_like(halved)])
+            self._width *= 2
+        columns = (np.ones(len(hits)), hits, ~np.isnan(losses), np.nan_to_num(losses))
+        np.add.at(self._sums, places // self._width, np.stack(columns, axis=1))
+
+    def stretches(self) -> Floats:
+        """(stretches, 4): events, hits, events with known costs, and their loss."""
+        sums = self._sums[: -(-self._events // self._width)].copy()
+        if len(sums) > 1 and sums[-1, 0] < self._width / 2:  # A stub would plot as a wild swing.
+            sums[-2] += sums[-1]
+            return sums[:-1]
+        return sums
