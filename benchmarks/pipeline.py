@@ -13,6 +13,7 @@ EVENTS = 1_200_000
 ROUNDS = 3
 WARM_SECONDS, SECONDS = 1, 4
 LEDGER = "feedback.max_events = 100_000"
+_CLASSES = "streamnb:{default}:table:classes"
 
 
 def main():

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -174,9 +175,12 @@ def _id(value: object) -> object:
 
 def _objects(values: list[bytes], rejects: dict[int, Reject]) -> list[Event]:
     """Each record's JSON object; an empty one where the record is rejected."""
-    for index, value in enumerate(values):
-        if len(value) > 2 * limits.NESTING and (reject := _past_limits(value)):
+    for index in _large_or_bracketed(values):
+        if reject := _past_limits(values[index]):
             rejects[index] = reject
+    if not rejects:
+        with suppress(ValueError):
+            return list(map(_decode, values))
     objects: list[Event] = []
     for index, value in enumerate(values):
         try:
@@ -189,15 +193,24 @@ def _objects(values: list[bytes], rejects: dict[int, Reject]) -> list[Event]:
     return objects
 
 
+def _large_or_bracketed(values: list[bytes]) -> list[int]:
+    """The few records that could be past a limit."""
+    lengths = np.fromiter(map(len, values), np.int64, len(values))
+    data = np.frombuffer(b"".join(values), np.uint8)
+    opening = np.flatnonzero(data | 0x20 == ord("{"))  # One bit sets [ apart from {.
+    ends = lengths.cumsum()
+    brackets = opening.searchsorted(ends) - opening.searchsorted(ends - lengths)
+    return np.flatnonzero((lengths > limits.EVENT_BYTES) | (brackets > limits.NESTING)).tolist()
+
+
 def _past_limits(value: bytes) -> Reject | None:
     if len(value) > limits.EVENT_BYTES:
         return Reject("too_large", f"the event is larger than {limits.EVENT_BYTES >> 20} MiB")
-    if value.count(b"{") + value.count(b"[") > limits.NESTING:
-        depth = 0
-        for match in _STRING_OR_BRACKET.finditer(value):
-            depth += (match[0] in b"[{") - (match[0] in b"]}")
-            if depth > limits.NESTING:
-                return Reject("too_large", f"the event is nested over {limits.NESTING} levels deep")
+    depth = 0
+    for match in _STRING_OR_BRACKET.finditer(value):
+        depth += (match[0] in b"[{") - (match[0] in b"]}")
+        if depth > limits.NESTING:
+            return Reject("too_large", f"the event is nested over {limits.NESTING} levels deep")
     return None
 
 

@@ -14,7 +14,6 @@ from streamnb.monitoring.protocol import Report
 from streamnb.transports.protocol import Run
 
 
-
 class Scored(NamedTuple):
     records: list[int]
     predictions: Predictions
@@ -47,11 +46,11 @@ class Batch:
 
     def unlearned(self, records: Iterable[int]) -> list[int]:
         """Those that the store does not hold yet."""
-        return [record for record in records if record not in self._learned]
+        return _without(records, self._learned)
 
     def unpublished(self, records: Iterable[int]) -> list[int]:
         """Those whose messages are not out yet."""
-        return [record for record in records if record not in self._published]
+        return _without(records, self._published)
 
     @cached_property
     def places(self) -> list[str]:
@@ -82,3 +81,7 @@ class Batch:
     def _joined(self, column: Callable[[Run], Sequence[Any] | None]) -> list[Any]:
         parts = (column(run) or [None] * len(run.values) for run in self.runs)
         return list(chain.from_iterable(parts))
+
+
+def _without(records: Iterable[int], done: set[int]) -> list[int]:
+    return [record for record in records if record not in done] if done else list(records)

@@ -53,7 +53,7 @@ def publish_batch(batch: Batch, sink: Sink, config: Config, epoch: str) -> None:
     """Hand a batch's messages to the sink, and note them in its report."""
     report, rejects = batch.report, batch.events.rejects
     for records, predictions, version in batch.scored:
-        ids = [batch.ids[record] for record in records]
+        ids = list(map(batch.ids.__getitem__, records))
         messages = prediction_messages(ids, predictions, config.model.name, epoch, version)
         if len(due := batch.unpublished(records)) < len(records):
             by_record = dict(zip(records, messages, strict=True))
@@ -115,6 +115,6 @@ def _dead_letter(reject: Reject, source: str, original: bytes, *, cut: bool = Fa
 def _publish(
     batch: Batch, sink: Sink, channel: Channel, records: list[int], values: list[bytes]
 ) -> None:
-    keys, ids = batch.keys, batch.ids
+    keys, ids, headers = batch.keys, batch.ids, batch.headers
     own_keys = [id_text(ids[i]).encode() if keys[i] is None else keys[i] for i in records]
-    sink.publish(channel, values, own_keys, [batch.headers[record] for record in records])
+    sink.publish(channel, values, own_keys, [headers[record] for record in records])

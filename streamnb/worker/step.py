@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 from streamnb.errors import ConflictError, UnavailableError
 from streamnb.monitoring.protocol import Monitor, Report, Stage
@@ -101,7 +102,7 @@ class Step:
         report = batch.report
         if replayed := len(batch.values) - report.outcomes.total():
             report.outcomes["replayed"] = replayed
-        if scored := batch.unpublished(i for part in batch.scored for i in part.records):
+        if scored := batch.unpublished(chain.from_iterable(part.records for part in batch.scored)):
             missing = (~self._model.present(batch.events.inputs)[:, scored]).sum(axis=1)
             report.missing = dict(zip(self._config.features, missing.tolist(), strict=True))
         report.seconds = self._stopwatch.seconds
