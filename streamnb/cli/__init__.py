@@ -2,20 +2,24 @@
 
 import os
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
+from streamnb.cli import (
+    demo,
+    evaluate,
+    explain,
+    export,
+    import_,
+    init,
+    inspect,
+    recover,
+    retract,
+    run,
+    send,
+)
 from streamnb.errors import ConfigError, StreamnbError, printable
-
-_COMMANDS = {
-    "Start": ["demo", "init"],
-    "Work": ["run", "send"],
-    "Understand": ["evaluate", "explain", "inspect"],
-    "Keep and mend": ["export", "import_", "retract", "recover"],
-}
 
 app = typer.Typer(
     help="Streaming naive Bayes: learns from labelled events, and decides the rest by least risk.",
@@ -25,10 +29,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _names in _COMMANDS.values():
-    for _name in _names:
-        if find_spec(f"{__name__}.{_name}"):
-            app.command(_name.rstrip("_"))(import_module(f"{__name__}.{_name}").command)
+_COMMANDS = demo, init, run, send, evaluate, explain, inspect, export, import_, retract, recover
+for _module in _COMMANDS:
+    app.command(_module.__name__.rpartition(".")[2].rstrip("_"))(_module.command)
 
 
 def _show_version(asked: bool) -> None:

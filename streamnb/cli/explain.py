@@ -1,0 +1,136 @@
+"""`streamnb explain`: why the stored model predicts what it does."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamnb.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    StoreOption,
+    configure,
+    counted,
+    say,
+)
+from streamnb.cli.printing import print_json, print_lines, table
+from streamnb.cli.reading import progress_bar, reads_files
+from streamnb.errors import StreamnbError
+
+if TYPE_CHECKING:
+    from streamnb.model.explanation import Explanation
+    from streamnb.transports.files import ReadOptions
+    from streamnb.transports.protocol import Run
+    from streamnb.worker.messages import Prediction
+    from streamnb.worker.replica import Replica
+
+_BATCH = 200
+_SHOWN = 8
+"""Tokens of a feature, and actions."""
+_BAR = 16
+
+
+@reads_files
+def command(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Events; - for stdin.")],
+    reading: "ReadOptions",
+    as_json: JsonOption = False,
+    config_path: ConfigOption = DEFAULT_CONFIG,
+    store_url: StoreOption = None,
+) -> None:
+    """Predict each event, and share out the log odds among its causes. Nothing is learned."""
+    from msgspec.structs import asdict
+
+    from streamnb.stores import open_store
+    from streamnb.transports.files import read_runs, refuse_overwrite
+    from streamnb.worker.replica import Replica
+
+    config = configure(config_path, store_url)
+    refuse_overwrite("-", [file, config_path, *config.store_files])
+    outcomes: Counter[str] = Counter()
+    with closing(open_store(config, create=False)) as store, progress_bar(prints=True) as progress:
+        if store.head() is None:
+            raise StreamnbError(
+                f"{store.name} holds no model named {config.model.name}; "
+                "train one with `streamnb run --input FILE`"
+            )
+        replica = Replica(config, store)
+        for run in read_runs(file, reading, config, _BATCH, progress):
+            pairs = _explained(run, replica, outcomes)
+            if as_json:
+                print_json(asdict(prediction) | asdict(why) for prediction, why in pairs)
+            else:
+                print_lines(line for pair in pairs for line in _described(*pair))
+    if outcomes["feedback"]:
+        say(f"Skipped {counted(outcomes['feedback'], 'record')} of feedback, with no features.")
+    if 0 < outcomes["rejected"] == outcomes.total():
+        raise StreamnbError("every record was rejected")
+
+
+def _explained(
+    run: "Run", replica: "Replica", outcomes: Counter[str]
+) -> "list[tuple[Prediction, Explanation]]":
+    from streamnb.model.explanation import explain
+    from streamnb.worker.batch import Batch
+    from streamnb.worker.messages import prediction_messages
+
+    config, model = replica.config, replica.model
+    batch = Batch([run], config, model, now=0)
+    events = batch.events
+    unusable = model.loss.unusable(events.inputs.amounts)
+    events.reject("bad_value", {i: why for i, why in unusable.items() if i not in events.feedback})
+    for index, reject in sorted(events.rejects.items()):
+        say(f"Record {run.offsets[index]} is rejected ({reject.reason}): {reject.message}")
+    records = sorted(events.labelled() + events.unlabelled())
+    feedback = events.feedback - events.rejects.keys()
+    outcomes.update(explained=len(records), rejected=len(events.rejects), feedback=len(feedback))
+
+    inputs = batch.inputs(records)
+    replica.sync(inputs)
+    made = model.predict(inputs)
+    ids = [batch.ids[record] for record in records]
+    predictions = prediction_messages(
+        ids, made, config.model.name, replica.epoch, model.classes.version
+    )
+    return list(zip(predictions, explain(model, inputs, made), strict=True))
+
+
+def _described(prediction: "Prediction", why: "Explanation") -> Iterator[str]:
+    winner, chances = prediction.predicted, prediction.probabilities
+    status = " (warming up)" if prediction.status == "warming_up" else ""
+    if winner is None or why.against is None or why.log_odds is None:
+        yield f"{prediction.id}: fewer than two classes are known, so there is nothing to weigh."
+        return
+    rivals = f"{winner} {chances[winner]:.2%} against {why.against} {chances[why.against]:.2%}"
+    yield f"{prediction.id}: {rivals}{status}"
+    shares = [*_shares(why), (f"log odds of {winner}", why.log_odds)]
+    longest = max((abs(share) for _, share in shares if math.isfinite(share)), default=0) or 1
+    rows = ((f"  {name}", f"{share:+.3f}", _bar(share / longest)) for name, share in shares)
+    yield from table(rows, "<><")
+    least = sorted(prediction.risks.items(), key=lambda item: item[1])[:_SHOWN]
+    risks = ", ".join(f"{action} {risk:.4g}" for action, risk in least)
+    more = ", …" if len(prediction.risks) > _SHOWN else ""
+    yield f"  Decision: {prediction.decision}. Risks: {risks}{more}"
+    yield ""
+
+
+def _shares(why: "Explanation") -> Iterator[tuple[str, float]]:
+    for part in why.contributions:
+        yield part.feature or part.source, part.share
+        tokens = part.tokens or []
+        for token in tokens[:_SHOWN]:
+            times = f" ×{token.count:,}" if token.count > 1 else ""
+            name = "absent tokens" if token.token is None else f'"{token.token}"{times}'
+            yield f"  {name}", token.share
+        if rest := tokens[_SHOWN:]:
+            yield f"  {len(rest):,} more", sum(token.share for token in rest)
+
+
+def _bar(share: float) -> str:
+    """Plus signs for the winner, and minus signs for the runner-up."""
+    return "+-"[share < 0] * (round(_BAR * abs(share)) if math.isfinite(share) else _BAR)
