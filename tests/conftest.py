@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from streamnb.cli import main
 from tests.servers.redis import plain_redis
 
 pytest_plugins = ["tests.servers.kafka"]
@@ -51,3 +52,18 @@ def data_dir():
     if not (folder := os.environ.get("STREAMNB_DATA")):
         pytest.skip("set STREAMNB_DATA to the folder of public data sets to run this test")
     return Path(folder).absolute()
+
+
+@pytest.fixture
+def streamnb(tmp_path, monkeypatch, capsys):
+    """Run a command in this process, in an empty folder, and check its exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        output = capsys.readouterr()
+        assert (stop.value.code or 0) == status, output.err
+        return output
+
+    return call
