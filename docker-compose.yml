@@ -79,7 +79,6 @@ services:
     image: redis:7.4.2-alpine
     command:
       [redis-server, --appendonly, "yes", --maxmemory, 512mb, --maxmemory-policy, noeviction]
-    ports: ["127.0.0.1:6379:6379"]
     volumes: ["redis:/data"]
     restart: unless-stopped
     healthcheck:

@@ -1,5 +1,6 @@
 """Other people's programs, which the tests run on what the project writes."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,13 +12,16 @@ ROOT = Path(__file__).parents[1]
 _SOURCES = {
     "prometheus": "Debian's package prometheus",
     "promtool": "Debian's package prometheus",
-    "docker-compose": "conda-forge's package docker-compose",
+    "docker-compose": "version 2 or newer, as from conda-forge",
     "kustomize": "conda-forge's package kustomize",
 }
 
 
 def program(name):
-    return shutil.which(name) or unavailable(f"this test needs {name}: install {_SOURCES[name]}")
+    """From where .ci/run installs it, or else from PATH."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    found = shutil.which(name, path=cache / "streamnb/tools/bin") or shutil.which(name)
+    return found or unavailable(f"this test needs {name}: install {_SOURCES[name]}")
 
 
 def output(name, *arguments, cwd=ROOT, **options):

@@ -20,7 +20,11 @@ from grafana_foundation_sdk.models.common import (
     StackingMode,
     TooltipDisplayMode,
 )
-from grafana_foundation_sdk.models.dashboard import DashboardCursorSync, VariableRefresh
+from grafana_foundation_sdk.models.dashboard import (
+    DashboardCursorSync,
+    VariableOption,
+    VariableRefresh,
+)
 
 OUTPUT = Path(__file__).parent / "dashboards" / "streamnb.json"
 SOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
@@ -79,6 +83,8 @@ def graph(title: str, unit: str, text: str, queries: dict[str, str], stack: bool
     return described(panel, title, unit, text, queries)
 
 
+# Without the zero, the panel would go on showing the last count after every worker had gone.
+READY = f"sum({series('ready')}) or vector(0)"
 LAG = agreed("consumer_lag_messages", "topic, partition")
 ACCURACY = ratio("calibration_hits", "calibration_labels")
 LOSS = ratio("realised_loss", "costed_labels")
@@ -86,7 +92,7 @@ GAPS = f"{rate('calibration_hits_total', 'bin')} - {rate('calibration_confidence
 
 ROWS = {
     "Health": [
-        figure("Workers ready", "none", "With a model, in the group.", f"sum({series('ready')})"),
+        figure("Workers ready", "none", "With a model, in the group.", READY),
         figure("Records", PER_SECOND, "Records of every kind.", rate("events_total")),
         figure("Lag", "short", "Records still to do.", f"sum({LAG})"),
         figure("Accuracy", SHARE, "Of predictions whose labels have come.", ACCURACY),
@@ -298,7 +304,10 @@ def render() -> str:
         .refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
     )
     board.with_variable(
-        dashboard.CustomVariable("window").label("Average over").values("1m,5m,30m,3h,1d")
+        dashboard.CustomVariable("window")
+        .label("Average over")
+        .values("1m,5m,30m,3h,1d")
+        .current(VariableOption(selected=True, text="1m", value="1m"))
     )
     ids = count(1)
     for title, panels in ROWS.items():
