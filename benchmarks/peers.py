@@ -1,4 +1,4 @@
-"""Each library behind `learn(events)` and `score(events)`: dicts in, a dict of probabilities out."""
+"""Each library behind `learn(events)` and `score(events)`: dicts in, and dicts out."""
 
 import math
 import re

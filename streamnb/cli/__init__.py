@@ -1,5 +1,6 @@
 """The command line. Each command imports what is heavy only when it runs, so --help is quick."""
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -50,6 +51,8 @@ def _options(
 ) -> None:
     # The matrices are tiny, and idle BLAS threads would spin beside the worker.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A batch's objects die with it. Looking for cycles among them took a third of a ledger's time.
+    gc.set_threshold(50_000)
 
 
 def main(arguments: list[str] | None = None) -> None:

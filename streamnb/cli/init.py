@@ -22,7 +22,7 @@ def command(
     label: Annotated[str, typer.Option(metavar="FIELD", help="The field that holds the class.")],
     reading: "ReadOptions",
 ) -> None:
-    """Print a commented config, with types inferred from a sample of FILE."""
+    """Print a commented config for a file. Types are inferred from a sample."""
     from streamnb.inference import propose, render
     from streamnb.transports.files import atomic_write, refuse_overwrite
 

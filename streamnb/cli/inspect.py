@@ -23,7 +23,7 @@ def command(
     config_path: ConfigOption = DEFAULT_CONFIG,
     store_url: StoreOption = None,
 ) -> None:
-    """Show the classes, the features by how much they tell, and the most telling tokens."""
+    """Show what was learned: classes, features and telling tokens."""
     from streamnb.model.information import entropy, summarise
     from streamnb.worker.replica import stored_model
 

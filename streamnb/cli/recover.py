@@ -7,7 +7,7 @@ from streamnb.errors import printable
 
 
 def command(config_path: ConfigOption = DEFAULT_CONFIG, store_url: StoreOption = None) -> None:
-    """Let workers go on from the earliest record that is still there and not yet learned."""
+    """Let stopped workers go on. They learn what the topics still hold and the store lacks."""
     from streamnb.stores import open_store
     from streamnb.transports.kafka import KafkaTransport
     from streamnb.worker.replica import Replica

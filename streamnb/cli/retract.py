@@ -39,9 +39,9 @@ def command(
     verb = "Would withdraw" if dry_run else "Withdrew"
     print(f"{verb} {counted(done.statements, 'statement')} by {quote(labeler)}.")
     if done.statements:
-        print(f"  {done.changes['retracted']:>9,} labels removed")
-        print(f"  {done.restored:>9,} earlier labels of others brought back")
-        print(f"  {done.unchanged:>9,} with no effect on the counts")
+        print(f"  {counted(done.changes['retracted'], 'label')} removed")
+        print(f"  {counted(done.restored, 'label')} of others brought back")
+        print(f"  {done.unchanged:,} with no effect on the counts")
     elif (closest := nearest(labeler, done.labelers)) and closest != labeler:
         print(f"The nearest labeler in the ledger is {quote(closest)}.")
     if done.oldest is None:
