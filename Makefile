@@ -4,13 +4,17 @@ VENV ?= .venv
 DEMO_VENV ?= .venv-demo
 BENCH_VENV ?= .venv-bench
 
-.PHONY: bench dashboard demo test lint
+.PHONY: bench dashboard demo soak test lint
 
 demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/streamnb demo
 
 test: $(VENV)/.installed
 	$(VENV)/bin/python -m pytest $(ARGS)
+
+# SEED=N repeats an earlier run's order of faults.
+soak: $(VENV)/.installed
+	$(VENV)/bin/python -m pytest -s tests/faults/soak.py $(ARGS)
 
 # ARGS may name parts: library, pipeline, latency, growth, startup.
 bench: $(BENCH_VENV)/.installed

@@ -185,7 +185,7 @@ def test_secrets_appear_in_no_log_error_metric_or_export(deploy, kafka_server, t
     secret, wrong = "redis-sesame-0815", "wrong-sesame-1234"
     with RedisServer(tmp_path, f"requirepass {secret}", password=secret) as redis:
         site = deploy(
-            kafka=kafka_server.login() | {"client": client},
+            kafka=kafka_server.login("SASL_SSL") | {"client": client},
             store={"url": f"redis://:{secret}@{redis.address}"},
             log={"level": "debug"},
         )
@@ -206,7 +206,7 @@ def test_secrets_appear_in_no_log_error_metric_or_export(deploy, kafka_server, t
         until(lambda: worker.ready, "the outage to end")
         site.stop(worker)
 
-    shown += [*site.transcript, *(one.log for one in site.workers)]
+    shown.append(site.printed())
     shown += [str(site.messages(kind)) for kind in ("predictions", "dead_letter", "metrics")]
     assert all("sesame" in password for password in (secret, wrong, PASSWORD))
     assert not [text for text in shown if "sesame" in text]

@@ -15,7 +15,6 @@ from streamnb.config import load_config
 from streamnb.stores import open_store
 from tests.servers.support import free_port, wait_until
 
-STREAMNB = [sys.executable, "-m", "streamnb"]
 PATIENCE = 120
 QUICK_GROUP = {"session.timeout.ms": 3_000, "heartbeat.interval.ms": 300}
 """Settings under which a dead worker's partitions move soon."""
@@ -28,18 +27,32 @@ def toml(value):
     return json.dumps(value)
 
 
-class WorkerProcess:
-    def __init__(self, command, log, variables):
-        self.port, self._log = free_port(), log
-        variables = os.environ | variables | {"STREAMNB_METRICS__PORT": str(self.port)}
-        with log.open("wb") as output:
-            self.process = subprocess.Popen(
-                command, cwd=log.parent, env=variables, stdout=output, stderr=output
-            )
+def spawn(arguments, folder, variables, stdout, stderr):
+    with stdout.open("ab") as out, stderr.open("ab") as err:
+        command = [sys.executable, "-m", "streamnb", *arguments]
+        return subprocess.Popen(
+            command, cwd=folder, env=os.environ | variables, stdout=out, stderr=err
+        )
+
+
+class Command:
+    """A running `streamnb`, whose output goes to files that begin with `stem`."""
+
+    def __init__(self, launch, arguments, stem, variables):
+        self.port = free_port()
+        self._files = stem.with_suffix(".out"), stem.with_suffix(".log")
+        for file in self._files:
+            file.touch()
+        variables = variables | {"STREAMNB_METRICS__PORT": str(self.port)}
+        self.process = launch(list(map(str, arguments)), stem.parent, variables, *self._files)
+
+    @property
+    def stdout(self):
+        return self._files[0].read_text()
 
     @property
     def log(self):
-        return self._log.read_text()
+        return self._files[1].read_text()
 
     @property
     def alive(self):
@@ -76,7 +89,7 @@ class WorkerProcess:
         self.process.send_signal(number)
 
     def ends_with(self, status):
-        assert self.process.wait(PATIENCE) == status, self.log[-3_000:]
+        assert self.process.wait(3 * PATIENCE) == status, self.log[-3_000:]
         return self
 
     def kill(self):
@@ -87,38 +100,32 @@ class WorkerProcess:
 class Deployment:
     """`sections` are those of the config. Closing it kills whatever still runs."""
 
-    def __init__(self, folder, kafka_server, **sections):
-        self.folder, self.server = Path(folder), kafka_server
+    def __init__(self, folder, kafka_server, launch=spawn, **sections):
+        self.folder, self.server, self._launch = Path(folder), kafka_server, launch
         self.folder.mkdir(parents=True, exist_ok=True)
         path = self.folder / "streamnb.toml"
         path.write_text("".join(f"{name} = {toml(table)}\n" for name, table in sections.items()))
         self.config = load_config(path)
         self.kafka = self.config.kafka
-        self.workers = []
-        self.transcript = []
-        """All that commands have printed."""
+        self.commands = []
 
     def close(self):
-        for worker in self.workers:
-            worker.kill()
+        for command in self.commands:
+            command.kill()
 
-    def command(self, *arguments, status=0, **variables):
-        done = subprocess.run(
-            [*STREAMNB, *map(str, arguments)],
-            cwd=self.folder,
-            env=os.environ | variables,
-            capture_output=True,
-            text=True,
-            timeout=5 * PATIENCE,
-        )
-        self.transcript += [done.stdout, done.stderr]
-        assert done.returncode == status, done.stderr
-        return done
+    def launch(self, *arguments, **variables):
+        stem = self.folder / f"{len(self.commands):03}-{arguments[0]}"
+        self.commands.append(Command(self._launch, arguments, stem, variables))
+        return self.commands[-1]
 
-    def start(self, *arguments, program=STREAMNB, **variables):
-        log = self.folder / f"worker-{len(self.workers)}.log"
-        self.workers.append(WorkerProcess([*program, "run", *arguments], log, variables))
-        return self.workers[-1]
+    def command(self, *arguments):
+        return self.launch(*arguments).ends_with(0)
+
+    def start(self, *arguments, **variables):
+        return self.launch("run", *arguments, **variables)
+
+    def printed(self):
+        return "".join(command.stdout + command.log for command in self.commands)
 
     def stop(self, *workers):
         for worker in workers:

@@ -236,12 +236,12 @@ class KafkaServer:
             **outputs,
         }
 
-    def login(self):
-        """What a `[kafka]` section needs to come in through TLS, with a password."""
+    def login(self, listener):
+        """What a `[kafka]` section needs to come in with a password."""
         return {
-            "bootstrap_servers": self.address("SASL_SSL"),
-            "security_protocol": "SASL_SSL",
-            "ssl_ca_file": str(self.certificates.ca),
+            "bootstrap_servers": self.address(listener),
+            "security_protocol": listener,
+            **({"ssl_ca_file": str(self.certificates.ca)} if "SSL" in listener else {}),
             "sasl_username": USER,
             "sasl_password": PASSWORD,
         }

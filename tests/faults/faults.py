@@ -1,0 +1,206 @@
+"""The faults. Each does its harm to a trial, and waits for proof that the recovery ran."""
+
+import signal
+from functools import partial
+
+import redis
+
+from tests.faults.trial import PARTITIONS
+from tests.servers.support import wait_until
+
+PASSED_OVER = "witness: passed over what was learned"
+LOST_WRITES = "the store has lost writes"
+LOST_PARTITIONS = "info    lost "
+WAY_ON = ("`streamnb import", "`streamnb recover`")
+
+
+def kill(trial, point):
+    # Past the store's write and short of the offsets', the next owner must not learn them again.
+    between = point in ("after-store", "mid-transaction")
+    with trial.proving(" took ", *[PASSED_OVER] * between):
+        trial.spring(point, "SIGKILL").ends_with(-signal.SIGKILL)
+        trial.start_worker()
+
+
+def pause(trial, point):
+    signs = {
+        "before-turn": "witness: refused by the position",
+        "before-store": "witness: refused by the head",
+    }
+    with trial.proving(LOST_PARTITIONS, signs.get(point, "witness: abandoned its messages")):
+        outlive_the_session(trial, point)
+
+
+def outlive_the_session(trial, point):
+    """A zombie: it sleeps until the others have done its work, and then goes on where it was."""
+    zombie = trial.spring(point, "SIGSTOP")
+    _move_on(trial)
+    zombie.signal(signal.SIGCONT)
+
+
+def rebalance(trial):
+    with trial.proving(" gave up "):
+        newcomer = trial.start_worker()
+        trial.until(lambda: " took " in newcomer.log, "the newcomer to get a partition")
+    log = newcomer.log
+    assert log.index("loaded the model") < log.index(" took ")
+    with trial.proving(" took "):
+        trial.site.stop(trial.running.pop(trial.draw.randrange(len(trial.running))))
+
+
+def stop_all(trial):
+    leaving, trial.running = trial.running, []
+    trial.site.stop(*leaving)
+
+
+def lose_a_reply(trial):
+    with trial.proving("witness: found that its write had landed"):
+        trial.spring("store-reply", "hang up")
+
+
+def flush_scripts(trial):
+    with trial.proving("witness: sent a script"):
+        trial.redis.call("SCRIPT FLUSH")
+
+
+def fill_redis(trial):
+    with trial.proving("it is full"):
+        trial.redis.call("CONFIG SET", "maxmemory", 1)
+    trial.until(lambda: any(one.waits_for("store") for one in trial.running), "one to wait")
+    trial.redis.call("CONFIG SET", "maxmemory", 0)
+
+
+def restart_redis(trial):
+    trial.redis.call("CLIENT PAUSE", 60_000, "WRITE")  # So that the dump lacks nothing.
+    trial.redis.stop()
+    trial.until(lambda: all(one.waits_for("store") for one in trial.running), "all to wait")
+    trial.redis.start()
+
+
+def restore_an_older_dump(trial):
+    dump = trial.redis.dump()
+    _move_on(trial)
+    with trial.proving(LOST_WRITES):
+        trial.redis.restart(dump)
+
+
+def blackout(trial):
+    """No worker survives to remember how far the store had got."""
+    dump = trial.redis.dump()
+    _move_on(trial)
+    with trial.proving(LOST_WRITES):
+        while trial.running:
+            trial.running.pop().kill()
+        trial.redis.restart(dump)
+        trial.heal()
+
+
+def fail_over(trial):
+    """To a replica that lacks the last writes."""
+    old, sentinel = trial.redis, trial.sentinel
+    new = trial.new_redis(f"replicaof 127.0.0.1 {old.port}")
+    trial.until(lambda: new.call("INFO")["master_link_status"] == "up", "the replica")
+    sentinel.call("SENTINEL", "RESET", "main")  # Or it would look for replicas only every 10 s.
+    trial.until(lambda: sentinel.call("INFO")["master0"]["slaves"], "Sentinel to see the replica")
+    password = new.call("CONFIG GET", "masterauth")["masterauth"]
+    new.call("CONFIG SET", "masterauth", "wrong")
+    old.call("CLIENT KILL", "TYPE", "replica")
+    _move_on(trial)
+    with trial.proving(LOST_WRITES):
+        old.kill()
+        promote = partial(sentinel.call, "SENTINEL", "FAILOVER", "main")
+        wait_until(promote, "a failover", timeout=60, interval=0.2, ignoring=redis.ResponseError)
+    new.call("CONFIG SET", "masterauth", password)
+    trial.until(lambda: sentinel.call("INFO")["master0"]["address"] == new.address, "its end")
+    trial.redis = new
+
+
+def flush_and_recover(trial):
+    _flush(trial)
+    assert "no position was stored" in trial.site.command("recover").stdout
+
+
+def flush_and_import(trial):
+    trial.site.command("export", "snapshot.jsonl")
+    _move_on(trial)
+    _flush(trial)
+    with trial.proving(LOST_WRITES):
+        trial.site.command("import", "snapshot.jsonl")
+        trial.heal()
+
+
+def rewind(trial):
+    """An export and an import, both while the workers write."""
+    trial.site.command("export", "snapshot.jsonl")
+    _move_on(trial)
+    with trial.proving(LOST_WRITES):
+        trial.site.command("import", "--rewind", "snapshot.jsonl")
+
+
+def retract(trial):
+    rogue = trial.events.rogue
+    _move_on(trial)
+    with trial.traffic.paused():
+        trial.withdrawn.add(rogue)
+        trial.events.rogue = f"rogue-{len(trial.withdrawn)}"
+    _move_on(trial)
+    assert "labels removed" in trial.site.command("retract", "--labeler", rogue).stdout
+
+
+def remake_the_topic(trial):
+    with trial.traffic.paused():
+        trial.deleted += trial.read(trial.topic)
+        trial.catch_up()
+        trial.server.delete_topics([trial.topic])
+        trial.server.create_topics([trial.topic], PARTITIONS)
+    _expect_all_to_stop(trial, "deleted and made again")
+    assert "the topic was made again" in trial.site.command("recover").stdout
+
+
+def restart_the_broker(trials, *, crash):
+    """The one fault that all trials share."""
+    server = trials[0].server
+    (server.kill if crash else server.stop)()
+    try:
+        for trial in trials:
+            trial.until(lambda t=trial: all(one.waits_for("kafka") for one in t.running), "waiting")
+            assert all(one.get("/healthz")[0] == 200 for one in trial.running)
+    finally:
+        server.start()
+
+
+def _move_on(trial):
+    """Until events sent from now on are learned and published."""
+    sent = trial.traffic.sent
+    trial.until(lambda: trial.traffic.sent > sent + 100, "more events")
+    trial.catch_up()
+
+
+def _flush(trial):
+    trial.redis.call("FLUSHALL")
+    _expect_all_to_stop(trial, "is empty")
+    trial.start_worker()
+    _expect_all_to_stop(trial, "has committed offsets")
+
+
+def _expect_all_to_stop(trial, cause):
+    while trial.running:
+        last_line = trial.running.pop().ends_with(1).log.splitlines()[-1]
+        assert all(part in last_line for part in (cause, *WAY_ON)), last_line
+
+
+def faults_for(trial):
+    """By name, those that may come at any time."""
+    kills = ["before-store", "after-store", "after-publish", "after-acks", "after-offsets"]
+    pauses = ["before-turn", "before-store", "after-acks"]
+    if trial.exactly_once:
+        kills.append("mid-transaction")
+        pauses.append("mid-transaction")
+    others = [rebalance, stop_all, lose_a_reply, flush_scripts, fill_redis, restart_redis]
+    others += [restore_an_older_dump, blackout, fail_over, flush_and_import, rewind]
+    others += [remake_the_topic, *[retract] * trial.feedback]
+    return (
+        {f"kill {point}": partial(kill, point=point) for point in kills}
+        | {f"pause {point}": partial(pause, point=point) for point in pauses}
+        | {fault.__name__: fault for fault in others}
+    )

@@ -1,0 +1,199 @@
+"""One model under test: its topics, its Redis behind a Sentinel, its workers and its traffic."""
+
+import json
+import random
+from collections import Counter
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain
+
+import pytest
+
+from streamnb.errors import UnavailableError
+from tests.faults import checker
+from tests.faults.launch import Fork
+from tests.faults.traffic import CLASSES, FEATURES, Events, Traffic
+from tests.servers.deployment import PATIENCE, QUICK_GROUP, Deployment
+from tests.servers.kafka import PASSWORD
+from tests.servers.redis import RedisServer
+from tests.servers.support import wait_until
+
+REDIS_PASSWORD = "redis-sesame-0815"
+PARTITIONS = 4
+_EAGER_COMPACTION = {
+    "cleanup.policy": "compact",
+    "segment.ms": "1",
+    "min.cleanable.dirty.ratio": "0",
+}
+
+
+class Trial(ExitStack):
+    def __init__(self, server, folder, seed, client, delivery, *, feedback, workers=3):
+        super().__init__()
+        self.name = f"{client}-{delivery}-{'ledger' if feedback else 'plain'}"
+        self.server, self.folder = server, folder / self.name
+        self.feedback, self.exactly_once = feedback, delivery == "exactly_once"
+        self.draw = random.Random(f"{seed} {self.name}")
+        self.events = Events(self.draw.random(), feedback=feedback)
+        self.faults = Counter()
+        self.running = []
+        """The workers that are meant to be alive."""
+        self.variables = {}
+        self.deleted = []
+        """The records of topics that were deleted after they had been read."""
+        self.withdrawn = set()
+        self._size, self._kafka = workers, {"client": client, "delivery": delivery}
+
+    def begin(self):
+        self.redis = self.new_redis()
+        self.sentinel = self.enter_context(
+            RedisServer(
+                self.folder,
+                f"sentinel monitor main 127.0.0.1 {self.redis.port} 1",
+                f"sentinel auth-pass main {REDIS_PASSWORD}",
+                "sentinel down-after-milliseconds main 600000",  # It fails over only when told to.
+                sentinel=True,
+            )
+        )
+        kafka = (
+            self.server.new_config(PARTITIONS) | self.server.login("SASL_PLAINTEXT") | self._kafka
+        )
+        self.topic = kafka["input_topics"][0]
+        kafka["input_topics"].append(self._compacted_topic())
+        kafka["settings"] = QUICK_GROUP | {"transaction.timeout.ms": 5_000}
+        self.site = Deployment(
+            self.folder,
+            self.server,
+            Fork,
+            model={"classes": CLASSES},
+            features=FEATURES,
+            store={
+                "url": f"redis+sentinel://{self.sentinel.address}/main",
+                "password": REDIS_PASSWORD,
+            },
+            kafka=kafka,
+            **{"feedback": {"max_events": 100_000_000}} if self.feedback else {},
+        )
+        self.enter_context(closing(self.site))
+        self.traffic = Traffic(self.server.address(), self.topic, self.events)
+        self.callback(self.traffic.stop)
+        self.heal()
+
+    def new_redis(self, *options):
+        login = [f"{option} {REDIS_PASSWORD}" for option in ("requirepass", "masterauth")]
+        options = [*login, "repl-diskless-sync-delay 0", *options]
+        return self.enter_context(RedisServer(self.folder, *options, password=REDIS_PASSWORD))
+
+    def start_worker(self):
+        read = self.draw.choice(("replica", "replica", "lazy"))
+        variables = self.variables | {"STREAMNB_STORE__READ": read}
+        self.running.append(self.site.start(**variables))
+        return self.running[-1]
+
+    def until(self, condition, what):
+        """Wait, unless a worker or the traffic ends meanwhile."""
+
+        def checked():
+            self.traffic.check()
+            for worker in self.running:
+                assert worker.alive, f"a worker ended: {worker.log[-3_000:]}"
+            return condition()
+
+        waiting = {"timeout": 2 * PATIENCE, "interval": 0.1, "ignoring": UnavailableError}
+        return wait_until(checked, what, **waiting)
+
+    def catch_up(self):
+        ends = self.site.ends()
+        self.until(lambda: self.site.has_passed(ends), f"the workers to pass {ends}")
+
+    def heal(self):
+        while len(self.running) < self._size:
+            self.start_worker()
+        self.until(lambda: all(worker.ready for worker in self.running), "all to be ready")
+        self.catch_up()
+
+    def spring(self, point, action):
+        """Have the next worker that reaches this point do something, and return that worker."""
+        running, self.running = self.running, []
+        (self.folder / f"trap-{point}").symlink_to(action)
+        sprung = self.until(lambda: next(self.folder.glob("sprung-*"), None), point)
+        [victim] = [one for one in running if sprung.name == f"sprung-{one.process.pid}"]
+        self.running = [one for one in running if one is not victim or action != "SIGKILL"]
+        sprung.unlink()
+        return victim
+
+    @contextmanager
+    def proving(self, *signs):
+        """After the block, wait until each sign has been logged since it began."""
+        commands = self.site.commands
+        ended = {command for command in commands if not command.alive}
+        read = {command: len(command.log) for command in commands if command not in ended}
+
+        def all_logged():
+            news = "".join(one.log[read.get(one, 0) :] for one in commands if one not in ended)
+            return all(sign in news for sign in signs)
+
+        yield
+        self.until(all_logged, f"{signs} in the logs")
+
+    def judge(self):
+        """Drain, stop, recount from the topics, and return some figures."""
+        self.until(lambda: self.traffic.sent >= self.traffic.quota, "the traffic to be sent")
+        self.traffic.stop()
+        self.heal()
+        probes = self._probe_the_replicas()
+        self.site.stop(*self.running)
+        self.site.command("export", "final.jsonl")
+
+        topics = (self.read(topic) for topic in self.site.kafka.input_topics)
+        truth = checker.Recount(chain(self.deleted, *topics), self.withdrawn)
+        checker.check_counts(checker.stored_counts(self.folder / "final.jsonl"), truth.counts)
+        ids, answers = [], {}
+        for _, value in self.read(self.site.kafka.predictions_topic):
+            prediction = json.loads(value)
+            ids.append(prediction["id"])
+            if prediction["id"].startswith("probe"):
+                answers[prediction["id"]] = prediction["probabilities"]
+        letters = (key for key, _ in self.read(self.site.kafka.dead_letter_topic))
+        once = {"exactly_once": self.exactly_once}
+        repeated = checker.check_published("predictions", ids, truth.unlabelled, **once)
+        checker.check_published("dead letters", letters, truth.poison, **once)
+        for probe, expected in zip(probes, truth.posteriors(probes), strict=True):
+            assert answers[probe["id"]] == pytest.approx(expected, abs=1e-9)
+
+        assert self.traffic.aborted
+        text = self.site.printed()
+        assert not [word for word in ("Traceback", REDIS_PASSWORD, PASSWORD) if word in text]
+        return {
+            "records": truth.records,
+            "faults": self.faults.total(),
+            "labels": sum(truth.counts["class", "", label] for label in CLASSES),
+            "predictions": len(truth.unlabelled),
+            "repeated": repeated,
+            "dead letters": len(truth.poison),
+        }
+
+    def read(self, topic):
+        return checker.read_topic(self.server, topic)
+
+    def _compacted_topic(self):
+        """A second input, in which compaction has removed two events of every three."""
+        name, records = f"{self.topic}.compacted", []
+        for number in range(-90, 0):
+            event = {"id": f"e{number}", "label": CLASSES[0], **self.events.features(f"_{-number}")}
+            records.append((json.dumps(event).encode(), b"%d" % (number // 3)))
+        self.server.create_topics([name], settings=_EAGER_COMPACTION)
+        for part in (records[:-3], records[-1:]):  # The segment being written is never compacted.
+            self.server.produce(name, *zip(*part, strict=True))
+        wait_until(lambda: len([*self.read(name)]) == 30, "compaction", timeout=60, interval=0.3)
+        return name
+
+    def _probe_the_replicas(self):
+        """Predictions from every partition, which show what the workers hold in memory."""
+        probes = [{"id": f"probe{n}", **self.events.features(n)} for n in range(10 * PARTITIONS)]
+        values = [json.dumps(probe).encode() for probe in probes]
+        for number in range(PARTITIONS):
+            self.server.produce(
+                self.topic, values[number::PARTITIONS], [b"probe"] * 10, partition=number
+            )
+        self.catch_up()
+        return probes

@@ -1,0 +1,148 @@
+"""`streamnb` with traps and witnesses put in from outside, so that the product needs no hooks.
+
+A trap is a symbolic link `trap-POINT` in the working folder. The first worker to reach that point
+takes the link and does what its target says. A witness prints a line when a path of recovery runs.
+"""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from hashlib import sha1
+from pathlib import Path
+
+import confluent_kafka
+import kafka
+import redis
+
+from streamnb.cli import main
+from streamnb.errors import ConflictError
+from streamnb.stores.redis import link, scripts
+from streamnb.stores.redis.store import RedisStore
+from streamnb.transports.kafka.checkpoints import Checkpoints
+from streamnb.transports.kafka.confluent.producer import ConfluentProducer
+from streamnb.transports.kafka.kafka_python.producer import PythonProducer
+from streamnb.worker import step
+from streamnb.worker.replica import Replica
+
+
+def witness(fact):
+    sys.stderr.write(f"witness: {fact}\n")
+    sys.stderr.flush()
+
+
+def reach(point):
+    trap = Path(f"trap-{point}")
+    with suppress(FileNotFoundError):
+        action = trap.readlink().name
+        trap.rename(f"sprung-{os.getpid()}")
+        witness(f"sprung at {point}")
+        if action == "hang up":
+            raise redis.ConnectionError("Connection closed by server.")
+        os.kill(os.getpid(), signal.Signals[action])
+
+
+def around(owner, name):
+    """Put a function in the place of `owner.name`. It is given the original first."""
+
+    def install(wrapper):
+        original = getattr(owner, name)
+        setattr(owner, name, lambda *given, **named: wrapper(original, *given, **named))
+
+    return install
+
+
+def watch_the_store():
+    @around(step.Step, "_store")
+    def _(store, self, batch):
+        if any(run.offsets and run.offsets[0] < run.learn_from for run in batch.runs):
+            witness("passed over what was learned")
+        if not self._unlearned(batch):
+            return store(self, batch)
+        reach("before-turn")
+        moves = store(self, batch)
+        reach("after-store")
+        return moves
+
+    @around(RedisStore, "commit")
+    def _(commit, self, previous, head, rows, bulk, moves):
+        if moves:
+            reach("before-store")
+        try:
+            commit(self, previous, head, rows, bulk, moves)
+        except ConflictError as refusal:
+            witness(f"refused by the {'position' if 'position' in str(refusal) else 'head'}")
+            raise
+
+
+def watch_the_replies():
+    @around(link, "_ask")
+    def _(ask, connection, command):
+        if command[0] == "EVAL":
+            witness("sent a script")
+        reply = ask(connection, command)
+        if command[:2] == ("EVALSHA", scripts.load("commit").digest):
+            reach("store-reply")
+        return reply
+
+    @around(Replica, "_landed")
+    def _(landed, *given):
+        if found := landed(*given):
+            witness("found that its write had landed")
+        return found
+
+    @around(Replica, "_load_all")
+    def _(load, self):
+        load(self)
+        witness("loaded the model")
+
+
+def watch_the_offsets():
+    @around(step, "publish_batch")
+    def _(publish, batch, *given):
+        publish(batch, *given)
+        if batch.report.outcomes["scored"]:
+            reach("after-publish")
+
+    def after_flush(flush, self):
+        flush(self)
+        reach("after-acks")
+
+    def before_commit(commit, *given):
+        reach("mid-transaction")  # The offsets are in the transaction, which is still open.
+        commit(*given)
+
+    class Producer(confluent_kafka.Producer):
+        """Unlike the C type, this can be patched."""
+
+    confluent_kafka.Producer = Producer
+    for own, theirs in ((PythonProducer, kafka.KafkaProducer), (ConfluentProducer, Producer)):
+        around(own, "flush")(after_flush)
+        around(theirs, "commit_transaction")(before_commit)
+
+    @around(Checkpoints, "_note")
+    def _(note, self, commits):
+        note(self, commits)
+        if commits:
+            reach("after-offsets")
+
+    @around(Checkpoints, "abandon")
+    def _(abandon, self):
+        witness("abandoned its messages")
+        abandon(self)
+
+
+def switch_off_the_position_check():
+    @around(scripts, "load")
+    def _(load, name):
+        source = load(name).source.replace(b"refuse('position'", b"-- refuse('position'")
+        return scripts.Script(source, sha1(source).hexdigest())
+
+
+def instrumented_main(arguments):
+    watch_the_store()
+    watch_the_replies()
+    watch_the_offsets()
+    if os.environ.get("NO_POSITION_CHECK"):
+        switch_off_the_position_check()
+    main(arguments)
