@@ -1,7 +1,8 @@
 """The three ways to keep a model from the labels that it is judged on."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import msgspec
 import numpy as np
@@ -46,21 +47,35 @@ def cross_validate(data: Dataset, folds: int, progress: Progress | None = None) 
         events = data.labels.total()
         raise InputError(f"{data.name}: {events:,} labelled events cannot fill {folds:,} folds")
     learning, board = Scoreboard(data.decoder.loss), Scoreboard(data.decoder.loss, delay=None)
+    whole = Model(data.config)
+    _stream(whole, chunks, learning)
     for done, fold in enumerate(filled):
         if progress:
             progress(f"Cross-validating {data.name}", done, len(filled))
-        model = Model(data.config)
-        others = (_where(chunk, chunk.records % folds != fold) for chunk in chunks)
-        if model.calibration or not done:
-            _stream(model, others, None if done else learning)
-        else:
-            for examples in others:
-                model.learn(examples.inputs, examples.labels)
-        for chunk in chunks:
-            _judge(model, _where(chunk, chunk.records % folds == fold), board)
+        inside = [_where(chunk, chunk.records % folds == fold) for chunk in chunks]
+        outside = (_where(chunk, chunk.records % folds != fold) for chunk in chunks)
+        with _without(whole, inside, outside) as model:
+            for examples in inside:
+                _judge(model, examples, board)
     for chunk in chunks:
         board.baselines.add(chunk.labels, chunk.inputs.amounts)
     return _noted(conclude(f"{folds:,}-fold cross-validation", board, learning, [data]))
+
+
+@contextmanager
+def _without(whole: Model, fold: list[Examples], others: Iterable[Examples]) -> Iterator[Model]:
+    """A model of the other folds. Where order cannot matter, subtracting this one gives it."""
+    pruned = any(table.summary.pruned for table in whole.tables.values())
+    if whole.calibration or whole.classes.rate or pruned:
+        model = Model(whole.spec)
+        _stream(model, others, None)
+        yield model
+        return
+    for inputs, labels, _ in fold:
+        whole.unlearn(inputs, labels, [whole.classes.clock] * len(labels), whole.spec.features)
+    yield whole
+    for inputs, labels, _ in fold:
+        whole.learn(inputs, labels)
 
 
 def _noted(evaluation: Evaluation) -> Evaluation:

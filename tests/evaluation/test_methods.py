@@ -1,6 +1,7 @@
 """Each way to evaluate, against a recount with the library and scikit-learn."""
 
 import tracemalloc
+from random import Random
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from streamnb import Classifier
 from streamnb.config import Config
 from streamnb.evaluation import Dataset, cross_validate, dataset, hold_out, prequential
 from tests.evaluation.support import LOSS, stream, write
+from tests.model.kinds import events_of, features_of
 
 FEATURES = {"text": "text"}
 EVENTS = stream(120)
@@ -86,6 +88,21 @@ def test_record_i_is_in_fold_i_mod_k_even_after_records_that_are_left_out(data):
     scores = cross_validate(data(records), 4).scores
     check(scores, EVENTS, list(map(decided, others, EVENTS)))
     assert (scores.rejected, scores.unlabelled) == (1, 1)
+
+
+@pytest.mark.parametrize("model", [{}, {"half_life": 9}, {"calibrate": True}], ids=str)
+@pytest.mark.parametrize("kind", ["bigrams", "absences", "categorical", "poisson", "multivariate"])
+def test_folds_are_judged_as_by_fresh_models_even_with_a_class_of_one(tmp_path, kind, model):
+    events = events_of(kind, Random(1), 30) + events_of(kind, Random(2), 1, "d")
+    config = Config.parse({"features": features_of(kind), "model": model})
+    scores = cross_validate(Dataset(write(tmp_path / "events", events), config), 3).scores
+    sure = []
+    for fold in range(3):
+        fresh = Classifier(features_of(kind), **model)
+        for event in (event for i, event in enumerate(events) if i % 3 != fold):
+            fresh.learn_one(event, event["label"])
+        sure += [max(row.values()) for row in fresh.predict_proba_many(events[fold::3])]
+    assert scores.expected_accuracy == pytest.approx(np.mean(sure), abs=1e-9)
 
 
 def test_the_test_file_is_never_learned_and_its_tables_agree_with_scikit_learn(data):

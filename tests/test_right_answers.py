@@ -1,0 +1,190 @@
+"""Textbook values, and figures on public data that a separate plain implementation gave."""
+
+import csv
+import gzip
+import json
+import re
+from collections import Counter
+from math import log
+from statistics import fmean
+
+import pytest
+from scipy.special import expit
+
+from streamnb import Classifier
+from streamnb.config import Config
+from streamnb.evaluation import Dataset, cross_validate, hold_out, prequential
+
+TEXT = {"text": "text"}
+BINARY = {"type": "text", "tokenizer": "whitespace", "event_model": "binary"}
+COSTS = {
+    "publish": {"pos": 0, "neg": 5},
+    "hide": {"pos": 1, "neg": 0},
+    "review": {"pos": 0.4, "neg": 0.4},
+}
+ELECTRICITY = ["period", "nswprice", "nswdemand", "vicprice", "vicdemand", "transfer"]
+
+
+def exactly(probability):
+    return pytest.approx(probability, abs=1e-9)
+
+
+def about(accuracy):
+    return pytest.approx(accuracy / 100, abs=0.001)
+
+
+@pytest.fixture
+def dataset(data_dir):
+    def open_(name, features=None, loss=None, **model):
+        """By default, numbers are Gaussian and all else is categorical."""
+        path = data_dir / f"{name}.jsonl.gz"
+        if features is None:
+            with gzip.open(path) as file:
+                first = json.loads(file.readline())
+            del first["id"], first["label"]
+            kinds = {str: "categorical", int: "gaussian"}
+            features = {field: kinds[type(value)] for field, value in first.items()}
+        return Dataset(path, Config.parse({"features": features, "loss": loss, "model": model}))
+
+    return open_
+
+
+def table(path, label):
+    with path.open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    return rows, [row[label] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("alpha", "variance", "expected"), [(1, "mle", 0.9977502321), (0, "sample", 0.9986923209)]
+)
+def test_watermelon(data_dir, alpha, variance, expected):
+    rows, labels = table(data_dir / "as-saved/watermelon.csv", "好瓜")
+    features = dict.fromkeys(["色泽", "根蒂", "敲声", "纹理", "脐部", "触感"], "categorical")
+    features |= {name: {"type": "gaussian", "variance": variance} for name in ("密度", "含糖率")}
+    model = Classifier(features, alpha=alpha)
+    model.learn_many(rows, labels)
+    assert model.predict_proba_one(rows[0])["是"] == exactly(expected)
+
+
+@pytest.mark.parametrize(("alpha", "expected"), [(1, 0.7353139770), (0, 0.7954173486)])
+def test_play_tennis(data_dir, alpha, expected):
+    day = {"Outlook": "Sunny", "Temperature": "Cool", "Humidity": "High", "Wind": "Strong"}
+    model = Classifier(dict.fromkeys(day, "categorical"), alpha=alpha)
+    model.learn_many(*table(data_dir / "as-saved/play-tennis.csv", "PlayTennis"))
+    assert model.predict_proba_one(day)["No"] == exactly(expected)
+
+
+@pytest.mark.parametrize(
+    ("event_model", "expected"), [("multinomial", 0.6897586118), ("bernoulli", 0.1910667888)]
+)
+def test_manning_raghavan_and_schutze(event_model, expected):
+    model = Classifier({"text": {"type": "text", "event_model": event_model}}, prior="empirical")
+    for text in ("Chinese Beijing Chinese", "Chinese Chinese Shanghai", "Chinese Macao"):
+        model.learn_one({"text": text}, "yes")
+    model.learn_one({"text": "Tokyo Japan Chinese"}, "no")
+    probabilities = model.predict_proba_one({"text": "Chinese Chinese Chinese Tokyo Japan"})
+    assert probabilities["yes"] == exactly(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "features", "accuracy"),
+    [
+        ("sms", TEXT, 98.64),
+        ("movie-sentences", TEXT, 78.14),
+        ("movie-reviews", TEXT, 81.35),
+        ("takeaway-zh", TEXT, 87.89),
+        ("german-credit", None, 75.4),
+        ("movie-sentences", {"text": BINARY}, 77.77),
+        ("movie-reviews", {"text": BINARY}, 82.90),
+        ("movie-sentences", {"text": BINARY | {"ngrams": 2}}, 78.74),
+        ("movie-reviews", {"text": BINARY | {"ngrams": 2}}, 85.55),
+    ],
+)
+def test_ten_folds(dataset, name, features, accuracy):
+    assert cross_validate(dataset(name, features), 10).scores.accuracy == about(accuracy)
+
+
+@pytest.mark.parametrize(
+    ("name", "features", "accuracy"), [("banking77", TEXT, 78.60), ("adult", None, 82.99)]
+)
+def test_the_test_file(dataset, name, features, accuracy):
+    train, test = (dataset(f"{name}-{part}", features) for part in ("train", "test"))
+    assert hold_out(train, test).scores.accuracy == about(accuracy)
+
+
+@pytest.mark.parametrize(("half_life", "accuracy"), [(None, 73.65), (20, 89.3)])
+def test_electricity_needs_forgetting(dataset, half_life, accuracy):
+    data = dataset("electricity", dict.fromkeys(ELECTRICITY, "gaussian"), half_life=half_life)
+    scores = prequential(data, batch=1).scores
+    assert scores.accuracy == about(accuracy)
+    assert scores.baselines.repeat_last_label.accuracy == about(85.33)
+    assert any("half_life" in note for note in scores.notes) == (half_life is None)
+
+
+@pytest.mark.parametrize(
+    ("name", "losses"),
+    [
+        ("movie-reviews", {"most_probable_loss": 0.680}),
+        ("movie-sentences", {"most_probable_loss": 0.754, "mean_loss": 0.364}),
+        ("takeaway-zh", {"most_probable_loss": 0.332, "mean_loss": 0.253, "expected_loss": 0.037}),
+    ],
+)
+def test_losses_without_calibration(dataset, name, losses):
+    scores = prequential(dataset(name, TEXT, COSTS), batch=1).scores
+    assert {key: getattr(scores, key) for key in losses} == pytest.approx(losses, abs=0.001)
+
+
+def test_losses_on_long_reviews_equal_a_recount_in_plain_python(dataset, data_dir):
+    counts, labels, totals = {"pos": Counter(), "neg": Counter()}, Counter(), Counter()
+    known, realised, expected = set(), [], []
+    with gzip.open(data_dir / "movie-reviews.jsonl.gz") as file:
+        reviews = [(one["text"], one["label"]) for one in map(json.loads, file)]
+    for text, label in reviews:
+        words = Counter(re.findall(r"\w+", text.lower()))
+        seen = [(word, times) for word, times in words.items() if word in known]
+        pos, neg = (
+            log(labels[c] + 1)
+            + sum(times * log((counts[c][w] + 1) / (totals[c] + len(known))) for w, times in seen)
+            for c in counts
+        )
+        p = expit(pos - neg)
+        risks = {action: p * cost["pos"] + (1 - p) * cost["neg"] for action, cost in COSTS.items()}
+        realised.append(COSTS[min(risks, key=risks.get)][label])
+        expected.append(min(risks.values()))
+        counts[label].update(words)
+        known.update(words)
+        labels[label] += 1
+        totals[label] += words.total()
+    scores = prequential(dataset("movie-reviews", TEXT, COSTS), batch=1).scores
+    assert scores.mean_loss == exactly(fmean(realised))
+    assert scores.expected_loss == exactly(fmean(expected))
+
+
+@pytest.mark.parametrize(
+    ("name", "loss", "error"),
+    [("movie-reviews", 0.32, 0.05), ("movie-sentences", 0.33, 0.03), ("takeaway-zh", 0.18, 0.03)],
+)
+def test_calibration_makes_the_loss_matrix_pay(dataset, name, loss, error):
+    scores = prequential(dataset(name, TEXT, COSTS, calibrate=True)).scores
+    assert scores.mean_loss <= loss
+    assert scores.calibration_error <= error
+
+
+def test_calibration_helps_with_77_classes(dataset):
+    plain, calibrated = (
+        prequential(dataset("banking77-train", TEXT, calibrate=on)).scores for on in (False, True)
+    )
+    assert calibrated.log_loss <= 0.95 * plain.log_loss
+
+
+@pytest.mark.parametrize(
+    "name", ["sms", "movie-reviews", "movie-sentences", "takeaway-zh", "banking77-train"]
+)
+def test_calibration_does_little_harm_over_the_first_100_labels(data_dir, tmp_path, name):
+    start = tmp_path / "start.jsonl"
+    with gzip.open(data_dir / f"{name}.jsonl.gz") as file:
+        start.write_bytes(b"".join(file.readline() for _ in range(100)))
+    configs = (Config.parse({"features": TEXT, "model": {"calibrate": on}}) for on in (False, True))
+    plain, calibrated = (prequential(Dataset(start, config)).scores for config in configs)
+    assert calibrated.log_loss <= 1.1 * plain.log_loss
