@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from streamnb.config import Config, FeedbackSection
-from streamnb.errors import ConflictError, UnavailableError
+from streamnb.errors import ConflictError, KafkaUnavailableError, UnavailableError
 from streamnb.model.naive_bayes import Model
 from streamnb.monitoring.protocol import Monitor, State
 from streamnb.stores.protocol import Store
@@ -39,6 +39,7 @@ class Worker:
         self._step = Step(self.replica, source, sink, monitor, clock)
         self.stopping = False
         self._next_wait = 0.0
+        self._awaited = ""
         self._chores_at = 0.0
         self._losses = 0
 
@@ -61,11 +62,20 @@ class Worker:
                 log.debug("trying again: %s", refusal)
                 self._chores_at = 0.0  # They begin by looking at the store, which may be empty.
             except UnavailableError as error:
-                self._wait(error)
-        with suppress(ConflictError):
+                with suppress(UnavailableError):  # If it lasts, `_finish` meets it again.
+                    self._wait(error)
+        self._finish()
+
+    def _finish(self) -> None:
+        with suppress(ConflictError, KafkaUnavailableError):
             self._chores()
         self._publish_summary(final=True)
-        self._sink.flush()
+        try:
+            self._sink.flush()
+        except KafkaUnavailableError as error:
+            # A rebalance may refuse the last commit. That is no outage, and the summary can go out.
+            log.info("leaving the last records to the next worker: %s", error)
+            self._sink.flush()
 
     def _round(self) -> bool:
         """Once round the loop. False when the source has ended."""
@@ -121,8 +131,9 @@ class Worker:
             self._sink.publish("metrics", [summary], [self._config.model.name.encode()])
 
     def _wait(self, error: UnavailableError) -> None:
-        if not self._next_wait:
+        if not self._next_wait or error.part != self._awaited:
             log.warning("waiting: %s", error)
+        self._awaited = error.part
         self._monitor.outage(error.part)
         self._next_wait = min(max(2 * self._next_wait, _FIRST_WAIT), _LONGEST_WAIT)
         until = time.monotonic() + self._next_wait * random.uniform(0.5, 1)

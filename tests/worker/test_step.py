@@ -1,10 +1,17 @@
 import base64
 import json
+from contextlib import nullcontext
 from random import Random
 
 import pytest
 
-from streamnb.errors import ConfigError, ConflictError, UnavailableError, UnsafeError
+from streamnb.errors import (
+    ConfigError,
+    ConflictError,
+    KafkaUnavailableError,
+    UnavailableError,
+    UnsafeError,
+)
 from tests.model.kinds import KINDS, events_of, features_of, unlabelled
 from tests.worker.rig import FEATURES, Rig, close_to, configured, fresh_fit
 
@@ -142,6 +149,22 @@ def test_a_failed_write_is_undone_and_tried_again(store_url, error, written, fee
     probes = [{"text": "win soon", "size": 2, "colour": "red"}]
     assert [p["probabilities"] for p in rig.feed(*events[1:], *probes)] == fresh_fit(events, probes)
     assert rig.outcomes == {"learned": 3, "scored": 1}
+
+
+@pytest.mark.parametrize("lasting", [False, True])
+def test_a_stop_is_clean_if_its_last_commit_is_refused_but_not_if_kafka_is_away(lasting):
+    rig, flushes = Rig(configured()), []
+
+    def flush():
+        flushes.append("tried")
+        if lasting or len(flushes) == 1:
+            raise KafkaUnavailableError("refused")
+
+    rig.flush = flush
+    rig.worker.stop()
+    with pytest.raises(KafkaUnavailableError) if lasting else nullcontext():
+        rig.worker.run()
+    assert len(flushes) == 2
 
 
 def test_a_flushed_store_stops_the_worker(redis_server, redis_url):
