@@ -38,6 +38,16 @@ def outlive_the_session(trial, point):
     zombie.signal(signal.SIGCONT)
 
 
+def stop_a_zombie(trial):
+    """Its last commit is refused, as in a rolling restart that finds it in mid-rebalance."""
+    zombie = trial.spring("after-publish", "SIGSTOP")
+    trial.running.remove(zombie)
+    zombie.signal(signal.SIGTERM)
+    _move_on(trial)
+    zombie.signal(signal.SIGCONT)
+    assert "stopped at model version" in zombie.ends_with(0).log
+
+
 def rebalance(trial):
     with trial.proving(" gave up "):
         newcomer = trial.start_worker()
@@ -196,8 +206,8 @@ def faults_for(trial):
     if trial.exactly_once:
         kills.append("mid-transaction")
         pauses.append("mid-transaction")
-    others = [rebalance, stop_all, lose_a_reply, flush_scripts, fill_redis, restart_redis]
-    others += [restore_an_older_dump, blackout, fail_over, flush_and_import, rewind]
+    others = [rebalance, stop_all, stop_a_zombie, lose_a_reply, flush_scripts, fill_redis]
+    others += [restart_redis, restore_an_older_dump, blackout, fail_over, flush_and_import, rewind]
     others += [remake_the_topic, *[retract] * trial.feedback]
     return (
         {f"kill {point}": partial(kill, point=point) for point in kills}

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
@@ -19,6 +20,7 @@ from tests.servers.support import wait_until
 
 REDIS_PASSWORD = "redis-sesame-0815"
 PARTITIONS = 4
+_OWN_LINE = re.compile(r"\S+Z (info|warning) |witness: |streamnb: |Exported |Imported ")
 _EAGER_COMPACTION = {
     "cleanup.policy": "compact",
     "segment.ms": "1",
@@ -162,7 +164,9 @@ class Trial(ExitStack):
 
         assert self.traffic.aborted
         text = self.site.printed()
-        assert not [word for word in ("Traceback", REDIS_PASSWORD, PASSWORD) if word in text]
+        assert not [word for word in (REDIS_PASSWORD, PASSWORD) if word in text]
+        lines = "".join(command.log for command in self.site.commands).splitlines()
+        assert not [line for line in lines if not _OWN_LINE.match(line) or "Traceback" in line]
         return {
             "records": truth.records,
             "faults": self.faults.total(),

@@ -1,5 +1,6 @@
 """The faster client, confluent-kafka."""
 
+import logging
 import re
 from typing import Any
 
@@ -16,6 +17,10 @@ from streamnb.transports.kafka.failures import bad_settings
 from streamnb.transports.kafka.settings import DEFAULTS
 
 _NAMES = {"fetch.max.wait.ms": "fetch.wait.max.ms", "max.request.size": "message.max.bytes"}
+
+# No level keeps librdkafka from printing that a producer is fenced, which a worker gets over.
+_SILENT = logging.Logger("librdkafka")
+_SILENT.disabled = True
 
 
 class ConfluentClient:
@@ -72,6 +77,7 @@ class ConfluentClient:
             "delivery.report.only.error": True,
             "on_delivery": lambda error, message: undelivered.append((error, message.topic())),
             "enable.idempotence": True,
+            "logger": _SILENT,
             "partitioner": "murmur2_random",
         }
         if transactional_id:
