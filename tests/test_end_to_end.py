@@ -166,6 +166,51 @@ def test_what_is_missing_at_the_start_is_named_in_one_line(deploy):
         assert all(name in line for name in named), line
 
 
+def test_workers_outwait_a_redis_outage_that_costs_them_their_place_in_the_group(
+    deploy, kafka_server, tmp_path
+):
+    def members(site):
+        [group] = kafka_server.admin.describe_groups([site.config.group_id]).values()
+        return group["members"]
+
+    with RedisServer(tmp_path) as redis:
+        settings = QUICK_GROUP | {"max.poll.interval.ms": 3_000}
+        sites = [
+            deploy(kafka={"client": client, "settings": settings}, store={"url": redis.url})
+            for client in CLIENTS
+        ]
+        workers = [site.start() for site in sites]
+        until(lambda: all(worker.ready for worker in workers), "them to join")
+        redis.stop()
+        for site in sites:
+            produce(site, {"text": "x", "label": "a"}, {"id": 1, "text": "x"})
+        until(lambda: not any(map(members, sites)), "them to be put out")
+        assert all(worker.waits_for("store") for worker in workers)
+        assert all(worker.metric("outage", part="store") for worker in workers)
+        redis.start()
+        for site, worker in zip(sites, workers, strict=True):
+            site.catch_up()
+            assert {(p["id"], p["model_version"]) for p in site.messages("predictions")} == {(1, 1)}
+            until(lambda one=worker: one.ready, "it to be ready again")
+
+
+def test_a_running_worker_follows_a_replaced_model(deploy):
+    site = deploy()
+    worker = site.start()
+    produce(site, {"text": "x", "label": "old"}, {"text": "x"})
+    other = write(site.folder / "other.jsonl", [{"text": "x", "label": "new"}])
+    site.command("run", "--input", other, *SQLITE)
+    site.command("export", "snapshot.jsonl", *SQLITE)
+    site.catch_up()
+    site.command("import", "--replace", "snapshot.jsonl")
+    produce(site, {"text": "x"})
+    site.catch_up()
+    site.stop(worker)
+    before, after = site.messages("predictions")
+    assert (before["probabilities"], after["probabilities"]) == ({"old": 1}, {"new": 1})
+    assert before["model_epoch"] != after["model_epoch"]
+
+
 def test_late_labels_reviews_and_unmatched_feedback_go_through_kafka(deploy):
     sections = {"feedback": {"max_events": 2}, "review": {"audit_share": 1.0}}
     site = deploy(kafka={"delivery": "exactly_once"}, **sections)

@@ -137,7 +137,7 @@ class Deployment:
         """How far the store has learned, by (topic, partition)."""
         with closing(open_store(self.config)) as store:
             streams = {name.rpartition(":"): at for name, at in store.positions().items()}
-        return {(topic, int(number)): at.offset for (topic, _, number), at in streams.items()}
+        return {(topic, int(n)): at.offset for (topic, _, n), at in streams.items() if topic}
 
     def ends(self):
         return {
