@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -182,6 +183,8 @@ def load_config(
     for variable, text in sorted(environ.items()):
         if variable.startswith(_ENV_PREFIX) and "__" in variable:
             _overlay(settings, variable, text)
+    if not settings:
+        raise ConfigError(f"{path} is empty; fill it with `streamnb init FILE --label FIELD`")
     if store_url is not None:
         _overlay(settings, f"{_ENV_PREFIX}STORE__URL", store_url)
     for section in (settings.get("store"), settings.get("kafka")):
@@ -195,7 +198,8 @@ def load_config(
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except FileNotFoundError:
         raise ConfigError(
             f"there is no config at {path}; name one with -c, "
@@ -206,7 +210,20 @@ def _read_toml(path: Path) -> dict[str, Any]:
     except UnicodeError:
         raise ConfigError(f"{path} is not UTF-8, as TOML must be; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+        raise ConfigError(f"{path} is not valid TOML: {error}{_culprit(text, error)}") from None
+
+
+def _culprit(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Name a character that is hard to see. The line itself is not shown: it may hold a secret."""
+    place = re.search(r"line (\d+), column (\d+)", str(error))
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if found.isascii():
+        return ""
+    if found.isalnum():
+        return "; a name that is not plain ASCII goes in quotes"
+    return (
+        f"; the {unicodedata.name(found, 'character').lower()} there must be typed as plain ASCII"
+    )
 
 
 def _overlay(settings: dict[str, Any], variable: str, text: str) -> None:

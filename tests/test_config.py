@@ -104,3 +104,22 @@ def test_the_manual_lists_every_key_and_no_other():
             if isinstance(kind, type) and issubclass(kind, BaseModel):
                 expected[f"`[{name}]`"] = set(kind.model_fields)
     assert {name: keys for name, keys in documented.items() if keys} == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "is empty; fill it with `streamnb init"),
+        ('[features]\nmemo =\xa0"text"', "the no-break space there"),
+        ("[features]\nmemo = “text”", "the left double quotation mark there"),
+        ('[features]\n评论 = "text"', "goes in quotes"),
+        (
+            '[features]\nmemo = "text"\n[model]\nname = "Café"',
+            "'Café' is not a short name of ASCII",
+        ),
+    ],
+)
+def test_slips_of_a_word_processor_or_another_script_are_named(tmp_path, text, cause):
+    (tmp_path / "streamnb.toml").write_text(text, encoding="utf-8")
+    with pytest.raises(ConfigError, match=cause):
+        load_config(tmp_path / "streamnb.toml")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from streamnb.errors import quote
 from streamnb.evaluation.dataset import Dataset
 from streamnb.evaluation.result import Evaluation
+from streamnb.model.lookalikes import lookalikes
 
 _ROUNDING = 1e-12
 
@@ -15,6 +16,8 @@ def about(evaluation: Evaluation) -> Iterator[str]:
     if uncosted := evaluation.uncosted:
         yield f"The losses leave out {uncosted:,} of the events, whose costs are not known."
     learned = evaluation.files[0]
+    if not learned.config.classes and (pair := lookalikes(evaluation.scores.per_class)):
+        yield f"The labels {pair}."
     if len(learned.labels) == 1:
         [only] = learned.labels
         yield f"Every label in {learned.name} is {quote(only)}: a model needs two classes."

@@ -11,6 +11,7 @@ import numpy as np
 from streamnb import limits
 from streamnb.errors import InputError, quote
 from streamnb.inference.numbers import Numbers, histogram_edges, is_heavy_tailed
+from streamnb.model.lookalikes import lookalikes
 from streamnb.model.values import MISSING_NUMBERS, canonical, number
 
 _MOSTLY = 0.9
@@ -21,7 +22,7 @@ _ID_NAME = re.compile(
 )
 _CODE_NAME = re.compile(r"(?i:(.*[\W_])?(id|zip|zipcode|postcode|code))|.*[a-z](Id|ID|Code)")
 _TIME_NAME = re.compile(r"time|date|epoch|created|updated|(^|[\W_])(ts|at)$", re.IGNORECASE)
-_DATE_NAME = re.compile(r"date|when|created|日期", re.IGNORECASE)
+_DATE_NAME = re.compile(r"date|datum|fecha|when|created|日期|^day$", re.IGNORECASE)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|[a-z]{3,4}|[-+]\d\d(:?\d\d)?)?"
 _DATE = (
@@ -151,6 +152,8 @@ def _describe_strings(name: str, texts: list[str], *, unique: bool) -> Column:
         column = Column(name, None, why, identifies=unique)
     else:
         column = Column(name, "categorical", f"{distinct:,} values")
+        if pair := lookalikes(dict.fromkeys(texts)):
+            column.warning = f"has values that look alike: {pair}"
     worded = [text for text in texts if as_number(text) is None]
     if not repeats and worded and _share(_WITH_UNIT, texts) >= _MOSTLY:
         column.identifies = False

@@ -10,6 +10,7 @@ from streamnb.errors import InputError, nearest, quote
 from streamnb.inference.columns import Column, as_number, describe
 from streamnb.inference.leaks import gives_away
 from streamnb.inference.sample import Sample, class_of, draw
+from streamnb.model.lookalikes import lookalikes
 from streamnb.model.values import MISSING_NUMBERS, field_values, fold
 from streamnb.transports.files import Progress, Reader, ReadOptions
 from streamnb.transports.files.decimals import Decimals, plain
@@ -58,6 +59,8 @@ def propose(
         proposal.warnings.append(
             f"{sample.bad:,} record(s) will be rejected; the first: {sample.first_problem}"
         )
+    if pair := lookalikes(classes):
+        proposal.warnings.append(f"the labels {pair}")
     if len(classes) == 1:
         proposal.warnings.append("there is only one class, and a model needs two")
     elif len(classes) > max(10, sample.counts.total() / 2):

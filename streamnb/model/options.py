@@ -125,6 +125,11 @@ def _describe(error: ErrorDetails) -> str:
         message = "this is required"
     elif error["type"] in ("model_type", "dict_type"):
         message = "expected a table"
+    elif error["type"] == "string_pattern_mismatch":
+        message = (
+            f"{quote(error['input'])} is not a short name of ASCII letters and digits, "
+            "with '.', '_' or '-' between them"
+        )
     elif error["type"] == "literal_error":
         choices = context["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         given = str(error["input"])

@@ -51,6 +51,7 @@ def test_a_good_model_on_a_good_file_draws_no_note(evaluate):
         (sorted(stream(300), key=lambda event: event["label"]), {}, "sorted by label"),
         ([event | {"text": "same"} for event in stream(300)], {}, "no better than always"),
         ([{"text": "x", "label": i // 10 % 2} for i in range(300)], {}, "try model.half_life"),
+        (stream(99, labels=["a", "b", "b."]), {}, "'b' and 'b.' differ only in punctuation"),
         (stream(30, labels="a"), {}, "needs two classes"),
         ([e | {"text": f"{e['text']} " * 9} for e in stream(300)], {"loss": LOSS}, "calibrate ="),
         ([*stream(50), "{", {"text": "x"}], {}, "1 rejected, 1 with no label"),

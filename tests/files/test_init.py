@@ -52,6 +52,8 @@ COLUMNS = {
     "day": (lambda r, n: f"{n % 28 + 1} Jan 2024", "timestamp"),
     "seen": (lambda r, n: 1_700_000_000_000 + r.randrange(10**9), "timestamp"),
     "Date": (lambda r, n: 45_000 + r.randrange(300), "timestamp"),
+    "DAY": (lambda r, n: 45_000 + r.randrange(30), "timestamp"),
+    "sales_per_day": (lambda r, n: 45_000 + r.randrange(9_000), "gaussian"),
     "items": (lambda r, n: [{"a": n}], "objects"),
     "labeler": (lambda r, n: r.choice("ab"), "describes the label"),
 }
@@ -70,6 +72,16 @@ def test_each_kind_of_column_is_recognised(tmp_path, name):
     assert expected in (column.type or column.why)
     assert (name in parsed(proposal).features) == bool(column.type)
     assert (proposal.id, proposal.warnings) == ("id", [])
+
+
+@pytest.mark.parametrize(
+    ("usual", "slip"),
+    [("legit", "legit."), ("d'ivoire", "d’ivoire"), ("not spam", "not_spam"), ("ok", '"ok"')],
+)
+def test_labels_and_values_that_differ_only_in_punctuation_are_pointed_out(tmp_path, usual, slip):
+    events = [{"x": [usual, "other"][n % 2], "label": [usual, "b"][n % 3 > 0]} for n in range(60)]
+    warnings = from_events(tmp_path, [*events, {"x": slip, "label": slip}]).warnings
+    assert [f"{usual!r} and {slip!r} differ" in warning for warning in warnings] == [True, True]
 
 
 def test_a_small_file_keeps_its_unique_measurements_and_takes_its_serial_as_id(tmp_path):
