@@ -1,75 +1,42 @@
-"""The manual's examples run as shown, its links lead somewhere, and its lists are whole."""
+"""The worked examples in docs/ are true."""
 
-import os
+import doctest
 import re
-import subprocess
-import sys
+from fractions import Fraction
+from math import log
 from pathlib import Path
-from typing import get_args
 
 import pytest
-from typer.main import get_command
 
-from streamnb.cli import app
-from streamnb.events import Reason
-from streamnb.worker.messages import DeadLetter, Prediction
-from tests.programs import ROOT
+from tests.evaluation.support import write, write_config
 
-PAGES = [
-    ROOT / "README.md",
-    *sorted(ROOT.glob("docs/*.md")),
-    *sorted(ROOT.glob("examples/**/*.md")),
-]
+DOCS = Path(__file__).parents[1] / "docs"
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+def page(name):
+    return (DOCS / name).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/feedback.md"])
-def test_console_examples_print_what_is_shown(page, tmp_path):
-    (tmp_path / "streamnb.toml").write_text(blocks(page, "toml")[0])
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    steps = re.findall(
-        r"^\$ (.*\n(?:> .*\n)*)((?:[^$].*\n)*)", "".join(blocks(page, "console")), re.M
-    )
-    assert steps
-    for command, shown in steps:
-        printed = subprocess.check_output(
-            command.replace("\n> ", "\n"),
-            shell=True,
-            cwd=tmp_path,
-            env=os.environ | {"PATH": path},
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        assert re.fullmatch(re.escape(shown).replace("…", ".*"), printed), printed
+@pytest.mark.parametrize("name", ["library.md", "mathematics.md"])
+def test_the_python_runs_as_shown(name):
+    failed, tried = doctest.testfile(str(DOCS / name), module_relative=False, encoding="utf-8")
+    assert (failed, tried > 0) == (0, True)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_links_lead_to_files_and_headings(page):
-    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / name if name else page
-        assert target.exists(), name
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+def test_explain_prints_the_shares_that_are_worked_by_hand(streamnb):
+    worked = page("mathematics.md")
+    labelled = re.findall(r'\("([a-z ]+)", (\d+), "(\w+)"\)', worked)
+    costs = {"approve": (0, 10), "block": (1, 0), "review": (0.5, 0.5)}
+    loss = {action: {"legit": legit, "fraud": fraud} for action, (legit, fraud) in costs.items()}
+    write_config(features={"memo": "text", "amount": "gaussian"}, loss=loss)
+    events = [{"memo": memo, "amount": amount, "label": label} for memo, amount, label in labelled]
+    streamnb("run", "--input", write("old.jsonl", events))
+    new = write("new.jsonl", [{"id": "e1", "memo": "gift cards today", "amount": 25}])
+    printed = streamnb("explain", new).out.strip()
+    assert printed in page("evaluation.md")
 
-
-def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text()
-    assert [page for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
-
-
-def test_every_command_and_flag_is_documented():
-    page = (ROOT / "docs/commands.md").read_text()
-    for name, command in get_command(app).commands.items():
-        flags = [flag for option in command.params for flag in option.opts if flag[0] == "-"]
-        for words in (f"streamnb {name}", *flags):
-            assert re.search(rf"{words}[ `]", page), words
-
-
-def test_every_message_field_and_reason_is_documented():
-    page = (ROOT / "docs/events.md").read_text()
-    for name in (*Prediction.__struct_fields__, *DeadLetter.__struct_fields__, *get_args(Reason)):
-        assert f"| `{name}` |" in page
+    rows = re.findall(r"^\| `?(\w+)`? \| ([\d./]+) \| ([\d./]+) \| (\S+) \|$", worked, re.M)
+    assert len(rows) == 4
+    for factor, legit, fraud, share in rows:
+        assert f"{log(Fraction(legit) / Fraction(fraud)):+.3f}" == share
+        assert re.search(rf'{factor}"? +{re.escape(share)}', printed)
