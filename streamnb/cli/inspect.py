@@ -39,8 +39,8 @@ def command(
         print_json([head | body], indent=2)
     else:
         labels = counted(sum(classes.values()), "label")
-        print_lines([f"The model {name} is at version {held.version:,}, with {labels} ({status})."])
-        print_lines(_tables(classes, features, bits) if any(classes.values()) else ())
+        title = f"The model {name} is at version {held.version:,}, with {labels} ({status})."
+        print_lines([title, *(_tables(classes, features, bits) if any(classes.values()) else ())])
     if replica.head is None:
         say(f"{replica.store.name} holds no such model yet; `streamnb run` starts it.")
 

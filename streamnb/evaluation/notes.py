@@ -43,7 +43,10 @@ def _left_out(file: Dataset) -> Iterator[str]:
 def _sorted(file: Dataset, *, held_out: bool) -> str:
     fact, section = f"{file.name} is sorted by label", file.config.model
     if section.calibrate or section.half_life:
-        return f"{fact}, which misleads calibration and forgetting. Shuffle it, for `run` too."
+        return (
+            f"{fact}, which distorts these figures and misleads calibration and forgetting. "
+            "Shuffle it, for `run` too."
+        )
     if held_out:
         return f"{fact}. That affects only the learning curve and repeating the last label."
     return (
