@@ -1,4 +1,4 @@
-"""Four trials side by side on one broker: each client in each mode of delivery."""
+"""Trials side by side on one broker: each client in each mode of delivery."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +9,7 @@ from tests.faults.trial import Trial
 from tests.kafka.rig import CLIENTS, DELIVERIES
 
 
-def run_campaign(server, folder, seed, *, events, rounds):
+def run_campaign(server, folder, seed, *, events, rounds, clients=CLIENTS):
     """In a round a trial meets each of its faults, in a seeded order, and the broker restarts."""
     print(f"seed {seed}; logs in {folder}", flush=True)
     with ExitStack() as stack:
@@ -19,6 +19,7 @@ def run_campaign(server, folder, seed, *, events, rounds):
                 Trial(server, folder, seed, client, delivery, feedback=(seed + i + j) % 2 == 1)
             )
             for i, client in enumerate(CLIENTS)
+            if client in clients
             for j, delivery in enumerate(DELIVERIES)
         ]
 

@@ -1,7 +1,9 @@
 """The faults. Each does its harm to a trial, and waits for proof that the recovery ran."""
 
 import signal
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import chain
 
 import redis
 
@@ -170,13 +172,33 @@ def remake_the_topic(trial):
 def restart_the_broker(trials, *, crash):
     """The one fault that all trials share."""
     server = trials[0].server
-    (server.kill if crash else server.stop)()
+    with _between_commits(trials):
+        (server.kill if crash else server.stop)()
     try:
         for trial in trials:
             trial.until(lambda t=trial: all(one.waits_for("kafka") for one in t.running), "waiting")
             assert all(one.get("/healthz")[0] == 200 for one in trial.running)
     finally:
         server.start()
+
+
+@contextmanager
+def _between_commits(trials):
+    """Transactions may be open, but none is being ended: a lone broker would leave it hanging."""
+
+    def none_is_ending():
+        listed = chain.from_iterable(trials[0].server.admin.list_transactions().values())
+        return not any(one.state.value.startswith("Prepare") for one in listed)
+
+    with ExitStack() as stack:
+        for trial in trials:
+            stack.enter_context(trial.traffic.paused())
+        for worker in (one for trial in trials if trial.exactly_once for one in trial.running):
+            worker.signal(signal.SIGSTOP)
+            stack.callback(worker.signal, signal.SIGCONT)
+        # Several times over, since a request may still be on its way.
+        wait_until(lambda: all(none_is_ending() for _ in range(10)), "transactions to end")
+        yield
 
 
 def _move_on(trial):
