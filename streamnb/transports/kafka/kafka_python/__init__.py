@@ -35,7 +35,6 @@ class PythonClient:
             "batch_size": 256 << 10,
             "metrics_enabled": False,
             **dict(_typed(name, text) for name, text in (DEFAULTS | settings).items()),
-            "allow_auto_create_topics": False,
             "bootstrap_servers": section.bootstrap_servers,
             "bootstrap_timeout_ms": REQUEST_SECONDS * 1000,
             "max_block_ms": REQUEST_SECONDS * 1000,

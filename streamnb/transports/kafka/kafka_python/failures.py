@@ -28,6 +28,8 @@ class FirstContact:
 
     def network(self, **options: object) -> Any:
         self._client = KafkaNetClient(**options)
+        # The client takes this as an option, but does not pass it on.
+        self._client._manager.cluster.config["allow_auto_create_topics"] = False
         connect = self._client._manager.get_connection
 
         def watched(*arguments: object, **keywords: object) -> Any:

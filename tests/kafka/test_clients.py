@@ -1,0 +1,77 @@
+"""What the client libraries would get wrong if left to their defaults."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+import crc32c
+import pytest
+from kafka.record import util
+
+from streamnb.errors import KafkaUnavailableError, StreamnbError
+from streamnb.transports.kafka import outbox
+from streamnb.transports.kafka.cluster import open_client
+from tests.kafka.rig import CLIENTS, DELIVERIES, Rig
+from tests.servers.kafka import KafkaServer
+
+
+@pytest.fixture(scope="module")
+def own_server(tmp_path_factory):
+    """Like a broker with Kafka's defaults, it makes any topic that a client asks it to."""
+    folder = tmp_path_factory.mktemp("kafka")
+    with KafkaServer(folder, **{"auto.create.topics.enable": "true"}) as server:
+        yield server
+
+
+def test_input_may_be_compressed_in_any_way(rig):
+    codecs = ("gzip", "lz4", "snappy", "zstd")
+    values = [codec.encode() * 200 for codec in codecs]
+    for codec, value in zip(codecs, values, strict=True):
+        with rig.server.producer(compression_type=codec) as producer:
+            producer.send(rig.topic, value).get(30)
+    assert rig.echo().drain().learned == values
+
+
+def test_checksums_are_not_computed_in_python():
+    assert util.crc32c_c is crc32c.crc32c
+
+
+def test_unsent_messages_are_bounded_in_bytes(rig, monkeypatch):
+    monkeypatch.setattr(outbox, "time", type("Stopped", (), {"monotonic": float}))
+    box = outbox.Outbox(open_client(rig.config().kafka), "group", transactional=False)
+    message, due = bytes(outbox.UNSENT_BYTES // 8), []
+    for _ in range(8):
+        box.send(rig.kafka["predictions_topic"], [message], None, None)
+        due.append(box.due)
+    box.deliver({}, None)
+    assert [*due, box.due] == [*[False] * 7, True, False]
+    box.discard()
+
+
+def test_a_missing_topic_is_not_made_by_asking_for_it(own_server, tmp_path, client):
+    with closing(Rig(own_server, tmp_path, client=client)) as rig:
+        with pytest.raises(StreamnbError, match="no topic absent"):
+            rig.echo(input_topics=["absent"])
+        echo = rig.echo(drain=False)
+        echo.until_placed()
+        deleted = rig.kafka["dead_letter_topic"]
+        own_server.delete_topics([deleted])
+        echo.transport.publish("dead_letters", [b"{}"])
+        with pytest.raises(KafkaUnavailableError):
+            echo.transport.flush()
+        assert not {"absent", deleted} & set(own_server.admin.list_topics())
+
+
+def test_no_commit_waits_for_ever_on_a_silent_broker(own_server, tmp_path):
+    with ExitStack() as stack:
+        echoes = []
+        for kafka in ({"client": one, "delivery": way} for one in CLIENTS for way in DELIVERIES):
+            rig = stack.enter_context(closing(Rig(own_server, tmp_path, **kafka)))
+            rig.produce([b"1"])
+            echoes.append(echo := rig.echo(drain=False))
+            # With no message to wait for, a flush gets as far as the commit.
+            echo.transport._checkpoints.take_if_due = lambda: None
+            echo.transport.done(echo.next_runs(), {})
+        pool = stack.enter_context(ThreadPoolExecutor(len(echoes)))
+        with own_server.frozen():
+            for flush in [pool.submit(echo.transport.flush) for echo in echoes]:
+                assert isinstance(flush.exception(60), KafkaUnavailableError)
