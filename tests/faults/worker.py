@@ -91,7 +91,7 @@ def watch_the_replies():
             witness("found that its write had landed")
         return found
 
-    @around(Replica, "_load_all")
+    @around(Replica, "open")
     def _(load, self):
         load(self)
         witness("loaded the model")
