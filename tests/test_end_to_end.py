@@ -31,7 +31,7 @@ def deploy(kafka_server, redis_url, tmp_path_factory):
                 "model": {"name": topics["group_id"]},
                 "features": {"text": "text"},
                 "store": {"url": redis_url},
-                "kafka": topics | {"settings": QUICK_GROUP} | dict(kafka),
+                "kafka": topics | dict(kafka),
             }
             site = Deployment(tmp_path_factory.mktemp("site"), kafka_server, **defaults | sections)
             return stack.enter_context(closing(site))
@@ -104,7 +104,7 @@ def test_a_killed_worker_ends_with_the_counts_of_an_undisturbed_run(deploy):
         {"text": f"only{n} common{draw.randrange(50)}", "label": draw.choice("ab")}
         for n in range(10_000)
     ]
-    site = deploy(partitions=2)
+    site = deploy(partitions=2, kafka={"settings": QUICK_GROUP})
     produce(site, *events)
     worker = site.start(STREAMNB_WORKER__BATCH_SIZE="2")
     until(lambda: sum(site.positions().values()) > 100, "it to begin")

@@ -112,7 +112,7 @@ def fail_over(trial):
     old, sentinel = trial.redis, trial.sentinel
     new = trial.new_redis(f"replicaof 127.0.0.1 {old.port}")
     trial.until(lambda: new.call("INFO")["master_link_status"] == "up", "the replica")
-    sentinel.call("SENTINEL", "RESET", "main")  # Or it would look for replicas only every 10 s.
+    sentinel.call("SENTINEL", "RESET", "main")  # It forgets the primaries killed earlier.
     trial.until(lambda: sentinel.call("INFO")["master0"]["slaves"], "Sentinel to see the replica")
     password = new.call("CONFIG GET", "masterauth")["masterauth"]
     new.call("CONFIG SET", "masterauth", "wrong")

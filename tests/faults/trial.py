@@ -56,6 +56,7 @@ class Trial(ExitStack):
                 sentinel=True,
             )
         )
+        self.sentinel.call("SENTINEL", "DEBUG", "INFO-PERIOD", 1_000)  # To find replicas soon.
         kafka = (
             self.server.new_config(PARTITIONS) | self.server.login("SASL_PLAINTEXT") | self._kafka
         )

@@ -22,6 +22,7 @@ from streamnb.stores.redis.store import RedisStore
 from streamnb.transports.kafka.checkpoints import Checkpoints
 from streamnb.transports.kafka.confluent.producer import ConfluentProducer
 from streamnb.transports.kafka.kafka_python.producer import PythonProducer
+from streamnb.transports.kafka.outbox import Outbox
 from streamnb.worker import step
 from streamnb.worker.replica import Replica
 
@@ -97,19 +98,34 @@ def watch_the_replies():
         witness("loaded the model")
 
 
-def watch_the_offsets():
+def watch_the_messages():
+    # A commit of nothing but a summary, or of offsets past markers, would leave nothing to recover.
+    worth_a_trap = set()
+
     @around(step, "publish_batch")
     def _(publish, batch, *given):
         publish(batch, *given)
         if batch.report.outcomes["scored"]:
+            worth_a_trap.update(("after-acks", "mid-transaction"))
             reach("after-publish")
+
+    @around(Outbox, "deliver")
+    def _(deliver, *given):
+        try:
+            deliver(*given)
+        finally:
+            worth_a_trap.clear()
+
+    def reach_if_worth_it(point):
+        if point in worth_a_trap:
+            reach(point)
 
     def after_flush(flush, self):
         flush(self)
-        reach("after-acks")
+        reach_if_worth_it("after-acks")
 
     def before_commit(commit, *given):
-        reach("mid-transaction")  # The offsets are in the transaction, which is still open.
+        reach_if_worth_it("mid-transaction")  # The offsets are in it, and it is still open.
         commit(*given)
 
     class Producer(confluent_kafka.Producer):
@@ -120,6 +136,8 @@ def watch_the_offsets():
         around(own, "flush")(after_flush)
         around(theirs, "commit_transaction")(before_commit)
 
+
+def watch_the_checkpoints():
     @around(Checkpoints, "_note")
     def _(note, self, commits):
         note(self, commits)
@@ -142,7 +160,8 @@ def switch_off_the_position_check():
 def instrumented_main(arguments):
     watch_the_store()
     watch_the_replies()
-    watch_the_offsets()
+    watch_the_messages()
+    watch_the_checkpoints()
     if os.environ.get("NO_POSITION_CHECK"):
         switch_off_the_position_check()
     main(arguments)

@@ -65,9 +65,8 @@ class RedisServer:
         self.kill()
 
     def client(self):
-        return redis.Redis(
-            "127.0.0.1", self.port, retry=Retry(NoBackoff(), 0), **self._client_options
-        )
+        patient = {"retry": Retry(NoBackoff(), 0), "socket_timeout": 120}  # A save may be slow.
+        return redis.Redis("127.0.0.1", self.port, **patient, **self._client_options)
 
     def call(self, *command):
         with self.client() as client:
@@ -77,7 +76,7 @@ class RedisServer:
         """Start with what was last saved: nothing, unless `stop` or `dump` was called."""
         self.process = subprocess.Popen(self._command, cwd=self.folder)
         try:
-            wait_until(self._answers, "Redis to start", ignoring=redis.ConnectionError)
+            wait_until(self._answers, "Redis", timeout=120, ignoring=redis.ConnectionError)
         except BaseException:
             self.kill()
             raise
