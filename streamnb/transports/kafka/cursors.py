@@ -75,7 +75,8 @@ def commit_at(offset: int, identity: str) -> Commit:
 def is_stale(commit: Commit, identity: str) -> bool:
     """Whether an offset was committed for an earlier topic of the same name."""
     own = commit.metadata.startswith(_OWN_METADATA)
-    return own and commit.metadata != _OWN_METADATA + identity
+    # confluent-kafka stores a closing NUL, which only kafka-python shows.
+    return own and commit.metadata.rstrip("\0") != _OWN_METADATA + identity
 
 
 def check_identity(name: str, known: str, found: str) -> None:
