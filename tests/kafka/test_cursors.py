@@ -1,12 +1,14 @@
 """Learning resumes from the store's position, and publishing from the group's offset."""
 
+from itertools import permutations
+
 import pytest
 from kafka import OffsetAndMetadata, TopicPartition
 
 from streamnb.errors import ConflictError, UnavailableError, UnsafeError
 from streamnb.stores import open_store
 from streamnb.stores.protocol import Head
-from tests.kafka.rig import config_with, numbered
+from tests.kafka.rig import CLIENTS, config_with, numbered
 from tests.servers.support import wait_until
 
 WAY_ON = "`streamnb import`.*`streamnb recover`"
@@ -188,3 +190,14 @@ def test_either_client_goes_on_from_the_other(new_rig):
         rig.produce(numbered(number, number + 1))
         rig.echo(client=client).drain()
     assert rig.output() == numbered(0, 3)
+
+
+def test_either_client_publishes_what_the_other_only_learned(new_rig):
+    for first, second in permutations(CLIENTS):
+        rig = new_rig()
+        rig.produce(numbered(0, 3))
+        rig.echo(client=first).drain()
+        rig.produce(numbered(3, 6))
+        rig.set_position(6)
+        assert rig.echo(client=second).drain().learned == []
+        assert rig.output() == numbered(0, 6)
