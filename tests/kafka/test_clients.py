@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from threading import Event
+from unittest.mock import Mock
 
 import crc32c
 import pytest
@@ -9,7 +11,9 @@ from kafka.record import util
 
 from streamnb.errors import KafkaUnavailableError, StreamnbError
 from streamnb.transports.kafka import outbox
+from streamnb.transports.kafka.client import Commit
 from streamnb.transports.kafka.cluster import open_client
+from streamnb.transports.kafka.confluent import producer as confluent_producer
 from tests.kafka.rig import CLIENTS, DELIVERIES, Rig
 from tests.servers.kafka import KafkaServer
 
@@ -45,6 +49,17 @@ def test_unsent_messages_are_bounded_in_bytes(rig, monkeypatch):
     box.deliver({}, None)
     assert [*due, box.due] == [*[False] * 7, True, False]
     box.discard()
+
+
+@pytest.mark.parametrize("call", ["send_offsets_to_transaction", "commit_transaction"])
+def test_a_confluent_call_that_overruns_its_time_limit_is_left_behind(monkeypatch, call):
+    monkeypatch.setattr(confluent_producer, "REQUEST_SECONDS", 0)
+    back, stuck = Event(), Mock()
+    getattr(stuck, call).side_effect = lambda *_: back.wait(60)
+    producer = confluent_producer.ConfluentProducer(stuck, [], transactional=True)
+    with pytest.raises(KafkaUnavailableError, match="did not answer"):
+        producer.commit({("events", 0): Commit(1, "")}, None)
+    back.set()
 
 
 def test_a_missing_topic_is_not_made_by_asking_for_it(own_server, tmp_path, client):

@@ -1,12 +1,12 @@
 """Writing, with or without transactions, through confluent-kafka."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from streamnb.errors import KafkaUnavailableError, StreamnbError
-from streamnb.transports.kafka.client import DELIVERY_SECONDS, REQUEST_SECONDS, Commits
+from streamnb.transports.kafka.client import DELIVERY_SECONDS, REQUEST_SECONDS, Commits, within
 from streamnb.transports.kafka.confluent.consumer import client_offsets
 from streamnb.transports.kafka.confluent.failures import translate, translated
 from streamnb.transports.protocol import Headers
@@ -26,7 +26,7 @@ class ConfluentProducer:
         self._sent_at = 0.0
         if transactional:
             with translated("start transactions"):
-                producer.init_transactions(REQUEST_SECONDS)
+                _bounded(producer.init_transactions)
 
     def begin(self) -> None:
         with translated("begin a transaction"):
@@ -76,8 +76,8 @@ class ConfluentProducer:
         with translated("commit a transaction"):
             if commits:
                 offsets = client_offsets(commits)
-                self._producer.send_offsets_to_transaction(offsets, membership, REQUEST_SECONDS)
-            self._producer.commit_transaction(REQUEST_SECONDS)
+                _bounded(self._producer.send_offsets_to_transaction, offsets, membership)
+            _bounded(self._producer.commit_transaction)
 
     def close(self) -> None:
         producer, self._producer = self._producer, None
@@ -85,3 +85,8 @@ class ConfluentProducer:
             producer.purge(blocking=False)
             with suppress(StreamnbError), translated("close"):
                 producer.poll(0)  # Each report holds on to its message.
+
+
+def _bounded(call: Callable[..., object], *arguments: object) -> None:
+    """The client overruns its own time limit if the broker goes while a request is retried."""
+    within(REQUEST_SECONDS + 1, lambda: call(*arguments, REQUEST_SECONDS))
