@@ -6,6 +6,7 @@ from threading import Thread
 import pytest
 
 from streamnb.errors import UnavailableError
+from streamnb.transports.kafka.failures import RebalancedError
 from tests.kafka.rig import CLIENTS, DELIVERIES, numbered
 from tests.servers.support import wait_until
 
@@ -122,3 +123,18 @@ def test_workers_wait_out_a_broker_crash(new_rig, kafka_server):
         output = rig.output()
         assert set(output) == set(values)
         assert rig.kafka["delivery"] == "at_least_once" or output == values
+
+
+def test_a_last_transaction_that_the_group_refuses_is_not_left_open(rig, monkeypatch):
+    def refuse():
+        raise RebalancedError("the group has moved on")
+
+    rig.produce([b"1"])
+    echo = rig.echo(delivery="exactly_once", settings={"transaction.timeout.ms": 600_000})
+    runs = echo.next_runs()
+    monkeypatch.setattr(echo.transport._checkpoints, "take_if_due", lambda: None)
+    monkeypatch.setattr(echo.transport._consumer, "membership", refuse)
+    echo.handle(runs)
+    echo.transport.close()
+    wait_until(lambda: rig.server.end_offsets(rig.kafka["predictions_topic"]) == {0: 2})
+    assert rig.output() == []

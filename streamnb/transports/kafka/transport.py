@@ -155,6 +155,9 @@ class KafkaTransport:
                     self._checkpoints.take()
             except UnavailableError as error:
                 logger.warning("the last offsets are not committed: %s", error)
+                if isinstance(error, RebalancedError):
+                    with suppress(UnavailableError):
+                        self._outbox.open()  # Which aborts a transaction that would block readers.
             finally:
                 self._held.release([*self._held.cursors, *self._held.adrift])
 
