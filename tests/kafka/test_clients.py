@@ -7,6 +7,7 @@ from unittest.mock import Mock
 
 import crc32c
 import pytest
+from confluent_kafka import TopicPartition
 from kafka.record import util
 
 from streamnb.errors import KafkaUnavailableError, StreamnbError
@@ -14,6 +15,7 @@ from streamnb.transports.kafka import outbox
 from streamnb.transports.kafka.client import Commit
 from streamnb.transports.kafka.cluster import open_client
 from streamnb.transports.kafka.confluent import producer as confluent_producer
+from streamnb.transports.kafka.confluent.consumer import ConfluentConsumer
 from tests.kafka.rig import CLIENTS, DELIVERIES, Rig
 from tests.servers.kafka import KafkaServer
 
@@ -60,6 +62,13 @@ def test_a_confluent_call_that_overruns_its_time_limit_is_left_behind(monkeypatc
     with pytest.raises(KafkaUnavailableError, match="did not answer"):
         producer.commit({("events", 0): Commit(1, "")}, None)
     back.set()
+
+
+def test_confluent_is_given_no_offset_to_look_up_which_could_override_a_seek():
+    inner, partitions = Mock(), [TopicPartition("events", 0)]
+    ConfluentConsumer(lambda _: inner, "group").subscribe(["events"], Mock())
+    inner.subscribe.call_args.kwargs["on_assign"](inner, partitions)
+    assert [one.offset for one in inner.incremental_assign.call_args.args[0]] == [0]
 
 
 def test_a_missing_topic_is_not_made_by_asking_for_it(own_server, tmp_path, client):
