@@ -7,7 +7,7 @@ from unittest.mock import Mock
 
 import crc32c
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 from kafka.record import util
 
 from streamnb.errors import KafkaUnavailableError, StreamnbError
@@ -64,11 +64,11 @@ def test_a_confluent_call_that_overruns_its_time_limit_is_left_behind(monkeypatc
     back.set()
 
 
-def test_confluent_is_given_no_offset_to_look_up_which_could_override_a_seek():
+def test_an_assignment_that_overrides_a_seek_cannot_take_confluent_forwards():
     inner, partitions = Mock(), [TopicPartition("events", 0)]
     ConfluentConsumer(lambda _: inner, "group").subscribe(["events"], Mock())
     inner.subscribe.call_args.kwargs["on_assign"](inner, partitions)
-    assert [one.offset for one in inner.incremental_assign.call_args.args[0]] == [0]
+    assert inner.incremental_assign.call_args.args[0][0].offset == OFFSET_BEGINNING
 
 
 def test_a_missing_topic_is_not_made_by_asking_for_it(own_server, tmp_path, client):

@@ -196,6 +196,8 @@ class KafkaTransport:
                 cursor = self._held.cursors[partition]
                 if runs[partition].end > cursor.handled:
                     cursor.waiting = runs[partition]
+                elif runs[partition].end < cursor.handled:  # The client has jumped back.
+                    self._held.unsettle([partition])
         self._rebalances.raise_failure()
 
     def _check_origin(self, topics: Collection[str]) -> None:

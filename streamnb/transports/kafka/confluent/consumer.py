@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
 from streamnb.errors import UnavailableError
 from streamnb.transports.kafka.client import (
@@ -40,10 +40,10 @@ class ConfluentConsumer:
 
     def subscribe(self, topics: list[str], listener: Listener) -> None:
         def assigned(consumer: Any, partitions: list[Any]) -> None:
-            # Not a logical offset, such as the end: the client may look that up after the seek,
-            # and jump there over unread records.
+            # The client may look this up after the seek, and jump there. So it must not be the
+            # end, which would skip records.
             for partition in partitions:
-                partition.offset = 0
+                partition.offset = OFFSET_BEGINNING
             consumer.incremental_assign(partitions)
             self.joined = True
             listener.assigned(_keys(partitions))
