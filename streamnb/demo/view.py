@@ -8,7 +8,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from streamnb.demo.stream import DELAYS, ERA
-from streamnb.monitoring.protocol import Report, State
+from streamnb.monitoring.protocol import Lag, Report, State
 from streamnb.monitoring.sums import Quality, Sums, measure
 
 ROW = ERA // 7
@@ -95,7 +95,7 @@ class View:
     def working(self, *, ready: bool) -> None:
         pass
 
-    def outage(self, part: Literal["store", "kafka"]) -> None:
+    def outage(self, part: Literal["store", "kafka"], lag: Lag) -> None:
         pass
 
     def summary(self, *, final: bool) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from streamnb.model.arrays import Floats, Ints
 
@@ -52,6 +52,18 @@ class Predictions(Struct):
 
     def __len__(self) -> int:
         return len(self.decisions)
+
+    def take(self, events: list[int]) -> Self:
+        """The events at these indices. `lookups` stays that of them all."""
+        return structs.replace(
+            self,
+            log_posterior=self.log_posterior[events],
+            probabilities=self.probabilities[events],
+            risks=self.risks[events],
+            predicted=[self.predicted[event] for event in events],
+            decisions=[self.decisions[event] for event in events],
+            expected_loss=self.expected_loss[events],
+        )
 
     def probability_dicts(self) -> list[dict[str, float]]:
         return by_name(self.classes, self.probabilities)

@@ -18,7 +18,7 @@ from prometheus_client.utils import floatToGoString
 from streamnb import limits
 from streamnb.config import Config
 from streamnb.events import Reason
-from streamnb.monitoring.protocol import Outcome, Stage, State
+from streamnb.monitoring.protocol import Lag, Outcome, Stage, State
 from streamnb.monitoring.sums import BINS, BUCKETS, Sums, bin_name
 
 CONFUSION_CLASSES = 20
@@ -103,14 +103,17 @@ class Metrics(Collector):
         with self._lock:
             self._gauges[name] = series
 
+    def lag(self, lag: Lag) -> None:
+        self.set("consumer_lag_messages", {(t, str(p)): n for (t, p), n in lag.items()})
+
     def state(self, state: State) -> None:
+        self.lag(state.lag)
         limit = state.store_limit_bytes
         with self._lock:
             self._admit(state.classes)
             for name in ("feature_lookups", "feature_unseen"):
                 self._sums.count(name, dict.fromkeys(state.vocabulary_sizes, 0))
             gauges: dict[str, Series] = {
-                "consumer_lag_messages": {(t, str(p)): n for (t, p), n in state.lag.items()},
                 "model_version": {(): state.model_version},
                 "model_labels": _one_label(state.classes),
                 "vocabulary_size": _one_label(state.vocabulary_sizes),

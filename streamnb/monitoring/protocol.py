@@ -20,6 +20,9 @@ Outcome = Literal[
 ]
 """What became of a record. Each has exactly one."""
 
+Lag = dict[tuple[str, int], int]
+"""Records still to do, by topic and partition."""
+
 Stage = Literal["decode", "store", "learn", "score", "publish"]
 
 
@@ -56,7 +59,7 @@ class State(Struct, kw_only=True):
     waiting_feedback: int
     store_bytes: int
     store_limit_bytes: int | None
-    lag: dict[tuple[str, int], int]
+    lag: Lag
 
 
 class Monitor(Protocol):
@@ -71,7 +74,7 @@ class Monitor(Protocol):
         `ready`: the model is loaded and the source is too.
         """
 
-    def outage(self, part: Literal["store", "kafka"]) -> None:
+    def outage(self, part: Literal["store", "kafka"], lag: Lag) -> None:
         """The loop is alive, and waits for this part. Called before each wait."""
 
     def summary(self, *, final: bool) -> bytes | None:

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Literal
 
 from streamnb.events import Reject
-from streamnb.monitoring.protocol import Outcome, Report, State
+from streamnb.monitoring.protocol import Lag, Outcome, Report, State
 
 _SHOWN = 5
 
@@ -27,7 +27,7 @@ class Tally:
     def working(self, *, ready: bool) -> None:
         pass
 
-    def outage(self, part: Literal["store", "kafka"]) -> None:
+    def outage(self, part: Literal["store", "kafka"], lag: Lag) -> None:
         pass
 
     def summary(self, *, final: bool) -> None:

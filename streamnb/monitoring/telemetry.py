@@ -15,7 +15,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from streamnb.config import Config
 from streamnb.errors import quote
 from streamnb.monitoring.metrics import PARTS, Metrics
-from streamnb.monitoring.protocol import Report, State
+from streamnb.monitoring.protocol import Lag, Report, State
 from streamnb.monitoring.server import Server
 from streamnb.monitoring.sums import Sums, measure
 
@@ -79,8 +79,9 @@ class Telemetry:
             self._ready, self._awaited = ready, None
             self._show_health()
 
-    def outage(self, part: Literal["store", "kafka"]) -> None:
+    def outage(self, part: Literal["store", "kafka"], lag: Lag) -> None:
         self._heard_at = self._clock()
+        self._metrics.lag(lag)
         if part != self._awaited:
             self._ready, self._awaited = False, part
             self._show_health()

@@ -134,7 +134,7 @@ class Worker:
         if not self._next_wait or error.part != self._awaited:
             log.warning("waiting: %s", error)
         self._awaited = error.part
-        self._monitor.outage(error.part)
+        self._monitor.outage(error.part, self._source.status().lag)
         self._next_wait = min(max(2 * self._next_wait, _FIRST_WAIT), _LONGEST_WAIT)
         until = time.monotonic() + self._next_wait * random.uniform(0.5, 1)
         while not self.stopping and time.monotonic() < until:

@@ -1,5 +1,6 @@
 """What the worker publishes: predictions, review messages and dead letters."""
 
+from bisect import bisect_left
 from hashlib import blake2b
 from itertools import repeat
 from typing import Any
@@ -53,15 +54,15 @@ def publish_batch(batch: Batch, sink: Sink, config: Config, epoch: str) -> None:
     """Hand a batch's messages to the sink, and note them in its report."""
     report, rejects = batch.report, batch.events.rejects
     for records, predictions, version in batch.scored:
-        ids = list(map(batch.ids.__getitem__, records))
+        if not (due := batch.unpublished(records)):
+            continue
+        if len(due) < len(records):  # The ledger scores a record again when it has lost it.
+            predictions = predictions.take([bisect_left(records, record) for record in due])
+        ids = list(map(batch.ids.__getitem__, due))
         messages = prediction_messages(ids, predictions, config.model.name, epoch, version)
-        if len(due := batch.unpublished(records)) < len(records):
-            by_record = dict(zip(records, messages, strict=True))
-            messages = [by_record[record] for record in due]
-        if due:
-            _publish(batch, sink, "predictions", due, list(map(_encode, messages)))
-            report.outcomes["scored"] += len(due)
-            report.predictions.append(predictions)
+        _publish(batch, sink, "predictions", due, list(map(_encode, messages)))
+        report.outcomes["scored"] += len(due)
+        report.predictions.append(predictions)
         if config.review:
             _publish_reviews(batch, sink, config.review, dict(zip(due, messages, strict=True)))
     if rejected := batch.unpublished(sorted(rejects)):

@@ -50,9 +50,10 @@ def test_a_starting_worker_is_alive_however_long_it_takes_but_not_ready(worker):
 @pytest.mark.parametrize("part", ["store", "kafka"])
 def test_an_outage_is_counted_once_and_is_no_cause_for_a_restart(worker, part):
     worker.feed()
-    for _ in range(3):
+    for lag in (10, 20, 30):
         worker.now += HUNG_SECONDS
-        worker.telemetry.outage(part)
+        worker.telemetry.outage(part, {("events", 0): lag})
+    assert list(worker.nonzero("consumer_lag_messages").values()) == [30]
     assert get(worker, "/healthz") == (200, "ok")
     assert get(worker, "/readyz") == (503, f"waiting for {part}")
     assert worker.nonzero("outage") == worker.nonzero("outages_total") == {part: 1}

@@ -25,7 +25,7 @@ class Rig:
     def __init__(self, config, store=None, stream="events:0"):
         self.config, self.store, self.stream = config, store or open_store(config), stream
         self.now = 1_000.0
-        self.records, self.cursor = [], 0
+        self.records, self.cursor, self.published = [], 0, 0
         self.messages, self.reports, self.outages = defaultdict(list), [], []
         self.worker = Worker(config, self.store, self, self, self, clock=lambda: self.now)
         self.worker.replica.open()
@@ -74,6 +74,7 @@ class Rig:
                 values=values,
                 end=offsets.stop,
                 learn_from=learned,
+                publish_from=self.published,
             )
         ]
 
@@ -105,7 +106,7 @@ class Rig:
     def working(self, *, ready):
         pass
 
-    def outage(self, part):
+    def outage(self, part, lag):
         self.outages.append(part)
 
     def summary(self, *, final):

@@ -129,6 +129,15 @@ def test_records_that_come_again_are_scored_but_not_learned(store_url):
 
 
 @pytest.mark.parametrize("feedback", [None, {}])
+def test_records_that_are_learned_again_are_neither_published_nor_measured_again(feedback):
+    rig = Rig(configured(feedback=feedback))
+    rig.published = 3
+    [only] = rig.feed(HAM, SPAM, {"text": HAM["text"]}, {"text": SPAM["text"]})
+    assert only["decision"] == "spam"
+    assert [made.decisions for report in rig.reports for made in report.predictions] == [["spam"]]
+
+
+@pytest.mark.parametrize("feedback", [None, {}])
 @pytest.mark.parametrize(
     ("error", "written"),
     [(ConflictError, False), (UnavailableError, False), (UnavailableError, True)],
