@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from functools import partial
+from random import Random
 
 import numpy as np
 from sklearn.feature_extraction.text import CountVectorizer
@@ -42,6 +43,7 @@ def _split(name):
     if name in ("banking77", "adult"):
         return load(f"{name}-train"), load(f"{name}-test")
     events = load(name)
+    Random(0).shuffle(events)  # Runs of one class would ruin Vowpal Wabbit's accuracy.
     cut = len(events) * 3 // 5
     return events[:cut], events[cut:]
 

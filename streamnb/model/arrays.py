@@ -6,12 +6,18 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Bools = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+
+AHEAD = 16
+"""How many keys ahead a kernel asks for memory, so that a large table is hardly slower."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -33,6 +39,26 @@ def inline(function: _Function) -> _Function:
     It cannot make arrays, and so counts no references to them, which would double a lookup's cost.
     """
     return cast(_Function, numba.njit(function, forceinline=True, _nrt=False, error_model="numpy"))
+
+
+def _prefetch(_: Any, matrix: Any, row: Any, column: Any) -> tuple[Any, Any]:
+    """In a kernel, `prefetch(matrix, row, column)` starts bringing a cell into the cache.
+
+    It is only a hint, so the cell need not exist.
+    """
+
+    def generate(context: Any, builder: Any, _: Any, arguments: list[Any]) -> None:
+        array = context.make_array(matrix)(context, builder, arguments[0])
+        cell = cgutils.get_item_pointer(context, builder, matrix, array, arguments[1:])
+        # For reading, in every level of the cache, as data.
+        given = [builder.bitcast(cell, cgutils.voidptr_t), *map(ir.IntType(32), (0, 3, 1))]
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in given])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch"), given)
+
+    return numba.void(matrix, numba.intp, numba.intp), generate
+
+
+prefetch: Callable[[NDArray[Any], int, int], None] = intrinsic(_prefetch)
 
 
 def grown(array: NDArray[Any], *shape: int) -> NDArray[Any]:

@@ -1,10 +1,11 @@
 """How often each key came with each class."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.model.arrays import Bools, Floats, Ints, inline, kernel
+from streamnb.model.arrays import AHEAD, Bools, Floats, Ints, inline, kernel, prefetch
 from streamnb.model.classes import RESIDUE, Classes, Labels
 from streamnb.model.keys import Keys
 from streamnb.model.table import BORN, FIRST, STAMP, Table
@@ -13,6 +14,15 @@ FADED = 1e-3
 """Under forgetting, a key whose weight over all classes is less than this is removed."""
 _MOST_REMOVED = 200_000
 """At once, which bounds one write to the store."""
+
+
+class Smoothing(NamedTuple):
+    size: int
+    """K, the number of keys."""
+    pseudo: Floats
+    """The pseudo-count of the keys in hand: one for all, or one for each."""
+    mass: float
+    """The sum of the pseudo-counts of all K."""
 
 
 class Counts(Table):
@@ -62,16 +72,14 @@ class Counts(Table):
         if summary.size > self._limit or (classes.rate and self._work >= self.vocabulary.size):
             self._prune(self._limit)
 
-    def log_sums(self, keys: Keys, pseudo: Floats, always: Bools) -> tuple[Floats, Floats, int]:
-        """Σ log(count + pseudo-count) over each event's keys, as (events, slots).
+    def log_sums(self, keys: Keys, smoothing: Smoothing, always: Bools) -> tuple[Floats, int]:
+        """Σ log P(key|c) over each event's keys, as (events, slots), and how many were unseen.
 
-        `pseudo` and `always` hold one item for all keys, or one for each. A key that no class has
-        counted is skipped unless `always` holds. Also returns how many keys went into each sum, as
-        (events, 1), and how many in all were unseen.
+        A key that no class has counted is skipped unless `always` holds: for all, or for that key.
         """
         rows, classes = self.vocabulary.find(keys), self.classes
         fading = (float(classes.clock), classes.rate)
-        return _log_sums(self.cells, classes.slots, rows, keys.offsets, pseudo, always, *fading)
+        return _log_sums(self.cells, self.totals(), rows, keys.offsets, *smoothing, always, *fading)
 
     def _prune(self, limit: int) -> None:
         self._work = 0
@@ -123,7 +131,9 @@ def _add(
     for event in range(len(slots)):
         column, weight = FIRST + slots[event], weights[event]
         for key in range(offsets[event], offsets[event + 1]):
-            row = rows[key]
+            row, later = rows[key], rows[min(key + AHEAD, len(rows) - 1)]
+            prefetch(cells, later, STAMP)
+            prefetch(cells, later, column)
             if weight < 0 and cells[row, BORN] > ticks[event]:
                 continue
             if not cells[row, column] and _is_empty(cells, row, len(totals)):
@@ -146,22 +156,27 @@ def _add(
 @kernel
 def _log_sums(
     cells: Floats,
-    slots: int,
+    totals: Floats,
     rows: Ints,
     offsets: Ints,
+    size: int,
     pseudo: Floats,
+    mass: float,
     always: Bools,
     now: float,
     rate: float,
-) -> tuple[Floats, Floats, int]:
+) -> tuple[Floats, int]:
+    slots = len(totals)
     sums = np.zeros((len(offsets) - 1, slots))
-    used = np.zeros((len(offsets) - 1, 1))
     # A logarithm costs many multiplications, so one is taken only when a product nears its range.
-    products = np.empty(slots)
+    products, divisors = np.empty(slots), np.empty(slots)
+    for slot in range(slots):
+        products[slot], divisors[slot] = 1.0, math.log(totals[slot] + mass or size)
     unseen = 0
     for event in range(len(offsets) - 1):
-        products[:] = 1.0
+        used = 0
         for key in range(offsets[event], offsets[event + 1]):
+            prefetch(cells, rows[min(key + AHEAD, len(rows) - 1)], FIRST)
             row, own = rows[key], min(key, len(pseudo) - 1)
             seen = row >= 0 and not _is_empty(cells, row, slots)
             unseen += not seen
@@ -175,7 +190,9 @@ def _log_sums(
                     sums[event, slot] += math.log(products[slot]) + math.log(factor)
                     product = 1.0
                 products[slot] = product
-            used[event, 0] += 1
+            used += 1
         for slot in range(slots):
-            sums[event, slot] += math.log(products[slot])
-    return sums, used, unseen
+            # With no counts and no smoothing, a class gives each key 1 / K.
+            above = sums[event, slot] + math.log(products[slot]) if totals[slot] + mass else 0.0
+            sums[event, slot], products[slot] = above - used * divisors[slot], 1.0
+    return sums, unseen

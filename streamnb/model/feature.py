@@ -1,7 +1,6 @@
 """What every feature type does: read its field, count, and score."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,7 +10,7 @@ from streamnb.model.classes import Classes, Labels
 from streamnb.model.options import FeatureSpec
 from streamnb.model.parsing import Problems
 from streamnb.model.table import Table
-from streamnb.model.values import Event
+from streamnb.model.values import Fields
 
 Column = TypeVar("Column", bound=list[Any] | Floats)
 """One feature's values for a batch, an item for each event."""
@@ -37,7 +36,7 @@ class Feature(ABC, Generic[Spec, Column]):
         """The tables that this feature counts in, by role."""
 
     @abstractmethod
-    def read(self, events: Sequence[Event], problems: Problems) -> Column:
+    def read(self, fields: Fields, problems: Problems) -> Column:
         """The feature's values. One that is refused is noted in `problems`, and is missing."""
 
     @abstractmethod

@@ -1,21 +1,18 @@
 """Smoothed frequencies: the likelihood of every feature type that counts keys."""
 
-import math
-from collections.abc import Sequence
 from typing import Annotated, Any, Generic, Self, TypeVar
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from streamnb.model.arrays import Floats
 from streamnb.model.classes import Labels
-from streamnb.model.counts import Counts
+from streamnb.model.counts import Counts, Smoothing
 from streamnb.model.feature import Evidence, Feature
 from streamnb.model.keys import Keys
 from streamnb.model.options import Amount, FeatureSpec
 from streamnb.model.parsing import Problems, Remembering, parse_each
 from streamnb.model.table import Table
-from streamnb.model.values import Event, field_values
+from streamnb.model.values import Fields
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -83,7 +80,7 @@ class Frequencies(Feature[_Spec, list[bytes]], Generic[_Spec]):
         self.counts = Counts(self.classes, self.spec.limit)
         self._declared, self._smooths = self.spec.declared(), self.spec.smooths_unseen
         self._always = np.array([self._smooths or self._declared is not None])
-        self._shares = self.spec.shares()
+        self._pseudo, self._shares = np.array([self.alpha]), self.spec.shares()
         return {"counts": self.counts}
 
     def keys(self, column: list[bytes]) -> Keys:
@@ -99,34 +96,26 @@ class Frequencies(Feature[_Spec, list[bytes]], Generic[_Spec]):
         return {"counts": [*self.keys(column).to_bytes(), *self._shares]}
 
     def score_keys(self, keys: Keys) -> Evidence:
-        size, pseudo, mass = self.smoothing(keys)
         always = self._always
         if self._shares:  # A value that `p` lists is known, even before it is seen.
             always = always | np.array([key in self._shares for key in keys.to_bytes()], np.bool_)
-        sums, used, unseen = self.counts.log_sums(keys, pseudo, always)
-        totals = self.counts.totals() + mass
-        if mass:
-            sums -= used * np.log(totals)
-        else:
-            sums -= used * np.log(np.where(totals > 0, totals, 1))
-            sums[:, totals == 0] = -used * math.log(size)
+        sums, unseen = self.counts.log_sums(keys, self.smoothing(keys), always)
         return Evidence(sums, len(keys.spans), unseen)
 
-    def smoothing(self, keys: Keys) -> tuple[int, Floats, float]:
-        """K; the pseudo-count of these keys (one for all, or one each); and its sum over all K."""
+    def smoothing(self, keys: Keys) -> Smoothing:
         size = self.counts.summary.size if self._declared is None else self._declared
         if self._shares and self._declared is None:
             listed = self.counts.of_keys(Keys.of(list(self._shares)))
             size += int((~listed.any(axis=1)).sum())
         size = max(size + self._smooths, 1)
         if self.spec.m is None:
-            return size, np.array([self.alpha]), self.alpha * size
+            return Smoothing(size, self._pseudo, self.alpha * size)
         # The keys that `p` does not list share what it leaves.
         rest = max(1 - sum(self._shares.values()), 0) / max(size - len(self._shares), 1)
         shares = (
             [self._shares.get(key, rest) for key in keys.to_bytes()] if self._shares else [rest]
         )
-        return size, self.spec.m * np.array(shares, np.float64), self.spec.m
+        return Smoothing(size, self.spec.m * np.array(shares, np.float64), self.spec.m)
 
 
 class OneKey(Frequencies[_Spec], Generic[_Spec]):
@@ -136,5 +125,5 @@ class OneKey(Frequencies[_Spec], Generic[_Spec]):
         self._key = Remembering(self.spec.key)
         return super().make_tables()
 
-    def read(self, events: Sequence[Event], problems: Problems) -> list[bytes]:
-        return parse_each(field_values(events, self.field), self._key, self.field, problems)
+    def read(self, fields: Fields, problems: Problems) -> list[bytes]:
+        return parse_each(fields[self.field], self._key, self.field, problems)

@@ -17,7 +17,7 @@ from streamnb.model.parsing import Problems, read_numbers
 from streamnb.model.results import LEAST_PROBABILITY, Inputs, Predictions, Verdicts
 from streamnb.model.spec import ModelSpec
 from streamnb.model.table import Table
-from streamnb.model.values import Event, lookup
+from streamnb.model.values import Event, by_field, lookup
 
 _TIE = 1e-12
 """Values this close, as a share of their size, differ only by rounding, and the first wins."""
@@ -26,6 +26,7 @@ _TIE = 1e-12
 class Model:
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
+        self._fields = [*spec.feature_fields, *spec.cost_fields]
         self.classes = Classes(spec)
         self.features: list[Feature[Any, Any]] = [
             module_of(options.type).Feature(name, options, self.classes, spec.model.alpha)
@@ -41,8 +42,9 @@ class Model:
 
     def read(self, events: Sequence[Event], problems: Problems) -> Inputs:
         """Check the events' values, noting in `problems` each event that must be rejected."""
-        columns = [feature.read(events, problems) for feature in self.features]
-        return Inputs(columns, read_numbers(events, self.spec.cost_fields, problems))
+        fields = by_field(events, self._fields)
+        columns = [feature.read(fields, problems) for feature in self.features]
+        return Inputs(columns, read_numbers(fields, self.spec.cost_fields, problems))
 
     def fieldless(self, events: Sequence[Event]) -> Problems:
         """The events that have no feature's field even as a key: a sign of a wrong config."""

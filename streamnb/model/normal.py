@@ -1,6 +1,5 @@
 """Fitting normal distributions to moments, for one field or several."""
 
-from collections.abc import Sequence
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +11,7 @@ from streamnb.model.moments import Merged, Moments
 from streamnb.model.options import FeatureSpec
 from streamnb.model.parsing import Problems, read_numbers
 from streamnb.model.table import Table
-from streamnb.model.values import Event
+from streamnb.model.values import Fields
 
 NARROWEST = 1e-9
 """The least variance of a class, as a share of the pooled one."""
@@ -49,8 +48,8 @@ class Normal(Feature[_Spec, Floats], Generic[_Spec]):
         self._fitted: tuple[Merged, Fit] | None = None
         return {"moments": self.moments}
 
-    def read(self, events: Sequence[Event], problems: Problems) -> Floats:
-        return read_numbers(events, self._fields, problems)
+    def read(self, fields: Fields, problems: Problems) -> Floats:
+        return read_numbers(fields, self._fields, problems)
 
     def learn(self, column: Floats, labels: Labels) -> None:
         self.moments.add(column, labels)

@@ -10,7 +10,7 @@ import numpy as np
 from streamnb import limits
 from streamnb.errors import InputError, quote
 from streamnb.model.arrays import Floats
-from streamnb.model.values import Event, field_values, number
+from streamnb.model.values import Fields, number
 
 _Value = TypeVar("_Value")
 _REMEMBERED = 4096
@@ -45,7 +45,7 @@ class _PlainNumbers(msgspec.Struct, array_like=True):
 
 
 def parse_each(
-    values: list[Any], parse: Callable[[Any], _Value], field: str, problems: Problems
+    values: Sequence[Any], parse: Callable[[Any], _Value], field: str, problems: Problems
 ) -> list[_Value]:
     """Parse a batch of values. `parse` takes None for a missing one."""
     try:
@@ -61,13 +61,13 @@ def parse_each(
     return parsed
 
 
-def read_numbers(events: Sequence[Event], fields: Sequence[str], problems: Problems) -> Floats:
-    """(events, fields), with NaN for a missing number."""
-    numbers = np.empty((len(events), len(fields)))
-    for column, field in enumerate(fields):
-        values = field_values(events, field)
+def read_numbers(fields: Fields, names: Sequence[str], problems: Problems) -> Floats:
+    """(events, names), with NaN for a missing number."""
+    numbers = np.empty((len(next(iter(fields.values()))), len(names)))
+    for column, name in enumerate(names):
+        values = fields[name]
         try:
             numbers[:, column] = msgspec.convert([values], _PlainNumbers).values
         except msgspec.ValidationError:
-            numbers[:, column] = parse_each(values, number, field, problems)
+            numbers[:, column] = parse_each(values, number, name, problems)
     return numbers

@@ -26,6 +26,7 @@ from streamnb.model.vocabulary import Vocabulary
 _READY = 0xFE
 """Starts each token of a ready list. UTF-8 never holds this byte."""
 _SPACE = ord(" ")
+_DONE, _FULL = -1, -2
 
 
 def prepare(value: object, case_sensitive: bool = False) -> bytes:
@@ -61,11 +62,11 @@ def tokenize(texts: Sequence[bytes], tokenizer: Tokenizer = "words", ngrams: int
     offsets = np.zeros(len(texts) + 1, np.int64)
     event = start = 0
     while True:
-        event, start, unsorted = _scan(data, parts(tokenizer), spans, offsets, event, start)
+        event, start, why = _scan(data, parts(tokenizer), spans, offsets, event, start)
         if event == len(texts):
             keys = Keys(data, spans[: offsets[-1]], offsets)
             return Keys(*_with_ngrams(*keys, ngrams)) if ngrams > 1 else keys
-        if unsorted < 0:
+        if why == _FULL:
             spans = grown(spans, len(data) + 8, 2)
         else:
             text = texts[event].decode()
@@ -102,47 +103,70 @@ def _emit(spans: Ints, count: int, start: int, end: int) -> int:
     return count + (0 < end - start <= TOKEN_BYTES)
 
 
+@inline
+def _cut(data: Bytes, at: int, parts: Bytes, edges: Ints, edge: int) -> tuple[int, int, int]:
+    """Write where each token of one text starts and ends.
+
+    Returns the next free edge, where it stopped, and why: _DONE, _FULL or an unsorted code point.
+    """
+    previous = GAP
+    before = -1  # Where the PAIRED character before the previous one starts, if there is one.
+    while edge + 6 <= len(edges):
+        last = data[at] == END
+        code, following = (_DONE, at) if last else _decode(data, at)
+        part = GAP if last else parts[np.uint64(code)]
+        if part == UNSORTED:
+            return edge, at, code
+        if part != MARK:
+            if max(previous, part) > WORD and previous != GAP:  # A token ends with no gap.
+                start, edges[edge] = edges[edge - 1], at
+                edge += 1
+                if before >= 0:
+                    edges[edge], edges[edge + 1] = before, at
+                    edge += 2
+                before, previous = start if previous == part == PAIRED else -1, GAP
+            # With no branch, since the processor cannot foresee where a word ends.
+            edges[np.uint64(edge)] = at
+            edge += part != previous
+            previous = part
+        if last:
+            return edge, at, _DONE
+        at = following
+    return edge, at, _FULL
+
+
+@inline
+def _cut_ready(data: Bytes, at: int, edges: Ints, edge: int) -> tuple[int, int, int]:
+    while data[at] != END and edge + 2 <= len(edges):
+        edges[edge] = at = at + 1
+        while data[at] < _READY:
+            at += 1
+        edges[edge + 1] = at
+        edge += 2
+    return edge, at, _DONE if data[at] == END else _FULL
+
+
 @kernel
-def _scan(  # noqa: C901 - one pass, since this loop sets the speed of everything
+def _scan(
     data: Bytes, parts: Bytes, spans: Ints, offsets: Ints, first: int, at: int
 ) -> tuple[int, int, int]:
     """Write the spans of the tokens, from the event `first`, whose text starts at `at`.
 
-    Returns the first event that is not done, where it starts, and why it is not: an unsorted code
-    point, or −1 for lack of room.
+    Returns the first event that is not done, where it starts, and why it is not, as `_cut` does.
     """
+    edges = spans.reshape(-1)
     for event in range(first, len(offsets) - 1):
-        origin, count = at, offsets[event]
-        before = -1  # The start of the PAIRED character just before, if there is one.
-        while data[at] != END:
-            if count + 2 > len(spans):
-                return event, origin, -1
-            start = at
-            if data[at] == _READY:
-                at += 1
-                while data[at] < _READY:
-                    at += 1
-                count = _emit(spans, count, start + 1, at)
-                continue
-            code, at = _decode(data, at)
-            part = parts[code]
-            if part == UNSORTED:
-                return event, origin, code
-            if part == GAP or part == MARK:  # noqa: SIM109 - a mark with no letter is dropped
-                before = -1
-                continue
-            while data[at] != END:
-                code, following = _decode(data, at)
-                if not (parts[code] == MARK or part == parts[code] == WORD):
-                    break
-                at = following
-            count = _emit(spans, count, start, at)
-            if part == PAIRED and before >= 0:
-                count = _emit(spans, count, before, at)
-            before = start if part == PAIRED else -1
-        offsets[event + 1] = count
-        at += 1
-    return len(offsets) - 1, at, 0
+        count = offsets[event]
+        if data[at] == _READY:
+            edge, end, why = _cut_ready(data, at, edges, 2 * count)
+        else:
+            edge, end, why = _cut(data, at, parts, edges, 2 * count)
+        if why != _DONE:
+            return event, at, why
+        for token in range(count, edge // 2):  # Leave out the empty and the overlong.
+            count = _emit(spans, count, spans[token, 0], spans[token, 1])
+        offsets[event + 1], at = count, end + 1
+    return len(offsets) - 1, at, _DONE
 
 
 @kernel

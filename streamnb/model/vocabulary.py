@@ -5,16 +5,19 @@ are compared in full, so two tokens never share a row as they can under the hash
 """
 
 import secrets
+from typing import Any
 
 import numpy as np
 
-from streamnb.model.arrays import Bytes, Ints, grown, inline, kernel
-from streamnb.model.keys import Keys
+from streamnb.model.arrays import AHEAD, Bytes, Ints, grown, inline, kernel, prefetch
+from streamnb.model.keys import END, Keys
 
 UNKNOWN = -1
 
 _SEED = secrets.randbits(63)  # So that nobody can prepare keys that collide.
-_ROW = (1 << 32) - 1
+_WORD = 8
+_MARK, _NUMBER = 0, 1
+"""The columns of the index: a key's mark (see `_mark`), and its row + 1, or 0 in a free place."""
 
 
 class Vocabulary:
@@ -23,112 +26,129 @@ class Vocabulary:
         self.text: Bytes = np.zeros(256, np.uint8)
         """The keys, end to end, in the order of their rows."""
         self._bounds: Ints = np.zeros(17, np.int64)
-        # Open addressing, at most half full. An entry is the top of a hash over its row + 1.
-        self._index: Ints = np.zeros(32, np.int64)
+        self._index: Ints = np.zeros((32, 2), np.int64)  # Open addressing, at most half full.
 
     def find(self, keys: Keys) -> Ints:
         """The row of each key, or UNKNOWN."""
-        return _find(keys.data, keys.spans, _SEED, self._index, self.text, self._bounds)
+        return self._rows(keys, adding=False)
 
     def add(self, keys: Keys) -> Ints:
         """The row of each key. New keys take the next rows, in the order in which they come."""
-        rows, done = np.empty(len(keys.spans), np.int64), 0
-        while True:
-            table = (self._index, self.text, self._bounds)
-            done, self.size = _add(keys.data, keys.spans, _SEED, *table, rows, done, self.size)
-            if done == len(rows):
-                return rows
-            self._grow(int(keys.spans[done, 1] - keys.spans[done, 0]))
+        return self._rows(keys, adding=True)
 
     def keys(self, rows: Ints) -> Keys:
         spans = np.stack([self._bounds[rows], self._bounds[rows + 1]], axis=1)
         return Keys(self.text, spans, np.arange(len(rows) + 1))
+
+    def _rows(self, keys: Keys, *, adding: bool) -> Ints:
+        rows, done = np.empty(len(keys.spans), np.int64), 0
+        while True:
+            table = (_SEED, self._index, self.text, self._bounds, self.size)
+            done, self.size = _look_up(keys.data, keys.spans, rows, done, adding, *table)
+            if done == len(rows):
+                return rows
+            self._grow(int(keys.spans[done, 1] - keys.spans[done, 0]))
 
     def _grow(self, key_bytes: int) -> None:
         if (needed := int(self._bounds[self.size]) + key_bytes) > len(self.text):
             self.text = grown(self.text, 2 * needed)
         if self.size + 1 == len(self._bounds):
             self._bounds = grown(self._bounds, 2 * self.size + 1)
-            self._index = _spread(self._index)
+            index, self._index = self._index, np.zeros((4 * self.size, 2), np.int64)
+            _spread(index, self._index, _SEED)
 
 
 @inline
-def _hash(data: Bytes, start: int, end: int, seed: int) -> int:
-    """FNV-1a, mixed, with the low half cleared for the row."""
-    value = seed
-    for at in range(start, end):
-        value = (value ^ data[at]) * 0x100000001B3
-    return ((value ^ (value >> 29)) * 0x2545F4914F6CDD1D) & ~_ROW
+def _mix(value: int) -> int:
+    value *= 0x2545F4914F6CDD1D
+    value = (value ^ (value >> 32)) * 0x5851F42D4C957F2D
+    return value ^ (value >> 32)
 
 
 @inline
-def _place(
-    data: Bytes, start: int, end: int, hashed: int, index: Ints, text: Bytes, bounds: Ints
-) -> int:
-    """Where in the index a key is, or else where it would go."""
-    mask = len(index) - 1
-    place = (hashed >> 32) & mask
-    while index[place]:
-        if index[place] & ~_ROW == hashed:
-            row = (index[place] & _ROW) - 1
-            shift, at = bounds[row] - start, start
-            if bounds[row + 1] - shift == end:
-                while at < end and data[at] == text[at + shift]:
-                    at += 1
-                if at == end:
-                    break
-        place = (place + 1) & mask
-    return place
+def _word(data: Bytes, start: int, end: int) -> int:
+    """The first eight bytes of a span as one number, filled up with END."""
+    word: Any = 0
+    length = min(end - start, _WORD)
+    if 0 <= start <= len(data) - _WORD:
+        for byte in range(_WORD):  # This compiles to one load.
+            word |= np.int64(data[np.uint64(start) + np.uint64(byte)]) << 8 * byte
+    else:
+        for byte in range(length):
+            word |= np.int64(data[start + byte]) << 8 * byte
+    return int(word | -1 << 4 * length << 4 * length)  # One shift by 64 would be undefined.
+
+
+@inline
+def _mark(data: Bytes, start: int, end: int, seed: int) -> int:
+    """A short key itself, so that finding it reads nothing but the index; else a hash.
+
+    A hash starts with END, as no key does.
+    """
+    if end - start <= _WORD:
+        return _word(data, start, end)
+    for at in range(start, end, _WORD):
+        seed = _mix(seed ^ _word(data, at, end))
+    return seed | END
+
+
+@inline
+def _same(data: Bytes, start: int, end: int, text: Bytes, first: int, last: int) -> bool:
+    difference = (end - start) ^ (last - first)
+    for at in range(0, min(end - start, last - first), _WORD):
+        difference |= _word(data, start + at, end) ^ _word(text, first + at, last)
+    return not difference
 
 
 @kernel
-def _find(data: Bytes, spans: Ints, seed: int, index: Ints, text: Bytes, bounds: Ints) -> Ints:
-    rows = np.empty(len(spans), np.int64)
-    for key in range(len(spans)):
-        start, end = spans[key, 0], spans[key, 1]
-        place = _place(data, start, end, _hash(data, start, end, seed), index, text, bounds)
-        rows[key] = (index[place] & _ROW) - 1
-    return rows
-
-
-@kernel
-def _add(
+def _look_up(
     data: Bytes,
     spans: Ints,
+    rows: Ints,
+    first: int,
+    adding: bool,
     seed: int,
     index: Ints,
     text: Bytes,
     bounds: Ints,
-    rows: Ints,
-    first: int,
     size: int,
 ) -> tuple[int, int]:
-    """Fill in rows until there is no room. Returns the keys done and the new size."""
-    for key in range(first, len(spans)):
-        start, end = spans[key, 0], spans[key, 1]
-        hashed = _hash(data, start, end, seed)
-        place = _place(data, start, end, hashed, index, text, bounds)
-        if not index[place]:
+    """Fill in rows until there is no room to add. Returns the keys done and the new size."""
+    mask = len(index) - 1
+    for key in range(first - AHEAD, len(spans)):
+        later = key + AHEAD
+        if later < len(spans):  # Its mark waits where its row will go.
+            rows[later] = _mark(data, spans[later, 0], spans[later, 1], seed)
+            prefetch(index, _mix(rows[later] ^ seed) & mask, _MARK)
+        if key < first:
+            continue
+        start, end, mark = spans[key, 0], spans[key, 1], rows[key]
+        place = _mix(mark ^ seed) & mask
+        while index[place, _NUMBER]:
+            row = index[place, _NUMBER] - 1
+            if index[place, _MARK] == mark and (
+                end - start <= _WORD or _same(data, start, end, text, bounds[row], bounds[row + 1])
+            ):
+                break
+            place = (place + 1) & mask
+        if adding and not index[place, _NUMBER]:
             if size + 1 == len(bounds) or bounds[size] + end - start > len(text):
                 return key, size
             for at in range(start, end):
                 text[bounds[size] + at - start] = data[at]
             bounds[size + 1] = bounds[size] + end - start
             size += 1
-            index[place] = hashed | size
-        rows[key] = (index[place] & _ROW) - 1
+            index[place, _MARK], index[place, _NUMBER] = mark, size
+        rows[key] = index[place, _NUMBER] - 1
     return len(spans), size
 
 
 @kernel
-def _spread(index: Ints) -> Ints:
-    """The same entries in an index of twice the size."""
-    larger = np.zeros(2 * len(index), np.int64)
+def _spread(index: Ints, larger: Ints, seed: int) -> None:
     mask = len(larger) - 1
-    for entry in index:
-        if entry:
-            place = (entry >> 32) & mask
-            while larger[place]:
+    for old in range(len(index)):
+        if index[old, _NUMBER]:
+            place = _mix(index[old, _MARK] ^ seed) & mask
+            while larger[place, _NUMBER]:
                 place = (place + 1) & mask
-            larger[place] = entry
-    return larger
+            larger[place, _MARK], larger[place, _NUMBER] = index[old, _MARK], index[old, _NUMBER]

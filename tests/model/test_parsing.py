@@ -1,5 +1,6 @@
 """The quick ways of reading a batch agree with the careful ones."""
 
+from collections import defaultdict
 from decimal import Decimal
 
 import numpy as np
@@ -7,15 +8,16 @@ import pytest
 
 from streamnb import Classifier
 from streamnb.model.parsing import read_numbers
+from streamnb.model.values import by_field
 
 
 @pytest.mark.parametrize("neighbour", [2, "2"])
 def test_a_number_is_read_alike_whatever_else_is_in_its_batch(neighbour):
     values = [Decimal("1.5"), np.float32(1.5), np.int8(1), 10**30, None, neighbour]
     problems = {}
-    numbers = read_numbers([{"x": value} for value in [*values, True, 10**101]], ["x"], problems)
+    numbers = read_numbers({"x": [*values, True, 10**101]}, ["x"], problems)
     assert sorted(problems) == [6, 7]
-    alone = read_numbers([{"x": value} for value in values], ["x"], problems)
+    alone = read_numbers({"x": values}, ["x"], problems)
     np.testing.assert_array_equal(alone[:, 0], [1.5, 1.5, 1, 1e30, np.nan, 2])
     np.testing.assert_array_equal(numbers[:6], alone)
 
@@ -26,3 +28,9 @@ def test_true_and_one_stay_apart_whichever_comes_first():
         labels = ["flag" if value is True or value == "true" else "number" for value in values]
         model.learn_many([{"x": value} for value in values], labels)
         assert model.predict_many([{"x": value} for value in values]) == labels
+
+
+def test_a_field_that_a_dict_would_invent_is_missing():
+    event = defaultdict(int, a=1)
+    assert by_field([event], ["a", "b", "c"]) == {"a": [1], "b": [None], "c": [None]}
+    assert event == {"a": 1}

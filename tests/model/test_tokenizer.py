@@ -1,4 +1,5 @@
 import itertools
+import re
 import unicodedata
 
 import pytest
@@ -57,7 +58,25 @@ def test_a_batch_is_cut_as_plain_python_cuts_each_text(texts):
         ]
 
 
-@given(st.lists(st.lists(st.text("ab好", min_size=1, max_size=5).map(str.encode)), max_size=8))
+@given(st.lists(st.text("a好字 ,\u0301", max_size=12), max_size=6))
+def test_words_characters_and_pairs_are_those_of_a_regular_expression(texts):
+    expected = []
+    for text in texts:
+        last = None
+        for match in re.finditer("a[a\u0301]*|([好字]\u0301*)", text):
+            expected.append(match[0])
+            if match[1] and last and last[1] and last.end() == match.start():
+                expected.append(last[0] + match[0])
+            last = match
+    assert tokenize([text.encode() for text in texts]).to_bytes() == list(map(str.encode, expected))
+
+
+KEYS = st.builds(
+    str.__add__, st.sampled_from(["", "a" * 6, "a" * 14]), st.text("a\0好", min_size=1, max_size=4)
+).map(str.encode)
+
+
+@given(st.lists(st.lists(KEYS, max_size=60), max_size=8))
 def test_the_vocabulary_is_a_dict(batches):
     vocabulary, expected = Vocabulary(), {}
     for batch in batches:

@@ -1,8 +1,10 @@
 """A number, normal within each class."""
 
+import math
+
 import numpy as np
 
-from streamnb.model.arrays import Floats
+from streamnb.model.arrays import Floats, kernel
 from streamnb.model.feature import Evidence
 from streamnb.model.normal import NARROWEST, Normal, NormalSpec
 
@@ -14,10 +16,19 @@ class Spec(NormalSpec):
 class Feature(Normal[Spec]):
     def score(self, column: Floats) -> Evidence:
         fit = self.fit()
-        if not len(fit.fields):
-            return Evidence(np.zeros((len(column), self.classes.slots)))
-        variances = np.maximum(fit.covariances[:, 0, 0], NARROWEST)
-        distances = fit.standardise(column) - fit.means[:, 0]
-        logs = -0.5 * (distances * distances / variances + np.log(variances))
-        logs[np.isnan(column[:, 0])] = 0
-        return Evidence(logs)
+        return Evidence(_log_density(column, fit.origins, fit.scales, fit.means, fit.covariances))
+
+
+@kernel
+def _log_density(
+    values: Floats, origins: Floats, scales: Floats, means: Floats, covariances: Floats
+) -> Floats:
+    logs = np.zeros((len(values), len(means)))
+    for slot in range(len(means) if len(scales) else 0):  # A constant field decides nothing.
+        variance = max(covariances[slot, 0, 0], NARROWEST)
+        log_variance = math.log(variance)
+        for event in range(len(values)):
+            if not math.isnan(values[event, 0]):
+                distance = (values[event, 0] - origins[0]) / scales[0] - means[slot, 0]
+                logs[event, slot] = -0.5 * (distance * distance / variance + log_variance)
+    return logs

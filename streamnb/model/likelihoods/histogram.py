@@ -1,6 +1,5 @@
 """A number, by the bin that it falls in: for skewed, unbounded or many-peaked numbers."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any
@@ -11,7 +10,7 @@ from pydantic import AfterValidator, Field
 from streamnb.model.arrays import Floats
 from streamnb.model.frequencies import Frequencies, FrequenciesSpec
 from streamnb.model.parsing import Problems, read_numbers
-from streamnb.model.values import Event, number
+from streamnb.model.values import Fields, number
 
 
 def _rising(edges: list[float]) -> list[float]:
@@ -45,5 +44,5 @@ class Spec(FrequenciesSpec):
 
 
 class Feature(Frequencies[Spec]):
-    def read(self, events: Sequence[Event], problems: Problems) -> list[bytes]:
-        return self.spec.binned(read_numbers(events, [self.field], problems)[:, 0])
+    def read(self, fields: Fields, problems: Problems) -> list[bytes]:
+        return self.spec.binned(read_numbers(fields, [self.field], problems)[:, 0])

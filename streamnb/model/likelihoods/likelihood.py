@@ -1,7 +1,6 @@
 """Another model's log-likelihood for each class, taken as it is. Nothing is counted."""
 
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
@@ -14,7 +13,7 @@ from streamnb.model.feature import Evidence
 from streamnb.model.options import FeatureSpec
 from streamnb.model.parsing import Problems, parse_each
 from streamnb.model.table import Table
-from streamnb.model.values import Event, field_values, kind, number
+from streamnb.model.values import Fields, kind, number
 
 Column = list[dict[str, float]]
 
@@ -27,8 +26,8 @@ class Feature(feature.Feature[Spec, Column]):
     def make_tables(self) -> dict[str, Table]:
         return {}
 
-    def read(self, events: Sequence[Event], problems: Problems) -> Column:
-        return parse_each(field_values(events, self.field), self._parse, self.field, problems)
+    def read(self, fields: Fields, problems: Problems) -> Column:
+        return parse_each(fields[self.field], self._parse, self.field, problems)
 
     def learn(self, column: Column, labels: Labels) -> None:
         pass

@@ -1,7 +1,5 @@
 """A count from 0 up, Poisson within each class, with rate (Σx + α) / (m_c + α)."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from streamnb.errors import quote
@@ -14,7 +12,7 @@ from streamnb.model.moments import Moments
 from streamnb.model.options import Amount
 from streamnb.model.parsing import Problems, read_numbers
 from streamnb.model.table import Table
-from streamnb.model.values import Event
+from streamnb.model.values import Fields
 
 
 class Spec(SmoothedSpec):
@@ -29,8 +27,8 @@ class Feature(feature.Feature[Spec, Floats]):
         self.moments = Moments(self.classes)
         return {"moments": self.moments}
 
-    def read(self, events: Sequence[Event], problems: Problems) -> Floats:
-        column = read_numbers(events, [self.field], problems)
+    def read(self, fields: Fields, problems: Problems) -> Floats:
+        column = read_numbers(fields, [self.field], problems)
         for index in np.flatnonzero((column < 0) | (column % 1 > 0)).tolist():
             problem = f"expected a whole number from 0, not {column[index, 0]}"
             problems.setdefault(index, f"field {quote(self.field)}: {problem}")

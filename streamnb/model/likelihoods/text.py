@@ -1,6 +1,5 @@
 """Words or other tokens: each occurrence of w has P(w|c) = (n_cw + α) / (T_c + α|V|)."""
 
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from streamnb.model.keys import Keys
 from streamnb.model.parsing import Problems, parse_each
 from streamnb.model.table import Table
 from streamnb.model.tokenizer import distinct, prepare, ready, tokenize
-from streamnb.model.values import Event, field_values
+from streamnb.model.values import Fields
 
 
 class Spec(FrequenciesSpec):
@@ -57,9 +56,9 @@ class Spec(FrequenciesSpec):
 class Text(Frequencies[Spec]):
     """The multinomial event model, and the binary one, which takes a token once in an event."""
 
-    def read(self, events: Sequence[Event], problems: Problems) -> list[bytes]:
+    def read(self, fields: Fields, problems: Problems) -> list[bytes]:
         parse = self.spec.key if self.spec.case_sensitive else prepare
-        return parse_each(field_values(events, self.field), parse, self.field, problems)
+        return parse_each(fields[self.field], parse, self.field, problems)
 
     def keys(self, column: list[bytes]) -> Keys:
         keys = tokenize(column, self.spec.tokenizer, self.spec.ngrams)
