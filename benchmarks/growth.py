@@ -66,7 +66,7 @@ def _cost_by_vocabulary():
         for law, shares in (("Zipf's law", zipf / zipf.sum()), ("all equally likely", None)):
             events = _events(random.choice(random.permutation(size), 60_000 * TOKENS, p=shares))
             trials[law, size] = partial(trial, model, events)
-    figures = medians(trials, 7)
+    figures = medians(trials, 25)
     table(
         "Cost by vocabulary: microseconds an event of 19 tokens",
         ["Tokens drawn by", "Vocabulary", "Learn", "Score"],

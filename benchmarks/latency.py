@@ -74,4 +74,5 @@ def _trial(cluster, command):
             delays = receive(unlabelled)[WARM:]
             sending.result()
         alone = [lone(-number) for number in range(2, 7)]
+    producer.flush()
     return {"median": np.median(delays), "p99": np.percentile(delays, 99), "lone": np.median(alone)}

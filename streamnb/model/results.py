@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
 from msgspec import Struct, structs
 
 from streamnb.model.arrays import Floats, Ints
@@ -24,11 +25,12 @@ class Inputs(Struct):
 
     def take(self, events: Sequence[int]) -> Self:
         """The events at these indices."""
+        rows = np.fromiter(events, np.int64, len(events))
         columns = [
-            [column[event] for event in events] if isinstance(column, list) else column[events]
+            [column[event] for event in events] if isinstance(column, list) else column[rows]
             for column in self.columns
         ]
-        return type(self)(columns, self.amounts[list(events)])
+        return type(self)(columns, self.amounts[rows])
 
 
 class Predictions(Struct):

@@ -40,6 +40,7 @@ class ConfluentClient:
         # librdkafka takes every setting for every kind of client, and ignores what does not apply.
         self._options: dict[str, Any] = {
             "fetch.queue.backoff.ms": 5,
+            "linger.ms": 1,  # With none, steady traffic would swamp the broker with requests.
             "queued.max.messages.kbytes": 16 << 10,
             "socket.nagle.disable": True,
             **{_NAMES.get(name, name): text for name, text in (DEFAULTS | settings).items()},

@@ -1,6 +1,5 @@
 """Writing, with or without transactions, through confluent-kafka."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,9 +10,6 @@ from streamnb.transports.kafka.confluent.consumer import client_offsets
 from streamnb.transports.kafka.confluent.failures import translate, translated
 from streamnb.transports.protocol import Headers
 
-_QUIET_SECONDS = 0.01
-_NUDGE_SECONDS = 0.001
-
 
 class ConfluentProducer:
     def __init__(
@@ -23,7 +19,6 @@ class ConfluentProducer:
         self._producer = producer
         self._undelivered = undelivered
         self._topics: set[str] = set()
-        self._sent_at = 0.0
         if transactional:
             with translated("start transactions"):
                 _bounded(producer.init_transactions)
@@ -54,12 +49,7 @@ class ConfluentProducer:
                 except BufferError:
                     self.flush()
                     produce(topic, value, key, headers=list(pairs or ()))
-            # Without the client's linger, steady traffic would swamp the broker with requests.
-            # After a pause there is nothing to linger for, and a flush cuts it short.
-            if time.monotonic() - self._sent_at > _QUIET_SECONDS:
-                self._producer.flush(_NUDGE_SECONDS)
             self._producer.poll(0)
-            self._sent_at = time.monotonic()
 
     def flush(self) -> None:
         with translated("write"):
