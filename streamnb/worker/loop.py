@@ -8,7 +8,9 @@ from contextlib import suppress
 
 from streamnb.config import Config, FeedbackSection
 from streamnb.errors import ConflictError, KafkaUnavailableError, UnavailableError
+from streamnb.model.keys import Keys
 from streamnb.model.naive_bayes import Model
+from streamnb.model.vocabulary import Vocabulary
 from streamnb.monitoring.protocol import Monitor, State
 from streamnb.stores.protocol import Store
 from streamnb.transports.protocol import Sink, Source
@@ -169,3 +171,5 @@ def _compile_kernels(config: Config) -> None:
     model = Model(config)
     for label in (config.classes or ["a", "b"])[:2]:
         model.test_then_train(model.read([{}], {}), [label])
+    vocabulary = Vocabulary()  # It compiles more when it first grows, and when its keys are stored.
+    vocabulary.keys(vocabulary.add(Keys.of([b"%d" % number for number in range(100)]))).to_bytes()
