@@ -25,7 +25,8 @@ def open_client(section: KafkaSection) -> Client:
         from streamnb.transports.kafka.confluent import ConfluentClient
     except ModuleNotFoundError:
         raise ConfigError(
-            'kafka.client: "confluent" is not installed; run `pip install "streamnb[fast]"`'
+            'kafka.client: "confluent" is not installed; it comes with streamnb[fast], '
+            "or with `pip install confluent-kafka`"
         ) from None
     return ConfluentClient(section, settings)
 
