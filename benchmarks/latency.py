@@ -11,7 +11,7 @@ from benchmarks.measure import medians, table, target
 
 RATE = 1_000
 WARM, EVENTS = 2 * RATE, 8 * RATE
-ROUNDS = 3
+ROUNDS = 5
 
 
 def main():

@@ -10,7 +10,7 @@ from benchmarks.cluster import running, start
 from benchmarks.measure import medians, table, target
 
 EVENTS = 1_200_000
-ROUNDS = 3
+ROUNDS = 5
 WARM_SECONDS, SECONDS = 1, 4
 LEDGER = "feedback.max_events = 100_000"
 _CLASSES = "streamnb:{default}:table:classes"
@@ -35,11 +35,8 @@ def main():
         figures = medians(trials, ROUNDS)
     table(
         "Kafka to Kafka: movie-sentences, 90% unlabelled unless stated",
-        ["", "Events a second", "Redis CPU, µs an event"],
-        [
-            [name, own["rate"], own["redis"] if name.startswith("streamnb") else ""]
-            for name, own in figures.items()
-        ],
+        ["", "Events a second", "Redis CPU, µs an event", "Workers to fill Redis's core"],
+        [[name, own["rate"], *_redis_columns(name, **own)] for name, own in figures.items()],
     )
     copy, ours, quix, plain_copy, plain, *_ = (own["rate"] for own in figures.values())
     target("confluent, times Quix Streams with River", ours / quix, at_least=8)
@@ -47,10 +44,15 @@ def main():
     target("kafka-python, share of its copy loop", plain / plain_copy, at_least=0.7)
 
 
+def _redis_columns(name, rate, redis):
+    return (redis, 1e6 / (rate * redis)) if name.startswith("streamnb") else ("", "")
+
+
 def _backlog(cluster, labelled_every):
     topic, producer = cluster.topic(partitions=4), cluster.producer()
     for number in range(EVENTS):
-        key, value = cluster.event(number, labelled_every)
+        # Even a backlog with no labels begins with some, so that there is a model to score with.
+        key, value = cluster.event(number, labelled_every or number < 8_000)
         producer.produce(topic, value, key)
         if number % 50_000 == 0:
             producer.flush()
