@@ -1,4 +1,4 @@
-"""The worked examples in docs/ are true."""
+"""The manual's worked examples are true, and its links lead somewhere."""
 
 import doctest
 import re
@@ -17,10 +17,30 @@ def page(name):
     return (DOCS / name).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", ["library.md", "mathematics.md"])
+@pytest.mark.parametrize("name", ["../README.md", "library.md", "mathematics.md"])
 def test_the_python_runs_as_shown(name):
     failed, tried = doctest.testfile(str(DOCS / name), module_relative=False, encoding="utf-8")
     assert (failed, tried > 0) == (0, True)
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    links = [
+        (source, *found)
+        for source in [
+            DOCS.parent / "README.md",
+            *DOCS.glob("*.md"),
+            *DOCS.glob("../examples/**/*.md"),
+        ]
+        for found in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page(source))
+    ]
+    assert links
+    for source, path, anchor in links:
+        target = source.parent / path if path else source
+        assert target.exists(), f"{source.name} links to {path}"
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", page(target).lower(), re.M)
+            anchors = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+            assert anchor in anchors, f"{source.name} links to {path}#{anchor}"
 
 
 def test_explain_prints_the_shares_that_are_worked_by_hand(streamnb):
