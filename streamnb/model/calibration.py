@@ -3,16 +3,21 @@
 For each class, events and hits are counted in narrow bins of its squashed log odds against the
 rest, and a Platt curve is fitted to those bins. The state is only counts, so workers that share
 it fit the same curves.
+
+A file sorted by label would teach that its last class is right whatever the score. So the latest
+run of one class is also counted apart, and is taken out again if it proves to be such a load.
 """
 
 import hashlib
 import math
+from collections.abc import Sequence
+from itertools import groupby
 
 import msgspec
 import numpy as np
 
 from streamnb.model.arrays import Floats, Ints, grown, log_sum
-from streamnb.model.classes import Classes
+from streamnb.model.classes import Classes, class_key
 from streamnb.model.spec import ModelSpec
 from streamnb.model.stored import SUMMARY, Rows
 
@@ -26,6 +31,19 @@ _FIRST_LEAD = -2.0
 _MOST_LEAD = 20.0
 _SHORTEST_HALF_LIFE = 1_000
 """A curve needs more labels than a quickly forgetting model keeps."""
+_MOST_SURPRISE = math.log(1e9)
+
+
+class Run(msgspec.Struct):
+    """The latest labels, as far back as they are of one class."""
+
+    key: str = ""
+    one_sided: bool = False
+    """Its class is new, or no other has hits. Taking out any other run would skew the base rate."""
+    surprise: float = 0.0
+    """−log of the chance of so many in a row."""
+    lead: float = _FIRST_LEAD
+    """As it was before them."""
 
 
 class CalibrationRow(msgspec.Struct):
@@ -36,6 +54,8 @@ class CalibrationRow(msgspec.Struct):
     """Each is slot · 241 + bin."""
     events: list[float] = []
     hits: list[float] = []
+    in_run: list[float] = []
+    run: Run = msgspec.field(default_factory=Run)
 
 
 class Calibration:
@@ -43,6 +63,7 @@ class Calibration:
     """The model version from which predictions count."""
     _lead: float
     """The log odds that the curves predict better than naive Bayes."""
+    _run: Run
     _table: Floats
     _curves: Floats | None
 
@@ -67,20 +88,59 @@ class Calibration:
         mixed: Floats = trust * curved + (1 - trust) * np.exp(log_posterior)
         return mixed
 
-    def observe(self, log_posterior: Floats, slots: Ints, truths: Ints) -> None:
-        """Learn from uncalibrated predictions for the classes in `slots`, and the true slots."""
-        hit = truths[:, None] == slots
-        if len(slots) < 2 or not len(hit):
-            return
-        plain, curved = np.exp(log_posterior[hit]), self._curved(log_posterior, slots)[hit]
-        gain = float(np.log((curved + 1e-15) / (plain + 1e-15)).sum())
-        self._lead = min(max(self._lead + gain, -_MOST_LEAD), _MOST_LEAD)
-        bins = np.rint(_squashed_odds(log_posterior) / _WIDTH).astype(np.int64) + _REACH
-        counts, places = self._counts(), slots * len(_CENTRES) + bins
-        counts *= 2.0 ** (-len(hit) * self._rate)
-        for table, counted in zip(counts, (places.ravel(), places[hit]), strict=True):
-            table += np.bincount(counted, minlength=table.size).reshape(table.shape)
-        self._curves, self._changed = None, True
+    def observe(self, log_posterior: Floats, slots: Ints, labels: Sequence[str]) -> None:
+        """Learn from uncalibrated predictions for the classes in `slots`, and their labels."""
+        counts, earlier_run = self._counts(), self._run
+        events, before_run = self._follow_runs(labels)
+        gains = np.zeros(len(events))
+        if events and len(slots) > 1 and np.count_nonzero(self._classes.labels) > 1:
+            logs, truths = log_posterior[events], self._classes.slots_of(labels)[events]
+            hit = truths[:, None] == slots
+            plain, curved = np.exp(logs[hit]), self._curved(logs, slots)[hit]
+            gains[hit.any(axis=1)] = np.log((curved + 1e-15) / (plain + 1e-15))
+            bins = np.rint(_squashed_odds(logs) / _WIDTH).astype(np.int64) + _REACH
+            places = slots * len(_CENTRES) + bins
+            counts *= 2.0 ** (-len(events) * self._rate)
+            counted = (places, places[hit], places[before_run:])
+            for table, own in zip(counts, counted, strict=True):
+                table += np.bincount(own.ravel(), minlength=table.size).reshape(table.shape)
+        if self._run is not earlier_run:
+            self._run.lead = self._lead_after(gains[:before_run])
+        self._lead, self._curves, self._changed = self._lead_after(gains), None, True
+
+    def _follow_runs(self, labels: Sequence[str]) -> tuple[list[int], int]:
+        """The events to learn from, and how many of them come before the latest run."""
+        # In each, the last is for a class that has no slot yet.
+        held = [*self._classes.labels.tolist(), 0]
+        has_hits = [*self._table[1].any(axis=1).tolist(), False]
+        total, with_hits, earlier_run = sum(held), sum(has_hits), self._run
+        events: list[int] = []
+        start = before_run = 0
+        for key, group in groupby(map(class_key, labels)):
+            length, slot = len(list(group)), self._classes.slot(labels[start])
+            if key != self._run.key:
+                self._run = Run(key, one_sided=not held[slot] or with_hits == has_hits[slot])
+                before_run = len(events)
+            self._run.surprise += length * math.log((total + 2) / (held[slot] + 1))
+            if not (self._run.one_sided and self._run.surprise > _MOST_SURPRISE):
+                events += range(start, start + length)
+            elif self._run is earlier_run:
+                self._withdraw_run(slot)
+            start += length
+        if self._run is not earlier_run:
+            self._table[2] = 0
+        return events, before_run
+
+    def _withdraw_run(self, slot: int) -> None:
+        events, hits, in_run = self._table
+        events -= in_run
+        if slot >= 0:
+            hits[slot] -= in_run[slot]
+        in_run[:] = 0
+        self._lead, self._curves = self._run.lead, None
+
+    def _lead_after(self, gains: Floats) -> float:
+        return min(max(self._lead + float(gains.sum()), -_MOST_LEAD), _MOST_LEAD)
 
     def restart(self) -> None:
         """Start afresh, and take no notice of predictions made so far."""
@@ -88,14 +148,14 @@ class Calibration:
         self.since, self._changed = self._classes.version, True
 
     def _counts(self) -> Floats:
-        """(2, slots, bins): events, and hits."""
+        """(3, slots, bins): events, hits, and the events of the latest run."""
         if self._table.shape[1] < self._classes.slots:
-            self._table = grown(self._table, 2, self._classes.slots, len(_CENTRES))
+            self._table = grown(self._table, 3, self._classes.slots, len(_CENTRES))
             self._curves = None
         return self._table
 
     def _curved(self, log_posterior: Floats, slots: Ints) -> Floats:
-        events, hits = self._counts()
+        events, hits, _ = self._counts()
         if self._curves is None:
             self._curves = _fit_curves(events, hits)
         slope, intercept = self._curves[:, slots]
@@ -105,8 +165,8 @@ class Calibration:
 
     def clear(self) -> None:
         self.since = 0
-        self._lead = _FIRST_LEAD
-        self._table = np.zeros((2, 0, len(_CENTRES)))
+        self._lead, self._run = _FIRST_LEAD, Run()
+        self._table = np.zeros((3, 0, len(_CENTRES)))
         self._curves = None
         self._changed = False
 
@@ -118,18 +178,21 @@ class Calibration:
         if row.basis != self._basis:
             self.restart()
             return
-        self.since, self._lead = row.since, row.lead
-        self._table = np.zeros((2, max(row.bins, default=0) // len(_CENTRES) + 1, len(_CENTRES)))
-        self._table.reshape(2, -1)[:, row.bins] = row.events, row.hits
+        self.since, self._lead, self._run = row.since, row.lead, row.run
+        self._table = np.zeros((3, max(row.bins, default=0) // len(_CENTRES) + 1, len(_CENTRES)))
+        in_run = row.in_run or [0.0] * len(row.bins)
+        self._table.reshape(3, -1)[:, row.bins] = row.events, row.hits, in_run
 
     def changes(self) -> Rows:
         if not self._changed:
             return {}
         self._changed = False
-        counts = self._table.reshape(2, -1)
+        counts = self._table.reshape(3, -1)
         bins = np.flatnonzero(counts[0])
-        events, hits = counts[:, bins].tolist()
-        row = CalibrationRow(self._basis, self.since, self._lead, bins.tolist(), events, hits)
+        events, hits, in_run = counts[:, bins].tolist()
+        row = CalibrationRow(
+            self._basis, self.since, self._lead, bins.tolist(), events, hits, in_run, self._run
+        )
         return {SUMMARY: msgspec.json.encode(row)}
 
 

@@ -101,6 +101,10 @@ class Classes:
         """The slot of a label's class, or −1 if it has none."""
         return self._slots.get(class_key(label), -1)
 
+    def slots_of(self, labels: Sequence[str]) -> Ints:
+        slots = {label: self.slot(label) for label in set(labels)}
+        return np.array([slots[label] for label in labels], np.int64)
+
     def spelt(self, label: str) -> str:
         """A label as its class is written."""
         slot = self.slot(label)

@@ -139,7 +139,7 @@ class Model:
         """Hold predictions against labels that they were made without."""
         spelt = {label: self.classes.spelt(label) for label in set(labels)}
         truths = [spelt[label] for label in labels]
-        hits = self._slots(labels)[:, None] == predictions.slots
+        hits = self.classes.slots_of(labels)[:, None] == predictions.slots
         given = (predictions.probabilities * hits).sum(axis=1)
         realised = self.loss.incurred(predictions.decisions, truths, amounts)
         naive = self.loss.if_certain(predictions.predicted, amounts)
@@ -158,8 +158,7 @@ class Model:
     def calibrate(self, predictions: Predictions, labels: Sequence[str]) -> None:
         """Let the calibration, if there is one, learn from predictions made without the labels."""
         if self.calibration:
-            truths = self._slots(labels)
-            self.calibration.observe(predictions.log_posterior, predictions.slots, truths)
+            self.calibration.observe(predictions.log_posterior, predictions.slots, labels)
 
     def test_then_train(self, inputs: Inputs, labels: Sequence[str]) -> list[Verdicts]:
         """Score labelled events, then learn them: under calibration, in small steps."""
@@ -174,10 +173,6 @@ class Model:
             verdicts.append(self.judge(predictions, labels[start:stop], part.amounts))
             start = stop
         return verdicts
-
-    def _slots(self, labels: Sequence[str]) -> Ints:
-        slots = {label: self.classes.slot(label) for label in set(labels)}
-        return np.array([slots[label] for label in labels], np.int64)
 
 
 def first_least(names: list[str], values: Floats) -> list[str | None]:

@@ -198,6 +198,21 @@ def test_calibration_is_shared_kept_and_restarted_when_the_model_changes(store_u
     assert Rig(changed, rig.store).model.calibration.since == 400
 
 
+def test_calibration_follows_a_run_of_one_class_from_worker_to_worker(store_url):
+    events = sorted(events_of("text", Random(4), 150, "ab"), key=lambda event: event["label"])
+    config = configured(store_url, features_of("text"), model={"calibrate": True})
+    alone, first = (
+        Rig(configured("memory://", features_of("text"), model={"calibrate": True})),
+        Rig(config),
+    )
+    alone.feed(*events)
+    cut = [event["label"] for event in events].index("b") + 4
+    first.feed(*events[:cut])
+    Rig(config, first.store, "events:1").feed(*events[cut:])
+    probes = unlabelled(events[:5])
+    assert first.probabilities(probes) == close_to(alone.probabilities(probes))
+
+
 @pytest.mark.parametrize(
     ("change", "named"),
     [
