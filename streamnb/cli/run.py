@@ -94,8 +94,12 @@ def _over_file(
         _run_until_signalled(worker)
         whole = not worker.stopping or source.piped
     if source.already_learned:
-        records = counted(source.already_learned, "record")
-        say(f"An earlier load already learned this file's first {records}; none is learned twice.")
+        say(
+            f"An earlier load took in this file's first {counted(source.already_learned, 'record')}"
+            ", so none is learned twice or remembered anew. "
+            "To load some again, such as any that it rejected, pipe them to --input -."
+        )
+    _warn_of_labels(tally, config, worker.replica.model.classes.listed)
     _summarise(tally, worker.replica.model.classes.version, keeps_rejects=keeps_rejects)
     if not whole:
         raise StreamnbError("stopped before the end of the file; run it again to go on from here")
@@ -103,9 +107,23 @@ def _over_file(
         raise StreamnbError("every record was rejected")
 
 
+def _warn_of_labels(tally: "Tally", config: "Config", classes: list[str]) -> None:
+    from streamnb.model.labels_seen import doubts
+
+    for doubt in doubts(classes) if tally.labels.counts and not config.classes else ():
+        say(f"Warning: {doubt}.")
+    if tally.labels.is_sorted and (config.model.calibrate or config.model.half_life):
+        say(
+            "Warning: these records are sorted by label, which misleads calibration and "
+            "forgetting. Shuffle them, and learn them under a new model.name."
+        )
+
+
 def _summarise(tally: "Tally", version: int, *, keeps_rejects: bool) -> None:
     for source, reject in tally.first_rejects:
-        say(f"Record {source.rpartition(':')[2]} is rejected ({reject.reason}): {reject.message}")
+        expired = reject.reason == "unmatched_feedback"  # It may be of an earlier load.
+        record = f"The feedback from {source}" if expired else f"Record {source.rpartition(':')[2]}"
+        say(f"{record} is rejected ({reject.reason}): {reject.message}")
     if tally.dead_letters > len(tally.first_rejects) and not keeps_rejects:
         say(f"To see all {tally.dead_letters:,} rejects, add --rejects FILE.")
     if tally.waiting_feedback:

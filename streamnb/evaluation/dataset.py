@@ -1,8 +1,7 @@
 """A file's labelled events, decoded as the worker decodes them."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -12,6 +11,7 @@ from streamnb.config import Config
 from streamnb.errors import InputError, quote
 from streamnb.events import Reject, decode
 from streamnb.model.arrays import Ints
+from streamnb.model.labels_seen import LabelsSeen
 from streamnb.model.naive_bayes import Model
 from streamnb.model.results import Inputs
 from streamnb.transports.files import Progress, ReadOptions, read_runs
@@ -51,11 +51,9 @@ class Dataset:
         self.name, self.config = shown(path.name), config
         self.decoder = Model(config)
         """Learns only the classes, so that each has one spelling whichever model meets it."""
-        self.labels: Counter[str] = Counter()
-        self.label_changes = 0
+        self.labels = LabelsSeen()
         self.unlabelled = self.feedback = self.rejected = 0
         self.first_rejects: list[tuple[int, Reject]] = []
-        self._last: list[str] = []
         runs = read_runs(path, options, config, _CHUNK, progress)
         # Starting now refuses a bad test file before the training, not after it.
         self._runs = chain(list(islice(runs, 1)), runs)
@@ -64,16 +62,8 @@ class Dataset:
         for run in self._runs:
             if (examples := self._decode(run)).labels:
                 yield examples
-        if not self.labels:
+        if not self.labels.counts:
             raise InputError(f"{self.name} has no labelled event: {self._why_empty()}")
-
-    @property
-    def is_sorted(self) -> bool:
-        """Whether the label changes hardly more often than it must, and far less than by chance."""
-        events = self.labels.total()
-        by_chance = events - sum(count * count for count in self.labels.values()) / events
-        fewest = len(self.labels) - 1
-        return 0 < self.label_changes <= min(max(fewest, by_chance / 50), by_chance / 3)
 
     def _decode(self, run: Run) -> Examples:
         events = decode(run.values, self.config, self.decoder, run.problems)
@@ -84,9 +74,7 @@ class Dataset:
         spellings = {label: classes.spelt(label) for label in set(given)}
         labels = [spellings[label] for label in given]
 
-        self.labels.update(labels)
-        self.label_changes += sum(a != b for a, b in pairwise(self._last + labels))
-        self._last = labels[-1:] or self._last
+        self.labels.add(labels)
         self.unlabelled += len(events.unlabelled())
         self.feedback += len(events.feedback - events.rejects.keys())
         self.rejected += len(events.rejects)

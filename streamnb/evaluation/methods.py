@@ -43,8 +43,8 @@ def cross_validate(data: Dataset, folds: int, progress: Progress | None = None) 
     """Predict each fold with a model of all the others. This holds the events in memory."""
     chunks = list(data)
     filled = sorted({fold for chunk in chunks for fold in (chunk.records % folds).tolist()})
-    if len(filled) < 2 or folds > data.labels.total():
-        events = data.labels.total()
+    if len(filled) < 2 or folds > data.labels.counts.total():
+        events = data.labels.counts.total()
         raise InputError(f"{data.name}: {events:,} labelled events cannot fill {folds:,} folds")
     learning, board = Scoreboard(data.decoder.loss), Scoreboard(data.decoder.loss, delay=None)
     whole = Model(data.config)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from streamnb.errors import quote
 from streamnb.evaluation.dataset import Dataset
 from streamnb.evaluation.result import Evaluation
-from streamnb.model.lookalikes import lookalikes
+from streamnb.model.labels_seen import doubts
 
 _ROUNDING = 1e-12
 
@@ -16,13 +16,15 @@ def about(evaluation: Evaluation) -> Iterator[str]:
     if uncosted := evaluation.uncosted:
         yield f"The losses leave out {uncosted:,} of the events, whose costs are not known."
     learned = evaluation.files[0]
-    if not learned.config.classes and (pair := lookalikes(evaluation.scores.per_class)):
-        yield f"The labels {pair}."
-    if len(learned.labels) == 1:
-        [only] = learned.labels
+    if not learned.config.classes:
+        yield from (
+            f"{doubt[0].upper()}{doubt[1:]}." for doubt in doubts(evaluation.scores.per_class)
+        )
+    if len(learned.labels.counts) == 1:
+        [only] = learned.labels.counts
         yield f"Every label in {learned.name} is {quote(only)}: a model needs two classes."
         return
-    if learned.is_sorted:
+    if learned.labels.is_sorted:
         yield _sorted(learned, held_out=evaluation.held_out)
     yield from _against_baselines(evaluation)
     yield from _overconfidence(evaluation)
@@ -58,7 +60,7 @@ def _against_baselines(evaluation: Evaluation) -> Iterator[str]:
     scores = evaluation.scores
     constant, repeat = scores.baselines.best_constant, scores.baselines.repeat_last_label
     rivals = [(constant, f"always deciding {quote(constant.action)}", "")]
-    if not (evaluation.held_out or evaluation.files[0].is_sorted):
+    if not (evaluation.held_out or evaluation.files[0].labels.is_sorted):
         forgets = evaluation.files[0].config.model.half_life
         in_runs = repeat.accuracy > constant.accuracy and not forgets
         advice = " Labels come in runs: try model.half_life." if in_runs else ""

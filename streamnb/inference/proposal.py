@@ -10,7 +10,7 @@ from streamnb.errors import InputError, nearest, quote
 from streamnb.inference.columns import Column, as_number, describe
 from streamnb.inference.leaks import gives_away
 from streamnb.inference.sample import Sample, class_of, draw
-from streamnb.model.lookalikes import lookalikes
+from streamnb.model.labels_seen import doubts
 from streamnb.model.values import MISSING_NUMBERS, field_values, fold
 from streamnb.transports.files import Progress, Reader, ReadOptions
 from streamnb.transports.files.decimals import Decimals, plain
@@ -31,6 +31,7 @@ class Proposal:
     classes: dict[str, int]
     """With their counts, the commonest first."""
     id: str | None = None
+    is_sorted: bool = False
     features: list[Column] = field(default_factory=list)
     left_out: list[Column] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -44,7 +45,8 @@ def propose(
     names = Counter(name for event in sample.events for name, _ in leaves(event) if name)
     try:
         _check_label(sample, label, list(names), is_table=reader.separator is not None)
-        classes = {sample.spellings[name]: count for name, count in sample.counts.most_common()}
+        counts = sample.labels.counts.most_common()
+        classes = {sample.spellings[name]: count for name, count in counts}
         proposal = Proposal(
             reader.name, options.flags(), sample.records, len(sample.events), label, classes
         )
@@ -59,12 +61,14 @@ def propose(
         proposal.warnings.append(
             f"{sample.bad:,} record(s) will be rejected; the first: {sample.first_problem}"
         )
-    if pair := lookalikes(classes):
-        proposal.warnings.append(f"the labels {pair}")
+    proposal.warnings += doubts(classes)
+    if sample.labels.is_sorted:
+        proposal.is_sorted = True
+        proposal.warnings.append("the file is sorted by label, so calibration is left off")
     if len(classes) == 1:
         proposal.warnings.append("there is only one class, and a model needs two")
-    elif len(classes) > max(10, sample.counts.total() / 2):
-        proposal.warnings.append(f"most values of {quote(label)} occur once; is it the label?")
+    elif len(classes) > max(10, sample.labels.counts.total() / 2):
+        proposal.warnings.append(f"most values of {quote(label)} occur once, unlike a label's")
     return proposal
 
 
@@ -73,13 +77,13 @@ def _check_label(sample: Sample, label: str, names: list[str], *, is_table: bool
         raise InputError(
             f"no record can be read; {sample.first_problem}" if sample.bad else "it has no records"
         )
-    if not sample.counts and label not in names:
+    if not sample.labels.counts and label not in names:
         raise InputError(
             f"no record has the field {quote(label)}; the nearest is {quote(nearest(label, names))}"
         )
-    if not sample.counts:
+    if not sample.labels.counts:
         raise InputError(f"no record has a label in {quote(label)}")
-    if is_table and sample.counts[class_of(label)] > max(1, sample.records / 20):
+    if is_table and sample.labels.counts[class_of(label)] > max(1, sample.records / 20):
         # A yes-or-no column may well be named after one of its own values.
         looks_like_data = (len(name) > 40 or as_number(name) is not None for name in names)
         if any(looks_like_data):
@@ -96,9 +100,11 @@ def _columns(
     columns = []
     for name in names:
         values = field_values(sample.events, name)
+        decimals = Decimals(decimal, separator or "")
         if separator is not None:
-            values = _as_plain_numbers(name, values, Decimals(decimal, separator))
+            values = _as_plain_numbers(name, values, decimals)
         column = describe(name, values, sample.numbers)
+        column.warning = next((doubt for _, doubt in decimals.unsettled()), column.warning)
         if column.type and gives_away(column, values, classes):
             column.warning = (
                 "gives the label away; remove it unless it is known before the label is"
@@ -116,7 +122,7 @@ def _as_plain_numbers(name: str, cells: list[Any], decimals: Decimals) -> list[A
     read = []
     for cell in cells:
         try:
-            read.append(decimals.read(cell))
+            read.append(decimals.read(cell, name))
         except InputError as error:
             if not decimals.is_settled:
                 raise InputError(f"column {quote(name)}: {error}") from None

@@ -23,7 +23,10 @@ def _lines(proposal: Proposal) -> Iterator[str]:
     if proposal.flags:
         yield _comment(f"Commands that read that file need: {proposal.flags}")
     yield from ("", "[model]")
-    yield "calibrate = true  # Naive Bayes is overconfident, and costs need honest probabilities."
+    if proposal.is_sorted:
+        yield "calibrate = false  # Costs need it, but shuffle the file first: it is sorted."
+    else:
+        yield "calibrate = true  # Naive Bayes is overconfident, and costs need honest odds."
     yield from ("", "[events]")
     if proposal.id:
         yield f"id = {_string(proposal.id)}"

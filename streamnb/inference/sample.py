@@ -2,7 +2,6 @@
 
 import heapq
 import random
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import Any
 
 from streamnb import limits
 from streamnb.errors import InputError, quote
+from streamnb.model.labels_seen import LabelsSeen
 from streamnb.model.values import canonical, lookup, spell
 from streamnb.transports.files.fields import parse_object
 from streamnb.transports.files.records import Records
@@ -27,16 +27,16 @@ class Sample:
     records: int = 0
     bad: int = 0
     first_problem: str = ""
-    counts: Counter[str] = field(default_factory=Counter)
-    """Of the whole file's labels, by canonical form."""
+    labels: LabelsSeen = field(default_factory=LabelsSeen)
+    """The whole file's, in canonical form."""
     spellings: dict[str, str] = field(default_factory=dict)
 
     def count_label(self, value: object, label: str) -> None:
         if not (name := class_of(value)):
             return
-        self.counts[name] += 1
+        self.labels.add([name])
         self.spellings.setdefault(name, spell(value))
-        if len(self.counts) > limits.CLASSES:
+        if len(self.spellings) > limits.CLASSES:
             raise InputError(
                 f"{quote(label)} has more than {limits.CLASSES:,} different values, which is "
                 "too many classes; pass --label the field that holds the class"

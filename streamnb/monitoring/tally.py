@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Literal
 
 from streamnb.events import Reject
+from streamnb.model.labels_seen import LabelsSeen
 from streamnb.monitoring.protocol import Lag, Outcome, Report, State
 
 _SHOWN = 5
@@ -15,9 +16,12 @@ class Tally:
         self.dead_letters = 0
         self.first_rejects: list[tuple[str, Reject]] = []
         self.waiting_feedback = 0
+        self.labels = LabelsSeen()
 
     def batch(self, report: Report) -> None:
         self.outcomes += report.outcomes
+        for verdicts in report.verdicts:
+            self.labels.add(verdicts.truths)
         self.dead_letters += len(report.rejects)
         self.first_rejects += report.rejects[: _SHOWN - len(self.first_rejects)]
 

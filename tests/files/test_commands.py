@@ -9,6 +9,7 @@ import pytest
 
 from tests.files.support import save
 
+FEEDBACK = 'features.text = "text"\nfeedback = {}'
 TABLE = "Nr;Memo;Amount;Outcome\n" + "".join(
     f"{n};{memo} number {n};{amount},5;{outcome}\n"
     for n, (memo, amount, outcome) in enumerate(
@@ -72,3 +73,33 @@ def test_a_pipe_is_answered_line_by_line_and_stops_cleanly_while_open(tmp_path):
             assert json.loads(worker.stdout.readline())["predicted"] == expected
         worker.terminate()
         assert worker.wait() == 0
+
+
+def test_init_and_run_warn_of_sorted_labels_and_of_a_blank_one(streamnb, tmp_path):
+    rows = "".join(f"{label} words {n},{label}\n" for label in ("ham", "NA") for n in range(9))
+    file = save(tmp_path, f"text,label\n{rows}")
+    config, notes = streamnb("init", file, "--label", "label")
+    assert "calibrate = false" in config
+    save(tmp_path, config.replace("calibrate = false", "calibrate = true"), "streamnb.toml")
+    for said in (notes, streamnb("run", "--input", file).err):
+        assert "sorted by label" in said
+        assert "the label 'NA' counts as a class" in said
+
+
+@pytest.mark.parametrize("name", ["decisions.csv", "review.csv"])
+def test_labels_can_be_added_to_an_output_and_loaded_back(streamnb, tmp_path, name):
+    save(tmp_path, f"{FEEDBACK}\nreview.audit_share = 1", "streamnb.toml")
+    file = save(tmp_path, "id,text,label\n1,lunch,ham\n2,prize,spam\n+47,a prize,\n-x,at lunch,\n")
+    streamnb("run", "--input", file, "--output", "decisions.csv", "--review", "review.csv")
+    header, first, second = (tmp_path / name).read_text(encoding="utf-8").splitlines()
+    assert 'probabilities.spam"' in header
+    filled = save(tmp_path, f"{header},label\n{first},spam\n{second},ham\n", "filled.csv")
+    assert "2 records: 2 learned" in streamnb("run", "--input", filled).err
+
+
+def test_under_feedback_a_table_is_told_which_columns_it_needs(streamnb, tmp_path):
+    save(tmp_path, FEEDBACK, "streamnb.toml")
+    labels = save(tmp_path, "id,label,comment\n1,ham,sure\n")
+    assert "keep only columns among id, label" in streamnb("run", "--input", labels, status=1).err
+    nameless = save(tmp_path, "key,text\n1,lunch\n")
+    assert "there is no column 'id'" in streamnb("run", "--input", nameless).err

@@ -128,7 +128,8 @@ def test_only_fields_that_give_the_label_away_are_warned_of(tmp_path):
         }
         for fraud in [False] * 290 + [True] * 10
     ]
-    warnings = from_events(tmp_path, events).warnings
+    *warnings, last = from_events(tmp_path, events).warnings
+    assert "sorted by label" in last
     assert [w.split(" gives the label away")[0] for w in warnings] == ["'outcome'", "'score'"]
 
 

@@ -114,6 +114,9 @@ def test_a_stray_quote_is_text(tmp_path, separator, cell):
         'label,text\nham,"one\nspam,two\nham,a 5"\nspam,four\n',
         'text,label\n"one,ham\ntwo,spam\na 5",ham\nfour,spam\n',
         'id,text,label\n1,"one,ham\n2,two,spam\n3,a 5",ham\n4,four,spam\n',
+        'id,text,label,by\n1,"one,ham,Al\n2,two,spam,Bo\n3,a 5",ham,Cy\n4,four,spam,Di\n',
+        'text,amount,label\n"one,1,ham\ntwo,2,\na 5",3,ham\nfour,4,spam\n',
+        'by\ttext\nAl\t"one\nBo\ttwo\nCy\ta 5"\nDi\tfour\n',
     ],
 )
 def test_two_stray_quotes_do_not_swallow_the_rows_between(tmp_path, content):
@@ -128,6 +131,25 @@ def test_two_stray_quotes_do_not_swallow_the_rows_between(tmp_path, content):
 def test_a_letter_with_commas_on_each_line_is_one_cell(tmp_path):
     path = save(tmp_path, 'label,text\nham,"Hi, Ann\nthanks, Bo"\nspam,two\n')
     assert [event["text"] for event in read(path, TEXT_CONFIG)] == ["Hi, Ann\nthanks, Bo", "two"]
+
+
+def test_an_address_that_starts_like_a_row_is_one_cell(tmp_path):
+    address = "Flat 2, Block B\n12, High Street"
+    path = save(tmp_path, f'id,text,label\n1,"{address}",ham\n2,b,ham\n3,c,ham\n')
+    assert [event["text"] for event in read(path, TEXT_CONFIG)] == [address, "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("amounts", "warned"),
+    [("2.180 514", True), ("2.180 514 0.5", False), ("0.697 1", False), ("2.180 3.500", False)],
+)
+def test_what_may_be_thousands_points_draws_a_warning(tmp_path, caplog, amounts, warned):
+    rows = "".join(f"a\t{amount}\n" for amount in amounts.split())
+    path = save(tmp_path, f"memo\tamount\n{rows}")
+    read(path, decimal=".")
+    assert not caplog.text
+    assert [event["amount"] for event in read(path)] == amounts.split()
+    assert ("'2.180' is 2.180 with --decimal . and 2180" in caplog.text) == warned
 
 
 def test_a_quote_with_no_clear_reading_stops_the_file_or_only_its_row(tmp_path):

@@ -27,7 +27,7 @@ def test_a_recorded_model_goes_on_as_it_did(streamnb, tmp_path, request, version
         streamnb("import", "snapshot.jsonl", "--store", url)
 
     again = streamnb("run", "--input", "stored.jsonl", "--store", url)
-    assert f"already learned this file's first {len(lines('stored.jsonl'))} records" in again.err
+    assert f"took in this file's first {len(lines('stored.jsonl'))} records" in again.err
     streamnb("run", "--input", "sequel.jsonl", "--output", "now.jsonl", "--store", url)
     for now, then in zip(lines("now.jsonl"), lines("predictions.jsonl"), strict=True):
         for field in then.keys() - {"model_epoch"}:

@@ -127,6 +127,7 @@ def test_a_bad_event_is_named_and_nothing_of_its_call_is_learned(feature, value,
         ([{"x": "p"}], [None], "label is missing"),
         ([{"y": "p"}], ["a"], "none of the configured fields"),
         (["p"], ["a"], "expected a dict"),
+        (iter([{"x": "p"}]), ["a"], "expected a list"),
         ([{"x": "p"}] * 1001, range(1001), "at most 1,000 classes"),
     ],
 )

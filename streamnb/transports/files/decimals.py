@@ -1,6 +1,7 @@
 """Numbers with decimal commas or thousands separators, which are never guessed at."""
 
 import re
+from collections.abc import Iterator
 
 from streamnb.errors import InputError, quote
 from streamnb.model.values import fold
@@ -40,6 +41,9 @@ class Decimals:
         self._met_comma = False
         self.doubtful: str | None = None
         """Why a cell that was let through may yet be wrong, until another settles the matter."""
+        self._wholes: set[str] = set()
+        self._thousands: dict[str, str] = {}
+        """By column: a cell that may have a thousands point, or "" once one shows otherwise."""
 
     @property
     def is_settled(self) -> bool:
@@ -49,9 +53,16 @@ class Decimals:
     def is_doubtful(self, cell: str) -> bool:
         return self._points_in_doubt and "." in cell and plain(cell, ",") is not None
 
-    def read(self, cell: str) -> str:
+    def unsettled(self) -> Iterator[tuple[str, str]]:
+        """The columns that mix whole numbers only with such as 1.234, each with a warning."""
+        for column, cell in self._thousands.items():
+            if cell and column in self._wholes:
+                yield column, f"may have thousands points: {_either(cell)}"
+
+    def read(self, cell: str, column: str) -> str:
         """The cell as the model should see it. Raises InputError if that takes a flag."""
         if cell.isdigit():
+            self._wholes.add(column)
             return cell
         if self._decimal is not None:
             number = plain(cell, self._decimal)
@@ -65,6 +76,8 @@ class Decimals:
                 self.doubtful = _either(cell)
             elif not self._met_comma:
                 self._points_in_doubt, self.doubtful = False, None
+        elif "." in cell and self._thousands.get(column) != "":
+            self._thousands[column] = cell if plain(cell, ",") else ""
         return cell
 
     def _refuse_separators(self, cell: str) -> None:

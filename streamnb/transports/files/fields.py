@@ -13,6 +13,7 @@ from streamnb.config import Config, EventsSection
 from streamnb.errors import nearest, quote
 from streamnb.model.values import fold, lookup
 from streamnb.transports.files.records import Records
+from streamnb.transports.files.spreadsheet import is_output
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +28,18 @@ class Fields:
     events: EventsSection | None = None
     uses_all: bool = True
     """With no config to say otherwise, any column may matter."""
+    needed_id: str | None = None
+    """The id's field, if feedback depends on it."""
 
     @classmethod
     def of(cls, config: Config | None) -> Self:
         if config is None:
             return cls()
         optional = [*config.events.model_dump().values(), *config.cost_fields]
-        return cls(config.feature_fields, optional, config.number_fields, config.events, False)
+        needed_id = config.events.id if config.feedback else None
+        return cls(
+            config.feature_fields, optional, config.number_fields, config.events, False, needed_id
+        )
 
     @property
     def known(self) -> list[str]:
@@ -51,7 +57,7 @@ class Fields:
             self.events is not None
             and self.events.id in names
             and bool(names & {self.events.label, self.events.retract})
-            and names <= set(self.events.model_dump().values())
+            and (names <= set(self.events.model_dump().values()) or is_output(names))
         )
 
 
@@ -87,7 +93,9 @@ def _warn(unseen: set[str], names: set[str], fields: Fields, name: str) -> None:
         return
     folded = set(map(fold, names))
     for field in dict.fromkeys(fields.known):
-        if field in unseen and (field in fields.required or fold(field) in folded):
+        if field in unseen and (
+            field in (*fields.required, fields.needed_id) or fold(field) in folded
+        ):
             log.warning(
                 "%s: none of the first records has the field %s; the nearest is %s",
                 name,

@@ -133,6 +133,9 @@ def _explain_absence(
                     f"pass --skip-rows {above}"
                 )
     remedy = "if the file has no header, name its columns with --columns"
+    if (events := fields.events) and fields.needed_id in _respell(names, fields):
+        own = ", ".join(events.model_dump().values())
+        remedy = f"if this is feedback by id, keep only columns among {own}"
     if len(names) == 1:
         remedy = f"if it has more than one column, pass --separator; {remedy}"
     return f"there is no column {quote(field)}; the nearest is {near} ({remedy})"

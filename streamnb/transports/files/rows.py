@@ -1,6 +1,7 @@
 """Cutting lines into rows of cells, so that a stray quote spoils at most its own row."""
 
 import csv
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -137,23 +138,33 @@ class RowSplitter:
     def _mark_swallowers(self, rows: list[Row]) -> None:
         """Two stray quotes make a well-formed cell of the rows between them.
 
-        Such a cell gives itself away: its lines begin and end as the other rows do.
+        Such a cell gives itself away: each line is wide enough for a row, and has cells like
+        those of the other rows.
         """
         whole = [row.cells for row in rows if len(row.cells) == self._width]
-        starts = {_shape(cells[0]) for cells in whole} - {""}
-        ends = {_shape(cells[-1]) for cells in whole}
+        columns = [Counter(map(_shape, cells)) for cells in zip(*whole, strict=True)]
         for row in rows if self._width > 1 else ():
             if "\n" not in row.text:
                 continue
             lines = [line.split(self._separator) for line in row.text.split("\n") if line.strip()]
-            if (
-                all(len(cells) >= self._width for cells in lines)
-                and ("\n" in row.cells[0] or all(_shape(cells[0]) in starts for cells in lines[1:]))
-                and (
-                    "\n" in row.cells[-1] or all(_shape(cells[-1]) in ends for cells in lines[:-1])
-                )
-            ):
+            if any(len(cells) < self._width for cells in lines):
+                continue
+            broken = [index for index, cell in enumerate(row.cells) if "\n" in cell] or [0]
+            before, after = broken[0], len(row.cells) - 1 - broken[-1]
+            compared = [(at, lines[1:]) for at in range(min(before, len(columns)))]
+            compared += [(~at, lines[:-1]) for at in range(min(after, len(columns)))]
+            votes = sum(_alike([cells[at] for cells in own], columns[at]) for at, own in compared)
+            # Prose has commas, but hardly a tab on each line.
+            if votes + (self._separator == "\t" or not compared) > 0:
                 row.problem, row.misquoted = _SWALLOWS, True
+
+
+def _alike(cells: list[str], column: Counter[str]) -> int:
+    """1 if most cells are like a column's, else −1; but 0 if it is too varied to tell."""
+    found = [shape in column for shape in map(_shape, cells) if shape]
+    if 2 * sum(found) > len(found):
+        return 1
+    return -1 if found and 2 * len(column) <= column.total() else 0
 
 
 def _shape(cell: str) -> str:

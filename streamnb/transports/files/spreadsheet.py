@@ -4,11 +4,12 @@ import codecs
 import csv
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import IO, Any, BinaryIO
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\0]*[-=+@－＝＋＠]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+_OWN_COLUMNS = ({"id", "status", "predicted", "decision", "model_epoch"}, {"id", "why", "event"})
 
 Column = tuple[str, ...]
 
@@ -35,14 +36,26 @@ def write_table(messages: IO[bytes], file: BinaryIO, separator: str, first: list
 def _rows(messages: IO[bytes]) -> Iterator[dict[Column, Any]]:
     messages.seek(0)
     for line in messages:
-        row: dict[Column, Any] = {}
-        for key, value in json.loads(line).items():
-            # An event may have any keys at all, so it stays in one cell.
-            if isinstance(value, dict) and key != "event":
-                row.update({(key, name): inner for name, inner in value.items()})
-            else:
-                row[key,] = value
-        yield row
+        yield dict(_flat(json.loads(line), ()))
+
+
+def _flat(value: Any, column: Column) -> Iterator[tuple[Column, Any]]:
+    # An event may have any keys at all, so it stays in one cell.
+    if isinstance(value, dict) and column != ("event",):
+        for key, inner in value.items():
+            yield from _flat(inner, (*column, key))
+    else:
+        yield column, value
+
+
+def is_output(names: Collection[str]) -> bool:
+    """Whether these are the columns of predictions or reviews, to which labels may be added."""
+    return any(own.issubset(names) for own in _OWN_COLUMNS)
+
+
+def unguarded(cell: str) -> str:
+    """The text that was written as this cell."""
+    return cell[1:] if _cell(cell[1:]) == cell else cell
 
 
 def _cell(value: object) -> str | int | float:

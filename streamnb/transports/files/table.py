@@ -15,6 +15,7 @@ from streamnb.transports.files.header import Header, find_header, has_header
 from streamnb.transports.files.options import ReadOptions
 from streamnb.transports.files.records import Records
 from streamnb.transports.files.rows import Row, RowSplitter
+from streamnb.transports.files.spreadsheet import is_output, unguarded
 from streamnb.transports.files.text import split_lines
 
 log = logging.getLogger(__name__)
@@ -63,6 +64,8 @@ class Table:
         self._folded = [fold(header.names[index]) for index in self._named]
         self._signature = repr(self._folded).encode()
         self._numbers = [field for field in fields.numbers if field in self._keys]
+        self._absent_id = None if fields.needed_id in self._keys else fields.needed_id
+        self._guarded_id = fields.events.id if fields.events and is_output(self._keys) else None
         self._decimals = Decimals(decimal, header.separator)
         self._doubt = ""
         self._overflowing = 0
@@ -81,6 +84,14 @@ class Table:
             self._warn(warn_as)
 
     def _warn(self, name: str) -> None:
+        if self._absent_id:
+            log.warning(
+                "%s: there is no column %s, so feedback cannot name these events; set events.id",
+                name,
+                quote(self._absent_id),
+            )
+        for column, doubt in self._decimals.unsettled():
+            log.warning("%s: column %s %s", name, quote(column), doubt)
         if self._last and _is_totals(self._last.cells):
             log.warning(
                 "%s: line %d looks like a row of totals, but is read as a record; "
@@ -110,6 +121,8 @@ class Table:
             if fold(cells[0]) == self._folded[0] and list(map(fold, cells)) == self._folded:
                 return  # The header again, as in exports that were joined.
             event = dict(zip(self._keys, cells, strict=True))
+            if self._guarded_id and self._guarded_id in event:
+                event[self._guarded_id] = unguarded(event[self._guarded_id])
             problem = self._read_numbers(event, row.line)
         if problem is None:
             self._last = row
@@ -139,7 +152,7 @@ class Table:
         doubtful = None
         for field in self._numbers:
             try:
-                event[field] = self._decimals.read(event[field])
+                event[field] = self._decimals.read(event[field], field)
             except InputError as error:
                 problem = f"column {quote(field)}: {error}"
                 if self._piped or self._decimals.is_settled:
