@@ -141,14 +141,12 @@ class RowSplitter:
         Such a cell gives itself away: each line is wide enough for a row, and has cells like
         those of the other rows.
         """
+        suspects = [(row, lines) for row in rows if (lines := self._wide_lines(row))]
+        if not suspects:
+            return
         whole = [row.cells for row in rows if len(row.cells) == self._width]
         columns = [Counter(map(_shape, cells)) for cells in zip(*whole, strict=True)]
-        for row in rows if self._width > 1 else ():
-            if "\n" not in row.text:
-                continue
-            lines = [line.split(self._separator) for line in row.text.split("\n") if line.strip()]
-            if any(len(cells) < self._width for cells in lines):
-                continue
+        for row, lines in suspects:
             broken = [index for index, cell in enumerate(row.cells) if "\n" in cell] or [0]
             before, after = broken[0], len(row.cells) - 1 - broken[-1]
             compared = [(at, lines[1:]) for at in range(min(before, len(columns)))]
@@ -157,6 +155,13 @@ class RowSplitter:
             # Prose has commas, but hardly a tab on each line.
             if votes + (self._separator == "\t" or not compared) > 0:
                 row.problem, row.misquoted = _SWALLOWS, True
+
+    def _wide_lines(self, row: Row) -> list[list[str]]:
+        """The cells of each line of a row that spans several, if all are wide enough for a row."""
+        if self._width <= 1 or "\n" not in row.text:
+            return []
+        lines = [line.split(self._separator) for line in row.text.split("\n") if line.strip()]
+        return lines if all(len(cells) >= self._width for cells in lines) else []
 
 
 def _alike(cells: list[str], column: Counter[str]) -> int:
