@@ -31,11 +31,12 @@ class Sample:
     """The whole file's, in canonical form."""
     spellings: dict[str, str] = field(default_factory=dict)
 
-    def count_label(self, value: object, label: str) -> None:
-        if not (name := class_of(value)):
-            return
-        self.labels.add([name])
-        self.spellings.setdefault(name, spell(value))
+    def count_labels(self, values: list[object], label: str) -> None:
+        names = list(map(class_of, values))
+        self.labels.add([name for name in names if name])
+        for name, value in zip(names, values, strict=True):
+            if name and name not in self.spellings:
+                self.spellings[name] = spell(value)
         if len(self.spellings) > limits.CLASSES:
             raise InputError(
                 f"{quote(label)} has more than {limits.CLASSES:,} different values, which is "
@@ -55,6 +56,7 @@ def draw(batches: Iterable[Records], label: str) -> Sample:
     kept: list[tuple[float, int, bytes]] = []
     size, floor = 0, 0.0
     for records in batches:
+        given = []
         for index, value in enumerate(records.values):
             sample.records += 1
             problem = records.problems.get(index)
@@ -64,13 +66,14 @@ def draw(batches: Iterable[Records], label: str) -> Sample:
                 problem = problem or f"record {sample.records} is too long or not a JSON object"
                 sample.first_problem = sample.first_problem or problem
                 continue
-            sample.count_label(lookup(event, label), label)
+            given.append(lookup(event, label))
             if (priority := chance.random()) > floor:
                 heapq.heappush(kept, (priority, sample.records, value))
                 size += len(value)
                 while len(kept) > SAMPLE_RECORDS or size > SAMPLE_BYTES:
                     floor, _, dropped = heapq.heappop(kept)
                     size -= len(dropped)
+        sample.count_labels(given, label)
     for _, number, value in sorted(kept, key=lambda item: item[1]):
         sample.numbers.append(number)
         sample.events.append(parse_object(value) or {})
