@@ -71,8 +71,7 @@ class Dataset:
         kept, classes = events.labelled(), self.decoder.classes
         given = [events.labels[index] for index in kept]
         classes.add(list(dict.fromkeys(given)))
-        spellings = {label: classes.spelt(label) for label in set(given)}
-        labels = [spellings[label] for label in given]
+        labels = classes.spelt(given)
 
         self.labels.add(labels)
         self.unlabelled += len(events.unlabelled())

@@ -105,10 +105,12 @@ class Classes:
         slots = {label: self.slot(label) for label in set(labels)}
         return np.array([slots[label] for label in labels], np.int64)
 
-    def spelt(self, label: str) -> str:
-        """A label as its class is written."""
-        slot = self.slot(label)
-        return self.names[slot] if slot >= 0 else label
+    def spelt(self, labels: Sequence[str]) -> list[str]:
+        """Each label as its class is written."""
+        names = {
+            label: self.names[slot] for label in set(labels) if (slot := self.slot(label)) >= 0
+        }
+        return [names.get(label, label) for label in labels]
 
     def add(self, labels: Sequence[str]) -> Labels:
         """Count labels, each one tick after the last."""

@@ -137,8 +137,7 @@ class Model:
 
     def judge(self, predictions: Predictions, labels: Sequence[str], amounts: Floats) -> Verdicts:
         """Hold predictions against labels that they were made without."""
-        spelt = {label: self.classes.spelt(label) for label in set(labels)}
-        truths = [spelt[label] for label in labels]
+        truths = self.classes.spelt(labels)
         hits = self.classes.slots_of(labels)[:, None] == predictions.slots
         given = (predictions.probabilities * hits).sum(axis=1)
         realised = self.loss.incurred(predictions.decisions, truths, amounts)
