@@ -15,8 +15,8 @@ import numpy as np
 from benchmarks.measure import STREAMNB, batches, medians, table, target, timed
 from streamnb import Classifier
 from streamnb.config import load_config
+from streamnb.replica.replica import Replica
 from streamnb.stores import open_store
-from streamnb.worker.replica import Replica
 from tests.servers.redis import RedisServer
 
 SMALL, LARGE = 100_000, 1_000_000

@@ -12,7 +12,7 @@ from sklearn.naive_bayes import MultinomialNB
 from benchmarks import peers
 from benchmarks.measure import batches, load, medians, table, target, timed
 from benchmarks.peers import Task, labels_of
-from streamnb.model.tokenizer import prepare, tokenize
+from streamnb.model.tokens.tokenizer import prepare, tokenize
 
 ROUNDS = 5
 _RIVER_SCORES = 300

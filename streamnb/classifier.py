@@ -8,11 +8,14 @@ from typing import Any, Literal, Self, TypedDict
 from streamnb import limits
 from streamnb.config import load_config
 from streamnb.errors import InputError
-from streamnb.model.naive_bayes import Model, first_least
-from streamnb.model.parsing import Problems, parse_each
-from streamnb.model.results import Inputs, by_name
+from streamnb.fields.parsing import Problems, parse_each
+from streamnb.fields.values import Event, kind
+from streamnb.model.inputs import Inputs
+from streamnb.model.learning import Changes, apply
+from streamnb.model.naive_bayes import Model
+from streamnb.model.predictions import by_name
+from streamnb.model.risk import first_least
 from streamnb.model.spec import ModelSpec
-from streamnb.model.values import Event, kind
 
 
 class Decision(TypedDict):
@@ -99,7 +102,7 @@ class Classifier:
             problems[labels.index(label)] = f"a model has at most {limits.CLASSES:,} classes"
         inputs = self._read(xs, problems)
         if model.calibration:
-            model.test_then_train(inputs, labels)
+            apply(model, Changes(inputs, labels))
         else:
             model.learn(inputs, labels)
 

@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, SecretStr, model_validator
 
 from streamnb.errors import ConfigError, quote
-from streamnb.model.options import Name, Options
 from streamnb.model.spec import ModelSpec
+from streamnb.options import Name, Options
 
 _ENV_PREFIX = "STREAMNB_"
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}

@@ -11,7 +11,7 @@ import pytest
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import MultinomialNB
 
-from streamnb.model.tokenizer import prepare, tokenize
+from streamnb.model.tokens.tokenizer import prepare, tokenize
 from tests.kafka.rig import CLIENTS
 from tests.servers.deployment import PATIENCE, QUICK_GROUP, Deployment
 from tests.servers.kafka import PASSWORD

@@ -23,11 +23,11 @@ from streamnb.cli.reading import progress_bar, reads_files
 from streamnb.errors import StreamnbError
 
 if TYPE_CHECKING:
-    from streamnb.model.explanation import Explanation
+    from streamnb.model.analysis.explanation import Explanation
+    from streamnb.replica.replica import Replica
     from streamnb.transports.files import ReadOptions
     from streamnb.transports.protocol import Run
     from streamnb.worker.messages import Prediction
-    from streamnb.worker.replica import Replica
 
 _BATCH = 200
 _SHOWN = 8
@@ -46,9 +46,9 @@ def command(
     """Predict each event, and share out the log odds among its causes. Nothing is learned."""
     from msgspec.structs import asdict
 
+    from streamnb.replica.replica import Replica
     from streamnb.stores import open_store
     from streamnb.transports.files import read_runs, refuse_overwrite
-    from streamnb.worker.replica import Replica
 
     config = configure(config_path, store_url)
     refuse_overwrite("-", [file, config_path, *config.store_files])
@@ -75,28 +75,35 @@ def command(
 def _explained(
     run: "Run", replica: "Replica", outcomes: Counter[str]
 ) -> "list[tuple[Prediction, Explanation]]":
-    from streamnb.model.explanation import explain
-    from streamnb.worker.batch import Batch
+    from streamnb.events.batch import shape
+    from streamnb.events.codec import decode
+    from streamnb.events.features import read_features
+    from streamnb.events.records import Records
+    from streamnb.events.rejects import Rejects
+    from streamnb.model.analysis.explanation import explain
     from streamnb.worker.messages import prediction_messages
 
-    config, model = replica.config, replica.model
-    batch = Batch([run], config, model, now=0)
-    events = batch.events
-    unusable = model.loss.unusable(events.inputs.amounts)
-    events.reject("bad_value", {i: why for i, why in unusable.items() if i not in events.feedback})
-    for index, reject in sorted(events.rejects.items()):
+    config, model, feedback = replica.config, replica.model, replica.config.feedback is not None
+    replica.sync()
+    decoded = decode(run.values, run.problems)
+    batch = shape(Records([run], now=0), decoded, config.events, feedback=feedback)
+    features = read_features(batch, model, feedback=feedback)
+    # Here a labelled event is decided too, so it needs the fields that costs depend on.
+    rejects, unusable = Rejects(features.rejects), model.loss.unusable(features.inputs.amounts)
+    rejects.add("bad_value", {i: unusable[i] for i in features.labelled if i in unusable})
+    for index, reject in sorted(rejects.items()):
         say(f"Record {run.offsets[index]} is rejected ({reject.reason}): {reject.message}")
-    records = sorted(events.labelled() + events.unlabelled())
-    feedback = events.feedback - events.rejects.keys()
-    outcomes.update(explained=len(records), rejected=len(events.rejects), feedback=len(feedback))
+    records = sorted({*features.labelled, *features.unlabelled} - rejects.keys())
+    outcomes.update(explained=len(records), rejected=len(rejects), feedback=len(features.feedback))
 
-    inputs = batch.inputs(records)
+    inputs = features.inputs.take(records)
     replica.sync(inputs)
     made = model.predict(inputs)
     ids = [batch.ids[record] for record in records]
-    predictions = prediction_messages(
-        ids, made, config.model.name, replica.epoch, model.classes.version
-    )
+    predictions = prediction_messages(ids, made, config.model.name, replica.epoch)
+    numbers = zip(made.probability_dicts(), made.risk_dicts(), strict=True)
+    for prediction, both in zip(predictions, numbers, strict=True):
+        prediction.probabilities, prediction.risks = both
     return list(zip(predictions, explain(model, inputs, made), strict=True))
 
 

@@ -15,10 +15,10 @@ def command(
     store_url: StoreOption = None,
 ) -> None:
     """Write a snapshot: counts, calibration, ledger and positions. Workers may go on running."""
+    from streamnb.snapshots.backup import copy_store
+    from streamnb.snapshots.format import write_snapshot
     from streamnb.stores import open_store
     from streamnb.transports.files import atomic_write, refuse_overwrite
-    from streamnb.worker.backup import copy_store
-    from streamnb.worker.snapshot import write_snapshot
 
     config = configure(config_path, store_url)
     refuse_overwrite(file, [config_path, *config.store_files])

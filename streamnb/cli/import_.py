@@ -26,9 +26,9 @@ def command(
     store_url: StoreOption = None,
 ) -> None:
     """Load a snapshot, all or nothing. Running workers follow it."""
+    from streamnb.snapshots.backup import restore
+    from streamnb.snapshots.format import open_snapshot
     from streamnb.stores import open_store
-    from streamnb.worker.backup import restore
-    from streamnb.worker.snapshot import open_snapshot
 
     if replace and rewind:
         raise ConfigError("give --replace or --rewind, not both")

@@ -15,7 +15,7 @@ from streamnb.cli.options import (
 from streamnb.cli.printing import print_json, print_lines, table
 
 if TYPE_CHECKING:
-    from streamnb.model.information import FeatureSummary
+    from streamnb.model.analysis.information import FeatureSummary
 
 
 def command(
@@ -24,8 +24,8 @@ def command(
     store_url: StoreOption = None,
 ) -> None:
     """Show what was learned: classes, features and telling tokens."""
-    from streamnb.model.information import entropy, summarise
-    from streamnb.worker.replica import stored_model
+    from streamnb.model.analysis.information import entropy, summarise
+    from streamnb.replica.replica import stored_model
 
     config = configure(config_path, store_url)
     replica = stored_model(config)

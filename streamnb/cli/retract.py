@@ -20,9 +20,9 @@ def command(
     store_url: StoreOption = None,
 ) -> None:
     """Withdraw one labeler's labels and keep all others. Workers may go on running."""
-    from streamnb.events import moment
+    from streamnb.events.batch import moment
+    from streamnb.ledger.retraction import retract
     from streamnb.stores import open_store
-    from streamnb.worker.retraction import retract
 
     config = configure(config_path, store_url)
     if not config.feedback:

@@ -53,10 +53,10 @@ def command(
 
 def _on_kafka(config: "Config", *, drain: bool) -> None:
     from streamnb.monitoring.telemetry import Telemetry
+    from streamnb.replica.replica import emptied
     from streamnb.stores import open_store
     from streamnb.transports.kafka import KafkaTransport
     from streamnb.worker.loop import Worker
-    from streamnb.worker.replica import emptied
 
     with ExitStack() as stack:
         telemetry = stack.enter_context(closing(Telemetry(config)))
@@ -108,7 +108,7 @@ def _over_file(
 
 
 def _warn_of_labels(tally: "Tally", config: "Config", classes: list[str]) -> None:
-    from streamnb.model.labels_seen import doubts
+    from streamnb.fields.labels_seen import doubts
 
     for doubt in doubts(classes) if tally.labels.counts and not config.classes else ():
         say(f"Warning: {doubt}.")

@@ -23,7 +23,7 @@ def command(
     store_url: StoreOption = None,
 ) -> None:
     """Publish a file's events to the input topic, keyed by id."""
-    from streamnb.events import keys_of
+    from streamnb.events.batch import keys_of
     from streamnb.transports.files import read_runs
     from streamnb.transports.kafka import KafkaSender
 

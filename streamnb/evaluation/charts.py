@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.model.arrays import Floats
+from streamnb.model.tables.arrays import Floats
 
 LEFT, TOP, HEIGHT = 52, 12, 220
 """The plotting area, in the units of the SVG."""

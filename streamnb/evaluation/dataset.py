@@ -9,11 +9,15 @@ import numpy as np
 
 from streamnb.config import Config
 from streamnb.errors import InputError, quote
-from streamnb.events import Reject, decode
-from streamnb.model.arrays import Ints
-from streamnb.model.labels_seen import LabelsSeen
+from streamnb.events.batch import shape
+from streamnb.events.codec import decode
+from streamnb.events.features import read_features
+from streamnb.events.records import Records
+from streamnb.events.rejects import Reject
+from streamnb.fields.labels_seen import LabelsSeen
+from streamnb.model.inputs import Inputs
 from streamnb.model.naive_bayes import Model
-from streamnb.model.results import Inputs
+from streamnb.model.tables.arrays import Ints
 from streamnb.transports.files import Progress, ReadOptions, read_runs
 from streamnb.transports.files.paths import shown
 from streamnb.transports.protocol import Run
@@ -23,6 +27,8 @@ _REJECTS_KEPT = 5
 
 
 class Examples(NamedTuple):
+    """Labelled events, as a model reads them."""
+
     inputs: Inputs
     labels: list[str]
     records: Ints
@@ -30,8 +36,7 @@ class Examples(NamedTuple):
 
     def cut(self, start: int, stop: int | None = None) -> Self:
         part, (inputs, labels, records) = slice(start, stop), self
-        columns = [column[part] for column in inputs.columns]
-        return type(self)(Inputs(columns, inputs.amounts[part]), labels[part], records[part])
+        return type(self)(inputs.take(range(len(labels))[part]), labels[part], records[part])
 
     def take(self, events: Sequence[int]) -> Self:
         labels = [self.labels[event] for event in events]
@@ -66,21 +71,24 @@ class Dataset:
             raise InputError(f"{self.name} has no labelled event: {self._why_empty()}")
 
     def _decode(self, run: Run) -> Examples:
-        events = decode(run.values, self.config, self.decoder, run.problems)
-        events.reject_surplus_classes(self.decoder)
-        kept, classes = events.labelled(), self.decoder.classes
-        given = [events.labels[index] for index in kept]
+        records, feedback = Records([run], now=0), self.config.feedback is not None
+        batch = shape(
+            records, decode(run.values, run.problems), self.config.events, feedback=feedback
+        )
+        events = read_features(batch, self.decoder, feedback=feedback)
+        kept, classes = events.labelled, self.decoder.classes
+        given = [batch.labels[index] for index in kept]
         classes.add(list(dict.fromkeys(given)))
         labels = classes.spelt(given)
 
         self.labels.add(labels)
-        self.unlabelled += len(events.unlabelled())
-        self.feedback += len(events.feedback - events.rejects.keys())
+        self.unlabelled += len(events.unlabelled)
+        self.feedback += len(events.feedback)
         self.rejected += len(events.rejects)
         for index in sorted(events.rejects)[: _REJECTS_KEPT - len(self.first_rejects)]:
             self.first_rejects.append((run.offsets[index], events.rejects[index]))
-        records = np.array(kept, np.int64) + run.offsets[0] - 1
-        return Examples(events.inputs.take(kept), labels, records)
+        places = np.array(kept, np.int64) + run.offsets[0] - 1
+        return Examples(events.inputs.take(kept), labels, places)
 
     def _why_empty(self) -> str:
         if self.rejected > self.unlabelled:

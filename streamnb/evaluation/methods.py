@@ -12,9 +12,11 @@ from streamnb.evaluation import notes
 from streamnb.evaluation.dataset import Dataset, Examples
 from streamnb.evaluation.result import Evaluation, conclude
 from streamnb.evaluation.scoreboard import Scoreboard
-from streamnb.model.arrays import Bools
 from streamnb.model.naive_bayes import Model
-from streamnb.model.results import Predictions
+from streamnb.model.predictions import Predictions
+from streamnb.model.tables.arrays import Bools
+from streamnb.model.tables.counts import Counts
+from streamnb.model.verdicts import judge
 from streamnb.transports.files import Progress
 
 
@@ -65,14 +67,14 @@ def cross_validate(data: Dataset, folds: int, progress: Progress | None = None) 
 @contextmanager
 def _without(whole: Model, fold: list[Examples], others: Iterable[Examples]) -> Iterator[Model]:
     """A model of the other folds. Where order cannot matter, subtracting this one gives it."""
-    pruned = any(table.summary.pruned for table in whole.tables.values())
+    pruned = any(isinstance(table, Counts) and table.pruned.any() for table in whole.tables)
     if whole.calibration or whole.classes.rate or pruned:
         model = Model(whole.spec)
         _stream(model, others, None)
         yield model
         return
     for inputs, labels, _ in fold:
-        whole.unlearn(inputs, labels, [whole.classes.clock] * len(labels), whole.spec.features)
+        whole.unlearn(inputs, labels, [whole.classes.clock] * len(labels))
     yield whole
     for inputs, labels, _ in fold:
         whole.learn(inputs, labels)
@@ -91,7 +93,7 @@ def _judge(model: Model, examples: Examples, board: Scoreboard | None) -> Predic
     predictions = model.predict(examples.inputs)
     if board and examples.labels:
         amounts = examples.inputs.amounts
-        board.add(model.judge(predictions, examples.labels, amounts), amounts)
+        board.add(judge(model, predictions, examples.labels, amounts), amounts)
     return predictions
 
 
@@ -140,6 +142,7 @@ class _Waiting:
                 self._parts.appendleft((examples.cut(due), later))
                 examples = examples.cut(0, due)
                 made = msgspec.structs.replace(made, log_posterior=logs[:due])
-            self._model.calibrate(made, examples.labels)
+            if self._model.calibration:
+                self._model.calibration.observe(made, examples.labels)
             self._model.learn(examples.inputs, examples.labels)
             self._count -= len(examples.labels)

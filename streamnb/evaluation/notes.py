@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from streamnb.errors import quote
 from streamnb.evaluation.dataset import Dataset
 from streamnb.evaluation.result import Evaluation
-from streamnb.model.labels_seen import doubts
+from streamnb.fields.labels_seen import doubts
 
 _ROUNDING = 1e-12
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from streamnb.evaluation.dataset import Dataset
 from streamnb.evaluation.scoreboard import Scoreboard
-from streamnb.model.arrays import Floats
+from streamnb.model.tables.arrays import Floats
 from streamnb.monitoring.sums import BINS, bin_name
 
 

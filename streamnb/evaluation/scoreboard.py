@@ -5,9 +5,9 @@ from itertools import chain
 
 import numpy as np
 
-from streamnb.model.arrays import Floats
-from streamnb.model.loss import LossMatrix, ZeroOneLoss
-from streamnb.model.results import Verdicts
+from streamnb.model.risk import LossMatrix, ZeroOneLoss
+from streamnb.model.tables.arrays import Floats
+from streamnb.model.verdicts import Verdicts
 from streamnb.monitoring.protocol import Report
 from streamnb.monitoring.sums import Sums, measure
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from streamnb import limits
 from streamnb.errors import InputError, quote
+from streamnb.fields.lookalikes import lookalikes
+from streamnb.fields.values import MISSING_NUMBERS, canonical, number
 from streamnb.inference.numbers import Numbers, histogram_edges, is_heavy_tailed
-from streamnb.model.lookalikes import lookalikes
-from streamnb.model.values import MISSING_NUMBERS, canonical, number
 
 _MOSTLY = 0.9
 _TRUTHS = {"true", "false", "yes", "no", "1", "0"}

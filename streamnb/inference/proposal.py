@@ -7,11 +7,11 @@ from typing import Any
 
 from streamnb.config import EventsSection
 from streamnb.errors import InputError, nearest, quote
+from streamnb.fields.labels_seen import doubts
+from streamnb.fields.values import MISSING_NUMBERS, field_values, fold
 from streamnb.inference.columns import Column, as_number, describe
 from streamnb.inference.leaks import gives_away
 from streamnb.inference.sample import Sample, class_of, draw
-from streamnb.model.labels_seen import doubts
-from streamnb.model.values import MISSING_NUMBERS, field_values, fold
 from streamnb.transports.files import Progress, Reader, ReadOptions
 from streamnb.transports.files.decimals import Decimals, plain
 from streamnb.transports.files.fields import Fields, leaves

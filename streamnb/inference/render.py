@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from streamnb.errors import printable, quote
+from streamnb.fields.values import canonical
 from streamnb.inference.columns import Column
 from streamnb.inference.proposal import Proposal
-from streamnb.model.values import canonical
 
 _MOST_IN_MATRIX = 10
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from streamnb import limits
 from streamnb.errors import InputError, quote
-from streamnb.model.labels_seen import LabelsSeen
-from streamnb.model.values import canonical, lookup, spell
+from streamnb.fields.labels_seen import LabelsSeen
+from streamnb.fields.values import canonical, lookup, spell
 from streamnb.transports.files.fields import parse_object
 from streamnb.transports.files.records import Records
 

@@ -8,7 +8,6 @@ A file sorted by label would teach that its last class is right whatever the sco
 run of one class is also counted apart, and is taken out again if it proves to be such a load.
 """
 
-import hashlib
 import math
 from collections.abc import Sequence
 from itertools import groupby
@@ -16,10 +15,12 @@ from itertools import groupby
 import msgspec
 import numpy as np
 
-from streamnb.model.arrays import Floats, Ints, grown, log_sum
 from streamnb.model.classes import Classes, class_key
+from streamnb.model.fingerprint import fingerprint
+from streamnb.model.predictions import Predictions
 from streamnb.model.spec import ModelSpec
-from streamnb.model.stored import SUMMARY, Rows
+from streamnb.model.tables.arrays import Floats, Ints, grown, log_sum
+from streamnb.model.tables.stored import SUMMARY, Tables
 
 _WIDTH = 0.1
 _REACH = 120
@@ -47,6 +48,8 @@ class Run(msgspec.Struct):
 
 
 class CalibrationRow(msgspec.Struct):
+    """The calibration as a store keeps it."""
+
     basis: str
     since: int = 0
     lead: float = _FIRST_LEAD
@@ -59,6 +62,8 @@ class CalibrationRow(msgspec.Struct):
 
 
 class Calibration:
+    """Maps the posterior to probabilities that have proved true as often as they say."""
+
     since: int
     """The model version from which predictions count."""
     _lead: float
@@ -70,10 +75,8 @@ class Calibration:
     def __init__(self, spec: ModelSpec, classes: Classes) -> None:
         self._classes = classes
         self._rate = min(classes.rate, 1 / _SHORTEST_HALF_LIFE)
-        features = {name: repr(feature) for name, feature in sorted(spec.features.items())}
-        basis = msgspec.json.encode([features, spec.model.alpha, spec.model.prior], order="sorted")
-        self._basis = hashlib.sha256(basis).hexdigest()[:16]
-        self.clear()
+        self._basis = fingerprint(spec)
+        self._clear()
 
     def apply(self, log_posterior: Floats) -> Floats:
         """Calibrated probabilities for (events, listed classes).
@@ -88,8 +91,9 @@ class Calibration:
         mixed: Floats = trust * curved + (1 - trust) * np.exp(log_posterior)
         return mixed
 
-    def observe(self, log_posterior: Floats, slots: Ints, labels: Sequence[str]) -> None:
-        """Learn from uncalibrated predictions for the classes in `slots`, and their labels."""
+    def observe(self, made: Predictions, labels: Sequence[str]) -> None:
+        """Learn from predictions that were made without these labels."""
+        log_posterior, slots = made.log_posterior, made.slots
         counts, earlier_run = self._counts(), self._run
         events, before_run = self._follow_runs(labels)
         gains = np.zeros(len(events))
@@ -144,7 +148,7 @@ class Calibration:
 
     def restart(self) -> None:
         """Start afresh, and take no notice of predictions made so far."""
-        self.clear()
+        self._clear()
         self.since, self._changed = self._classes.version, True
 
     def _counts(self) -> Floats:
@@ -163,18 +167,20 @@ class Calibration:
         curved: Floats = np.exp(logs - log_sum(logs))
         return curved
 
-    def clear(self) -> None:
+    def _clear(self) -> None:
         self.since = 0
         self._lead, self._run = _FIRST_LEAD, Run()
         self._table = np.zeros((3, 0, len(_CENTRES)))
         self._curves = None
         self._changed = False
 
-    def load(self, rows: Rows) -> None:
-        self.clear()
-        if not rows[SUMMARY]:
+    def load(self, tables: Tables) -> None:
+        if "calibration" not in tables:
             return
-        row = msgspec.json.decode(rows[SUMMARY], type=CalibrationRow)
+        self._clear()
+        if not (stored := tables["calibration"][SUMMARY]):
+            return
+        row = msgspec.json.decode(stored, type=CalibrationRow)
         if row.basis != self._basis:
             self.restart()
             return
@@ -183,7 +189,7 @@ class Calibration:
         in_run = row.in_run or [0.0] * len(row.bins)
         self._table.reshape(3, -1)[:, row.bins] = row.events, row.hits, in_run
 
-    def changes(self) -> Rows:
+    def changes(self) -> Tables:
         if not self._changed:
             return {}
         self._changed = False
@@ -193,7 +199,7 @@ class Calibration:
         row = CalibrationRow(
             self._basis, self.since, self._lead, bins.tolist(), events, hits, in_run, self._run
         )
-        return {SUMMARY: msgspec.json.encode(row)}
+        return {"calibration": {SUMMARY: msgspec.json.encode(row)}}
 
 
 def _squashed_odds(log_posterior: Floats) -> Floats:

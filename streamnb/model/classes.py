@@ -9,11 +9,11 @@ import numpy as np
 
 from streamnb import limits
 from streamnb.errors import ConfigError, InputError, nearest, quote
-from streamnb.model.arrays import Floats, Ints, grown, kernel, log
-from streamnb.model.parsing import Remembering
+from streamnb.fields.parsing import CachedParser
+from streamnb.fields.values import canonical, label_text
 from streamnb.model.spec import ModelSpec
-from streamnb.model.stored import SUMMARY, Rows
-from streamnb.model.values import canonical, spell
+from streamnb.model.tables.arrays import Floats, Ints, grown, kernel
+from streamnb.model.tables.stored import SUMMARY, Rows, Tables
 
 RESIDUE = 1e-9
 """What is left after a subtraction is rounding error, and so zero, below this share."""
@@ -27,11 +27,13 @@ class Labels(NamedTuple):
     slots: Ints
     weights: Floats
     """What each is worth now; negative to take it away."""
-    ticks: Floats
+    ticks: Ints
     """The clock when each was first counted."""
 
 
 class ClassesRow(msgspec.Struct):
+    """The classes as a store keeps them."""
+
     version: int = 0
     clock: int = 0
     names: list[str] = []
@@ -58,14 +60,16 @@ class Classes:
     """The slots of the classes that there are now, as they are listed; and then their names."""
     listed: list[str]
     _slots: dict[str, int]
+    _held: dict[str, int]
+    """The slots of recent labels as they were spelt, for classes that are known to have labels."""
 
     def __init__(self, spec: ModelSpec) -> None:
-        self._section = spec.model
+        self._min_labels = spec.model.min_labels
         self.declared = {class_key(name): name for name in spec.classes or ()}
         self.rate = 1 / spec.model.half_life if spec.model.half_life else 0.0
         """Halvings of a label's weight for each tick of the clock."""
-        self.read = Remembering(self._read)
-        self.clear()
+        self.read = CachedParser(self._read)
+        self.load({"classes": {}})
 
     @property
     def slots(self) -> int:
@@ -73,22 +77,28 @@ class Classes:
 
     @property
     def warming_up(self) -> bool:
-        return int((self.labels[self.order] >= self._section.min_labels).sum()) < 2
+        return int((self.labels[self.order] >= self._min_labels).sum()) < 2
 
     def _read(self, label: object) -> str:
         """A label as text; empty if there is none."""
-        name = spell(label)
-        if not class_key(name):
-            return ""
-        if self.declared and class_key(name) not in self.declared:
-            raise InputError(
-                f"{quote(name)} is not a declared class; "
-                f"the nearest is {quote(nearest(name, self.declared.values()))}"
-            )
+        name = label_text(label)
+        for problem in self.undeclared([name]).values():
+            raise InputError(problem)
         return name
+
+    def undeclared(self, labels: Sequence[str]) -> dict[str, str]:
+        """Those of these labels that the config leaves out, each with a message that says so."""
+        return {
+            label: f"{quote(label)} is not a declared class; "
+            f"the nearest is {quote(nearest(label, self.declared.values()))}"
+            for label in (set(labels) if self.declared else ())
+            if label and class_key(label) not in self.declared
+        }
 
     def surplus(self, labels: Sequence[str]) -> set[str]:
         """Those of these labels that there is no room for."""
+        if len(self.listed) + len(labels) <= limits.CLASSES:
+            return set()
         if len(self.listed) + len(set(labels)) <= limits.CLASSES:
             return set()
         known = {class_key(name) for name in self.listed}
@@ -114,8 +124,11 @@ class Classes:
 
     def add(self, labels: Sequence[str]) -> Labels:
         """Count labels, each one tick after the last."""
-        slots = self._slots_for(labels)
-        ticks = np.arange(self.clock + 1.0, self.clock + 1.0 + len(labels))
+        try:
+            slots = np.array([self._held[label] for label in labels], np.int64)
+        except KeyError:
+            slots = self._slots_for(labels)
+        ticks = np.arange(self.clock + 1, self.clock + 1 + len(labels))
         self.clock += len(labels)
         if self.rate:
             self.weights *= 2.0 ** (-len(labels) * self.rate)
@@ -124,23 +137,14 @@ class Classes:
     def remove(self, labels: Sequence[str], ticks: Sequence[int]) -> Labels:
         """Take away what is left of labels that were counted at these ticks."""
         slots = np.array([self._slots[class_key(label)] for label in labels], np.int64)
-        removed = self._count(slots, np.array(ticks, np.float64), -1)
+        removed = self._count(slots, np.array(ticks, np.int64), -1)
         self.weights[(self.weights < 0) | (self.labels == 0)] = 0
         self._arrange()
         return removed
 
-    def log_prior(self) -> Floats:
-        """log P(c) for each listed class, up to a constant."""
-        prior, weights = self._section.prior, self.weights[self.order]
-        if isinstance(prior, dict):
-            given = {class_key(name): share for name, share in prior.items()}
-            return log(np.array([given[class_key(name)] for name in self.listed]))
-        if prior == "smoothed" and self._section.alpha:
-            return np.log(weights + self._section.alpha)
-        return log(weights) if prior != "uniform" and weights.any() else np.zeros(len(weights))
-
-    def _count(self, slots: Ints, ticks: Floats, sign: int) -> Labels:
+    def _count(self, slots: Ints, ticks: Ints, sign: int) -> Labels:
         weights, held = _tally(self.labels, self.weights, slots, ticks, sign, self.clock, self.rate)
+        self.version += len(slots)
         self._changed = True
         if len(self.order) < held:
             self._arrange()
@@ -155,6 +159,8 @@ class Classes:
             elif not (self.labels[slot] or self.declared or slot in slots.values()):
                 self.names[slot] = label
             slots[label] = slot
+        if len(self._held) < 4 * limits.CLASSES:
+            self._held |= slots
         return np.array([slots[label] for label in labels], np.int64)
 
     def _open_slot(self, name: str, taken: set[int]) -> int:
@@ -175,13 +181,12 @@ class Classes:
         counted = sorted(np.flatnonzero(self.labels).tolist(), key=self.names.__getitem__)
         order = [self._slots[key] for key in self.declared] or counted
         self.order = np.array(order, np.int64)
-        self.listed = [self.names[slot] for slot in order]
+        self.listed, self._held = [self.names[slot] for slot in order], {}
 
-    def clear(self) -> None:
-        self.load({SUMMARY: b""})
-
-    def load(self, rows: Rows) -> None:
-        row = read_classes(rows)
+    def load(self, tables: Tables) -> None:
+        if "classes" not in tables:
+            return
+        row = read_classes(tables["classes"])
         self.version, self.clock = row.version, row.clock
         self.names = [self.declared.get(class_key(name), name) for name in row.names]
         self.labels = np.array(row.labels, np.int64)
@@ -199,16 +204,16 @@ class Classes:
                 self._open_slot(name, taken={self.slot(other) for other in self.declared})
         self._arrange()
 
-    def changes(self) -> Rows:
+    def changes(self) -> Tables:
         changed, self._changed = self._changed, False
         counts = (self.labels.tolist(), self.weights.tolist())
         row = ClassesRow(self.version, self.clock, self.names, *counts)
-        return {SUMMARY: msgspec.json.encode(row)} if changed else {}
+        return {"classes": {SUMMARY: msgspec.json.encode(row)}} if changed else {}
 
 
 @kernel
 def _tally(
-    labels: Ints, totals: Floats, slots: Ints, ticks: Floats, sign: int, clock: int, rate: float
+    labels: Ints, totals: Floats, slots: Ints, ticks: Ints, sign: int, clock: int, rate: float
 ) -> tuple[Floats, int]:
     """Count in place. Returns what each label weighs now, and how many classes have labels."""
     weights = np.empty(len(slots))

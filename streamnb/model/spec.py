@@ -8,9 +8,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, mod
 
 from streamnb import limits
 from streamnb.errors import nearest, quote
+from streamnb.fields.values import canonical
 from streamnb.model.likelihoods import parse_feature
-from streamnb.model.options import Amount, FeatureSpec, Name, Options, distinct, distribution
-from streamnb.model.values import canonical
+from streamnb.options import Amount, FeatureSpec, Name, Options, distinct, distribution
 
 
 class EventCost(Options):
@@ -36,6 +36,8 @@ Feature = Annotated[SerializeAsAny[FeatureSpec], BeforeValidator(parse_feature)]
 
 
 class ModelSection(Options):
+    """The config's `[model]`."""
+
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")] = "default"
     classes: Annotated[list[Name], Field(min_length=2), AfterValidator(distinct)] | None = None
     alpha: Amount = 1.0

@@ -17,7 +17,7 @@ from prometheus_client.utils import floatToGoString
 
 from streamnb import limits
 from streamnb.config import Config
-from streamnb.events import Reason
+from streamnb.events.rejects import Reason
 from streamnb.monitoring.protocol import Lag, Outcome, Stage, State
 from streamnb.monitoring.sums import BINS, BUCKETS, Sums, bin_name
 
@@ -31,6 +31,8 @@ COUNTERS = {
     "decisions": ("Published predictions, by their decision.", "action"),
     "reviews": ("Events sent for review.", "why"),
     "outages": ("Times that the worker began to wait for the store or Kafka.", "part"),
+    "turn_seconds": ("Time that batches held the turn to write to the model.",),
+    "future_labels": ("Labels whose labeled_at was ahead of the clock, and so was ignored.",),
     "confusion": ("Judged predictions, by true and predicted class.", "truth", "predicted"),
     "class_labels": ("Judged predictions whose label was this class.", "class"),
     "class_predictions": ("Judged predictions of this class.", "class"),

@@ -5,8 +5,9 @@ from typing import Literal, Protocol
 
 from msgspec import Struct, field
 
-from streamnb.events import Reject
-from streamnb.model.results import Predictions, Verdicts
+from streamnb.events.rejects import Reject
+from streamnb.model.predictions import Predictions
+from streamnb.model.verdicts import Verdicts
 
 Outcome = Literal[
     "scored",  # A prediction was published.
@@ -41,7 +42,11 @@ class Report(Struct):
     verdicts: list[Verdicts] = []
     label_delays: list[float] = []
     """Seconds from a scored event to its first label."""
+    future_labels: int = 0
+    """Labels whose `labeled_at` was ahead of the clock."""
     seconds: dict[Stage, float] = {}
+    turn_seconds: float = 0.0
+    """How long it held the turn to write."""
 
 
 class State(Struct, kw_only=True):

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from streamnb.model.arrays import Floats
-from streamnb.model.results import Predictions, Verdicts
+from streamnb.model.predictions import Predictions
+from streamnb.model.tables.arrays import Floats
+from streamnb.model.verdicts import Verdicts
 from streamnb.monitoring.protocol import Report
 
 BINS = 10
@@ -97,6 +98,8 @@ def measure(report: Report) -> Sums:
     sums.count("rejects", Counter(reject.reason for _, reject in report.rejects))
     sums.count("reviews", report.reviews)
     sums.count("feature_missing", report.missing)
+    sums.counters["turn_seconds"][()] = report.turn_seconds
+    sums.counters["future_labels"][()] = report.future_labels
     for stage, seconds in report.seconds.items():
         sums.observe("batch_duration_seconds", np.array([seconds]), stage)
     if report.label_delays:

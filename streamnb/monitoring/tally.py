@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Literal
 
-from streamnb.events import Reject
-from streamnb.model.labels_seen import LabelsSeen
+from streamnb.events.rejects import Reject
+from streamnb.fields.labels_seen import LabelsSeen
 from streamnb.monitoring.protocol import Lag, Outcome, Report, State
 
 _SHOWN = 5

@@ -4,13 +4,15 @@ from collections.abc import Iterable
 
 from msgspec import msgpack
 
-from streamnb.stores.protocol import Entry, Head, LogEndedError, Tables
+from streamnb.stores.protocol import Edit, Entry, Head, LogEndedError, Tables
 
 _decode = msgpack.Decoder(Entry).decode
 
 
-def encode_entry(previous: Head | None, head: Head, rows: Tables, bulk: Tables) -> bytes:
-    bulk_keys = {table: list(changed) for table, changed in bulk.items()}
+def encode_entry(previous: Head | None, head: Head, rows: Tables, edit: Edit) -> bytes:
+    bulk_keys = {
+        name: [*edit.new.get(name, ()), *edit.rows.get(name, ())] for name in edit.tables()
+    }
     return msgpack.encode(Entry(previous, head, rows, bulk_keys))
 
 

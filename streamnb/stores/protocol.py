@@ -1,8 +1,11 @@
 """What a store is: tables of opaque rows, positions, and a log, all changed in single steps.
 
-A store does no arithmetic. A writer brings its copy of the model up to the store's head, works
-out the new rows, and commits them on condition that the head has not moved. So all writes have
-one order, and the mathematics exists once, in `streamnb.model`.
+A store knows nothing of the model. A writer brings its copy up to the store's head, works out
+the new rows, and commits them on condition that the head has not moved. So all changes to the
+model have one order, and the mathematics exists once, in `streamnb.model`.
+
+The other tables, called bulk tables, hold the ledger, which no worker copies. They change by an
+`Edit`, which states the rows that it relies on, and so needs neither the head nor the turn.
 
 Any method raises UnavailableError when the store cannot serve. A write that raised it may or
 may not have happened, but never in part.
@@ -17,8 +20,8 @@ from msgspec import Struct
 
 from streamnb.positions import Moves, Position, PositionStore
 
-FORMAT = 1
-"""The version of the stored layout. A store of a later one is refused with UnsafeError."""
+FORMAT = 2
+"""The version of the stored layout, which any write sets. A later one raises UnsafeError."""
 
 LOG_BYTES = 16 << 20
 """Old log entries go once the log is larger than this. The newest always stays."""
@@ -27,6 +30,31 @@ Rows = dict[bytes, bytes]
 """Whole values by key, never increments. An empty value means that there is no such row."""
 
 Tables = dict[str, Rows]
+
+
+COUNTERS, QUEUE, NEXT = "window", "expiry", b"next"
+"""A bulk table of whole numbers, one of numbered rows, and the counter that numbers those."""
+
+
+class Edit(Struct):
+    """Changes to bulk tables, which are made only if the rows that they rely on are as expected."""
+
+    expected: Tables = {}
+    """What rows must hold; an empty value if there must be none."""
+    new: Tables = {}
+    """Rows to write, none of which may exist."""
+    rows: Tables = {}
+    """Rows to write or to delete."""
+    sums: dict[bytes, int] = {}
+    """What to add to rows of COUNTERS."""
+    appended: list[bytes] = []
+    """Rows for the end of QUEUE."""
+
+    def tables(self) -> list[str]:
+        return list({**self.expected, **self.new, **self.rows})
+
+
+NO_EDIT = Edit()
 
 
 class Head(Struct, frozen=True):
@@ -53,7 +81,7 @@ class Entry(Struct):
     head: Head
     rows: Tables
     bulk_keys: dict[str, list[bytes]]
-    """The rows of bulk tables that changed. No worker keeps a copy, so only keys are logged."""
+    """The rows that its edit wrote. No worker keeps a copy, so only keys are logged."""
 
 
 class LogEndedError(Exception):
@@ -84,12 +112,15 @@ class Store(PositionStore, Protocol):
         """
 
     def commit(
-        self, previous: Head | None, head: Head, rows: Tables, bulk: Tables, moves: Moves
+        self, previous: Head | None, head: Head, rows: Tables, edit: Edit, moves: Moves
     ) -> None:
-        """Write rows of both kinds, move positions, log the entry and set the head, as one step.
+        """Write rows, make an edit, move positions, log the entry and set the head, as one step.
 
-        Raises ConflictError unless the head is `previous` and each position is the expected one.
+        Raises ConflictError unless the head is `previous`, and all else is as expected too.
         """
+
+    def advance(self, moves: Moves, edit: Edit = NO_EDIT) -> None:
+        """Move positions and make an edit, as one step that needs no turn and is not logged."""
 
     def follow(self, head: Head) -> list[Entry]:
         """Every entry after `head`, oldest first. Raises LogEndedError."""

@@ -1,1 +1,1 @@
-"""The batch step, its commit order and the label ledger."""
+"""The worker: the loop, and the pipeline that each batch goes through."""

@@ -1,4 +1,4 @@
-"""The worker: polls, takes the batch step, does its chores, and waits out outages."""
+"""The worker's loop: it polls, runs the pipeline, maintains the store and waits out outages."""
 
 import logging
 import random
@@ -6,26 +6,29 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from streamnb.config import Config, FeedbackSection
+from streamnb.config import Config
 from streamnb.errors import ConflictError, KafkaUnavailableError, UnavailableError
-from streamnb.model.keys import Keys
-from streamnb.model.naive_bayes import Model
-from streamnb.model.vocabulary import Vocabulary
-from streamnb.monitoring.protocol import Monitor, State
+from streamnb.events.rejects import Reject
+from streamnb.ledger.ledger import Ledger, NoLedger
+from streamnb.model.warm_up import compile_kernels
+from streamnb.monitoring.protocol import Monitor, Report
+from streamnb.replica.replica import Replica
+from streamnb.replica.writer import Writer
 from streamnb.stores.protocol import Store
 from streamnb.transports.protocol import Sink, Source
-from streamnb.worker.ledger import Ledger
-from streamnb.worker.messages import publish_unmatched
-from streamnb.worker.replica import Replica
-from streamnb.worker.step import Step
+from streamnb.worker.messages import dead_letter
+from streamnb.worker.pipeline import Pipeline
+from streamnb.worker.report import state_of
 
 log = logging.getLogger(__name__)
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.05, 2.0
-_CHORE_SECONDS = 1.0
+_MAINTENANCE_SECONDS = 1.0
 
 
 class Worker:
+    """Runs batches from a source through the pipeline, until the source ends or it is stopped."""
+
     def __init__(
         self,
         config: Config,
@@ -37,12 +40,14 @@ class Worker:
     ) -> None:
         self._config, self._source, self._sink = config, source, sink
         self._monitor, self._clock = monitor, clock
-        self.replica = Replica(config, store, self._wait)
-        self._step = Step(self.replica, source, sink, monitor, clock)
+        self.replica = Replica(config, store)
+        self.writer = writer = Writer(self.replica, self._wait)
+        self._ledger = Ledger(writer, config.feedback) if config.feedback else NoLedger()
+        self._pipeline = Pipeline(writer, self._ledger, source, sink, monitor, clock)
         self.stopping = False
         self._next_wait = 0.0
         self._awaited = ""
-        self._chores_at = 0.0
+        self._maintain_at = 0.0
         self._losses = 0
 
     def stop(self) -> None:
@@ -54,15 +59,16 @@ class Worker:
 
         An outage at the start, or one that lasts until the stop, raises UnavailableError.
         """
-        self.replica.open()
-        _compile_kernels(self._config)
+        self.writer.open()
+        compile_kernels(self._config)  # Not while it holds a turn or partitions.
+        self._maintain_at = 0.0
         while not self.stopping:
             try:
                 if not self._round():
                     break
             except ConflictError as refusal:
                 log.debug("trying again: %s", refusal)
-                self._chores_at = 0.0  # They begin by looking at the store, which may be empty.
+                self._maintain_at = 0.0  # That looks at the store, which may be empty.
             except UnavailableError as error:
                 with suppress(UnavailableError):  # If it lasts, `_finish` meets it again.
                     self._wait(error)
@@ -70,7 +76,7 @@ class Worker:
 
     def _finish(self) -> None:
         with suppress(ConflictError, KafkaUnavailableError):
-            self._chores()
+            self._maintain()
         self._publish_summary(final=True)
         try:
             self._sink.flush()
@@ -82,14 +88,15 @@ class Worker:
     def _round(self) -> bool:
         """Once round the loop. False when the source has ended."""
         self._publish_summary(final=False)
-        if time.monotonic() >= self._chores_at:
-            self._chores()
+        if time.monotonic() >= self._maintain_at:
+            self._maintain()
         runs = self._source.poll(self._config.worker.batch_size)
         status = self._source.status()
         if status.losses > self._losses:
             self._losses, self.replica.epoch_is_stale = status.losses, True
         if runs:
-            self._step(runs)
+            self._pipeline.process(runs)
+            self._ledger.expire(self._clock())
         else:
             self.replica.sync()
         if self._next_wait and status.ready:
@@ -98,35 +105,22 @@ class Worker:
         self._monitor.working(ready=status.ready)
         return runs is not None
 
-    def _chores(self) -> None:
+    def _maintain(self) -> None:
+        """What must happen every second, whether or not records come."""
         self.replica.sync()
         if self.replica.epoch_is_stale:
-            with self.replica.turn():
-                self.replica.commit({}, {})
-        if self._config.feedback:
-            self._tidy_ledger(self._config.feedback)
-        self._monitor.state(self._state())
-        self._chores_at = time.monotonic() + _CHORE_SECONDS
-
-    def _tidy_ledger(self, bounds: FeedbackSection) -> None:
-        """Expire ids while no events come, and publish the feedback that expired unmatched."""
-        replica, parcels = self.replica, self._step.parcels
-        if Ledger(replica, self._clock()).overdue(bounds):
-            with replica.turn():
-                ledger = Ledger(replica, self._clock())
-                ledger.adopt_unsent()
-                ledger.expire(bounds)
-                replica.commit(ledger.writes, {})
-            parcels |= ledger.parcels
-        if parcels:
-            report = publish_unmatched([s for part in parcels.values() for s in part], self._sink)
+            with self.writer.turn():
+                self.writer.commit()
+        self._ledger.expire(self._clock())
+        if unsent := self._ledger.unsent(self._clock()):
+            letters = [letter for some in unsent.values() for letter in some]
+            self._sink.publish("dead_letters", list(map(dead_letter, letters)))
             self._sink.flush()
-            self._monitor.batch(report)
-            with replica.turn():
-                ledger = Ledger(replica, self._clock())
-                ledger.sent(parcels)
-                replica.commit(ledger.writes, {})
-            parcels.clear()
+            rejects = [(one.source, Reject(one.reason, one.message)) for one in letters]
+            self._monitor.batch(Report(rejects=rejects))
+            self._ledger.sent(list(unsent))
+        self._monitor.state(state_of(self.replica, self._ledger.totals(), self._source.status()))
+        self._maintain_at = time.monotonic() + _MAINTENANCE_SECONDS
 
     def _publish_summary(self, *, final: bool) -> None:
         if summary := self._monitor.summary(final=final):
@@ -143,33 +137,3 @@ class Worker:
             time.sleep(_FIRST_WAIT / 2)
         if self.stopping:
             raise error
-
-    def _state(self) -> State:
-        replica, classes = self.replica, self.replica.model.classes
-        counts = {
-            feature.name: feature.tables["counts"].summary
-            for feature in replica.model.features
-            if "counts" in feature.tables
-        }
-        used, limit = replica.store.memory()
-        return State(
-            model_epoch=replica.epoch,
-            model_version=classes.version,
-            classes=dict(zip(classes.listed, classes.labels[classes.order].tolist(), strict=True)),
-            vocabulary_sizes={name: summary.size for name, summary in counts.items()},
-            pruned={name: summary.pruned for name, summary in counts.items()},
-            ledger_size=replica.window.row.size,
-            waiting_feedback=replica.window.row.waiting,
-            store_bytes=used,
-            store_limit_bytes=limit,
-            lag=self._source.status().lag,
-        )
-
-
-def _compile_kernels(config: Config) -> None:
-    """A first use may take seconds, which must not be spent holding a turn or partitions."""
-    model = Model(config)
-    for label in (config.classes or ["a", "b"])[:2]:
-        model.test_then_train(model.read([{}], {}), [label])
-    vocabulary = Vocabulary()  # It compiles more when it first grows, and when its keys are stored.
-    vocabulary.keys(vocabulary.add(Keys.of([b"%d" % number for number in range(100)]))).to_bytes()

@@ -5,7 +5,7 @@ from importlib import import_module
 from streamnb import Classifier
 from tests.faults.traffic import CLASSES, FEATURES, Events
 
-for _name in ("monitoring.telemetry", "transports.files", "worker.backup", "worker.loop"):
+for _name in ("monitoring.telemetry", "transports.files", "snapshots.backup", "worker.loop"):
     import_module(f"streamnb.{_name}")
 _model, _event = Classifier(FEATURES), Events(0, feedback=False).features(0)
 _model.learn_many([_event] * len(CLASSES), CLASSES)

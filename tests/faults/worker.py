@@ -17,14 +17,14 @@ import redis
 
 from streamnb.cli import main
 from streamnb.errors import ConflictError
+from streamnb.replica.writer import Writer
 from streamnb.stores.redis import link, scripts
 from streamnb.stores.redis.store import RedisStore
 from streamnb.transports.kafka.checkpoints import Checkpoints
 from streamnb.transports.kafka.confluent.producer import ConfluentProducer
 from streamnb.transports.kafka.kafka_python.producer import PythonProducer
 from streamnb.transports.kafka.outbox import Outbox
-from streamnb.worker import step
-from streamnb.worker.replica import Replica
+from streamnb.worker import pipeline
 
 
 def witness(fact):
@@ -54,23 +54,31 @@ def around(owner, name):
 
 
 def watch_the_store():
-    @around(step.Step, "_store")
-    def _(store, self, batch):
-        if any(run.offsets and run.offsets[0] < run.learn_from for run in batch.runs):
+    @around(pipeline.Pipeline, "process")
+    def _(process, self, runs):
+        if any(run.offsets and run.offsets[0] < run.learn_from for run in runs):
             witness("passed over what was learned")
-        if not self._unlearned(batch):
-            return store(self, batch)
-        reach("before-turn")
-        moves = store(self, batch)
-        reach("after-store")
-        return moves
+        process(self, runs)
+
+    @around(pipeline.Pipeline, "_commit")
+    def _(commit, self, plan, *given):
+        tests = commit(self, plan, *given)
+        if plan.needs_turn:
+            reach("after-store")
+        return tests
+
+    @around(Writer, "turn")
+    def _(turn, self, *inputs):
+        if inputs:  # With a ledger, the batch's new events are remembered by now.
+            reach("before-turn")
+        return turn(self, *inputs)
 
     @around(RedisStore, "commit")
-    def _(commit, self, previous, head, rows, bulk, moves):
+    def _(commit, self, previous, head, rows, edit, moves):
         if moves:
             reach("before-store")
         try:
-            commit(self, previous, head, rows, bulk, moves)
+            commit(self, previous, head, rows, edit, moves)
         except ConflictError as refusal:
             witness(f"refused by the {'position' if 'position' in str(refusal) else 'head'}")
             raise
@@ -86,13 +94,13 @@ def watch_the_replies():
             reach("store-reply")
         return reply
 
-    @around(Replica, "_landed")
+    @around(Writer, "_landed")
     def _(landed, *given):
         if found := landed(*given):
             witness("found that its write had landed")
         return found
 
-    @around(Replica, "open")
+    @around(Writer, "open")
     def _(load, self):
         load(self)
         witness("loaded the model")
@@ -102,12 +110,13 @@ def watch_the_messages():
     # A commit of nothing but a summary, or of offsets past markers, would leave nothing to recover.
     worth_a_trap = set()
 
-    @around(step, "publish_batch")
-    def _(publish, batch, *given):
-        publish(batch, *given)
-        if batch.report.outcomes["scored"]:
+    @around(pipeline, "report_on")
+    def _(report_on, *given):
+        report = report_on(*given)
+        if report.outcomes["scored"]:
             worth_a_trap.update(("after-acks", "mid-transaction"))
             reach("after-publish")
+        return report
 
     @around(Outbox, "deliver")
     def _(deliver, *given):

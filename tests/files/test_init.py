@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from streamnb.config import Config
 from streamnb.errors import InputError
+from streamnb.fields.values import canonical
 from streamnb.inference import propose, render, sample
-from streamnb.model.values import canonical
 from streamnb.transports.files import ReadOptions
 from tests.files.support import save
 

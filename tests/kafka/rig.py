@@ -8,7 +8,7 @@ from streamnb.config import Config
 from streamnb.errors import ConflictError, UnavailableError
 from streamnb.positions import Move, Position
 from streamnb.stores import open_store
-from streamnb.stores.protocol import Head
+from streamnb.stores.protocol import Edit, Head
 from streamnb.transports.kafka import KafkaTransport
 from tests.servers.support import wait_until
 
@@ -117,7 +117,7 @@ class Rig:
         self._store = {"url": f"sqlite:///{folder / self.kafka['group_id']}.db"}
         self._echoes = []
         self.store = open_store(self.config())
-        self.store.commit(None, Head.first(), {}, {}, {})
+        self.store.commit(None, Head.first(), {}, Edit(), {})
 
     def config(self, **kafka):
         return config_with(self.kafka | kafka, store=self._store)

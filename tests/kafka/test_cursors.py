@@ -7,7 +7,7 @@ from kafka import OffsetAndMetadata, TopicPartition
 
 from streamnb.errors import ConflictError, UnavailableError, UnsafeError
 from streamnb.stores import open_store
-from streamnb.stores.protocol import Head
+from streamnb.stores.protocol import Edit, Head
 from tests.kafka.rig import CLIENTS, config_with, numbered
 from tests.servers.support import wait_until
 
@@ -95,7 +95,7 @@ def test_latest_begins_at_the_end_or_at_the_groups_offset(rig):
     rig.produce(numbered(5, 8))
     echo = rig.echo(start="latest")
     echo.store = empty_store()
-    echo.store.commit(None, Head.first(), {}, {}, {})
+    echo.store.commit(None, Head.first(), {}, Edit(), {})
     assert echo.drain().learned == echo.published == numbered(5, 8)
 
 
@@ -179,7 +179,7 @@ def test_recover_of_an_empty_store_learns_everything_and_publishes_nothing(rig):
     rig.echo().drain()
     echo = rig.echo(start="latest")
     echo.store = empty_store()
-    echo.store.commit(None, Head.first(), {}, {}, {})
+    echo.store.commit(None, Head.first(), {}, Edit(), {})
     assert "no position was stored" in echo.transport.recover()[0]
     assert (echo.drain().learned, echo.published) == (numbered(0, 3), [])
 

@@ -1,8 +1,15 @@
 """Memory stays bounded, and what is removed stays removed."""
 
-from streamnb.model.keys import Keys
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
 from streamnb.model.naive_bayes import Model
 from streamnb.model.spec import ModelSpec
+from streamnb.model.tables.keys import Keys
 
 
 def model_of(feature, **section):
@@ -14,18 +21,18 @@ def learn(model, values, label="a"):
 
 
 def count(model, token):
-    return model.tables["counts/x"].of_keys(Keys.of([token])).sum()
+    return model.tables[0].of_keys(Keys.of([token])).sum()
 
 
 def test_under_an_endless_vocabulary_the_rarest_tokens_go():
     model = model_of({"type": "text", "max_vocabulary": 500})
-    table = model.tables["counts/x"]
+    table = model.tables[0]
     for batch in range(200):
         learn(model, [f"common t{batch}x{i}" for i in range(200)])
-        assert table.summary.size == len(table.filled()) <= 500
+        assert table.sizes[0] == len(table.filled()) <= 500
     assert count(model, b"common") == 40_000
-    assert table.summary.pruned == 40_001 - table.summary.size
-    assert table.totals().sum() == 40_000 + table.summary.size - 1
+    assert table.pruned[0] == 40_001 - table.sizes[0]
+    assert table.totals().sum() == 40_000 + table.sizes[0] - 1
     assert table.vocabulary.size < 10_000
 
 
@@ -33,14 +40,14 @@ def test_a_category_that_is_really_an_id_is_bounded_by_default():
     model = model_of("categorical")
     for batch in range(30):
         learn(model, [f"{batch}-{i}" for i in range(5_000)])
-    assert 90_000 <= model.tables["counts/x"].summary.size <= 100_000
+    assert 90_000 <= model.tables[0].sizes[0] <= 100_000
 
 
 def test_faded_tokens_are_removed():
     model = model_of("text", half_life=10)
     for batch in range(500):
         learn(model, [f"common t{batch}x{i}" for i in range(10)])
-    assert model.tables["counts/x"].summary.size < 2_000
+    assert model.tables[0].sizes[0] < 2_000
     assert count(model, b"t0x0") == 0
     assert count(model, b"t499x9") == 1
 
@@ -51,7 +58,7 @@ def test_undoing_takes_nothing_from_a_token_that_was_pruned_and_came_back():
     learn(model, ["x x x y y y"])
     assert count(model, b"rare") == 0
     learn(model, ["rare " * 5])
-    model.unlearn(model.read([{"x": "rare"}], {}), ["a"], ticks, ["x"])
+    model.unlearn(model.read([{"x": "rare"}], {}), ["a"], ticks)
     assert count(model, b"rare") == 5
 
 
@@ -59,6 +66,29 @@ def test_undoing_under_forgetting_subtracts_what_is_left():
     model = model_of("text", half_life=2)
     ticks = learn(model, ["both gone"])
     learn(model, ["both", "other"])
-    model.unlearn(model.read([{"x": "both gone"}], {}), ["a"], ticks, ["x"])
+    model.unlearn(model.read([{"x": "both gone"}], {}), ["a"], ticks)
     assert abs(count(model, b"both") - 2**-0.5) < 1e-12
-    assert model.tables["counts/x"].summary.size == 2
+    assert model.tables[0].sizes[0] == 2
+
+
+PEAK = """
+import atexit, sys
+from streamnb.cli import main
+atexit.register(lambda: print(open("/proc/self/status").read(), file=sys.stderr))
+main(sys.argv[1:])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_with_many_classes_memory_follows_the_counts_that_are_not_zero(streamnb, tmp_path):
+    events = (
+        {"text": " ".join(f"w{n}x{i}" for i in range(20)), "label": f"c{n % 1_000}"}
+        for n in range(10_000)
+    )
+    (tmp_path / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
+    (tmp_path / "streamnb.toml").write_text('features.text = "text"')
+    commands = ["run --input events.jsonl", "export model.jsonl", "import model.jsonl --replace"]
+    for command in (*commands, "inspect"):
+        done = subprocess.run([sys.executable, "-c", PEAK, *command.split()], capture_output=True)
+        assert done.returncode == 0, done.stderr
+        assert int(re.findall(rb"VmHWM:\s*(\d+) kB", done.stderr)[0]) < 500 << 10, command

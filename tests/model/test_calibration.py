@@ -5,6 +5,9 @@ from random import Random
 import pytest
 
 from streamnb import Classifier
+from streamnb.model.fingerprint import fingerprint
+from streamnb.model.likelihoods import gaussian
+from streamnb.model.spec import ModelSpec
 
 
 def events(count, classes, seed=0):
@@ -46,3 +49,14 @@ def test_labels_that_come_in_daily_blocks_keep_the_base_rate():
     model = trained([event for day in range(20) for event in by_label(events(200, classes, day))])
     chances = [row["b"] for row in model.predict_proba_many(events(4_000, classes, seed=99))]
     assert sum(chances) / len(chances) == pytest.approx(0.05, abs=0.01)
+
+
+def test_the_fingerprint_ignores_a_new_option_until_it_is_used():
+    class Later(gaussian.Spec):
+        added: int = 0
+
+    def of(feature):
+        return fingerprint(ModelSpec.parse({"features": {"x": feature}}))
+
+    assert of(Later(type="gaussian")) == of("gaussian") != of(Later(type="gaussian", added=1))
+    assert of("gaussian") != of({"type": "gaussian", "variance": "sample"})

@@ -143,3 +143,11 @@ def test_from_config(tmp_path):
     assert (answer["model"], answer["probabilities"]) == ("m", {"0": 0.5, "1": 0.5})
     with pytest.raises(ConfigError, match=r"model\.alpha"):
         Classifier({"x": "text"}, alpha=-1)
+
+
+@pytest.mark.parametrize(("case_sensitive", "chance"), [(False, 2 / 3), (True, 1 / 2)])
+def test_ready_tokens_are_folded_like_any_text(case_sensitive, chance):
+    model = Classifier({"t": {"type": "text", "case_sensitive": case_sensitive}})
+    model.learn_many([{"t": ["Ｐrize"]}, {"t": ["lunch"]}], ["spam", "ham"])
+    assert model.predict_proba_one({"t": ["prize"]})["spam"] == pytest.approx(chance)
+    assert model.predict_proba_one({"t": "Prize"})["spam"] == pytest.approx(2 / 3)

@@ -139,7 +139,7 @@ def test_unlearning_leaves_no_trace(kind, random):
         for events in (kept[:10], undone, kept[10:])
     ]
     labels = [event["label"] for event in undone]
-    model.unlearn(model.read(undone, {}), labels, ticks[1], model.spec.features)
+    model.unlearn(model.read(undone, {}), labels, ticks[1])
     assert model.predict(model.read(probes, {})).probability_dicts() == close_to(
         trained(kind, kept).predict_proba_many(probes)
     )

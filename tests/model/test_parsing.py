@@ -7,17 +7,17 @@ import numpy as np
 import pytest
 
 from streamnb import Classifier
-from streamnb.model.parsing import read_numbers
-from streamnb.model.values import by_field
+from streamnb.fields.parsing import read_numbers
+from streamnb.fields.values import cells_of
 
 
 @pytest.mark.parametrize("neighbour", [2, "2"])
 def test_a_number_is_read_alike_whatever_else_is_in_its_batch(neighbour):
     values = [Decimal("1.5"), np.float32(1.5), np.int8(1), 10**30, None, neighbour]
     problems = {}
-    numbers = read_numbers({"x": [*values, True, 10**101]}, ["x"], problems)
+    numbers = read_numbers([{"x": x} for x in [*values, True, 10**101]], ["x"], problems)
     assert sorted(problems) == [6, 7]
-    alone = read_numbers({"x": values}, ["x"], problems)
+    alone = read_numbers([{"x": x} for x in values], ["x"], problems)
     np.testing.assert_array_equal(alone[:, 0], [1.5, 1.5, 1, 1e30, np.nan, 2])
     np.testing.assert_array_equal(numbers[:6], alone)
 
@@ -32,5 +32,5 @@ def test_true_and_one_stay_apart_whichever_comes_first():
 
 def test_a_field_that_a_dict_would_invent_is_missing():
     event = defaultdict(int, a=1)
-    assert by_field([event], ["a", "b", "c"]) == {"a": [1], "b": [None], "c": [None]}
+    assert cells_of([event], ["a", "b", "c"]) == [1, None, None]
     assert event == {"a": 1}

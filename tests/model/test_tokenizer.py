@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamnb.model.keys import Keys
-from streamnb.model.tokenizer import prepare, tokenize
-from streamnb.model.values import fold
-from streamnb.model.vocabulary import UNKNOWN, Vocabulary
+from streamnb.fields.values import fold
+from streamnb.model.tables.keys import Keys
+from streamnb.model.tables.vocabulary import UNKNOWN, Vocabulary
+from streamnb.model.tokens.tokenizer import prepare, tokenize
 
 
 def tokens(value, tokenizer="words", ngrams=1):
@@ -28,7 +28,7 @@ def tokens(value, tokenizer="words", ngrams=1):
         ("カード 한글", ["カ", "ー", "カー", "ド", "ード", "한", "글", "한글"]),
         ("a" * 256 + " " + "b" * 257, ["a" * 256]),
         ("nul\0byte ❤️", ["nul", "byte"]),
-        (["Ready made", "", "好吃"], ["Ready made", "好吃"]),
+        (["Ready made", "", "好吃"], ["ready made", "好吃"]),
     ],
 )
 def test_words(text, expected):

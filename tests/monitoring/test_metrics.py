@@ -9,7 +9,7 @@ from typing import get_args
 import pytest
 
 from streamnb import limits
-from streamnb.events import Reason
+from streamnb.events.rejects import Reason
 from streamnb.monitoring.metrics import COUNTERS, GAUGES, HISTOGRAMS
 from streamnb.monitoring.protocol import Outcome, Stage
 from tests.monitoring.watched import LOSS, Watched
@@ -105,7 +105,9 @@ def test_gauges_describe_the_whole_model(judged):
     assert worker.metric("model_version") == worker.metric("ledger_size") == 300
     assert worker.metric("vocabulary_size") == {"text": 7, "colour": 0}
     assert worker.metric("store_used_bytes") > 0
-    assert worker.metric("batch_duration_seconds_count") == dict.fromkeys(get_args(Stage), 2)
+    assert worker.metric("batch_duration_seconds_count") == dict.fromkeys(get_args(Stage), 2) | {
+        "learn": 1
+    }
 
 
 def test_every_record_has_one_outcome():

@@ -1,13 +1,13 @@
 """Short ways to write to a store and to see all that it holds."""
 
 from streamnb.positions import Move, Position
-from streamnb.stores.protocol import Head
+from streamnb.stores.protocol import Edit, Head
 
 
 def write(store, rows=None, bulk=None, moves=None):
     previous = store.head()
     head = previous.following() if previous else Head.first()
-    store.commit(previous, head, rows or {}, bulk or {}, moves or {})
+    store.commit(previous, head, rows or {}, Edit(rows=bulk or {}), moves or {})
     return head
 
 

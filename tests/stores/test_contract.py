@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from streamnb.errors import ConflictError
 from streamnb.positions import Move, Position
 from streamnb.stores import turns
-from streamnb.stores.protocol import LOG_BYTES, Entry, Head, LogEndedError
+from streamnb.stores.protocol import LOG_BYTES, Edit, Entry, Head, LogEndedError
 from tests.stores.steps import contents, move, numbered, state, use_every_step, write
 
 shared = pytest.mark.parametrize("store_url", ["sqlite", "redis"], indirect=True)
@@ -54,7 +54,8 @@ tables = st.dictionaries(names, st.dictionaries(keys, st.binary(max_size=4)), ma
 def test_a_store_acts_as_a_dict_of_dicts(store, commits):
     start = previous = store.replace(None, [], {}, force=True)
     expected, entries = {}, []
-    for rows, bulk in commits:
+    for rows, some in commits:
+        bulk = {f"bulk {name}": changed for name, changed in some.items()}
         head = write(store, rows, bulk)
         entries.append(Entry(previous, head, rows, {name: list(bulk[name]) for name in bulk}))
         previous = head
@@ -103,9 +104,63 @@ def test_a_refused_commit_changes_nothing(store, stale, moves):
     head = write(store, {"a": {b"k": b"1"}}, moves=move(None, 5))
     before = state(store)
     with pytest.raises(ConflictError):
-        store.commit(stale(head), head.following(), {"a": {b"k": b"2"}}, {"b": {b"k": b"2"}}, moves)
+        store.commit(
+            stale(head),
+            head.following(),
+            {"a": {b"k": b"2"}},
+            Edit(rows={"b": {b"k": b"2"}}),
+            moves,
+        )
     assert state(store) == before
     assert store.follow(head) == []
+
+
+def edit_with_commit(store, edit, moves):
+    store.commit(head := store.head(), head.following(), {}, edit, moves)
+
+
+def edit_with_advance(store, edit, moves):
+    store.advance(moves, edit)
+
+
+either_write = pytest.mark.parametrize("make", [edit_with_commit, edit_with_advance])
+
+
+@either_write
+def test_an_edit_inserts_deletes_adds_and_appends(store, make):
+    write(store, bulk={"a": {b"1": b"x", b"2": b"y"}})
+    many = numbered(9_000)
+    make(store, Edit(new={"b": many}, sums={b"n": 10**12}, appended=[b"first"]), {})
+    expected = {"a": {b"1": b"x", b"3": b""}, "b": many}
+    rows = {"a": {b"1": b"z", b"2": b""}}
+    make(store, Edit(expected, {}, rows, {b"n": -1}, [b"second", b"third"]), move(None, 1))
+    assert contents(store) == {
+        "a": {b"1": b"z"},
+        "b": many,
+        "window": {b"n": b"999999999999", b"next": b"3"},
+        "expiry": {b"0": b"first", b"1": b"second", b"2": b"third"},
+    }
+
+
+@either_write
+@pytest.mark.parametrize(
+    ("expected", "new", "moves"),
+    [
+        ({b"k": b"2"}, {}, move(5, 6)),
+        ({b"k": b""}, {}, move(5, 6)),
+        ({b"other": b"1"}, {}, move(5, 6)),
+        ({}, numbered(9_000) | {b"k": b"1"}, move(5, 6)),
+        ({b"k": b"1"}, {b"other": b"1"}, move(4, 6)),
+    ],
+)
+def test_a_refused_edit_changes_nothing(store, make, expected, new, moves):
+    write(store, bulk={"a": {b"k": b"1"}}, moves=move(None, 5))
+    before = state(store)
+    with pytest.raises(ConflictError):
+        make(
+            store, Edit({"a": expected}, {"a": new}, {"b": {b"k": b"1"}}, {b"n": 1}, [b"x"]), moves
+        )
+    assert state(store) == before
 
 
 def test_advance_moves_all_positions_or_none_and_leaves_the_head(store):
@@ -128,7 +183,7 @@ def test_large_offsets_are_exact(store, number):
 
 
 def test_large_sequence_numbers_are_exact(store):
-    store.commit(None, Head("epoch", 99_999_999, "token"), {}, {}, {})
+    store.commit(None, Head("epoch", 99_999_999, "token"), {}, Edit(), {})
     head = store.replace(None, [], None, force=True)
     assert head.sequence == 100_000_000
     assert write(store) == store.follow(head)[0].head
@@ -155,7 +210,7 @@ def test_a_head_that_the_store_never_kept_is_lost(store):
 
 def test_the_log_leads_into_a_new_epoch(store):
     first = write(store)
-    store.commit(first, second := first.following(new_epoch=True), {}, {}, {})
+    store.commit(first, second := first.following(new_epoch=True), {}, Edit(), {})
     assert [entry.head for entry in store.follow(first)] == [second]
 
 
@@ -217,7 +272,7 @@ def test_writers_that_take_turns_are_never_refused(connect, store_url):
             with store.turn():
                 head, found = store.read({"a": [b"n"]})
                 rows = {"a": {b"n": found["a"][b"n"] + b"."}}
-                store.commit(head, head.following() if head else Head.first(), rows, {}, {})
+                store.commit(head, head.following() if head else Head.first(), rows, Edit(), {})
 
     stores = [connect(store_url) for _ in range(3)]
     with ThreadPoolExecutor() as pool:
@@ -254,7 +309,7 @@ def test_a_stalled_turn_lapses_and_the_next_is_longer(connect, store_url, monkey
             write(quick)
         time.sleep(0.06)
         with pytest.raises(ConflictError):
-            slow.commit(head, head.following(), {}, {}, {})
+            slow.commit(head, head.following(), {}, Edit(), {})
     assert slow._turns._lease_seconds == 0.1
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from streamnb.errors import ConfigError, StreamnbError, UnavailableError
+from streamnb.stores.protocol import Edit
 from tests.servers.support import free_port, make_certificates, wait_until
 from tests.stores.steps import move, state, use_every_step, write
 
@@ -201,7 +202,7 @@ def test_cluster_with_a_slot_that_moves(connect, start_redis, start_tls, client_
     owner.call("CLUSTER", "SETSLOT", slot, "MIGRATING", seed_id)
     for name in names:
         owner.call("MIGRATE", "127.0.0.1", seed.port, name, 0, 5_000, "AUTH", SECRET)
-        refusal(UnavailableError, store.commit, before[0], before[0].following(), {}, {}, {})
+        refusal(UnavailableError, store.commit, before[0], before[0].following(), {}, Edit(), {})
     for node in nodes:
         node.call("CLUSTER", "SETSLOT", slot, "NODE", seed_id)
     assert wait_until(lambda: state(store), "the new owner", ignoring=UnavailableError) == before

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from streamnb.errors import ConflictError, UnavailableError, UnsafeError
-from streamnb.stores.protocol import Head, LogEndedError
+from streamnb.stores.protocol import FORMAT, Edit, Head, LogEndedError
 from tests.servers.support import free_port, wait_until
 from tests.stores.steps import contents, move, numbered, state, use_every_step, write
 
@@ -73,7 +73,7 @@ def test_a_write_whose_reply_is_lost_is_sent_once(connect, server):
     server.call("CONFIG RESETSTAT")
     server.process.send_signal(signal.SIGSTOP)
     with pytest.raises(UnavailableError, match="Timeout"):
-        store.commit(first, second, {"a": {b"k": b"1"}}, {}, move(None, 1))
+        store.commit(first, second, {"a": {b"k": b"1"}}, Edit(), move(None, 1))
     server.process.send_signal(signal.SIGCONT)
     with server.client() as client:
         wait_until(lambda: client.exists(PREFIX + "table:a"), "the write to arrive")
@@ -138,7 +138,11 @@ def test_a_key_of_the_wrong_type_stops_a_commit_before_it_writes(
     before = everything(redis_server)
     with pytest.raises(UnsafeError, match="something else has written"):
         store.commit(
-            head, head.following(), {"a": {b"k": b"1"}}, {"z": {b"k": b"1"}}, move(None, 1)
+            head,
+            head.following(),
+            {"a": {b"k": b"1"}},
+            Edit(rows={"z": {b"k": b"1"}}),
+            move(None, 1),
         )
     assert everything(redis_server) == before
 
@@ -150,11 +154,11 @@ def everything(server):
 def test_a_later_format_is_refused_by_every_step(connect, redis_server, redis_url):
     store = connect(redis_url)
     head = write(store)
-    redis_server.call("HSET", PREFIX + "head", "format", 2)
+    redis_server.call("HSET", PREFIX + "head", "format", FORMAT + 1)
     for step in (
         lambda: connect(redis_url),
         lambda: store.follow(head),
-        lambda: store.commit(head, head.following(), {}, {}, {}),
+        lambda: store.commit(head, head.following(), {}, Edit(), {}),
         lambda: store.advance(move(None, 1)),
         lambda: store.replace(head, [], {}, force=True),
         store.positions,
@@ -168,7 +172,7 @@ def test_no_model_is_begun_on_the_remains_of_another(connect, redis_server, redi
     write(store, {"a": {b"k": b"1"}})
     redis_server.call("DEL", PREFIX + "head")
     with pytest.raises(UnsafeError, match="only part of the model"):
-        store.commit(None, Head.first(), {}, {}, {})
+        store.commit(None, Head.first(), {}, Edit(), {})
     head = store.replace(None, [], {}, force=False)
     assert state(store) == (head, {}, {})
 

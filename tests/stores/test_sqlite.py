@@ -8,13 +8,14 @@ import pytest
 from streamnb.config import load_config
 from streamnb.errors import ConfigError, UnavailableError, UnsafeError
 from streamnb.stores import open_store
+from streamnb.stores.protocol import FORMAT
 from streamnb.stores.sqlite import database
 from tests.stores.steps import contents, move, numbered, state, write
 
 COUNTER = """
 import sys
 from pathlib import Path
-from streamnb.stores.protocol import Head
+from streamnb.stores.protocol import Edit, Head
 from streamnb.stores.sqlite import SqliteStore
 
 print(flush=True)
@@ -24,7 +25,7 @@ for _ in range(50):
     with store.turn():
         head, found = store.read({"a": [b"n"]})
         rows = {"a": {b"n": found["a"][b"n"] + b"."}}
-        store.commit(head, head.following() if head else Head.first(), rows, {}, {})
+        store.commit(head, head.following() if head else Head.first(), rows, Edit(), {})
 """
 
 
@@ -92,7 +93,7 @@ def test_an_unwritable_place_is_named(connect, tmp_path, place):
 
 def test_a_later_format_is_refused(connect, path, url):
     connect(url).close()
-    run_sql(path, "PRAGMA user_version = 2")
+    run_sql(path, f"PRAGMA user_version = {FORMAT + 1}")
     with pytest.raises(UnsafeError, match="upgrade streamnb"):
         connect(url)
 

@@ -24,11 +24,11 @@ class Rig:
 
     def __init__(self, config, store=None, stream="events:0"):
         self.config, self.store, self.stream = config, store or open_store(config), stream
-        self.now = 1_000.0
+        self.now, self.timestamp = 1_000.0, None
         self.records, self.cursor, self.published = [], 0, 0
         self.messages, self.reports, self.outages = defaultdict(list), [], []
         self.worker = Worker(config, self.store, self, self, self, clock=lambda: self.now)
-        self.worker.replica.open()
+        self.worker.writer.open()
 
     @property
     def model(self):
@@ -50,6 +50,10 @@ class Rig:
         self.worker.run()
         return self.messages["predictions"][before:]
 
+    def restarted(self, config):
+        """Another worker on the same store, which reads a stream of its own."""
+        return Rig(config, self.store, self.stream + "+")
+
     def counts(self):
         classes = self.model.classes
         return dict(zip(classes.listed, classes.labels[classes.order].tolist(), strict=True))
@@ -57,6 +61,7 @@ class Rig:
     def probabilities(self, events):
         """Scores without a trace in the ledger."""
         replica = self.worker.replica
+        replica.sync()
         inputs = replica.model.read(events, {})
         replica.sync(inputs)
         return replica.model.predict(inputs).probability_dicts()
@@ -75,6 +80,7 @@ class Rig:
                 end=offsets.stop,
                 learn_from=learned,
                 publish_from=self.published,
+                timestamps=self.timestamp and [self.timestamp] * len(values),
             )
         ]
 

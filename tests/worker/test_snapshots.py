@@ -5,9 +5,9 @@ from random import Random
 import pytest
 
 from streamnb.errors import ConfigError, InputError, StreamnbError
+from streamnb.snapshots.backup import copy_store, restore
+from streamnb.snapshots.format import open_snapshot, write_snapshot
 from streamnb.stores import open_store
-from streamnb.worker.backup import copy_store, restore
-from streamnb.worker.snapshot import open_snapshot, write_snapshot
 from tests.model.kinds import KINDS, events_of, unlabelled
 from tests.worker.rig import Rig, close_to, configured
 
@@ -64,7 +64,7 @@ def test_a_snapshot_is_readable(path):
     rig.feed(HAM, SPAM, HAM)
     export(rig.store, path)
     header, *lines = map(json.loads, path.read_bytes().splitlines())
-    assert (header["streamnb_snapshot"], header["model_version"]) == (1, 3)
+    assert (header["streamnb_snapshot"], header["model_version"]) == (2, 3)
     assert {"table": "counts/text", "key": "see", "by_class": {"ham": 2}} in lines
 
 
@@ -76,7 +76,9 @@ def test_an_export_is_consistent_while_a_worker_writes(store_url):
     def scan_between_writes(table):
         for page in scan(table):
             yield page
-            rig.feed({"id": f"n{next(numbers)}", "text": "see more", "size": 1, "label": "eggs"})
+            n = next(numbers)
+            rig.feed({"id": f"n{n}", "text": "see more", "size": 1, "label": "eggs"})
+            rig.feed({"id": f"u{n}", "text": "asks"}, {"id": f"w{n}", "label": "ham"})
 
     rig.store.scan = scan_between_writes
     head, positions, tables = copy_store(rig.store)
@@ -105,7 +107,7 @@ def test_a_trained_model_is_replaced_only_on_request(
     load(rig.config, rig.store, path, over)
     assert rig.counts() == {"ham": 1}
     assert rig.store.positions()["events:0"].offset == offset
-    assert rig.worker.replica.window.row.size == ledger
+    assert sum(map(len, rig.store.scan("entries"))) == ledger
     rig.feed({"id": 1, "retract": True})
     assert rig.counts() == after_retraction
 
@@ -119,7 +121,7 @@ def test_a_trained_model_is_replaced_only_on_request(
         (lambda text: text[:-150], "damaged"),
         (lambda text: text + text, "checksum"),
         (lambda text: gzip.compress(text)[:-30], "damaged"),
-        (lambda text: text.replace(b'_snapshot":1', b'_snapshot":2'), "version 2, newer"),
+        (lambda text: text.replace(b'_snapshot":2', b'_snapshot":3'), "version 3, newer"),
         (lambda text: b'{"id": 1}', "not a streamnb snapshot"),
         (lambda text: b"", "not a streamnb snapshot"),
     ],

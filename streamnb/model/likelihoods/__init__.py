@@ -1,6 +1,6 @@
 """One file for each feature type, named after it.
 
-Each holds a `Spec` (its options) and a `Feature` (a `streamnb.model.feature.Feature`).
+Each holds a `Spec` (its options) and a `Likelihood` (see `families.base`).
 """
 
 import pkgutil
@@ -9,7 +9,7 @@ from importlib import import_module
 from types import ModuleType
 
 from streamnb.errors import nearest, quote
-from streamnb.model.options import FeatureSpec
+from streamnb.options import FeatureSpec
 
 TYPES = sorted(module.name for module in pkgutil.iter_modules(__path__))
 

@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from streamnb.model.frequencies import FrequenciesSpec, OneKey
-from streamnb.model.values import flag
+from streamnb.fields.values import flag
+from streamnb.model.families.frequencies import FrequenciesSpec, OneKey
 
 _KEYS = {True: b"true", False: b"false", None: b""}
 
 
 class Spec(FrequenciesSpec):
+    """The options of a feature that is true or false."""
+
     def key(self, value: Any) -> bytes:
         return _KEYS[flag(value)]
 
@@ -16,5 +18,5 @@ class Spec(FrequenciesSpec):
         return 2
 
 
-class Feature(OneKey[Spec]):
-    pass
+class Likelihood(OneKey[Spec]):
+    """Counts how often each class came with true, and with false."""

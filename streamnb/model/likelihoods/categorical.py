@@ -1,17 +1,21 @@
 """One of a set of values: P(v|c) = (n_cv + α) / (m_c + αK)."""
 
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from streamnb.errors import InputError, nearest, quote
-from streamnb.model.frequencies import FrequenciesSpec, OneKey
-from streamnb.model.options import Name
-from streamnb.model.values import canonical
+from streamnb.errors import nearest, quote
+from streamnb.fields.parsing import Problems
+from streamnb.fields.values import canonical
+from streamnb.model.families.frequencies import FrequenciesSpec, OneKey
+from streamnb.model.tables.table import Table
+from streamnb.options import Name
 
 
 class Spec(FrequenciesSpec):
+    """The options of a category."""
+
     counted_by = frozenset({"case_sensitive"})
 
     values: Annotated[list[Name], Field(min_length=1)] | None = None
@@ -24,13 +28,20 @@ class Spec(FrequenciesSpec):
         return {canonical(value, case_sensitive=self.case_sensitive) for value in self.values or ()}
 
     def key(self, value: Any) -> bytes:
-        text = canonical(value, case_sensitive=self.case_sensitive)
-        if text and self.values and text not in self.allowed:
-            raise InputError(
-                f"{quote(value)} is not a declared value; "
-                f"the nearest is {quote(nearest(text, self.values))}"
-            )
-        return text.encode()
+        return canonical(value, case_sensitive=self.case_sensitive).encode()
+
+    def refusal(self, key: bytes) -> str | None:
+        """Why a value is not allowed, if it is not."""
+        if not self.values or (text := key.decode()) in self.allowed:
+            return None
+        closest = nearest(text, self.values)
+        return f"{quote(text)} is not a declared value; the nearest is {quote(closest)}"
+
+    @model_validator(mode="after")
+    def _check_shares_are_declared(self) -> Self:
+        for refusal in filter(None, map(self.refusal, self.shares())):
+            raise ValueError(refusal)
+        return self
 
     def declared(self) -> int | None:
         return len(self.allowed) or None
@@ -50,5 +61,22 @@ class Spec(FrequenciesSpec):
         return "model.half_life and no declared values" if forgets and not self.values else None
 
 
-class Feature(OneKey[Spec]):
-    pass
+class Likelihood(OneKey[Spec]):
+    """Counts how often each class came with each value."""
+
+    def make_tables(self) -> list[Table]:
+        specs = enumerate(self.specs.values())
+        self._restricted = [(place, spec) for place, spec in specs if spec.values]
+        return super().make_tables()
+
+    def check(self, keys: list[bytes], problems: Problems) -> None:
+        # A refused value keeps its key, so that a label that was counted before `values` left the
+        # value out can still be undone.
+        for place, spec in self._restricted:
+            own, cut = keys[place :: len(self.fields)], len(self.counts.prefixes[place])
+            refusals = {key: why for key in set(own) if key and (why := spec.refusal(key[cut:]))}
+            for index, key in enumerate(own) if refusals else ():
+                if key in refusals:
+                    problems.setdefault(
+                        index, f"field {quote(self.fields[place])}: {refusals[key]}"
+                    )

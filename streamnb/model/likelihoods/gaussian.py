@@ -4,31 +4,34 @@ import math
 
 import numpy as np
 
-from streamnb.model.arrays import Floats, kernel
-from streamnb.model.feature import Evidence
-from streamnb.model.normal import NARROWEST, Normal, NormalSpec
+from streamnb.model.families.base import Evidence
+from streamnb.model.families.normal import NARROWEST, Normal, NormalSpec
+from streamnb.model.tables.arrays import Floats, kernel
 
 
 class Spec(NormalSpec):
-    pass
+    """The options of a normally distributed number."""
 
 
-class Feature(Normal[Spec]):
+class Likelihood(Normal[Spec]):
+    """The density of each class's normal distribution."""
+
     def score(self, column: Floats) -> Evidence:
-        fit = self.fit()
-        return Evidence(_log_density(column, fit.origins, fit.scales, fit.means, fit.covariances))
+        return Evidence(_log_density(column, *self.fit()))
 
 
 @kernel
 def _log_density(
     values: Floats, origins: Floats, scales: Floats, means: Floats, covariances: Floats
 ) -> Floats:
-    logs = np.zeros((len(values), len(means)))
-    for slot in range(len(means) if len(scales) else 0):  # A constant field decides nothing.
-        variance = max(covariances[slot, 0, 0], NARROWEST)
-        log_variance = math.log(variance)
-        for event in range(len(values)):
-            if not math.isnan(values[event, 0]):
-                distance = (values[event, 0] - origins[0]) / scales[0] - means[slot, 0]
-                logs[event, slot] = -0.5 * (distance * distance / variance + log_variance)
+    logs = np.zeros((len(values), means.shape[0], means.shape[1]))
+    for feature in range(means.shape[0]):
+        origin, scale = origins[feature, 0], scales[feature, 0]
+        for slot in range(means.shape[1] if scale else 0):
+            variance = max(covariances[feature, slot, 0, 0], NARROWEST)
+            log_variance = math.log(variance)
+            for event in range(len(values)):
+                distance = (values[event, feature] - origin) / scale - means[feature, slot, 0]
+                if not math.isnan(distance):
+                    logs[event, feature, slot] = -0.5 * (distance**2 / variance + log_variance)
     return logs

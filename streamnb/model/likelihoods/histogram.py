@@ -1,16 +1,20 @@
 """A number, by the bin that it falls in: for skewed, unbounded or many-peaked numbers."""
 
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import cycle, pairwise
+from operator import getitem
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import AfterValidator, Field
 
-from streamnb.model.arrays import Floats
-from streamnb.model.frequencies import Frequencies, FrequenciesSpec
-from streamnb.model.parsing import Problems, read_numbers
-from streamnb.model.values import Fields, number
+from streamnb.fields.parsing import Problems, read_numbers
+from streamnb.fields.values import Event, number
+from streamnb.model.families.frequencies import Frequencies, FrequenciesSpec
+from streamnb.model.tables.keys import Keys
+from streamnb.model.tables.table import Table
 
 
 def _rising(edges: list[float]) -> list[float]:
@@ -20,6 +24,8 @@ def _rising(edges: list[float]) -> list[float]:
 
 
 class Spec(FrequenciesSpec):
+    """The options of a number that is counted by its bin."""
+
     numeric = True
     counted_by = frozenset({"edges"})
 
@@ -27,22 +33,33 @@ class Spec(FrequenciesSpec):
 
     @cached_property
     def bins(self) -> list[bytes]:
-        """The key of each bin, and last that of a missing number."""
-        bounds = pairwise([-np.inf, *self.edges, np.inf])
-        return [*(f"[{low!r}, {high!r})".encode() for low, high in bounds), b""]
-
-    def binned(self, numbers: Floats) -> list[bytes]:
-        places = np.where(np.isnan(numbers), -1, np.searchsorted(self.edges, numbers, "right"))
-        return list(map(self.bins.__getitem__, places.tolist()))
+        """The key of each bin."""
+        bounds = pairwise([-math.inf, *self.edges, math.inf])
+        return [f"[{low!r}, {high!r})".encode() for low, high in bounds]
 
     def key(self, value: Any) -> bytes:
         """In `p`, any number in a bin stands for that bin."""
-        return self.binned(np.array([number(value)]))[0]
+        given = number(value)
+        return b"" if math.isnan(given) else self.bins[bisect_right(self.edges, given)]
 
     def declared(self) -> int:
         return len(self.edges) + 1
 
 
-class Feature(Frequencies[Spec]):
-    def read(self, fields: Fields, problems: Problems) -> list[bytes]:
-        return self.spec.binned(read_numbers(fields, [self.field], problems)[:, 0])
+class Likelihood(Frequencies[Spec]):
+    """Counts how often each class came with each bin."""
+
+    def make_tables(self) -> list[Table]:
+        tables, specs = super().make_tables(), self.specs.values()
+        # Bisection puts NaN past every edge, even one at infinity: there waits the missing key.
+        self._edges = [[*spec.edges, math.inf] for spec in specs]
+        self._keys = [
+            [*(prefix + key for key in spec.bins), b""]
+            for spec, prefix in zip(specs, self.counts.prefixes, strict=True)
+        ]
+        return tables
+
+    def read(self, events: Sequence[Event], fields: list[str], problems: Problems) -> Keys:
+        numbers = read_numbers(events, fields, problems).ravel().tolist()
+        places = map(bisect_right, cycle(self._edges), numbers)
+        return Keys.of(list(map(getitem, cycle(self._keys), places)), len(fields))

@@ -1,33 +1,47 @@
 """Another model's log-likelihood for each class, taken as it is. Nothing is counted."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from streamnb.errors import InputError, quote
-from streamnb.model import feature
+from streamnb.fields.parsing import Problems, parse_each
+from streamnb.fields.values import Event, cells_of, kind, number
 from streamnb.model.classes import Labels, class_key
-from streamnb.model.feature import Evidence
-from streamnb.model.options import FeatureSpec
-from streamnb.model.parsing import Problems, parse_each
-from streamnb.model.table import Table
-from streamnb.model.values import Fields, kind, number
+from streamnb.model.families import base
+from streamnb.model.families.base import Evidence
+from streamnb.model.tables.arrays import Bools
+from streamnb.model.tables.table import Table
+from streamnb.options import FeatureSpec
 
-Column = list[dict[str, float]]
+Column = NDArray[np.object_]
+"""For each event, a dict of log-likelihoods by class."""
 
 
 class Spec(FeatureSpec):
-    pass
+    """The options of a field that holds log-likelihoods."""
+
+    @property
+    def stands_alone(self) -> bool:
+        return True
 
 
-class Feature(feature.Feature[Spec, Column]):
-    def make_tables(self) -> dict[str, Table]:
-        return {}
+class Likelihood(base.Likelihood[Spec, Column]):
+    """Passes on the evidence that each event brings with it."""
 
-    def read(self, fields: Fields, problems: Problems) -> Column:
-        return parse_each(fields[self.field], self._parse, self.field, problems)
+    def make_tables(self) -> list[Table]:
+        return []
+
+    def read(self, events: Sequence[Event], fields: list[str], problems: Problems) -> Column:
+        tables = parse_each(cells_of(events, fields), self._parse, fields[0], problems)
+        return np.array(tables, np.object_)
+
+    def present(self, column: Column) -> Bools:
+        return column.astype(np.bool_)[:, None]
 
     def learn(self, column: Column, labels: Labels) -> None:
         pass
@@ -39,13 +53,13 @@ class Feature(feature.Feature[Spec, Column]):
         given = given.reshape(len(column), len(keys))
         logs = np.zeros((len(column), self.classes.slots))
         logs[:, self.classes.order] = np.where(np.isnan(given).any(axis=1)[:, None], 0, given)
-        return Evidence(logs)
+        return Evidence(logs[:, None])
 
     def _parse(self, value: object) -> dict[str, float]:
         if value is None or value != value or (isinstance(value, str) and not value.strip()):
             return {}
         if isinstance(value, str):  # A cell of a CSV file.
-            with suppress(ValueError, RecursionError):
+            with suppress(msgspec.DecodeError, ValueError, RecursionError):
                 value = msgspec.json.decode(value)
         if not isinstance(value, dict):
             raise InputError(f"expected an object of class: log-likelihood, not {kind(value)}")

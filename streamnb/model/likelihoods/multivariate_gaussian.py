@@ -5,17 +5,23 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from streamnb.model.arrays import Bools, Floats
-from streamnb.model.feature import Evidence
-from streamnb.model.moments import MOST_FIELDS
-from streamnb.model.normal import NARROWEST, Fit, Normal, NormalSpec
+from streamnb.model.families.base import Evidence
+from streamnb.model.families.normal import NARROWEST, Normal, NormalSpec
+from streamnb.model.tables.arrays import Floats
+from streamnb.model.tables.moments import MOST_FIELDS
 
 
 class Spec(NormalSpec):
+    """The options of several numbers that vary together."""
+
     fields: Annotated[list[str], Field(min_length=1, max_length=MOST_FIELDS)]
 
     def reads(self, name: str) -> list[str]:
         return self.fields
+
+    @property
+    def stands_alone(self) -> bool:
+        return True
 
     @model_validator(mode="after")
     def _check_fields(self) -> Self:
@@ -24,23 +30,25 @@ class Spec(NormalSpec):
         return self
 
 
-class Feature(Normal[Spec]):
+class Likelihood(Normal[Spec]):
+    """The density of each class's distribution, over the fields that an event has."""
+
     def score(self, column: Floats) -> Evidence:
-        fit = self.fit()
+        origins, scales, means, covariances = (part[0] for part in self.fit())
+        values = (column - origins) / np.where(scales > 0, scales, np.nan)
         logs = np.zeros((len(column), self.classes.slots))
-        if len(fit.fields):
-            values = fit.standardise(column)
-            patterns, pattern_of = np.unique(~np.isnan(values), axis=0, return_inverse=True)
-            for number, given in enumerate(patterns):
-                events = pattern_of.ravel() == number
-                logs[events] = _log_density(fit, given, values[events][:, given])
-        return Evidence(logs)
+        patterns, pattern_of = np.unique(~np.isnan(values), axis=0, return_inverse=True)
+        for number, given in enumerate(patterns):
+            events = pattern_of.ravel() == number
+            marginal = means[:, given], covariances[:, given][:, :, given]
+            logs[events] = _log_density(values[events][:, given], *marginal)
+        return Evidence(logs[:, None])
 
 
-def _log_density(fit: Fit, given: Bools, values: Floats) -> Floats:
-    """(events, slots), under the marginal distribution of the given fields."""
-    variances, axes = np.linalg.eigh(fit.covariances[:, given][:, :, given])
+def _log_density(values: Floats, means: Floats, covariances: Floats) -> Floats:
+    """(events, slots)"""
+    variances, axes = np.linalg.eigh(covariances)
     variances = np.maximum(variances, NARROWEST)[:, None]  # This mends a singular covariance.
-    distances = (values - fit.means[:, None, given]) @ axes
+    distances = (values - means[:, None]) @ axes
     logs: Floats = -0.5 * (distances * distances / variances + np.log(variances)).sum(axis=2).T
     return logs

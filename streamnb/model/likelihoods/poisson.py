@@ -1,57 +1,67 @@
 """A count from 0 up, Poisson within each class, with rate (Σx + α) / (m_c + α)."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from streamnb.errors import quote
-from streamnb.model import feature
-from streamnb.model.arrays import Floats, Ints, log
+from streamnb.fields.parsing import Problems, read_numbers
+from streamnb.fields.values import Event
 from streamnb.model.classes import Labels
-from streamnb.model.feature import Evidence
-from streamnb.model.frequencies import SmoothedSpec
-from streamnb.model.moments import Moments
-from streamnb.model.options import Amount
-from streamnb.model.parsing import Problems, read_numbers
-from streamnb.model.table import Table
-from streamnb.model.values import Fields
+from streamnb.model.families import base
+from streamnb.model.families.base import Evidence
+from streamnb.model.families.frequencies import SmoothedSpec
+from streamnb.model.tables.arrays import Floats, Ints, log
+from streamnb.model.tables.moments import Moments
+from streamnb.model.tables.table import Table
+from streamnb.options import Amount
 
 
 class Spec(SmoothedSpec):
+    """The options of a count."""
+
     numeric = True
 
     p: Amount | None = None
     """The rate to expect before any label (default 1)."""
 
 
-class Feature(feature.Feature[Spec, Floats]):
-    def make_tables(self) -> dict[str, Table]:
-        self.moments = Moments(self.classes)
-        return {"moments": self.moments}
+class Likelihood(base.Likelihood[Spec, Floats]):
+    """The probability of a count at each class's rate."""
 
-    def read(self, fields: Fields, problems: Problems) -> Floats:
-        column = read_numbers(fields, [self.field], problems)
-        for index in np.flatnonzero((column < 0) | (column % 1 > 0)).tolist():
-            problem = f"expected a whole number from 0, not {column[index, 0]}"
-            problems.setdefault(index, f"field {quote(self.field)}: {problem}")
-            column[index] = np.nan
+    def make_tables(self) -> list[Table]:
+        self.moments = Moments(self.classes, self.specs)
+        strengths = ((spec.m, spec.alpha, self.alpha) for spec in self.specs.values())
+        self._strength = np.array([[next(s for s in own if s is not None)] for own in strengths])
+        self._expected = np.array([[1 if s.p is None else s.p] for s in self.specs.values()])
+        return [self.moments]
+
+    def read(self, events: Sequence[Event], fields: list[str], problems: Problems) -> Floats:
+        column = read_numbers(events, fields, problems)
+        for index, place in np.argwhere((column < 0) | (column % 1 > 0)).tolist():
+            problem = f"expected a whole number from 0, not {column[index, place]}"
+            problems.setdefault(index, f"field {quote(fields[place])}: {problem}")
+            column[index, place] = np.nan
         return column
 
     def learn(self, column: Floats, labels: Labels) -> None:
         self.moments.add(column, labels)
 
     def score(self, column: Floats) -> Evidence:
-        rates = self._rates()
-        logs = np.zeros((len(column), len(rates)))
-        np.multiply(column, log(rates), out=logs, where=column > 0)
-        return Evidence(logs - rates * (column >= 0))
+        rates, counts = self._rates(), column[:, :, None]
+        logs = np.zeros((len(column), *rates.shape))
+        np.multiply(counts, log(rates), out=logs, where=counts > 0)
+        return Evidence(logs - rates * (counts >= 0))
 
     def sample(self, slots: Ints, random: np.random.Generator) -> Floats:
-        return random.poisson(np.minimum(self._rates(), 1e15)[slots, None]).astype(np.float64)
+        rates = np.minimum(self._rates(), 1e15)[:, slots]
+        return np.ascontiguousarray(random.poisson(rates).T, np.float64)
 
     def _rates(self) -> Floats:
-        spec, (weights, means, *_) = self.spec, self.moments.merged()
-        strength = next(given for given in (spec.m, spec.alpha, self.alpha) if given is not None)
-        sums = weights * means[:, 0] + strength * (1 if spec.p is None else spec.p)
+        """(features, slots)"""
+        weights, means, *_ = self.moments.merged()
+        sums = weights * means[:, :, 0] + self._strength * self._expected
         # With no smoothing, a class that has no values takes the pooled rate.
-        rates = np.full(len(weights), means[-1, 0])
-        np.divide(sums, weights + strength, out=rates, where=weights + strength > 0)
-        return rates[:-1]
+        rates = np.broadcast_to(means[:, -1], weights.shape).copy()
+        np.divide(sums, weights + self._strength, out=rates, where=weights + self._strength > 0)
+        return rates[:, :-1]

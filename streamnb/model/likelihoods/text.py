@@ -1,24 +1,29 @@
 """Words or other tokens: each occurrence of w has P(w|c) = (n_cw + α) / (T_c + α|V|)."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from streamnb.model.arrays import Floats, Ints, log
-from streamnb.model.characters import Tokenizer
+from streamnb.fields.parsing import Problems, parse_each
+from streamnb.fields.values import Event, cells_of
 from streamnb.model.classes import Classes, Labels
-from streamnb.model.counts import Counts
-from streamnb.model.feature import Evidence
-from streamnb.model.frequencies import Frequencies, FrequenciesSpec
-from streamnb.model.keys import Keys
-from streamnb.model.parsing import Problems, parse_each
-from streamnb.model.table import Table
-from streamnb.model.tokenizer import distinct, prepare, ready, tokenize
-from streamnb.model.values import Fields
+from streamnb.model.families.base import Evidence
+from streamnb.model.families.frequencies import Frequencies, FrequenciesSpec
+from streamnb.model.tables.arrays import Floats, Ints, log
+from streamnb.model.tables.counts import PSEUDO, Counts
+from streamnb.model.tables.keys import Keys
+from streamnb.model.tables.stored import Wanted
+from streamnb.model.tables.table import Table
+from streamnb.model.tokens.characters import Tokenizer
+from streamnb.model.tokens.tokenizer import distinct, prepare, tokenize
 
 
 class Spec(FrequenciesSpec):
+    """The options of a text."""
+
     counted_by = frozenset({"tokenizer", "ngrams", "event_model", "case_sensitive"})
 
     tokenizer: Tokenizer = "words"
@@ -39,6 +44,10 @@ class Spec(FrequenciesSpec):
     def limit(self) -> int:
         return self.max_vocabulary or 2_000_000
 
+    @property
+    def stands_alone(self) -> bool:
+        return True
+
     def needs_replica(self, *, forgets: bool) -> str | None:
         if self.event_model == "bernoulli":
             return 'event_model = "bernoulli"'
@@ -56,115 +65,135 @@ class Spec(FrequenciesSpec):
 class Text(Frequencies[Spec]):
     """The multinomial event model, and the binary one, which takes a token once in an event."""
 
-    def read(self, fields: Fields, problems: Problems) -> list[bytes]:
-        parse = self.spec.key if self.spec.case_sensitive else prepare
-        return parse_each(fields[self.field], parse, self.field, problems)
+    verbatim = False
+    """Whether ready tokens are taken as they are, as by a feature that was begun in format 1."""
 
-    def keys(self, column: list[bytes]) -> Keys:
-        keys = tokenize(column, self.spec.tokenizer, self.spec.ngrams)
-        return distinct(keys) if self.spec.event_model in ("binary", "bernoulli") else keys
+    def read(self, events: Sequence[Event], fields: list[str], problems: Problems) -> Keys:
+        spec, parse = self.spec, prepare
+        if spec.case_sensitive or self.verbatim:  # Else without `partial`, which costs a tenth.
+            parse = partial(prepare, case_sensitive=spec.case_sensitive, verbatim=self.verbatim)
+        texts = parse_each(cells_of(events, fields), parse, fields[0], problems)
+        keys = tokenize(texts, spec.tokenizer, spec.ngrams)
+        return distinct(keys) if spec.event_model in ("binary", "bernoulli") else keys
 
-    def terms(self, column: list[bytes]) -> tuple[list[str], Ints, Floats]:
-        keys = self.keys(column)
-        return [key.decode() for key in keys.to_bytes()], keys.events(), self.per_token(keys)
+    def terms(self, column: Keys) -> tuple[list[str], Floats]:
+        return [key.decode() for key in column.to_bytes()], self.per_token(column)
 
     def per_token(self, keys: Keys) -> Floats:
         """(tokens, slots): what each token adds to its event's log-likelihood."""
-        return self.score_keys(keys.apart()).log_likelihood
+        return self.score_as_bag(keys.apart()).log_likelihood[:, 0]
 
-    def sample(self, slots: Ints, random: np.random.Generator) -> list[bytes] | None:
+    def score_as_bag(self, keys: Keys) -> Evidence:
+        """The multinomial evidence, whatever the event model."""
+        return super().score(keys)
+
+    def sample(self, slots: Ints, random: np.random.Generator) -> Keys | None:
         """Texts of the mean length, their tokens drawn one by one."""
         rows = self.counts.filled()
         if not len(rows):
             return None
-        counts = self.counts.of_rows(rows)
+        owners, classes, counts = self.counts.nonzero(rows)
         length = min(max(round(counts.sum() / self.classes.weights.sum()), 1), 200)
+        alpha = self.alpha if self.spec.alpha is None else self.spec.alpha
         drawn = np.empty((len(slots), length), np.int64)
         for slot in np.unique(slots).tolist():
-            shares = counts[:, slot] + self.alpha + 1e-12
+            shares = np.bincount(owners, counts * (classes == slot), len(rows)) + alpha + 1e-12
             shape = (int((slots == slot).sum()), length)
             drawn[slots == slot] = random.choice(rows, shape, p=shares / shares.sum())
-        return [ready(self.counts.vocabulary.keys(text).to_bytes()) for text in drawn]
+        tokens = self.counts.vocabulary.keys(drawn.ravel())
+        return Keys(tokens.data, tokens.spans, tokens.offsets[::length].copy(), drawn[:, :1] >= 0)
 
 
 class Bernoulli(Text):
     """Every known token is there or not: P(w|c) = (events with w + α) / (m_c + 2α)."""
 
-    def make_tables(self) -> dict[str, Table]:
-        self._events = Counts(self.classes)
+    def make_tables(self) -> list[Table]:
+        self._events = Counts(self.classes, "events", dict.fromkeys(self.specs))
         self._baseline: tuple[tuple[int, int], Floats] | None = None
-        return super().make_tables() | {"events": self._events}
+        return [*super().make_tables(), self._events]
 
-    def learn(self, column: list[bytes], labels: Labels) -> None:
+    def learn(self, column: Keys, labels: Labels) -> None:
         super().learn(column, labels)
-        self._events.add(Keys.of([text and b"all" for text in column]), labels)
+        self._events.add(
+            Keys.of([b"all" * there for there in column.present.ravel().tolist()]), labels
+        )
 
-    def score(self, column: list[bytes]) -> Evidence:
-        keys = self.keys(column)
-        counts = self.counts.of_keys(keys)
+    def needs(self, column: Keys) -> Wanted:
+        """Enough to learn. Scoring needs the whole table, which the config sees to."""
+        return {**super().needs(column), **self._events.wanted([b"all"])}
+
+    def score(self, column: Keys) -> Evidence:
+        counts = self.counts.of_keys(column)
         # Start from a text with no known token, and trade each absence for a presence.
-        parts = _sum_by_event(self._gains(counts), keys) + self._all_absent()
+        parts = _sum_by_event(self._gains(counts), column) + self._all_absent()
         logs = np.where(parts[:, :, 1] > 0, -np.inf, parts[:, :, 0])
-        logs[~self.present(column)] = 0
-        return Evidence(logs, len(counts), int((~counts.any(axis=1)).sum()))
+        return Evidence(np.where(column.present, logs, 0)[:, None], _lookups(counts))
 
     def per_token(self, keys: Keys) -> Floats:
         gains = self._gains(self.counts.of_keys(keys))
         return np.where(gains[:, :, 1] > 0, -np.inf, gains[:, :, 0])
 
-    def _logs(self, counts: Floats) -> tuple[Floats, Floats]:
-        """log P of presence and of absence, each as (tokens, slots, 2).
+    def _log(self, counts: Floats, events: Floats) -> Floats:
+        """log P of what happened in `counts` of so many events, with a last axis of two.
 
         Without smoothing a probability can be 0, and −∞ cannot be traded back. So a log is a
         finite part and a number of zero factors.
         """
-        alpha = self.alpha if self.spec.m is None else self.spec.m / 2
-        events = self._events.totals()
-        shares = np.stack([counts, np.maximum(events - counts, 0)]) + alpha
-        shares = np.divide(
-            shares, events + 2 * alpha, out=np.full(shares.shape, 0.5), where=events + alpha > 0
+        alpha = self.smoothing()[0, PSEUDO] if self.spec.m is None else self.spec.m / 2
+        shares = np.full(counts.shape, 0.5)
+        np.divide(
+            np.maximum(counts, 0) + alpha, events + 2 * alpha, shares, where=events + alpha > 0
         )
-        logs = np.stack([np.log(np.where(shares > 0, shares, 1)), shares == 0], axis=-1)
-        return logs[0], logs[1]
+        return np.stack([np.log(np.where(shares > 0, shares, 1)), shares == 0], axis=-1)
 
     def _gains(self, counts: Floats) -> Floats:
-        there, absent = self._logs(counts)
+        [events] = self._events.totals()
+        there, absent = self._log(counts, events), self._log(events - counts, events)
         unseen = there if self.spec.smooths_unseen else 0
         return np.where(counts.sum(axis=1)[:, None, None] > 0, there - absent, unseen)
 
     def _all_absent(self) -> Floats:
+        """(slots, 2). Every label changes m_c, and so every term: this is a pass over the table."""
         state = (self.counts.revision + self._events.revision, self.classes.slots)
         if self._baseline is None or self._baseline[0] != state:
-            counts = self.counts.of_rows(self.counts.filled())
-            self._baseline = state, self._logs(counts[counts.any(axis=1)])[1].sum(axis=0)
+            [events] = self._events.totals()
+            _, slots, counts = self.counts.nonzero(np.arange(self.counts.vocabulary.size))
+            logs = self._log(events[slots] - counts, events[slots])
+            counted = [np.bincount(slots, part, len(events)) for part in logs.T]
+            uncounted = self.counts.sizes[0] - np.bincount(slots, minlength=len(events))
+            total = np.stack(counted, axis=1) + uncounted[:, None] * self._log(events, events)
+            self._baseline = state, total
         return self._baseline[1]
 
 
 class Positional(Text):
     """A distribution for each position i: P(w|c, i) = (n_ciw + α) / (T_ci + α|V|)."""
 
-    def make_tables(self) -> dict[str, Table]:
-        self._placed = Counts(self.classes, self.spec.limit)
-        self._places = Counts(self.classes, self.spec.limit)
-        return super().make_tables() | {"placed": self._placed, "places": self._places}
+    def make_tables(self) -> list[Table]:
+        limits = dict.fromkeys(self.specs, self.spec.limit)
+        self._placed = Counts(self.classes, "placed", limits)
+        self._places = Counts(self.classes, "places", limits)
+        return [*super().make_tables(), self._placed, self._places]
 
-    def learn(self, column: list[bytes], labels: Labels) -> None:
-        keys = self.keys(column)
+    def learn(self, column: Keys, labels: Labels) -> None:
         tables = (self.counts, self._placed, self._places)
-        for table, its_keys in zip(tables, (keys, *_with_places(keys)), strict=True):
-            table.add(its_keys, labels)
+        for table, keys in zip(tables, (column, *_with_places(column)), strict=True):
+            table.add(keys, labels)
 
-    def score(self, column: list[bytes]) -> Evidence:
-        keys = self.keys(column)
-        unseen = int((~self.counts.of_keys(keys).any(axis=1)).sum())
-        return Evidence(_sum_by_event(self.per_token(keys), keys), len(keys.spans), unseen)
+    def score(self, column: Keys) -> Evidence:
+        logs = _sum_by_event(self.per_token(column), column)
+        return Evidence(logs[:, None], _lookups(self.counts.of_keys(column)))
 
-    def needs(self, column: list[bytes]) -> dict[str, list[bytes] | None]:
-        placed, places = _with_places(self.keys(column))
-        return super().needs(column) | {"placed": placed.to_bytes(), "places": places.to_bytes()}
+    def needs(self, column: Keys) -> Wanted:
+        placed, places = (keys.to_bytes() for keys in _with_places(column))
+        return {
+            **super().needs(column),
+            **self._placed.wanted(placed),
+            **self._places.wanted(places),
+        }
 
     def per_token(self, keys: Keys) -> Floats:
-        size, pseudo, mass = self.smoothing(keys)
+        [(size, pseudo, mass, _)] = self.smoothing()
         placed, places = _with_places(keys)
         totals = self._places.of_keys(places) + mass
         shares = np.full(totals.shape, 1 / size)
@@ -178,15 +207,20 @@ def _with_places(keys: Keys) -> tuple[Keys, Keys]:
     positions = np.arange(len(keys.spans)) - keys.offsets[keys.events()]
     places = [b"%d" % position for position in positions.tolist()]
     placed = list(map(b" ".join, zip(places, keys.to_bytes(), strict=True)))
-    return Keys(*Keys.of(placed)[:2], keys.offsets), Keys(*Keys.of(places)[:2], keys.offsets)
+    return keys.respelt(placed), keys.respelt(places)
 
 
 def _sum_by_event(per_token: Floats, keys: Keys) -> Floats:
-    sums = np.zeros((len(keys.offsets) - 1, *per_token.shape[1:]))
+    sums = np.zeros((len(keys.present), *per_token.shape[1:]))
     np.add.at(sums, keys.events(), per_token)
     return sums
 
 
-def Feature(name: str, spec: Spec, classes: Classes, alpha: float) -> Text:
+def _lookups(counts: Floats) -> Ints:
+    return np.array([[len(counts), (~counts.any(axis=1)).sum()]])
+
+
+def Likelihood(specs: dict[str, Spec], classes: Classes, alpha: float) -> Text:
+    [spec] = specs.values()
     event_model = {"bernoulli": Bernoulli, "positional": Positional}.get(spec.event_model, Text)
-    return event_model(name, spec, classes, alpha)
+    return event_model(specs, classes, alpha)

@@ -1,11 +1,10 @@
 #!lua
 -- Write rows, move positions, log the entry, set the head and end the writer's turn.
 --
--- KEYS  head, positions, log, tables, turn, then each table that changes
--- ARGV  format, previous head (3), new head (3), writer, entry, most log bytes, list of moves,
---       then for each table: its name, a list of keys and values to set, a list of keys to delete
+-- KEYS  head, positions, log, turn, then those of an edit, which includes the model's rows
+-- ARGV  format, previous head (3), new head (3), writer, entry, most log bytes, list of moves, edit
 
-local POSITIONS, LOG, TABLES, TURN = unpack(KEYS, 2, 5)
+local POSITIONS, LOG, TURN, TABLES = unpack(KEYS, 2, 5)
 local previous, head = take_head(), take_head()
 local writer, entry, most_log_bytes = take(), take(), tonumber(take())
 
@@ -18,11 +17,8 @@ end
 local move = check_moves(POSITIONS)
 require_writable(HEAD, 'hash', 'HSET')
 require_writable(LOG, 'list', 'RPUSH', 'LPOP')
-require_writable(TABLES, 'set', 'SADD')
 require_writable(TURN, 'string', 'UNLINK')
-for index = 6, #KEYS do
-  require_writable(KEYS[index], 'hash', 'HSET', 'HDEL')
-end
+local edit = check_edit(5)
 local holder = redis.call('GET', TURN)
 local older_entries = redis.call('LLEN', LOG)
 local log_bytes = #entry
@@ -32,11 +28,7 @@ end
 
 -- Nothing below can fail.
 move()
-for index = 6, #KEYS do
-  redis.call('SADD', TABLES, take())
-  call_in_chunks('HSET', KEYS[index], take_list())
-  call_in_chunks('HDEL', KEYS[index], take_list())
-end
+edit()
 redis.call('RPUSH', LOG, entry)
 while log_bytes > most_log_bytes and older_entries > 0 do
   log_bytes = log_bytes - #redis.call('LPOP', LOG)

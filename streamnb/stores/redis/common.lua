@@ -56,7 +56,7 @@ end
 -- {epoch, sequence, token}: three empty strings if the store is empty.
 local function read_head()
   local head = redis.call('HMGET', HEAD, 'epoch', 'sequence', 'token', 'format')
-  if head[4] and head[4] ~= FORMAT then
+  if head[4] and (tonumber(head[4]) or math.huge) > tonumber(FORMAT) then
     refuse('format', head[4])
   end
   return {head[1] or '', head[2] or '', head[3] or ''}
@@ -97,6 +97,76 @@ local function check_moves(positions)
   return function()
     for at = first, last, 3 do
       redis.call('HSET', positions, ARGV[at], ARGV[at + 2])
+    end
+  end
+end
+
+-- Check that the keys from `first` to `last`, every second argument, hold the values that follow
+-- them or, with `absent`, nothing.
+local function check_rows(key, first, last, absent)
+  for start = first, last, CHUNK do
+    local fields, count = {}, 0
+    for at = start, math.min(start + CHUNK - 1, last), 2 do
+      count = count + 1
+      fields[count] = ARGV[at]
+    end
+    local found = redis.call('HMGET', key, unpack(fields))
+    for index = 1, count do
+      if (found[index] or '') ~= (absent and '' or ARGV[start + 2 * index - 1]) then
+        refuse('row')
+      end
+    end
+  end
+end
+
+-- Take an edit and check it. Gives the function that makes it.
+--
+-- KEYS  from `first_key` on: tables, counters, queue, then each table that the edit names
+-- ARGV  for each table: its name, and lists of keys and values that are expected, that are new and
+--       that are to be set, and of keys to delete; then the names of counters and queue, a list of
+--       counters and amounts, and a list of rows to append
+local function check_edit(first_key)
+  local tables, counters, queue = unpack(KEYS, first_key, first_key + 2)
+  require_writable(tables, 'set', 'SADD')
+  local names, writes = {}, {}
+  for index = first_key + 3, #KEYS do
+    local key = KEYS[index]
+    require_writable(key, 'hash', 'HSET', 'HDEL')
+    names[key] = take()
+    check_rows(key, take_list())
+    local first_new, last_new = take_list()
+    check_rows(key, first_new, last_new, true)
+    writes[#writes + 1] = {'HSET', key, first_new, last_new}
+    writes[#writes + 1] = {'HSET', key, take_list()}
+    writes[#writes + 1] = {'HDEL', key, take_list()}
+  end
+
+  names[counters], names[queue] = take(), take()
+  local first_sum, last_sum = take_list()
+  local first_row, last_row = take_list()
+  local sums = {}
+  if last_sum > first_sum then
+    require_writable(counters, 'hash', 'HSET')
+    require_writable(queue, 'hash', 'HSET')
+  end
+  for at = first_sum, last_sum, 2 do
+    sums[ARGV[at]] = tonumber(redis.call('HGET', counters, ARGV[at]) or 0) + tonumber(ARGV[at + 1])
+  end
+
+  return function()
+    local written = {}
+    for _, write in ipairs(writes) do
+      written[write[2]] = #call_in_chunks(unpack(write)) > 0 or written[write[2]]
+    end
+    for counter, sum in pairs(sums) do
+      written[counters] = redis.call('HSET', counters, counter, string.format('%d', sum))
+    end
+    for at = first_row, last_row do
+      local number = string.format('%d', sums.next - (last_row - at) - 1)
+      written[queue] = redis.call('HSET', queue, number, ARGV[at])
+    end
+    for key in pairs(written) do
+      redis.call('SADD', tables, names[key])
     end
   end
 end

@@ -2,6 +2,8 @@
 
 
 class Keys:
+    """The Redis keys of one model."""
+
     def __init__(self, model: str) -> None:
         self.prefix = f"streamnb:{{{model}}}:"
         self.head = self.prefix + "head"

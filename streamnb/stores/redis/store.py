@@ -8,12 +8,25 @@ from contextlib import AbstractContextManager, suppress
 from itertools import chain
 from typing import Any
 
+from msgspec.structs import replace
+
 from streamnb.config import StoreSection
 from streamnb.errors import ConfigError, ConflictError, StreamnbError, UnavailableError, UnsafeError
 from streamnb.positions import Moves, Position
 from streamnb.stores import refusals
 from streamnb.stores.log import encode_entry, entries_after
-from streamnb.stores.protocol import FORMAT, LOG_BYTES, Entry, Head, Rows, Tables
+from streamnb.stores.protocol import (
+    COUNTERS,
+    FORMAT,
+    LOG_BYTES,
+    NO_EDIT,
+    QUEUE,
+    Edit,
+    Entry,
+    Head,
+    Rows,
+    Tables,
+)
 from streamnb.stores.redis import scripts, wire
 from streamnb.stores.redis.address import read_address
 from streamnb.stores.redis.keys import Keys
@@ -50,17 +63,15 @@ class RedisStore:
         return self._turns.turn()
 
     def commit(
-        self, previous: Head | None, head: Head, rows: Tables, bulk: Tables, moves: Moves
+        self, previous: Head | None, head: Head, rows: Tables, edit: Edit, moves: Moves
     ) -> None:
-        keys = [self._keys.positions, self._keys.log, self._keys.tables, self._keys.turn]
-        entry = encode_entry(previous, head, rows, bulk)
+        entry, whole = (
+            encode_entry(previous, head, rows, edit),
+            replace(edit, rows=rows | edit.rows),
+        )
+        keys = [self._keys.positions, self._keys.log, self._keys.turn, *self._keys_of(whole)]
         arguments = [*wire.head(previous), *wire.head(head), self._turns.writer, entry, LOG_BYTES]
-        arguments += wire.moves(moves)
-        for table, changed in (*rows.items(), *bulk.items()):
-            keys.append(self._keys.table(table))
-            arguments.append(table)
-            arguments += wire.rows_to_set(changed)
-            arguments += wire.listed([key for key, value in changed.items() if not value])
+        arguments += wire.moves(moves) + wire.edit(whole)
         try:
             self._run("commit", keys, arguments, moves)
         except ConflictError:
@@ -121,8 +132,9 @@ class RedisStore:
         _, (found,) = self._read_hashes({self._keys.positions: fields})
         return {stream.decode(): wire.read_position(at) for stream, at in found.items() if at}
 
-    def advance(self, moves: Moves) -> None:
-        self._run("advance", [self._keys.positions], wire.moves(moves), moves)
+    def advance(self, moves: Moves, edit: Edit = NO_EDIT) -> None:
+        keys = [self._keys.positions, *self._keys_of(edit)]
+        self._run("advance", keys, wire.moves(moves) + wire.edit(edit), moves)
 
     def tables(self) -> Collection[str]:
         return {name.decode() for name in self._link.call("SMEMBERS", self._keys.tables)}
@@ -133,6 +145,9 @@ class RedisStore:
 
     def close(self) -> None:
         self._link.close()
+
+    def _keys_of(self, edit: Edit) -> list[str]:
+        return [self._keys.tables, *map(self._keys.table, (COUNTERS, QUEUE, *edit.tables()))]
 
     def _run(
         self, script: str, keys: list[str], arguments: list[Argument], streams: Iterable[str] = ()
@@ -150,6 +165,8 @@ class RedisStore:
                 return refusals.head_moved(self.name)
             case "position":
                 return refusals.position_moved(self.name, streams[int(refusal.detail)])
+            case "row":
+                return refusals.row_changed(self.name)
             case "empty":
                 return refusals.empty(self.name)
             case "format":

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 from streamnb.positions import Moves, Position
-from streamnb.stores.protocol import Head, Rows
+from streamnb.stores.protocol import COUNTERS, NEXT, QUEUE, Edit, Head, Rows
 from streamnb.stores.redis.link import Argument
 
 
@@ -39,8 +39,22 @@ def moves(by_stream: Moves) -> list[Argument]:
     return listed(list(chain.from_iterable(triples)))
 
 
-def rows_to_set(rows: Rows) -> list[Argument]:
-    return listed(_flat(rows))
+def edit(edit: Edit) -> list[Argument]:
+    arguments: list[Argument] = []
+    for table in edit.tables():
+        rows = edit.rows.get(table, {})
+        arguments.append(table)
+        for part in (
+            list(chain.from_iterable(edit.expected.get(table, {}).items())),
+            list(chain.from_iterable(edit.new.get(table, {}).items())),
+            _flat(rows),
+            [key for key, value in rows.items() if not value],
+        ):
+            arguments.append(len(part))
+            arguments += part
+    sums = edit.sums | ({NEXT: len(edit.appended)} if edit.appended else {})
+    amounts: list[Argument] = [part for pair in sums.items() for part in pair]
+    return [*arguments, COUNTERS, QUEUE, *listed(amounts), *listed(edit.appended)]
 
 
 def parts(rows: Rows, most_rows: int) -> Iterator[list[Argument]]:

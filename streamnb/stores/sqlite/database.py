@@ -25,12 +25,19 @@ CREATE TABLE log (
     model TEXT, sequence INTEGER, first_byte INTEGER, entry BLOB, PRIMARY KEY (model, sequence));
 CREATE INDEX log_by_age ON log (model, first_byte);
 CREATE TABLE turns (model TEXT, role TEXT, writer TEXT, until REAL, PRIMARY KEY (model, role));
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT}
+PRAGMA application_id = {_APPLICATION_ID}
+"""
+# Format 1 checks the version only when it opens the file, so one that is running needs this.
+_TURN_AWAY_OLDER_WRITERS = f"""
+CREATE TRIGGER older_writers BEFORE INSERT ON turns WHEN NEW.writer NOT LIKE '{FORMAT}:%' BEGIN
+    SELECT RAISE(ABORT, 'this store is now in format {FORMAT}; upgrade streamnb');
+END
 """
 
 
 class Database:
+    """One connection, which runs transactions and turns SQLite's errors into streamnb's."""
+
     def __init__(self, path: Path | None, *, create: bool) -> None:
         self.name = "memory://" if path is None else f"SQLite file {printable(str(path))}"
         self._lock = threading.RLock()
@@ -55,6 +62,8 @@ class Database:
         """One consistent view. A write is kept only if the block ends without an error."""
         with self._lock, self._translating(), self._connection as connection:
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            if write:
+                self._claim_format()
             yield connection
 
     def close(self) -> None:
@@ -71,9 +80,17 @@ class Database:
             self._connection.execute("PRAGMA cache_size = -32768")
             self._connection.execute("PRAGMA wal_autocheckpoint = 8192")
         if blank:
-            with self.transaction(write=True) as connection:
-                for statement in _SCHEMA.split(";") if self._is_blank() else ():
-                    connection.execute(statement)
+            with self.transaction(write=True):
+                pass
+
+    def _claim_format(self) -> None:
+        """Make the tables of a new file, mark an older one as of this format, or refuse a later."""
+        if self._connection.execute("PRAGMA user_version").fetchone() == (FORMAT,):
+            return
+        for statement in _SCHEMA.split(";") if self._is_blank() else ():
+            self._connection.execute(statement)
+        self._connection.execute(_TURN_AWAY_OLDER_WRITERS)
+        self._connection.execute(f"PRAGMA user_version = {FORMAT}")
 
     def _is_blank(self) -> bool:
         application, version, objects = self._connection.execute(
@@ -84,7 +101,7 @@ class Database:
             return True
         if application != _APPLICATION_ID:
             raise self._foreign()
-        if version != FORMAT:
+        if not 1 <= version <= FORMAT:
             raise refusals.unknown_format(self.name, version)
         return False
 

@@ -10,7 +10,18 @@ from streamnb.errors import ConflictError
 from streamnb.positions import Moves, Position
 from streamnb.stores import refusals
 from streamnb.stores.log import encode_entry, entries_after
-from streamnb.stores.protocol import LOG_BYTES, Entry, Head, Rows, Tables
+from streamnb.stores.protocol import (
+    COUNTERS,
+    LOG_BYTES,
+    NEXT,
+    NO_EDIT,
+    QUEUE,
+    Edit,
+    Entry,
+    Head,
+    Rows,
+    Tables,
+)
 from streamnb.stores.sqlite.database import Database
 from streamnb.stores.turns import CLAIM_SECONDS, Turns
 
@@ -37,15 +48,16 @@ class SqliteStore:
         return self._turns.turn()
 
     def commit(
-        self, previous: Head | None, head: Head, rows: Tables, bulk: Tables, moves: Moves
+        self, previous: Head | None, head: Head, rows: Tables, edit: Edit, moves: Moves
     ) -> None:
-        entry = encode_entry(previous, head, rows, bulk)
+        entry = encode_entry(previous, head, rows, edit)
         try:
             with self._transaction(write=True) as db:
                 if self._head(db) != previous:
                     raise refusals.head_moved(self.name)
                 self._move(db, moves)
-                for table, changed in (*rows.items(), *bulk.items()):
+                self._edit(db, edit)
+                for table, changed in rows.items():
                     self._write(db, table, changed)
                 self._log(db, head, entry)
                 self._set_head(db, head)
@@ -121,11 +133,12 @@ class SqliteStore:
         with self._transaction() as db:
             return self._positions(db, streams)
 
-    def advance(self, moves: Moves) -> None:
+    def advance(self, moves: Moves, edit: Edit = NO_EDIT) -> None:
         with self._transaction(write=True) as db:
             if self._head(db) is None:
                 raise refusals.empty(self.name)
             self._move(db, moves)
+            self._edit(db, edit)
 
     def tables(self) -> Collection[str]:
         with self._transaction() as db:
@@ -177,6 +190,19 @@ class SqliteStore:
             if stored.get(stream) != move.old:
                 raise refusals.position_moved(self.name, stream)
         self._set_positions(db, {stream: move.new for stream, move in moves.items()})
+
+    def _edit(self, db: Connection, edit: Edit) -> None:
+        absent = ((table, dict.fromkeys(rows, b"")) for table, rows in edit.new.items())
+        for table, expected in (*edit.expected.items(), *absent):
+            if self._read(db, table, list(expected)) != expected:
+                raise refusals.row_changed(self.name)
+        for table, rows in (*edit.new.items(), *edit.rows.items()):
+            self._write(db, table, rows)
+        if sums := edit.sums | ({NEXT: len(edit.appended)} if edit.appended else {}):
+            before = {key: int(n or 0) for key, n in self._read(db, COUNTERS, list(sums)).items()}
+            self._write(db, COUNTERS, {key: b"%d" % (before[key] + sums[key]) for key in sums})
+            numbered = enumerate(edit.appended, before.get(NEXT, 0))
+            self._write(db, QUEUE, {b"%d" % number: row for number, row in numbered})
 
     def _read(self, db: Connection, table: str, keys: Sequence[bytes] | None) -> Rows:
         query = f"SELECT key, value FROM rows WHERE {_OF_TABLE}"

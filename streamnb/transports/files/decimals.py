@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from streamnb.errors import InputError, quote
-from streamnb.model.values import fold
+from streamnb.fields.values import fold
 
 
 def _pattern(point: str, comma: str) -> re.Pattern[str]:

@@ -11,7 +11,7 @@ import msgspec
 from streamnb import limits
 from streamnb.config import Config, EventsSection
 from streamnb.errors import nearest, quote
-from streamnb.model.values import fold, lookup
+from streamnb.fields.values import fold, lookup
 from streamnb.transports.files.records import Records
 from streamnb.transports.files.spreadsheet import is_output
 

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from streamnb.errors import InputError, nearest, quote
-from streamnb.model.values import fold
+from streamnb.fields.values import fold
 from streamnb.transports.files.fields import Fields
 from streamnb.transports.files.options import ReadOptions
 from streamnb.transports.files.rows import cells_of

@@ -8,7 +8,7 @@ import msgspec
 
 from streamnb import limits
 from streamnb.errors import InputError, quote
-from streamnb.model.values import fold
+from streamnb.fields.values import fold
 from streamnb.transports.files.decimals import Decimals, plain
 from streamnb.transports.files.fields import Fields
 from streamnb.transports.files.header import Header, find_header, has_header

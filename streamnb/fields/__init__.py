@@ -1,0 +1,1 @@
+"""Reading the values in users' fields. Nothing here knows a model."""

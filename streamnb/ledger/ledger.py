@@ -1,0 +1,166 @@
+"""The ledger as a stage of the pipeline."""
+
+import secrets
+from contextlib import suppress
+from itertools import chain, compress
+
+from streamnb.config import FeedbackSection
+from streamnb.errors import ConflictError, UnavailableError
+from streamnb.events.batch import Batch, id_bytes
+from streamnb.events.features import Features
+from streamnb.ledger import unsent, window
+from streamnb.ledger.entry import ENTRIES, encode, keys_of
+from streamnb.ledger.plan import Arrivals, Plan, count_each_label, with_entries
+from streamnb.ledger.planning import Planner, configured_fields
+from streamnb.ledger.served import MOST_IN_BLOCK, SERVED, UNFILLED, block_size, to_blocks
+from streamnb.ledger.unsent import Claim, Unsent
+from streamnb.ledger.upgrade import upgrade
+from streamnb.ledger.window import OLD_WINDOW, SIZE, WAITING, Group, Window, encode_group
+from streamnb.model.predictions import Predictions
+from streamnb.replica.writer import Writer
+from streamnb.stores.protocol import COUNTERS, Edit, Rows
+
+_CAUTIOUS_BATCHES = 100
+
+
+class NoLedger:
+    """The ledger stage without `[feedback]`: nothing is remembered, so nothing can be undone."""
+
+    def plan(self, batch: Batch, features: Features) -> Plan:
+        """Turn a batch into label changes. Nothing is written."""
+        return count_each_label(batch, features)
+
+    def refused(self) -> None:
+        """Note that the store did not take a plan."""
+
+    def keep(self, arrivals: Arrivals, made: Predictions, times: list[float]) -> None:
+        """Store the predictions of the events that were remembered."""
+
+    def expire(self, now: float) -> None:
+        """Forget the ids that are past the bounds."""
+
+    def totals(self) -> Window:
+        return Window.of({})
+
+    def unsent(self, now: float) -> dict[bytes, list[Unsent]]:
+        """Dead letters to publish, and then to report as `sent`."""
+        return {}
+
+    def sent(self, keys: list[bytes]) -> None:
+        """Delete dead letters that the broker has."""
+
+
+class Ledger(NoLedger):
+    """The ledger stage with `[feedback]`: events are remembered by id, and labels come and go."""
+
+    def __init__(self, writer: Writer, bounds: FeedbackSection) -> None:
+        self._writer, self._replica, self._store = writer, writer.replica, writer.replica.store
+        self._bounds, self._worker = bounds, secrets.token_hex(8)
+        self._cautious = 1
+        """For so many batches, look up the ids of unlabelled events. Otherwise take them to be
+        new, as nearly all are: the store refuses the write if one is not."""
+
+    def plan(self, batch: Batch, features: Features) -> Plan:
+        records, keys = batch.records, keys_of(id_bytes(batch.ids))
+        events = records.unlearned(features.unlabelled)
+        statements = records.unlearned(sorted(features.labelled + features.feedback))
+        event_keys = list(map(keys.__getitem__, events))
+        spoken_of = set(map(keys.__getitem__, statements))
+        stored = self._look_up(spoken_of, event_keys)
+
+        # Most events are new and no label speaks of them, so their order does not matter.
+        in_order = spoken_of.union(key for key, row in stored.items() if row)
+        planner, is_statement = Planner(self._replica, batch, features, stored), set(statements)
+        related = compress(events, map(in_order.__contains__, event_keys))
+        for record in sorted(chain(statements, related)):
+            (planner.statement if record in is_statement else planner.event)(record, keys[record])
+        first_of = dict(zip(event_keys, events, strict=True))
+        if len(first_of) < len(events):
+            first_of |= zip(reversed(event_keys), reversed(events), strict=True)
+        for key in in_order:
+            first_of.pop(key, None)
+        arrivals = self._arrivals(batch, list(first_of), list(first_of.values()))
+
+        changes, served_at = planner.recount.changes(features.inputs)
+        served_at |= {change: records.timestamps[at] for change, at in planner.early.items()}
+        plan = Plan(
+            changes, max([-1, *events[-1:], *statements[-1:]]) + 1, planner.outcomes, arrivals
+        )
+        plan.label_delays = [max(planner.labelled_at[i] - at, 0) for i, at in served_at.items()]
+        plan.early, plan.future_labels = planner.early, planner.future_labels
+        if planner.touches_labels:
+            plan.entries, plan.edit = planner.entries, self._edit(planner, stored, records.now)
+        elif planner.entries:  # Events that came again. At most, one is no longer provisional.
+            arrivals.edit.expected[ENTRIES] = {key: stored[key] for key in planner.entries}
+            arrivals.edit = with_entries(arrivals.edit, planner.entries, 0)
+        return plan
+
+    def refused(self) -> None:
+        self._cautious = _CAUTIOUS_BATCHES
+
+    def keep(self, arrivals: Arrivals, made: Predictions, times: list[float]) -> None:
+        has_logs = self._replica.model.calibration is not None
+        blocks = to_blocks(made, times, arrivals.block_size, has_logs)
+        rows = {SERVED: dict(zip(arrivals.blocks, blocks, strict=True))}
+        # Without its prediction a label is judged by a new one, so this is not worth a second try.
+        with suppress(ConflictError, UnavailableError):
+            unfilled = {SERVED: dict.fromkeys(arrivals.blocks, UNFILLED)}
+            self._store.advance({}, Edit(unfilled, rows=rows))
+
+    def expire(self, now: float) -> None:
+        while True:
+            counters = window.read_counters(self._store)
+            if OLD_WINDOW in counters:
+                upgrade(self._writer, now)
+                continue
+            with suppress(ConflictError):  # Another worker is at it.
+                claim = Claim(self._worker, now)
+                if window.expire(self._store, counters, self._bounds, claim) >= window.MOST_EXPIRED:
+                    continue
+            return
+
+    def totals(self) -> Window:
+        return Window.of(window.read_counters(self._store))
+
+    def unsent(self, now: float) -> dict[bytes, list[Unsent]]:
+        return unsent.due(self._store, Claim(self._worker, now))
+
+    def sent(self, keys: list[bytes]) -> None:
+        unsent.sent(self._store, keys)
+
+    def _look_up(self, spoken_of: set[bytes], events: list[bytes]) -> Rows:
+        keys = [*spoken_of, *(events if self._cautious else ())]
+        stored = self._store.read({ENTRIES: keys})[1][ENTRIES] if keys else {}
+        if self._cautious and events:
+            surprise = any(stored[key] for key in events if key not in spoken_of)
+            self._cautious = _CAUTIOUS_BATCHES if surprise else self._cautious - 1
+        return stored
+
+    def _arrivals(self, batch: Batch, keys: list[bytes], records: list[int]) -> Arrivals:
+        size, pointers = block_size(self._replica.model), list[int]()
+        arrivals = Arrivals(Edit(), records, [], size)
+        if not records:
+            return arrivals
+        edit, first_block = arrivals.edit, secrets.randbits(40)
+        for number, start in enumerate(range(0, len(keys), size), first_block):
+            own, block = keys[start : start + size], b"%d" % number
+            pointers += range(number * MOST_IN_BLOCK, number * MOST_IN_BLOCK + len(own))
+            edit.appended.append(encode_group(Group(batch.records.now, b"".join(own), block)))
+            arrivals.blocks.append(block)
+        events = list(map(batch.events.__getitem__, records))
+        # Such a pair is an `Entry` that ends before its defaults.
+        entries = zip(configured_fields(events, self._replica.config), pointers, strict=True)
+        edit.new[ENTRIES] = dict(zip(keys, map(encode, entries), strict=True))
+        edit.new[SERVED] = dict.fromkeys(arrivals.blocks, UNFILLED)
+        edit.expected[COUNTERS], edit.sums[SIZE] = {OLD_WINDOW: b""}, len(keys)
+        return arrivals
+
+    def _edit(self, planner: Planner, stored: Rows, now: float) -> Edit:
+        entries = planner.entries
+        new = [key for key in entries if not stored[key]]
+        return Edit(
+            expected={COUNTERS: {OLD_WINDOW: b""}, ENTRIES: {key: stored[key] for key in entries}},
+            rows=unsent.stored(planner.unsent, Claim(self._worker, now)),
+            sums={SIZE: len(new), WAITING: planner.waiting},
+            appended=window.group_of(new, [key for key in new if entries[key].fields is None], now),
+        )

@@ -1,0 +1,64 @@
+"""What the ledger stage hands on: signed label changes, and the writes that go with them."""
+
+from collections import Counter
+
+from msgspec import Struct, field, structs
+
+from streamnb.events.batch import Batch
+from streamnb.events.features import Features
+from streamnb.ledger.entry import ENTRIES, Entry, encode
+from streamnb.model.learning import Changes, resolve
+from streamnb.monitoring.protocol import Outcome
+from streamnb.stores.protocol import NO_EDIT, Edit
+
+
+class Arrivals(Struct):
+    """New events that no label speaks of yet. Remembering them does not need the turn."""
+
+    edit: Edit = field(default_factory=Edit)
+    records: list[int] = []
+    blocks: list[bytes] = []
+    """The keys of the blocks that their predictions go in, `block_size` in each."""
+    block_size: int = 1
+
+
+class Plan(Struct):
+    """All that a batch changes in the store."""
+
+    changes: Changes
+    records: int
+    """The batch's records up to the last one that changes the store."""
+    outcomes: Counter[Outcome]
+    arrivals: Arrivals = field(default_factory=Arrivals)
+    entries: dict[bytes, Entry] = {}
+    """Those that are written together with the counts."""
+    edit: Edit = field(default_factory=Edit)
+    """What those entries held before, and what else is written with them."""
+    early: dict[int, int] = {}
+    """By change: an event of the batch that asked for a prediction, and whose label this is. It
+    gets the prediction that tests the model, since a later one would know the answer."""
+    label_delays: list[float] = []
+    future_labels: int = 0
+
+    @property
+    def needs_turn(self) -> bool:
+        return bool(self.changes.labels or self.entries)
+
+    def edit_at(self, clock: int) -> Edit:
+        """The edit for the commit, given the model's clock before the changes."""
+        return with_entries(self.edit, self.entries, clock) if self.entries else NO_EDIT
+
+
+def with_entries(edit: Edit, entries: dict[bytes, Entry], clock: int) -> Edit:
+    rows = {
+        key: encode(structs.replace(entry, tick=resolve(entry.tick, clock)))
+        for key, entry in entries.items()
+    }
+    return structs.replace(edit, rows=edit.rows | {ENTRIES: rows})
+
+
+def count_each_label(batch: Batch, features: Features) -> Plan:
+    """The plan without a ledger: each labelled event is a change of +1."""
+    records = batch.records.unlearned(features.labelled)
+    changes = Changes(features.inputs.take(records), [batch.labels[record] for record in records])
+    return Plan(changes, records[-1] + 1 if records else 0, Counter({"learned": len(records)}))

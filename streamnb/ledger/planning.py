@@ -1,0 +1,135 @@
+"""Going through a batch's labels in order, beside the entries of the ids that they speak of."""
+
+from collections import Counter
+from typing import Any
+
+from msgspec import Struct
+
+from streamnb.events.batch import Batch
+from streamnb.events.features import Features, no_room_for
+from streamnb.events.rejects import Reject
+from streamnb.fields.values import Event, lookup
+from streamnb.ledger.entry import Entry, Statement, decode_entry
+from streamnb.ledger.recount import Recount
+from streamnb.ledger.unsent import Unsent
+from streamnb.model.spec import ModelSpec
+from streamnb.monitoring.protocol import Outcome
+from streamnb.replica.replica import Replica
+from streamnb.stores.protocol import Rows
+
+_KEPT_BYTES = 4096
+"""Of feedback that waits, for its dead letter."""
+
+
+class _Opened(Struct):
+    """An entry, and how the batch has dealt with it so far."""
+
+    entry: Entry
+    record: int | None = None
+    """The record that has just the entry's fields."""
+    asked: int | None = None
+    """The record that brought the event and awaits its prediction."""
+    after: int = 0
+    """How many changes must be applied before its next one."""
+
+
+def configured_fields(events: list[Event], spec: ModelSpec) -> list[dict[str, Any]]:
+    """What the ledger keeps of each event."""
+    fields = [*spec.feature_fields, *spec.cost_fields]
+    if "." in "".join(fields):
+        return [{field: lookup(event, field) for field in fields} for event in events]
+    if len(fields) == 1:  # The commonest case, and a literal is twice as fast.
+        return [{fields[0]: event.get(fields[0])} for event in events]
+    return [{field: event[field] for field in fields if field in event} for event in events]
+
+
+class Planner:
+    """Takes records one by one, and collects what they change in entries and in the counts."""
+
+    def __init__(self, replica: Replica, batch: Batch, features: Features, stored: Rows) -> None:
+        self._replica, self._batch, self._stored = replica, batch, stored
+        self._has_fields = set(features.labelled)
+        self._opened: dict[bytes, _Opened] = {}
+        accepted = (*features.labelled, *features.feedback)
+        self.recount = Recount(replica, coming=map(batch.labels.__getitem__, accepted))
+        self.outcomes: Counter[Outcome] = Counter()
+        self.early: dict[int, int] = {}
+        self.labelled_at: dict[int, float] = {}
+        """By change: the time of its label."""
+        self.unsent: list[Unsent] = []
+        self.waiting = 0
+        """The change in the number of ids that have feedback but no event."""
+        self.future_labels = 0
+        self.touches_labels = False
+
+    @property
+    def entries(self) -> dict[bytes, Entry]:
+        return {key: opened.entry for key, opened in self._opened.items()}
+
+    def event(self, record: int, key: bytes) -> None:
+        """Take an event that has no label."""
+        entry = (opened := self._open(key)).entry
+        if entry.fields is None:
+            self._arrive(opened, record)
+            opened.asked, opened.after = record, len(self.recount.labels)
+            self._recount(opened)
+        elif entry.provisional:
+            entry.provisional, old, spec = False, entry.fields, self._replica.config
+            if lacking := entry.lacking(self._fields(record), spec.number_fields):
+                entry.fields, opened.record, self.touches_labels = old | lacking, None, True
+                if entry.counted:
+                    opened.after = self.recount.change(entry, None, opened.after, old) + 1
+
+    def statement(self, record: int, key: bytes) -> None:
+        """Take a label or a retraction."""
+        batch, entry = self._batch, (opened := self._open(key)).entry
+        if entry.fields is None and record in self._has_fields:
+            self._arrive(opened, record)
+            entry.provisional = True
+        at = batch.labeled_at[record]
+        if at is None or at > batch.records.now:  # Nothing could overrule a time far ahead.
+            self.future_labels += at is not None
+            at = batch.records.timestamps[record]
+        said = Statement(at, batch.labels[record], batch.labelers[record])
+        if entry.fields is None:
+            original = batch.records.values[record]
+            said.source, said.original = batch.records.places[record], original[:_KEPT_BYTES]
+            said.truncated = len(original) > _KEPT_BYTES
+        entry.id, self.touches_labels = str(batch.ids[record]), True
+        entry.add(said)
+        self.outcomes[self._recount(opened)] += 1
+
+    def _open(self, key: bytes) -> _Opened:
+        if (opened := self._opened.get(key)) is None:
+            stored = self._stored[key]
+            opened = self._opened[key] = _Opened(decode_entry(stored) if stored else Entry())
+            self.waiting += not stored
+        return opened
+
+    def _arrive(self, opened: _Opened, record: int) -> None:
+        """Give an entry its fields, which ends the wait of any feedback."""
+        entry = opened.entry
+        entry.fields, opened.record = self._fields(record), record
+        self.waiting -= 1
+        self.touches_labels |= bool(entry.statements)
+        while (said := entry.latest()) and said.label and not self.recount.admits(said.label):
+            undeclared = self._replica.model.classes.undeclared([said.label])
+            why = undeclared.get(said.label) or no_room_for(said.label)
+            self.unsent.append(Unsent.of(said, Reject("unknown_label", why)))
+            entry.statements.remove(said)
+        for said in entry.statements:
+            said.source, said.original, said.truncated = "", b"", False
+
+    def _recount(self, opened: _Opened) -> Outcome:
+        entry = opened.entry
+        if (outcome := self.recount.outcome(entry)) not in ("waiting", "repeated"):
+            change = self.recount.change(entry, opened.record, opened.after)
+            if opened.asked is not None:
+                self.early[change] = opened.asked
+            if said := entry.latest():
+                self.labelled_at[change] = said.at
+            opened.asked, opened.after = None, change + 1
+        return outcome
+
+    def _fields(self, record: int) -> dict[str, Any]:
+        return configured_fields([self._batch.events[record]], self._replica.config)[0]

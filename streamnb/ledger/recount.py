@@ -1,0 +1,119 @@
+"""Working out the label changes that bring the counts in line with what entries now say."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from streamnb import limits
+from streamnb.ledger.entry import Entry
+from streamnb.ledger.served import recall
+from streamnb.model.classes import class_key
+from streamnb.model.inputs import Inputs
+from streamnb.model.learning import Changes, Removals
+from streamnb.monitoring.protocol import Outcome
+from streamnb.replica.replica import Replica
+
+
+class _Counted(NamedTuple):
+    """A label as it went into the counts, and the change that takes it out."""
+
+    change: int
+    fields: dict[str, Any]
+    label: str
+    tick: int
+
+
+class Recount:
+    """Collects changes, and marks each entry as it will be once they are applied."""
+
+    def __init__(self, replica: Replica, coming: Iterable[str] = ()) -> None:
+        """`coming` are labels for whose classes room must be kept."""
+        self._replica, classes = replica, replica.model.classes
+        self._declared = classes.declared
+        self._classes = set(map(class_key, filter(None, {*classes.listed, *coming})))
+        self.labels: list[str] = []
+        self._sources: list[int | dict[str, Any]] = []
+        self._removed: dict[str, list[_Counted]] = defaultdict(list)
+        self._served: dict[int, int | bytes] = {}
+        self._judged: set[int] = set()
+        self._barriers: list[int] = []
+        self._added = 0
+
+    def admits(self, label: str) -> bool:
+        """Whether a label's class can be counted. If it is a new one, this takes its room."""
+        if not self._declared and len(self._classes) < limits.CLASSES:
+            self._classes.add(class_key(label))
+        return class_key(label) in self._classes
+
+    def outcome(self, entry: Entry) -> Outcome:
+        """What the entry's statements call for."""
+        if entry.fields is None:
+            return "waiting"
+        label = self._wanted(entry)
+        if class_key(label) == class_key(entry.counted):
+            return "repeated"
+        return "corrected" if label and entry.counted else "learned" if label else "retracted"
+
+    def change(
+        self,
+        entry: Entry,
+        record: int | None = None,
+        after: int = 0,
+        old_fields: dict[str, Any] | None = None,
+    ) -> int:
+        """Take out what the entry has in the counts, and put in what it should. Returns the change.
+
+        `record` is where the batch has the entry's fields, if it does. So many changes as `after`
+        must be applied first. `old_fields` are those that were counted, if they have changed.
+        """
+        change, label, fields = len(self.labels), self._wanted(entry), entry.fields or {}
+        if after > (self._barriers[-1] if self._barriers else 0):
+            self._barriers.append(change)
+        if entry.counted:
+            counted = fields if old_fields is None else old_fields
+            self._removed[entry.feature_set].append(
+                _Counted(change, counted, entry.counted, entry.tick)
+            )
+        if entry.tick:
+            self._judged.add(change)
+        elif entry.served is not None:
+            self._served[change] = entry.served
+        self.labels.append(label)
+        self._sources.append((fields if label else {}) if record is None else record)
+        entry.counted = label
+        if label:
+            self._added += 1
+            entry.tick, entry.served = -self._added, None
+            entry.feature_set = self._replica.schema.feature_set
+        return change
+
+    def changes(self, batch: Inputs | None = None) -> tuple[Changes, dict[int, float]]:
+        """All that was collected; and for each change that had a prediction, when it was served."""
+        model, schema = self._replica.model, self._replica.schema
+        inputs = self._inputs(batch)
+        retired = schema.retired(self._removed)
+        removals = []
+        for feature_set, counted in self._removed.items():
+            changes, events, labels, ticks = map(list[Any], zip(*counted, strict=True))
+            old = schema.read_as_counted(events, feature_set, retired)
+            removals.append(Removals(changes, old, labels, ticks))
+        tests, times = recall(self._replica.store, model, self._served, inputs.amounts)
+        judged = self._judged | times.keys()
+        return Changes(inputs, self.labels, removals, retired, tests, judged, self._barriers), times
+
+    def _wanted(self, entry: Entry) -> str:
+        latest = entry.latest()
+        return latest.label if latest and latest.label and self.admits(latest.label) else ""
+
+    def _inputs(self, batch: Inputs | None) -> Inputs:
+        """A row for each change. What the batch has read is not read again."""
+        sources = self._sources
+        records = [source for source in sources if isinstance(source, int)]
+        if batch is not None and len(records) == len(sources):
+            return batch.take(records)
+        stored = self._replica.model.read([s for s in sources if not isinstance(s, int)], {})
+        if batch is None or not records:
+            return stored
+        of_batch, of_store = iter(range(len(records))), iter(range(len(records), len(sources)))
+        order = [next(of_batch if isinstance(source, int) else of_store) for source in sources]
+        return batch.take(records).followed_by(stored).take(order)

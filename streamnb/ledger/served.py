@@ -1,0 +1,138 @@
+"""The predictions that were served, kept so that each can be judged when its label comes.
+
+They are stored in blocks, apart from the entries: an event is remembered before it is scored, and
+a second write to each entry would cost as much as the first.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamnb.model.learning import Test
+from streamnb.model.naive_bayes import Model
+from streamnb.model.predictions import Predictions
+from streamnb.model.risk import first_least
+from streamnb.model.tables.arrays import Floats
+from streamnb.stores.protocol import Store
+
+SERVED = "served"
+UNFILLED = b"\0"
+"""A block whose events are remembered and not yet scored."""
+MOST_IN_BLOCK = 128
+"""An entry points to its prediction by its block's number times this, plus its place there."""
+
+_BLOCK_BYTES = 2048
+"""Roughly. Each late label reads a whole block."""
+
+
+class Block(msgspec.Struct, array_like=True):
+    """The predictions of some events that were scored together."""
+
+    model_version: int
+    slots: list[int]
+    has_logs: bool
+    """Whether the log posterior is there too, which calibration needs."""
+    decisions: list[str | None]
+    start: float
+    rows: bytes
+    """See `row_type`."""
+
+
+class Recalled(NamedTuple):
+    """Served predictions as tests, and when the event of each change was made."""
+
+    tests: list[Test]
+    times: dict[int, float]
+
+
+_decode = msgspec.msgpack.Decoder(Block).decode
+encode_block = msgspec.msgpack.Encoder().encode
+
+
+@cache
+def row_type(classes: int, has_logs: bool) -> np.dtype[Any]:
+    """Seconds from the block's start, the decision's place in its list, and the posterior."""
+    floats = [("probabilities", "<f8", (classes,)), ("logs", "<f8", (classes * has_logs,))]
+    return np.dtype([("seconds", "<f4"), ("decision", "<u2"), *floats])
+
+
+def block_size(model: Model) -> int:
+    return min(max(_BLOCK_BYTES // (8 * len(model.classes.listed) or 8), 8), MOST_IN_BLOCK)
+
+
+def to_blocks(made: Predictions, times: Sequence[float], size: int, has_logs: bool) -> list[bytes]:
+    """Predictions as blocks of `size` each."""
+    places = {decision: place for place, decision in enumerate(set(made.decisions))}
+    rows, start = np.empty(len(made), row_type(len(made.slots), has_logs)), min(times)
+    rows["seconds"] = np.array(times) - start
+    rows["decision"] = list(map(places.__getitem__, made.decisions))
+    rows["probabilities"] = made.probabilities
+    rows["logs"] = made.log_posterior[:, : rows["logs"].shape[1]]
+    shared = (made.model_version, made.slots.tolist(), has_logs, list(places), start)
+    return [
+        encode_block(Block(*shared, rows[first : first + size].tobytes()))
+        for first in range(0, len(rows), size)
+    ]
+
+
+def recall(
+    store: Store, model: Model, served: Mapping[int, int | bytes], amounts: Floats
+) -> Recalled:
+    """Fetch the predictions for some changes: by a pointer, or given as a block of one.
+
+    A prediction is left out if it was never stored, as after a crash.
+    """
+    keys = {b"%d" % (at // MOST_IN_BLOCK) for at in served.values() if isinstance(at, int)}
+    stored = store.read({SERVED: list(keys)})[1][SERVED] if keys else {}
+    blocks = {int(key): _decode(row) for key, row in stored.items() if row not in (b"", UNFILLED)}
+    since = model.calibration.since if model.calibration else 0
+    alike: dict[tuple[Any, ...], list[tuple[int, Block, int]]] = defaultdict(list)
+    for change, at in served.items():
+        number, place = divmod(at, MOST_IN_BLOCK) if isinstance(at, int) else (-1, 0)
+        if block := blocks.get(number) if isinstance(at, int) else _decode(at):
+            kind = (block.has_logs, block.model_version >= since, *block.slots)
+            alike[kind].append((change, block, place))
+
+    recalled = Recalled([], {})
+    for (has_logs, is_recent, *slots), found in alike.items():
+        if max(slots, default=-1) >= model.classes.slots:  # The store has lost that class since.
+            continue
+        size = (dtype := row_type(len(slots), has_logs)).itemsize
+        data = b"".join([block.rows[at * size : (at + 1) * size] for _, block, at in found])
+        rows, changes, decisions = np.frombuffer(data, dtype), [], []
+        for (change, block, _), seconds, decision in zip(
+            found, rows["seconds"].tolist(), rows["decision"].tolist(), strict=True
+        ):
+            changes.append(change)
+            decisions.append(block.decisions[decision])
+            recalled.times[change] = block.start + seconds
+        made = _predictions(model, slots, rows, decisions, amounts[changes])
+        recalled.tests.append(Test(changes, made, has_logs and is_recent))
+    return recalled
+
+
+def _predictions(
+    model: Model, slots: list[int], rows: Any, decisions: list[str | None], amounts: Floats
+) -> Predictions:
+    classes, probabilities = [model.classes.names[slot] for slot in slots], rows["probabilities"]
+    actions, weighed = classes, probabilities
+    if model.spec.loss:  # Its columns are the classes of the present config.
+        by_slot = np.zeros((len(rows), model.classes.slots))
+        by_slot[:, slots] = probabilities
+        actions, weighed = model.loss.actions, by_slot[:, model.classes.order]
+    return Predictions(
+        classes,
+        np.array(slots, np.int64),
+        actions,
+        rows["logs"],
+        probabilities,
+        model.loss.risks(weighed, amounts),
+        first_least(classes, -probabilities),
+        decisions,
+        warming_up=False,
+        model_version=0,
+    )

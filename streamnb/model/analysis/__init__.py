@@ -1,0 +1,1 @@
+"""What a trained model can say of itself, and of one prediction."""

@@ -1,0 +1,107 @@
+"""What a trained model knows: how much each feature tells of the class, and its telling tokens."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from streamnb.model.families.base import Likelihood
+from streamnb.model.families.frequencies import Frequencies
+from streamnb.model.likelihoods.text import Text
+from streamnb.model.naive_bayes import Model
+from streamnb.model.tables.arrays import Floats, log, log_sum
+from streamnb.model.tables.moments import Moments
+
+_DRAWS = 10_000
+_DRAWS_AT_ONCE = 1_000
+_TOP_TOKENS = 10
+_DOUBT = 10
+"""So many imagined uses, spread as all tokens are, keep a rare token from topping a list."""
+
+
+class FeatureSummary(Struct, omit_defaults=True):
+    """What one feature has learned."""
+
+    type: str
+    size: int
+    """The tokens or values that it has seen; for moments, the fields."""
+    mutual_information: float | None
+    """In bits. None if nothing is counted."""
+    top_tokens: dict[str, list[str]] | None = None
+
+
+def summarise(model: Model) -> dict[str, FeatureSummary]:
+    """Each feature by name, the most informative first."""
+    summaries = {name: own for part in model.likelihoods for name, own in _summaries(part)}
+    in_order = [(name, summaries[name]) for name in model.spec.features]
+    return dict(sorted(in_order, key=lambda item: -(item[1].mutual_information or 0)))
+
+
+def entropy(weights: NDArray[Any]) -> float:
+    """In bits, of the distribution that is in proportion to these weights."""
+    shares = weights[weights > 0] / (weights.sum() or 1)
+    return abs(float(shares @ np.log2(shares)))
+
+
+def _summaries(likelihood: Likelihood[Any, Any]) -> Iterator[tuple[str, FeatureSummary]]:
+    kind, weights = likelihood.spec.type, likelihood.classes.weights
+    # A feature tells nothing of the events that lack it, so each figure is scaled by its reach.
+    labels = float(weights.sum()) or 1
+    for place, (name, spec) in enumerate(likelihood.specs.items()):
+        if isinstance(likelihood, Text):
+            size, bits = int(likelihood.counts.sizes[0]), _drawn(likelihood, 0, weights)
+            yield name, FeatureSummary(kind, size, bits, _top_tokens(likelihood))
+        elif isinstance(likelihood, Frequencies):
+            rows = likelihood.counts.filled(place)
+            keys, slots, counts = likelihood.counts.nonzero(rows)
+            apart = entropy(np.bincount(slots, counts)) + entropy(np.bincount(keys, counts))
+            bits = max(apart - entropy(counts), 0.0)
+            yield name, FeatureSummary(kind, len(rows), bits * float(counts.sum()) / labels)
+        elif likelihood.tables and isinstance(moments := likelihood.tables[0], Moments):
+            had = moments.merged().weights[place]
+            bits = _drawn(likelihood, place, had[:-1]) * float(had[-1]) / labels
+            yield name, FeatureSummary(kind, len(spec.reads(name)), bits)
+        else:
+            yield name, FeatureSummary(kind, 0, None)
+
+
+def _drawn(likelihood: Likelihood[Any, Any], feature: int, weights: Floats) -> float:
+    """The mean divergence of posterior from prior, over values drawn from the model itself."""
+    if np.count_nonzero(weights) < 2:
+        return 0.0
+    prior, random = weights / weights.sum(), np.random.default_rng(0)
+    draws = np.ceil(prior * _DRAWS).astype(np.int64)
+    slots = np.repeat(np.arange(len(prior)), draws)
+    # A text is drawn as a bag of tokens, so it is scored as one.
+    score = likelihood.score_as_bag if isinstance(likelihood, Text) else likelihood.score
+    bits = 0.0
+    for start in range(0, len(slots), _DRAWS_AT_ONCE):
+        some = slots[start : start + _DRAWS_AT_ONCE]
+        if (column := likelihood.sample(some, random)) is None:
+            return 0.0
+        # The floor stands for "impossible", which would otherwise give 0 · ∞.
+        joint = np.maximum(score(column).log_likelihood[:, feature] + log(prior), -1e300)
+        joint -= log_sum(joint)
+        gains = (np.exp(joint) * (joint - np.log(np.where(prior > 0, prior, 1)))).sum(axis=1)
+        bits += float(gains @ (prior[some] / draws[some]) / np.log(2))
+    return min(max(bits, 0.0), entropy(weights))
+
+
+def _top_tokens(text: Text) -> dict[str, list[str]]:
+    """For each class, the tokens whose use most surely points to it."""
+    classes, rows = text.classes, text.counts.filled()
+    keys, slots, counts = text.counts.nonzero(rows)
+    uses = np.bincount(keys, counts)[keys]
+    usual = np.bincount(slots, counts)[slots] / (counts.sum() or 1)
+    lifts, top = (counts - uses * usual) / (uses + _DOUBT), {}
+    for name, slot in zip(classes.listed, classes.order.tolist(), strict=True):
+        own = np.flatnonzero(slots == slot)
+        least = np.sort(lifts[own])[-_TOP_TOKENS:].min(initial=np.inf)
+        best = own[lifts[own] >= max(least, 1e-12)]
+        # Ties go by spelling, since the order of rows depends on the store.
+        tokens = text.counts.vocabulary.keys(rows[keys[best]]).to_bytes()
+        ranked = sorted(zip((-lifts[best]).tolist(), tokens, strict=True))
+        top[name] = [token.decode() for _, token in ranked[:_TOP_TOKENS]]
+    return top

@@ -1,0 +1,1 @@
+"""What several likelihoods share: their interface, smoothed frequencies and normal fits."""

@@ -1,0 +1,34 @@
+"""Names the part of a config that decides the posterior, which a calibration is valid for."""
+
+import hashlib
+
+import msgspec
+
+from streamnb.model.spec import ModelSpec
+from streamnb.options import FeatureSpec
+
+_SMOOTHING = ("alpha", "m", "p")
+_UNSEEN = ("unseen", "case_sensitive", "max_vocabulary")
+_ALWAYS_SPELT = {
+    "bernoulli": _SMOOTHING,
+    "categorical": (*_SMOOTHING, "values", *_UNSEEN),
+    "gaussian": ("variance",),
+    "histogram": (*_SMOOTHING, "edges"),
+    "multivariate_gaussian": ("variance", "fields"),
+    "poisson": _SMOOTHING,
+    "text": (*_SMOOTHING, "tokenizer", "ngrams", "event_model", *_UNSEEN),
+}
+"""Stored fingerprints spell out just these options, in this order, so the lists never change."""
+
+
+def fingerprint(spec: ModelSpec) -> str:
+    """The same for the same config in every release, however many options there come to be."""
+    features = {name: _spelt(feature) for name, feature in spec.features.items()}
+    text = msgspec.json.encode([features, spec.model.alpha, spec.model.prior], order="sorted")
+    return hashlib.sha256(text).hexdigest()[:16]
+
+
+def _spelt(feature: FeatureSpec) -> str:
+    always = ("type", "field", *_ALWAYS_SPELT.get(feature.type, ()))
+    others = sorted(feature.model_dump(exclude_defaults=True).keys() - set(always))
+    return f"Spec({', '.join(f'{key}={getattr(feature, key)!r}' for key in (*always, *others))})"

@@ -1,0 +1,59 @@
+"""The posterior: P(c|x) ∝ P(c) · Π P(x_f|c), worked out in logarithms."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamnb.model.tables.arrays import Floats, Ints, kernel
+
+
+def posterior(
+    log_prior: Floats, log_likelihoods: Sequence[Floats], slots: Ints
+) -> tuple[Floats, Floats]:
+    """log P(c|x) and P(c|x), each as (events, classes), for the classes in `slots`.
+
+    Each log-likelihood is (events, features, slots). If they rule out every class, the posterior
+    is the prior.
+    """
+    joint = np.zeros((len(log_likelihoods[0]), len(slots)))
+    for logs in log_likelihoods:
+        _accumulate(joint, logs, slots)
+    return joint, _normalise(joint, log_prior)
+
+
+@kernel
+def _accumulate(joint: Floats, logs: Floats, slots: Ints) -> None:
+    """Add each feature's logs less their largest, or a huge common term would drown the others."""
+    for event in range(len(joint)):
+        for feature in range(logs.shape[1]):
+            top = -math.inf
+            for slot in slots:
+                top = max(top, logs[event, feature, slot])
+            for place, slot in enumerate(slots):
+                joint[event, place] += logs[event, feature, slot] - top if top > -math.inf else top
+
+
+@kernel
+def _normalise(joint: Floats, log_prior: Floats) -> Floats:
+    """Turn log-likelihoods into the log posterior, in place, and return the posterior."""
+    posterior = np.empty(joint.shape)
+    for event in range(len(joint)):
+        top = -math.inf
+        for place in range(len(log_prior)):
+            top = max(top, joint[event, place] + log_prior[place])
+        impossible = top == -math.inf  # For every class, which leaves the prior.
+        if impossible:
+            for value in log_prior:
+                top = max(top, value)
+        total = 0.0
+        for place in range(len(log_prior)):
+            joint[event, place] = (
+                (0 if impossible else joint[event, place]) + log_prior[place] - top
+            )
+            posterior[event, place] = math.exp(joint[event, place])
+            total += posterior[event, place]
+        for place in range(len(log_prior)):
+            joint[event, place] -= math.log(total)
+            posterior[event, place] /= total
+    return posterior

@@ -1,0 +1,58 @@
+"""What the model says of a batch of events."""
+
+from typing import Self
+
+from msgspec import Struct, structs
+
+from streamnb.model.tables.arrays import Floats, Ints
+
+
+class Predictions(Struct):
+    """The posterior, the risks and the decision for each of some events."""
+
+    classes: list[str]
+    slots: Ints
+    """The slot of each of those classes."""
+    actions: list[str]
+    log_posterior: Floats
+    """(events, classes), before any calibration."""
+    probabilities: Floats
+    """(events, classes)"""
+    risks: Floats
+    """(events, actions)"""
+    predicted: list[str | None]
+    decisions: list[str | None]
+    warming_up: bool
+    model_version: int
+    lookups: dict[str, tuple[int, int]] = {}
+    """By feature: how many tokens or values were looked up, and how many were unseen."""
+
+    def __len__(self) -> int:
+        return len(self.decisions)
+
+    def take(self, events: list[int]) -> Self:
+        """The events at these indices. `lookups` stays that of them all."""
+        if events == list(range(len(self))):
+            return self
+        return structs.replace(
+            self,
+            log_posterior=self.log_posterior[events],
+            probabilities=self.probabilities[events],
+            risks=self.risks[events],
+            predicted=[self.predicted[event] for event in events],
+            decisions=[self.decisions[event] for event in events],
+        )
+
+    def probability_dicts(self) -> list[dict[str, float]]:
+        return by_name(self.classes, self.probabilities)
+
+    def risk_dicts(self) -> list[dict[str, float]]:
+        return by_name(self.actions, self.risks)
+
+
+def by_name(names: list[str], matrix: Floats) -> list[dict[str, float]]:
+    """Each row as a dict."""
+    if len(names) == 2:  # The commonest case, and a literal is three times as fast.
+        first, second = names
+        return [{first: a, second: b} for a, b in zip(*matrix.T.tolist())]  # noqa: B905
+    return [dict(zip(names, row)) for row in matrix.tolist()]  # noqa: B905 - a keyword is slow

@@ -1,0 +1,119 @@
+"""A batch's tokens or values as spans of one buffer, with no Python object for each."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from msgspec import Struct
+
+from streamnb.model.tables.arrays import Bools, Bytes, Ints, kernel
+
+END = 0xFF
+"""Ends each text in a buffer. UTF-8 never holds this byte."""
+_END = bytearray((END,))
+
+
+def join(texts: Sequence[bytes]) -> bytearray:
+    return _END.join([*texts, b""])
+
+
+class Keys(Struct):
+    """The keys of each value in a batch. The values go event by event, then feature by feature."""
+
+    data: Bytes
+    spans: Ints
+    """(keys, 2): where each key starts and ends in `data`."""
+    offsets: Ints
+    """(values + 1,): value v has the keys from offsets[v] up to offsets[v + 1]."""
+    present: Bools
+    """(events, features): the values that are not missing. A text may be there and have no key."""
+
+    @classmethod
+    def of(cls, values: Sequence[bytes], features: int = 1) -> Self:
+        """Each value as its own key, or as missing if it is empty."""
+        data = np.frombuffer(join(values), np.uint8)
+        return cls(data, *_split(data, len(values) // features, features))
+
+    def __getitem__(self, events: Ints) -> Self:
+        taken = _take(self.spans, self.offsets, events, self.present.shape[1])
+        return type(self)(self.data, *taken, self.present[events])
+
+    def followed_by(self, other: Self) -> Self:
+        return type(self)(
+            np.concatenate([self.data, other.data]),
+            np.concatenate([self.spans, other.spans + len(self.data)]),
+            np.concatenate([self.offsets, other.offsets[1:] + len(self.spans)]),
+            np.concatenate([self.present, other.present]),
+        )
+
+    def events(self) -> Ints:
+        """The event of each key."""
+        per_event = np.diff(self.offsets[:: self.present.shape[1]])
+        return np.repeat(np.arange(len(self.present)), per_event)
+
+    def where(self, kept: Bools) -> Self:
+        before = np.concatenate([[0], np.cumsum(kept)])
+        return type(self)(self.data, self.spans[kept], before[self.offsets], self.present)
+
+    def respelt(self, keys: Sequence[bytes]) -> Self:
+        """The same values, with another key in the place of each."""
+        other = self.of(keys)
+        return type(self)(other.data, other.spans, self.offsets, self.present)
+
+    def apart(self) -> Self:
+        """Each key as an event of its own."""
+        keys = len(self.spans)
+        return type(self)(self.data, self.spans, np.arange(keys + 1), np.ones((keys, 1), np.bool_))
+
+    def to_bytes(self) -> list[bytes]:
+        return _gather(self.data, self.spans).tobytes().split(_END)[:-1]
+
+
+@kernel
+def _split(data: Bytes, events: int, features: int) -> tuple[Ints, Ints, Bools]:
+    spans = np.empty((events * features, 2), np.int64)
+    offsets = np.zeros(events * features + 1, np.int64)
+    present = np.empty((events, features), np.bool_)
+    start = keys = 0
+    for event in range(events):
+        for feature in range(features):
+            end = start
+            while data[end] != END:
+                end += 1
+            spans[keys, 0], spans[keys, 1], present[event, feature] = start, end, end > start
+            keys += end > start
+            offsets[event * features + feature + 1] = keys
+            start = end + 1
+    return spans[:keys], offsets, present
+
+
+@kernel
+def _take(spans: Ints, offsets: Ints, events: Ints, features: int) -> tuple[Ints, Ints]:
+    new_offsets = np.zeros(len(events) * features + 1, np.int64)
+    for place, event in enumerate(events):
+        for feature in range(features):
+            old, new = event * features + feature, place * features + feature
+            new_offsets[new + 1] = new_offsets[new] + offsets[old + 1] - offsets[old]
+    new_spans = np.empty((new_offsets[-1], 2), np.int64)
+    keys = 0
+    for event in events:
+        for key in range(offsets[event * features], offsets[(event + 1) * features]):
+            new_spans[keys, 0], new_spans[keys, 1] = spans[key, 0], spans[key, 1]
+            keys += 1
+    return new_spans, new_offsets
+
+
+@kernel
+def _gather(data: Bytes, spans: Ints) -> Bytes:
+    size = 0
+    for key in range(len(spans)):
+        size += spans[key, 1] - spans[key, 0] + 1
+    joined = np.empty(size, np.uint8)
+    size = 0
+    for key in range(len(spans)):
+        for at in range(spans[key, 0], spans[key, 1]):
+            joined[size] = data[at]
+            size += 1
+        joined[size] = END
+        size += 1
+    return joined

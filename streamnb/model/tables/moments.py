@@ -1,0 +1,236 @@
+"""Means and centred products of numbers by class, from which any value can be taken out again.
+
+One running variance cannot forget a wild value: subtracting its square leaves a rounding error
+larger than the rest. So values are kept apart in bands of magnitude, each a factor of 256 wide,
+which are merged on reading and vanish when empty. Within a band, each moment is a pair of floats
+(about 32 digits), which keeps a spread of 1 among values of 1e9 whatever comes and goes.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from streamnb.model.classes import RESIDUE, Classes, Labels
+from streamnb.model.tables.arrays import Bytes, Floats, Ints, inline, kernel
+from streamnb.model.tables.keys import Keys
+from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE
+from streamnb.model.tables.table import Table
+
+MOST_FIELDS = 64
+
+Wide = tuple[float, float]
+"""A number as the sum of two floats, the second being the rounding error of the first."""
+
+_DEPTH = 7
+"""Weight; then as Wide numbers the mean of x, the mean of y and Σ (x − mean)(y − mean)."""
+_KEY = 15
+"""The bytes of a key: the two fields and their two bands, as in `000 001 135 136`."""
+_UNUSED = np.empty((0, 1), np.bool_)
+"""In the place of `Keys.present`, which a lookup does not read."""
+_ZERO, _SPACE = b"0 "
+_LIGHTEST = 1e-250
+"""A weight that has faded below this is dropped before it can underflow."""
+
+
+class Merged(NamedTuple):
+    """For each feature, the moments of each slot and, last, of all classes' values together."""
+
+    weights: Floats
+    """(features, slots + 1)"""
+    means: Floats
+    """(features, slots + 1, fields)"""
+    remainders: Floats
+    """What rounding took from each mean."""
+    products: Floats
+    """(features, slots + 1, fields, fields): Σ (x − mean)(y − mean)."""
+
+
+class Moments(Table):
+    """One row for each pair of fields, a field with itself included, and each pair of bands."""
+
+    depth = _DEPTH
+
+    def __init__(self, classes: Classes, features: Iterable[str], fields: int = 1) -> None:
+        """`fields` is how many each feature has."""
+        super().__init__(classes, "moments", features)
+        self._fields = fields
+        self._merged: tuple[tuple[int, int, int], Merged] | None = None
+
+    def add(self, values: Floats, labels: Labels) -> None:
+        """Add or take away (events, features × fields) values.
+
+        A feature leaves out the events that lack any of its fields.
+        """
+        data, spans, offsets, pairs = _pairs(values, self._fields)
+        rows = self._rows_for(Keys(data, spans, offsets, _UNUSED))
+        matrix, classes = self.matrix, self.classes
+        places = matrix.locate(rows, offsets, labels.slots)
+        _add(
+            matrix.rows, matrix.cells, rows, places, offsets,
+            pairs, labels.weights, classes.clock, classes.rate,
+        )  # fmt: skip
+        self._touch(rows)
+
+    def merged(self) -> Merged:
+        """The same object until the moments change."""
+        classes, matrix = self.classes, self.matrix
+        state = (self.revision, classes.clock, classes.slots)
+        if self._merged is None or self._merged[0] != state:
+            moments = _merge_bands(
+                matrix.rows[: self.vocabulary.size], matrix.cells, self.vocabulary.text,
+                len(self.names), self._fields, classes.slots, classes.clock, classes.rate,
+            )  # fmt: skip
+            self._merged = state, Merged(*moments)
+        return self._merged[1]
+
+
+@inline
+def _sum(a: float, b: float) -> Wide:
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+@inline
+def _halves(a: float) -> Wide:
+    """Veltkamp's split into two floats of 26 bits, whose products are exact."""
+    scaled = a * (2.0**27 + 1)
+    high = scaled - (scaled - a)
+    return high, a - high
+
+
+@kernel
+def _plus(a: Wide, b: Wide) -> Wide:
+    total, error = _sum(a[0], b[0])
+    return _sum(total, error + a[1] + b[1])
+
+
+@kernel
+def _times(a: Wide, b: Wide) -> Wide:
+    (a1, a2), (b1, b2), product = _halves(a[0]), _halves(b[0]), a[0] * b[0]
+    error = ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2
+    return _sum(product, error + a[0] * b[1] + a[1] * b[0])
+
+
+@kernel
+def _merge(into: Floats, at: int, weight: float, x: Wide, y: Wide, product: Wide) -> None:
+    """Merge a group into the cell at `at`, as Chan and others do. A negative weight undoes it."""
+    before, after = into[at], into[at] + weight
+    if after < (RESIDUE * max(min(before, 1e6), 1.0) if weight < 0 else _LIGHTEST):
+        for column in range(at, at + _DEPTH):
+            into[column] = 0.0
+        return
+    rough = weight / after
+    missed = _plus((weight, 0.0), _times((-rough, 0.0), _sum(before, weight)))
+    share = _sum(rough, missed[0] / after)
+    dx = _plus(x, (-into[at + 1], -into[at + 2]))
+    dy = _plus(y, (-into[at + 3], -into[at + 4]))
+    between = _times(_times(dx, dy), _times(share, (before, 0.0)))
+    into[at] = after
+    into[at + 1], into[at + 2] = _plus((into[at + 1], into[at + 2]), _times(dx, share))
+    into[at + 3], into[at + 4] = _plus((into[at + 3], into[at + 4]), _times(dy, share))
+    into[at + 5], into[at + 6] = _plus(_plus((into[at + 5], into[at + 6]), product), between)
+
+
+@inline
+def _write(data: Bytes, at: int, number: int) -> None:
+    data[at], data[at + 1] = _ZERO + number // 100, _ZERO + number // 10 % 10
+    data[at + 2], data[at + 3] = _ZERO + number % 10, _SPACE
+
+
+@inline
+def _band(value: float) -> int:
+    return (math.frexp(value)[1] + 1079) // 8 if value else 0
+
+
+@kernel
+def _pairs(values: Floats, fields: int) -> tuple[Bytes, Ints, Ints, Floats]:
+    """The keys of every pair of a feature's fields, as `Keys` has them, and each pair's values."""
+    features = values.shape[1] // fields
+    most, prefix = values.size * (fields + 1) // 2, int(features > 1)
+    data, spans = np.empty(most * (_KEY + 2), np.uint8), np.empty((most, 2), np.int64)
+    offsets, pairs = np.zeros(len(values) + 1, np.int64), np.empty((most, 2))
+    count = 0
+    for event in range(len(values)):
+        for feature in range(features):
+            own, total = values[event, feature * fields :], 0.0
+            for i in range(fields):
+                total += own[i]
+            for i in range(0 if math.isnan(total) else fields):
+                for j in range(i, fields):
+                    at = count * (_KEY + 2) + 1
+                    data[at - 1] = feature
+                    for part, number in enumerate((i, j, _band(own[i]), _band(own[j]))):
+                        _write(data, at + 4 * part, number)
+                    spans[count, 0], spans[count, 1] = at - prefix, at + _KEY
+                    pairs[count, 0], pairs[count, 1] = own[i], own[j]
+                    count += 1
+        offsets[event + 1] = count
+    return data, spans[:count], offsets, pairs
+
+
+@kernel
+def _add(
+    table: Ints,
+    cells: Floats,
+    rows: Ints,
+    places: Ints,
+    offsets: Ints,
+    pairs: Floats,
+    weights: Floats,
+    clock: int,
+    rate: float,
+) -> None:
+    for event, weight in enumerate(weights):
+        for pair in range(offsets[event], offsets[event + 1]):
+            row, start = rows[pair], table[rows[pair], START]
+            if rate and table[row, STAMP] != clock:
+                fading = 2.0 ** ((table[row, STAMP] - clock) * rate)
+                for cell in cells[start : start + table[row, LENGTH]]:
+                    product = _times((cell[VALUE + 5], cell[VALUE + 6]), (fading, 0.0))
+                    cell[VALUE + 5], cell[VALUE + 6] = product
+                    cell[VALUE] *= fading
+                table[row, STAMP] = clock
+            x, y = (pairs[pair, 0], 0.0), (pairs[pair, 1], 0.0)
+            _merge(cells[start + places[pair]], VALUE, weight, x, y, (0.0, 0.0))
+
+
+@kernel
+def _merge_bands(
+    table: Ints,
+    cells: Floats,
+    keys: Bytes,
+    features: int,
+    fields: int,
+    slots: int,
+    clock: int,
+    rate: float,
+) -> tuple[Floats, Floats, Floats, Floats]:
+    merged = np.zeros((features, fields, fields, (slots + 1) * _DEPTH))
+    prefix = int(features > 1)
+    for row in range(len(table)):
+        key = row * (_KEY + prefix) + prefix
+        feature = np.int64(keys[key - 1]) if prefix else 0
+        i = (keys[key + 1] - _ZERO) * 10 + keys[key + 2] - _ZERO
+        j = (keys[key + 5] - _ZERO) * 10 + keys[key + 6] - _ZERO
+        fading = 2.0 ** ((table[row, STAMP] - clock) * rate)
+        for place in range(table[row, LENGTH] if 0 <= i <= j < fields else 0):
+            cell = cells[table[row, START] + place]
+            weight = cell[VALUE] * fading
+            if weight >= _LIGHTEST:
+                x, y = (cell[VALUE + 1], cell[VALUE + 2]), (cell[VALUE + 3], cell[VALUE + 4])
+                product = _times((cell[VALUE + 5], cell[VALUE + 6]), (fading, 0.0))
+                _merge(merged[feature, i, j], int(cell[SLOT]) * _DEPTH, weight, x, y, product)
+                _merge(merged[feature, i, j], slots * _DEPTH, weight, x, y, product)
+    weights, means = np.empty((features, slots + 1)), np.empty((features, slots + 1, fields))
+    remainders, products = np.empty(means.shape), np.empty((features, slots + 1, fields, fields))
+    for feature, slot, i in np.ndindex(means.shape):
+        weights[feature, slot] = merged[feature, 0, 0, slot * _DEPTH]
+        means[feature, slot, i] = merged[feature, i, i, slot * _DEPTH + 1]
+        remainders[feature, slot, i] = merged[feature, i, i, slot * _DEPTH + 2]
+        for j in range(i, fields):
+            products[feature, slot, i, j] = merged[feature, i, j, slot * _DEPTH + 5]
+            products[feature, slot, j, i] = products[feature, slot, i, j]
+    return weights, means, remainders, products

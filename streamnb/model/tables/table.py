@@ -1,0 +1,150 @@
+"""Rows of numbers by key and class: what counts and moments are both kept in."""
+
+from collections.abc import Iterable
+
+import msgspec
+import numpy as np
+
+from streamnb.model.classes import Classes
+from streamnb.model.tables.arrays import Floats, Ints, grown
+from streamnb.model.tables.keys import Keys
+from streamnb.model.tables.sparse import SparseRows
+from streamnb.model.tables.stored import SUMMARY, Tables, Wanted, pack, unpack
+from streamnb.model.tables.vocabulary import Vocabulary
+
+MOST_FEATURES = 128
+"""In one table, since one ASCII byte tells their keys apart."""
+
+SIZE, PRUNED, AS_OF, TOTALS = range(4)
+"""The columns of `summaries`: the fields of `Summary`, with a total for each slot."""
+
+_SMALL = 16_384
+"""Below this many rows and cells, those that are empty are not worth dropping."""
+
+
+class Summary(msgspec.Struct):
+    """What a store keeps of one feature's table as a whole."""
+
+    depth: int
+    size: int = 0
+    """Rows that are not empty."""
+    pruned: int = 0
+    stamp: float = 0.0
+    totals: list[float] = []
+
+
+class Table:
+    """The rows of one or more features, so that one pass over a batch serves them all.
+
+    A store keeps each feature's rows as a table of their own, named `ROLE/FEATURE`. Here, if there
+    are several features, each key begins with the number of its feature.
+    """
+
+    depth = 1
+
+    def __init__(self, classes: Classes, role: str, features: Iterable[str]) -> None:
+        self.classes = classes
+        self.names = [f"{role}/{feature}" for feature in features]
+        several = len(self.names) > 1
+        self.prefixes = [bytes([number] * several) for number in range(len(self.names))]
+        self.tracked = False
+        """Whether `changes` will be called, so that they are worth noting."""
+        self.whole = True
+        """False when rows are fetched only as they are needed."""
+        self.revision = 0
+        """Rises with every change, for those who keep what they derive from the table."""
+        self.clear()
+
+    def clear(self) -> None:
+        self.vocabulary, self.matrix = Vocabulary(), SparseRows(self.depth)
+        self.summaries: Floats = np.zeros((len(self.names), TOTALS))
+        self._touched: list[Ints] = []
+        self._compact_at = _SMALL
+        self.revision += 1
+
+    def filled(self, feature: int | None = None) -> Ints:
+        """The rows that are not empty: those of one feature, or all."""
+        owners = self.matrix.get(np.arange(self.vocabulary.size)).owners
+        rows = owners[np.diff(owners, prepend=-1) > 0]
+        return rows if feature is None else rows[self._features_of(rows) == feature]
+
+    def wanted(self, keys: Iterable[bytes]) -> Wanted:
+        """The stored rows behind these keys, and each feature's summary."""
+        by_prefix = {prefix: [SUMMARY] for prefix in self.prefixes}
+        cut = len(self.prefixes[0])
+        for key in set(keys):
+            by_prefix[key[:cut]].append(key[cut:])
+        return dict(zip(self.names, by_prefix.values(), strict=True))
+
+    def load(self, tables: Tables) -> None:
+        keys, packed = list[bytes](), list[bytes]()
+        for feature, (name, prefix) in enumerate(zip(self.names, self.prefixes, strict=True)):
+            rows = dict(tables.get(name, ()))
+            if (summary := rows.pop(SUMMARY, None)) is not None:
+                self._load_summary(feature, summary)
+            keys += map(prefix.__add__, rows)
+            packed += rows.values()
+        if keys:
+            places = self._rows_for(Keys.of(keys))
+            self.matrix.put(places, unpack(packed, self.depth))
+            self.revision += 1
+
+    def changes(self) -> Tables:
+        if not self._touched:
+            return {}
+        touched, self._touched = np.sort(np.concatenate(self._touched)), []
+        rows = touched[np.diff(touched, prepend=-1) > 0]
+        rows = rows[np.argsort(self._features_of(rows), kind="stable")]
+        keys = self.vocabulary.keys(rows)
+        keys.spans[:, 0] += len(self.prefixes[0])
+        pairs = list(zip(keys.to_bytes(), pack(self.matrix.get(rows)), strict=True))
+        ends = np.bincount(self._features_of(rows), minlength=len(self.names)).cumsum().tolist()
+        return {
+            name: dict(pairs[start:end]) | {SUMMARY: self._summary(feature)}
+            for feature, (name, start, end) in enumerate(
+                zip(self.names, [0, *ends], ends, strict=False)
+            )
+        }
+
+    def _touch(self, rows: Ints) -> None:
+        self.revision += 1
+        if self.tracked:
+            self._touched.append(rows)
+
+    def _features_of(self, rows: Ints) -> Ints:
+        return self.vocabulary.first_bytes(rows).astype(np.int64) * len(self.prefixes[0])
+
+    def _widen(self, slots: int) -> None:
+        if self.summaries.shape[1] < TOTALS + slots:
+            self.summaries = grown(self.summaries, len(self.names), TOTALS + slots)
+
+    def _summary(self, feature: int) -> bytes:
+        size, pruned, stamp, *totals = self.summaries[feature].tolist()
+        return msgspec.json.encode(Summary(self.depth, int(size), int(pruned), stamp, totals))
+
+    def _load_summary(self, feature: int, stored: bytes) -> None:
+        summary = msgspec.json.decode(stored, type=Summary) if stored else Summary(self.depth)
+        self._widen(len(summary.totals))
+        numbers = [summary.size, summary.pruned, summary.stamp, *summary.totals]
+        self.summaries[feature] = numbers + [0] * (self.summaries.shape[1] - len(numbers))
+        self.revision += 1
+
+    def _rows_for(self, keys: Keys) -> Ints:
+        # Compacting renumbers the rows, so it must wait until the changed ones have been taken.
+        if self.vocabulary.size + self.matrix.used >= self._compact_at and not self._touched:
+            self._compact()
+        rows = self.vocabulary.add(keys)
+        self.matrix.reserve(self.vocabulary.size)
+        return rows
+
+    def _compact(self) -> None:
+        """Drop the empty rows and the unused cells, if that frees most of the table."""
+        taken = self.vocabulary.size + self.matrix.used
+        rows = self.filled()
+        contents = self.matrix.get(rows)
+        if 4 * (len(rows) + len(contents.owners)) < taken:
+            keys, self.vocabulary = self.vocabulary.keys(rows), Vocabulary()
+            self.matrix = SparseRows(self.depth)
+            self.matrix.reserve(len(rows))
+            self.matrix.put(self.vocabulary.add(keys), contents)
+        self._compact_at = 2 * (self.vocabulary.size + self.matrix.used) + _SMALL

@@ -1,0 +1,63 @@
+"""What part each Unicode character plays under each tokenizer."""
+
+import unicodedata
+from functools import cache
+from typing import Literal
+
+import numpy as np
+
+from streamnb.model.tables.arrays import Bytes
+
+Tokenizer = Literal["words", "symbols", "whitespace", "characters"]
+
+UNSORTED = 0
+"""Not looked up yet: sorting all of Unicode at the start would take a second."""
+GAP = 1
+WORD = 2
+"""A run of these is a token."""
+SINGLE = 3
+"""A token by itself."""
+PAIRED = 4
+"""A token by itself, and another together with a PAIRED character just before it."""
+MARK = 5
+"""Belongs to the character before it, and plays that one's part."""
+
+_BLOCK = 256
+_CJK = (
+    (0x1100, 0x11FF),  # Hangul jamo
+    (0x3005, 0x3007),  # Iteration and closing marks, and the ideographic zero
+    (0x3040, 0x318F),  # Kana, bopomofo and compatibility jamo
+    (0x31A0, 0x31FF),  # Their extensions
+    (0x3400, 0x4DBF),
+    (0x4E00, 0x9FFF),
+    (0xAC00, 0xD7FF),  # Hangul syllables
+    (0xF900, 0xFAFF),
+    (0x20000, 0x3FFFF),
+)
+
+
+@cache
+def parts(tokenizer: Tokenizer) -> Bytes:
+    """The part of every code point, as far as they are sorted."""
+    return np.zeros(0x110000, np.uint8)
+
+
+def sort_block(tokenizer: Tokenizer, code: int) -> None:
+    """Look up a code point and its neighbours."""
+    codes = range(code - code % _BLOCK, code - code % _BLOCK + _BLOCK)
+    parts(tokenizer)[codes.start : codes.stop] = [_part(tokenizer, chr(code)) for code in codes]
+
+
+def _part(tokenizer: Tokenizer, char: str) -> int:
+    category = unicodedata.category(char)
+    if char.isspace():
+        return SINGLE if tokenizer == "characters" else GAP
+    if tokenizer == "whitespace":
+        return WORD
+    if tokenizer == "characters":
+        return SINGLE
+    if category[0] == "M":
+        return MARK
+    if category[0] in "LN" or char == "_":
+        return PAIRED if any(low <= ord(char) <= high for low, high in _CJK) else WORD
+    return SINGLE if tokenizer == "symbols" and category[0] in "PS" else GAP

@@ -1,0 +1,196 @@
+"""Cuts a batch of texts into tokens."""
+
+import unicodedata
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamnb.errors import InputError
+from streamnb.fields.values import fold, kind, utf8
+from streamnb.limits import TOKEN_BYTES
+from streamnb.model.tables.arrays import Bools, Bytes, Ints, grown, inline, kernel
+from streamnb.model.tables.keys import END, Keys, join
+from streamnb.model.tables.vocabulary import Vocabulary
+from streamnb.model.tokens.characters import (
+    GAP,
+    MARK,
+    PAIRED,
+    UNSORTED,
+    WORD,
+    Tokenizer,
+    parts,
+    sort_block,
+)
+
+_READY = 0xFE
+"""Starts each token of a ready list. UTF-8 never holds this byte."""
+_SPACE = ord(" ")
+_DONE, _FULL = -1, -2
+
+_normalise = partial(unicodedata.normalize, "NFKC")
+
+
+def prepare(value: object, case_sensitive: bool = False, verbatim: bool = False) -> bytes:
+    """A field's value in the form that `tokenize` takes; empty if it is missing.
+
+    Ready tokens are normalised as text is, unless they are to be taken `verbatim`.
+    """
+    if isinstance(value, str):
+        text = value.strip()
+        if case_sensitive:
+            return utf8(_normalise(text))
+        return text.encode().lower() if text.isascii() else utf8(fold(text))
+    if isinstance(value, list | tuple):
+        if not all(isinstance(token, str) for token in value):
+            raise InputError("a list of ready tokens must hold only text")
+        if not verbatim:
+            value = map(_normalise if case_sensitive else fold, value)
+        return bytes((_READY,)).join([b"", *map(utf8, value)])
+    if value is None or value != value:
+        return b""
+    raise InputError(f"expected text or a list of tokens, not {kind(value)}")
+
+
+def tokenize(texts: Sequence[bytes], tokenizer: Tokenizer = "words", ngrams: int = 1) -> Keys:
+    """The tokens of each prepared text, then its runs of up to `ngrams` tokens.
+
+    >>> tokens = tokenize([prepare("Straße, 很好!")]).to_bytes()
+    >>> [token.decode() for token in tokens]
+    ['strasse', '很', '好', '很好']
+    """
+    data = np.frombuffer(join(texts), np.uint8)
+    spans = np.empty((len(data) // 2 + 8, 2), np.int64)
+    offsets = np.zeros(len(texts) + 1, np.int64)
+    present = np.empty((len(texts), 1), np.bool_)
+    event = start = 0
+    while True:
+        event, start, why = _scan(data, parts(tokenizer), spans, offsets, present, event, start)
+        if event == len(texts):
+            cut = data, spans[: offsets[-1]], offsets
+            return Keys(*(_with_ngrams(*cut, ngrams) if ngrams > 1 else cut), present)
+        if why == _FULL:
+            spans = grown(spans, len(data) + 8, 2)
+        else:
+            text = texts[event].decode()
+            for code in map(ord, set(text)):
+                if parts(tokenizer)[code] == UNSORTED:
+                    sort_block(tokenizer, code)
+
+
+def distinct(keys: Keys) -> Keys:
+    """Each key once in each event."""
+    seen = Vocabulary()
+    rows = seen.add(keys)
+    first = np.zeros(len(rows), np.bool_)
+    first[np.unique(keys.events() * seen.size + rows, return_index=True)[1]] = True
+    return keys.where(first)
+
+
+@inline
+def _decode(data: Bytes, at: int) -> tuple[int, int]:
+    """The UTF-8 code point that starts at `at`, and where the next one starts."""
+    code: Any = np.int64(data[at])
+    if code < 0x80:
+        return code, at + 1
+    length = 2 if code < 0xE0 else 3 if code < 0xF0 else 4
+    code &= 0x7F >> length
+    for following in range(at + 1, at + length):
+        code = code << 6 | data[following] & 0x3F
+    return code, at + length
+
+
+@inline
+def _emit(spans: Ints, count: int, start: int, end: int) -> int:
+    spans[count, 0], spans[count, 1] = start, end
+    return count + (0 < end - start <= TOKEN_BYTES)
+
+
+@inline
+def _cut(data: Bytes, at: int, parts: Bytes, edges: Ints, edge: int) -> tuple[int, int, int]:
+    """Write where each token of one text starts and ends.
+
+    Returns the next free edge, where it stopped, and why: _DONE, _FULL or an unsorted code point.
+    """
+    previous = GAP
+    before = -1  # Where the PAIRED character before the previous one starts, if there is one.
+    while edge + 6 <= len(edges):
+        last = data[at] == END
+        code, following = (_DONE, at) if last else _decode(data, at)
+        part = GAP if last else parts[np.uint64(code)]
+        if part == UNSORTED:
+            return edge, at, code
+        if part != MARK:
+            if max(previous, part) > WORD and previous != GAP:  # A token ends with no gap.
+                start, edges[edge] = edges[edge - 1], at
+                edge += 1
+                if before >= 0:
+                    edges[edge], edges[edge + 1] = before, at
+                    edge += 2
+                before, previous = start if previous == part == PAIRED else -1, GAP
+            # With no branch, since the processor cannot foresee where a word ends.
+            edges[np.uint64(edge)] = at
+            edge += part != previous
+            previous = part
+        if last:
+            return edge, at, _DONE
+        at = following
+    return edge, at, _FULL
+
+
+@inline
+def _cut_ready(data: Bytes, at: int, edges: Ints, edge: int) -> tuple[int, int, int]:
+    while data[at] != END and edge + 2 <= len(edges):
+        edges[edge] = at = at + 1
+        while data[at] < _READY:
+            at += 1
+        edges[edge + 1] = at
+        edge += 2
+    return edge, at, _DONE if data[at] == END else _FULL
+
+
+@kernel
+def _scan(
+    data: Bytes, parts: Bytes, spans: Ints, offsets: Ints, present: Bools, first: int, at: int
+) -> tuple[int, int, int]:
+    """Write the spans of the tokens, from the event `first`, whose text starts at `at`.
+
+    Returns the first event that is not done, where it starts, and why it is not, as `_cut` does.
+    """
+    edges = spans.reshape(-1)
+    for event in range(first, len(offsets) - 1):
+        count, present[event, 0] = offsets[event], data[at] != END
+        if data[at] == _READY:
+            edge, end, why = _cut_ready(data, at, edges, 2 * count)
+        else:
+            edge, end, why = _cut(data, at, parts, edges, 2 * count)
+        if why != _DONE:
+            return event, at, why
+        for token in range(count, edge // 2):  # Leave out the empty and the overlong.
+            count = _emit(spans, count, spans[token, 0], spans[token, 1])
+        offsets[event + 1], at = count, end + 1
+    return len(offsets) - 1, at, _DONE
+
+
+@kernel
+def _with_ngrams(data: Bytes, spans: Ints, offsets: Ints, most: int) -> tuple[Bytes, Ints, Ints]:
+    """Write the tokens out with a space after each, so that every n-gram is a span."""
+    spaced = np.empty((spans[:, 1] - spans[:, 0] + 1).sum(), np.uint8)
+    starts = np.zeros(len(spans) + 1, np.int64)
+    for token in range(len(spans)):
+        size = starts[token]
+        for at in range(spans[token, 0], spans[token, 1]):
+            spaced[size] = data[at]
+            size += 1
+        spaced[size] = _SPACE
+        starts[token + 1] = size + 1
+    grams = np.empty((len(spans) * most, 2), np.int64)
+    gram_offsets = np.zeros(len(offsets), np.int64)
+    count = 0
+    for event in range(len(offsets) - 1):
+        for length in range(1, most + 1):
+            for token in range(offsets[event], offsets[event + 1] - length + 1):
+                count = _emit(grams, count, starts[token], starts[token + length] - 1)
+        gram_offsets[event + 1] = count
+    return spaced, grams[:count], gram_offsets

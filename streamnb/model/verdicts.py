@@ -1,0 +1,57 @@
+"""Judging predictions by the labels that came after them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from streamnb.model.naive_bayes import Model
+from streamnb.model.predictions import Predictions
+from streamnb.model.tables.arrays import Floats
+
+LEAST_PROBABILITY = 1e-15
+"""Where log loss clips."""
+
+
+class Verdicts(Struct):
+    """Predictions held against their labels, an item for each event."""
+
+    truths: list[str]
+    predicted: list[str | None]
+    decisions: list[str | None]
+    confidence: Floats
+    """The probability that was given to the predicted class."""
+    log_loss: Floats
+    realised_loss: Floats
+    """This and the next two are NaN together, where an event's costs are not known."""
+    expected_loss: Floats
+    most_probable_loss: Floats
+    """What it would have cost to act as if the most probable class were certain."""
+
+
+def judge(model: Model, made: Predictions, labels: Sequence[str], amounts: Floats) -> Verdicts:
+    """Hold predictions against labels that they were made without."""
+    truths, loss = model.classes.spelt(labels), model.loss
+    hits = model.classes.slots_of(labels)[:, None] == made.slots
+    given = (made.probabilities * hits).sum(axis=1)
+    realised = loss.incurred(made.decisions, truths, amounts)
+    naive = loss.if_certain(made.predicted, amounts)
+    unknown = realised * 0
+    return Verdicts(
+        truths,
+        made.predicted,
+        made.decisions,
+        confidence=made.probabilities.max(axis=1, initial=0),
+        log_loss=-np.log(np.maximum(given, LEAST_PROBABILITY)),
+        realised_loss=realised,
+        expected_loss=_expected_loss(made) + unknown,
+        most_probable_loss=loss.incurred(naive, truths, amounts) + unknown,
+    )
+
+
+def _expected_loss(made: Predictions) -> Floats:
+    """The risk of each decision. A decision that is no action, as a fallback may be, risks 1."""
+    columns = {action: column for column, action in enumerate(made.actions)}
+    chosen = [columns.get(decision or "", -1) for decision in made.decisions]
+    risks: Floats = np.hstack([made.risks, np.ones((len(made), 1))])[np.arange(len(made)), chosen]
+    return risks

@@ -1,0 +1,16 @@
+"""Compiling a model's kernels ahead of their use, since a first use may take seconds."""
+
+from streamnb.model.learning import Changes, apply
+from streamnb.model.naive_bayes import Model
+from streamnb.model.spec import ModelSpec
+from streamnb.model.tables.keys import Keys
+from streamnb.model.tables.vocabulary import Vocabulary
+
+
+def compile_kernels(spec: ModelSpec) -> None:
+    model = Model(spec)
+    inputs = model.read([{}, {}], {}).take([0])
+    for label in (spec.classes or ["a", "b"])[:2]:
+        apply(model, Changes(inputs, [label]))
+    vocabulary = Vocabulary()  # It compiles more when it first grows, and when its keys are stored.
+    vocabulary.keys(vocabulary.add(Keys.of([b"%d" % number for number in range(100)]))).to_bytes()

@@ -1,0 +1,135 @@
+"""Keeping a model in memory level with its store."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+
+from streamnb.config import Config
+from streamnb.errors import ConflictError, UnsafeError
+from streamnb.model.inputs import Inputs
+from streamnb.model.naive_bayes import Model
+from streamnb.model.tables.stored import SUMMARY, Stored, Wanted
+from streamnb.replica.schema import Schema
+from streamnb.stores import open_store
+from streamnb.stores.protocol import Head, LogEndedError, Store, Tables
+
+_SMALL_TABLES = {name: [SUMMARY] for name in ("schema", "classes", "calibration")}
+
+
+class Replica:
+    """A copy of the stored model: whole, or with `read = "lazy"` just the rows in use."""
+
+    def __init__(self, config: Config, store: Store) -> None:
+        self.config, self.store = config, store
+        self.model = model = Model(config)
+        self.schema = Schema(model)
+        self.head: Head | None = None
+        """The state of the store that this is a copy of; None until it is loaded."""
+        self.epoch_is_stale = False
+        """The store has lost writes, so model versions may repeat until the epoch is renewed."""
+        self.lazy = config.store.read == "lazy"
+        calibration = [model.calibration] if model.calibration else []
+        self._parts: list[Stored] = [self.schema, model.classes, *calibration, *model.tables]
+        self._uncommitted: dict[str, list[bytes]] = {}
+        for table in model.tables:
+            table.tracked, table.whole = True, not self.lazy
+
+    @property
+    def epoch(self) -> str:
+        return self.head.epoch if self.head else ""
+
+    def sync(self, *inputs: Inputs) -> None:
+        """Come up to the store's head, ready to learn or score these inputs."""
+        verbatim = self.schema.verbatim
+        if self.lazy:
+            self._start_afresh(self._needs(inputs or [self.model.read([], {})]))
+        else:
+            self._catch_up()
+        self.schema.adopt()
+        if inputs and verbatim != self.schema.verbatim:
+            raise ConflictError("the model was replaced by one that reads events differently")
+
+    def take_changes(self) -> Tables:
+        """The rows that have changed here. Unless `committed` follows, `sync` undoes them."""
+        tables = {name: rows for part in self._parts for name, rows in part.changes().items()}
+        for name, rows in tables.items():
+            self._uncommitted.setdefault(name, []).extend(rows)
+        return tables
+
+    def committed(self, head: Head) -> None:
+        self.head, self.epoch_is_stale, self._uncommitted = head, False, {}
+
+    def _catch_up(self) -> None:
+        # The log holds whole rows. So rows read at any time after a head, followed by the log from
+        # that head on, give the present state: that serves to load and to undo alike.
+        while True:
+            try:
+                if self.head is None:
+                    self._load_all()
+                elif self._uncommitted:
+                    self._load(self.store.read(self._uncommitted)[1])
+                    self._uncommitted = {}
+                self._follow()
+                return
+            except LogEndedError as ended:
+                self.epoch_is_stale |= ended.lost
+                self.head = None
+
+    def _load_all(self) -> None:
+        try:
+            self._start_afresh({})
+            self.schema.adopt()  # A config that does not fit is refused before the long part.
+            for table in self.model.tables:
+                for name in table.names:
+                    for page in self.store.scan(name):
+                        table.load({name: page})
+                        self._follow()
+        except BaseException:
+            self.head = None
+            raise
+
+    def _start_afresh(self, wanted: Wanted) -> None:
+        before = self.head
+        head, tables = self.store.read({**_SMALL_TABLES, **wanted})
+        if head is None:
+            raise emptied(self.store, "though this worker had a model from it")
+        if before and before.epoch == head.epoch and before.sequence > head.sequence:
+            self.epoch_is_stale = True
+        for table in self.model.tables:
+            table.clear()
+        self._load(tables)
+        self.head, self._uncommitted = head, {}
+
+    def _follow(self) -> None:
+        for entry in self.store.follow(self.head) if self.head else ():
+            self._load(entry.rows)
+            self.head = entry.head
+
+    def _load(self, tables: Tables) -> None:
+        for part in self._parts:
+            part.load(tables)
+
+    def _needs(self, inputs: Sequence[Inputs]) -> Wanted:
+        keys: dict[str, set[bytes]] = defaultdict(set)
+        for some in inputs:
+            for likelihood, column in zip(self.model.likelihoods, some.columns, strict=False):
+                for name, needed in likelihood.needs(column).items():
+                    keys[name].update(needed or ())
+        return {name: list(needed) or None for name, needed in keys.items()}
+
+
+def emptied(store: Store, sign: str) -> UnsafeError:
+    return UnsafeError(
+        f"{store.name} is empty, {sign}: it was flushed, or is the wrong store. Restore a snapshot "
+        "with `streamnb import FILE`, or learn again what the topics hold with `streamnb recover`"
+    )
+
+
+def stored_model(config: Config) -> Replica:
+    """The whole stored model, for reading only. Its head is None if the store is empty."""
+    whole = config.model_copy(update={"store": config.store.model_copy(update={"read": "replica"})})
+    with closing(open_store(config, create=False)) as store:
+        replica = Replica(whole, store)
+        if store.head():
+            replica.sync()
+    return replica

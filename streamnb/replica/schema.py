@@ -1,0 +1,133 @@
+"""What the stored counts mean, and whether a config may be used with them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from streamnb.errors import ConfigError, ConflictError, quote
+from streamnb.fields.values import Event
+from streamnb.model.families.base import NO_FIELD, Likelihood
+from streamnb.model.families.grouping import likelihoods_of
+from streamnb.model.inputs import Inputs
+from streamnb.model.likelihoods import parse_feature
+from streamnb.model.likelihoods.text import Text
+from streamnb.model.naive_bayes import Model
+from streamnb.model.tables.stored import SUMMARY, Tables
+from streamnb.options import FeatureSpec
+
+
+class SchemaRow(msgspec.Struct):
+    """The schema as a store keeps it."""
+
+    half_life: float | None = None
+    features: dict[str, dict[str, Any]] = {}
+    """The fingerprint of every feature that was ever counted. A dropped one keeps its counts."""
+    folded: list[str] = []
+    """The features that fold ready tokens: all but those that were trained in format 1."""
+    feature_sets: dict[str, list[str]] = {}
+    """Each set of features that has counted labels together, by the name that the ledger uses."""
+
+
+class Schema:
+    """How every stored feature counts, including those that have left the config."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, features = model, model.spec.features
+        self._own = {name: options.fingerprint(name) for name, options in features.items()}
+        self._stored, self._feature_sets = SchemaRow(), dict[str, list[str]]()
+        self.feature_set = self.name_feature_set(features)
+        """The name of the config's set of features."""
+        self.verbatim: set[str] = set()
+        """The features that take ready tokens as they are."""
+
+    def name_feature_set(self, features: Iterable[str]) -> str:
+        """A short name for a set of features, which the next commit stores."""
+        names = sorted(features)
+        name = xxh3_64_hexdigest(msgspec.json.encode(names))[:10]
+        self._feature_sets[name] = names
+        return name
+
+    def retired(self, feature_sets: Iterable[str]) -> list[Likelihood[Any, Any]]:
+        """Empty likelihoods for those features of these sets that have left the config."""
+        names = {name for one in feature_sets for name in self._members(one)} - self._own.keys()
+        specs = {name: _spec(self._stored.features[name]) for name in sorted(names)}
+        retired = likelihoods_of(specs, self._model.classes, self._model.spec.model.alpha)
+        self._set_rules(retired)
+        return retired
+
+    def read_as_counted(
+        self, events: Sequence[Event], feature_set: str, retired: list[Likelihood[Any, Any]]
+    ) -> Inputs:
+        """Events as that set of features read them, and as missing for every other feature."""
+        names = self._members(feature_set)
+        columns = []
+        for part in (*self._model.likelihoods, *retired):
+            fields = [
+                field if name in names else NO_FIELD
+                for name, spec in part.specs.items()
+                for field in spec.reads(name)
+            ]
+            columns.append(part.read(events, fields, {}))
+        return Inputs(columns, np.empty((len(events), 0)))
+
+    def adopt(self) -> None:
+        """Follow the stored rules, or refuse a config that would count something else."""
+        stored, trained = self._stored, self._model.classes.clock > 0
+        self.verbatim = stored.features.keys() - set(stored.folded) if trained else set()
+        self._set_rules(self._model.likelihoods)
+        if trained:
+            self._check()
+
+    def load(self, tables: Tables) -> None:
+        if "schema" in tables:
+            self._stored = msgspec.json.decode(tables["schema"][SUMMARY] or b"{}", type=SchemaRow)
+
+    def changes(self) -> Tables:
+        before, features = self._stored, self._stored.features | self._own
+        folded = [name for name in features if name not in self.verbatim]
+        feature_sets = before.feature_sets | self._feature_sets
+        self._stored = SchemaRow(self._model.spec.model.half_life, features, folded, feature_sets)
+        unchanged = self._stored == before
+        return {} if unchanged else {"schema": {SUMMARY: msgspec.json.encode(self._stored)}}
+
+    def _members(self, feature_set: str) -> list[str]:
+        if (names := (self._stored.feature_sets | self._feature_sets).get(feature_set)) is None:
+            raise ConflictError("another worker has counted labels under a new config")
+        return names
+
+    def _set_rules(self, likelihoods: list[Likelihood[Any, Any]]) -> None:
+        for likelihood in likelihoods:
+            if isinstance(likelihood, Text):
+                likelihood.verbatim = not self.verbatim.isdisjoint(likelihood.specs)
+
+    def _check(self) -> None:
+        stored, half_life = self._stored, self._model.spec.model.half_life
+        if stored.half_life != half_life:
+            raise ConfigError(
+                f"model.half_life is {_shown(half_life)}, but the stored model was trained "
+                f"with {_shown(stored.half_life)}; put it back, or start a new model under "
+                "another model.name"
+            )
+        for name, fingerprint in self._own.items():
+            trained = stored.features.get(name, fingerprint)
+            for key in (key for key in fingerprint if fingerprint[key] != trained.get(key)):
+                raise ConfigError(
+                    f"features.{name}: {key} is {_shown(fingerprint[key])}, but the stored model "
+                    f"was trained with {_shown(trained.get(key))}; put it back, or give the "
+                    "feature a new name (and `field`), under which it starts empty"
+                )
+
+
+def _spec(fingerprint: dict[str, Any]) -> FeatureSpec:
+    """Options that count just as the feature with this fingerprint did."""
+    options = dict(fingerprint)
+    if options["type"] != "multivariate_gaussian":
+        [options["field"]] = options.pop("fields")
+    return parse_feature(options)
+
+
+def _shown(value: object) -> str:
+    return "none" if value is None else f"{value:g}" if isinstance(value, float) else quote(value)

@@ -1,0 +1,1 @@
+"""Copying a whole store to a file and back."""

@@ -1,0 +1,112 @@
+"""Copying a whole store out and in, while workers run."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal
+
+from streamnb.config import Config
+from streamnb.errors import ConflictError, StreamnbError
+from streamnb.ledger.copying import LEDGER_TABLES, LedgerCopy
+from streamnb.model.classes import read_classes
+from streamnb.model.naive_bayes import Model
+from streamnb.model.tables.stored import SUMMARY
+from streamnb.positions import Position
+from streamnb.replica.schema import Schema
+from streamnb.snapshots.format import Snapshot
+from streamnb.stores.protocol import Head, LogEndedError, Rows, Store, Tables
+
+_TRIES = 5
+_PAGE = 5_000
+
+
+def copy_store(store: Store) -> tuple[Head, dict[str, Position], Tables]:
+    """Everything in a store, as of one head."""
+    for _ in range(_TRIES):
+        if (head := store.head()) is None:
+            raise StreamnbError(f"{store.name} is empty: there is no model to export")
+        with suppress(LogEndedError, ConflictError):
+            return _Copy(store, head).take()
+    raise StreamnbError(f"{store.name} changes faster than it can be copied; try at a quieter time")
+
+
+class _Copy:
+    """Scans while others write, learning from the log which rows to read again."""
+
+    def __init__(self, store: Store, head: Head) -> None:
+        self._store, self._head = store, head
+        self._tables: Tables = defaultdict(dict)
+        self._stale: dict[str, set[bytes]] = defaultdict(set)
+
+    def take(self) -> tuple[Head, dict[str, Position], Tables]:
+        ledger = LedgerCopy(self._store, self._tables)
+        for table in self._store.tables():
+            for page in self._store.scan(table):
+                self._tables[table] |= page
+                self._follow()
+        self._read_stale()
+        ledger.catch_up()
+        with self._store.turn():  # Writers wait only for the last few rows.
+            self._follow()
+            head = self._head
+            self._read_stale()
+            # Events go on arriving, which needs no turn. With the positions read first, the copy
+            # has every event below them, and one that it has from above them is only a repeat.
+            positions = self._store.positions()
+            ledger.catch_up()
+            if self._store.head() != head:
+                raise ConflictError("a worker wrote out of turn")
+        ledger.finish()
+        return head, positions, self._tables
+
+    def _follow(self) -> None:
+        for entry in self._store.follow(self._head):
+            for table, keys in (*entry.rows.items(), *entry.bulk_keys.items()):
+                self._stale[table].update(keys)
+            self._head = entry.head
+
+    def _read_stale(self) -> None:
+        stale, self._stale = self._stale, defaultdict(set)
+        for table, keys in ((table, list(keys)) for table, keys in stale.items()):
+            for start in range(0, len(keys), _PAGE):
+                self._tables[table] |= self._store.read({table: keys[start : start + _PAGE]})[1][
+                    table
+                ]
+                self._follow()
+
+
+def restore(
+    config: Config, store: Store, snapshot: Snapshot, over: Literal["replace", "rewind"] | None
+) -> None:
+    """Make the store hold a snapshot. `over` says what to do about a trained model."""
+    head, tables = store.read({"classes": [SUMMARY]})
+    if over is None and (version := read_classes(tables["classes"]).version):
+        raise StreamnbError(
+            f"{store.name} holds a trained model (version {version:,}); to overwrite it, add "
+            "--replace (go on from the live positions) or --rewind (learn again what came after "
+            "the snapshot)"
+        )
+    live, saved = store.positions(), snapshot.header.positions
+    positions = {"replace": saved | live, "rewind": saved, None: live | saved}[over]
+    dropped = LEDGER_TABLES if over == "replace" else ()
+
+    def pages() -> Iterator[tuple[str, Rows]]:
+        described = {}
+        for table, rows in snapshot.pages():
+            if table in ("schema", "classes"):
+                described[table] = rows
+            if table not in dropped:
+                yield table, rows
+        _check_fits(config, described)
+
+    keep = over == "replace" and positions == live  # They may be moving.
+    store.replace(head, pages(), None if keep else positions, force=over is not None)
+
+
+def _check_fits(config: Config, tables: Tables) -> None:
+    """Refuse a model that this config's workers would stop at."""
+    model = Model(config)
+    schema = Schema(model)
+    model.classes.load(tables)
+    schema.load(tables)
+    schema.adopt()

@@ -1,0 +1,123 @@
+"""The one flow that every batch takes, and with it the commit order."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from streamnb.errors import ConflictError, UnavailableError
+from streamnb.events.batch import shape
+from streamnb.events.codec import decode
+from streamnb.events.features import Features, read_features
+from streamnb.events.records import Records
+from streamnb.ledger.ledger import NoLedger
+from streamnb.ledger.plan import Plan
+from streamnb.model.learning import Test
+from streamnb.monitoring.protocol import Monitor, Stage
+from streamnb.positions import Move, Moves
+from streamnb.replica.writer import Writer
+from streamnb.stores.protocol import NO_EDIT
+from streamnb.transports.protocol import Run, Sink, Source
+from streamnb.worker.messages import encode
+from streamnb.worker.report import report_on
+from streamnb.worker.scoring import score
+
+
+class Pipeline:
+    """Takes a batch from its bytes to its messages. Each stage returns a new value."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        ledger: NoLedger,
+        source: Source,
+        sink: Sink,
+        monitor: Monitor,
+        clock: Callable[[], float],
+    ) -> None:
+        self._writer, self._replica, self._ledger = writer, writer.replica, ledger
+        self._source, self._sink, self._monitor, self._clock = source, sink, monitor, clock
+
+    def process(self, runs: list[Run]) -> None:
+        replica, ledger, timed = self._replica, self._ledger, _Stopwatch()
+        config, model, feedback = replica.config, replica.model, replica.config.feedback is not None
+        turn_seconds = self._writer.turn_seconds
+        try:
+            with timed("store"):
+                replica.sync()
+
+            # 1. From bytes to a batch, to features, to label changes. A crash changes nothing.
+            with timed("decode"):
+                records = Records(runs, self._clock())
+                decoded = decode(records.values, records.unreadable)
+                batch = shape(records, decoded, config.events, feedback=feedback)
+                features = read_features(batch, model, feedback=feedback)
+            with timed("store"):
+                plan = ledger.plan(batch, features)
+
+                # 2. Store counts, ledger and position. After a crash from here on the records
+                #    come again, below the stored position, and are not learned twice.
+                moves = self._source.moves(runs, plan.records)
+                tests = self._commit(plan, features, moves, timed)
+        except (ConflictError, UnavailableError):
+            ledger.refused()
+            self._source.retry(runs)
+            raise
+
+        # 3. Score, with every label of this batch and all before it.
+        with timed("score"):
+            scored = score(model, records, features, plan, tests)
+        with timed("store"):
+            if remembered := plan.arrivals.records:
+                times = list(map(records.timestamps.__getitem__, remembered))
+                ledger.keep(plan.arrivals, scored[0].of(remembered).predictions, times)
+
+        # 4. Publish. After a crash the messages are published again: see `kafka.delivery`.
+        with timed("publish"):
+            due = [part.of(records.unpublished(part.records)) for part in scored]
+            messages = encode(batch, features.rejects, due, config, replica.epoch)
+            for channel, (values, keys, headers) in messages.by_channel.items():
+                self._sink.publish(channel, values, keys, headers)
+
+        # 5. Let the source commit its offsets, once the broker has acknowledged those messages.
+        report = report_on(model, batch, features, plan, tests, due)
+        report.reviews, report.seconds = messages.reviews, dict(timed.seconds)
+        report.turn_seconds = self._writer.turn_seconds - turn_seconds
+        self._monitor.batch(report)
+        self._source.done(runs, moves)
+
+    def _commit(
+        self, plan: Plan, features: Features, moves: Moves, timed: "_Stopwatch"
+    ) -> list[Test]:
+        """The position goes with the last write, so it never passes a record that is not stored."""
+        replica, writer, arrivals = self._replica, self._writer, plan.arrivals.edit
+        if not plan.needs_turn:
+            if replica.lazy:
+                replica.sync(features.inputs)
+            if moves or arrivals != NO_EDIT:
+                replica.store.advance(moves, arrivals)
+            return []
+        # Remembering is the longer write, so it is kept out of the turn. If the commit then fails,
+        # these events come again and are found in the ledger, which changes nothing.
+        if arrivals != NO_EDIT:
+            unmoved = {stream: Move(by.old, by.old) for stream, by in moves.items() if by.old}
+            replica.store.advance(unmoved, arrivals)
+        with writer.turn(features.inputs, *plan.changes.all_inputs()):
+            edit = plan.edit_at(replica.model.classes.clock)
+            with timed("learn"):
+                tests = writer.apply(plan.changes)
+            writer.commit(edit, moves)
+        return tests
+
+
+class _Stopwatch:
+    """Adds up the time of each stage. A stage inside another is not counted twice."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[Stage, float] = {}
+
+    @contextmanager
+    def __call__(self, stage: Stage) -> Iterator[None]:
+        start = time.perf_counter() - sum(self.seconds.values())
+        yield
+        own = time.perf_counter() - sum(self.seconds.values()) - start
+        self.seconds[stage] = self.seconds.get(stage, 0) + own

@@ -1,0 +1,64 @@
+"""What the monitor is told of a batch, and of how things stand."""
+
+from streamnb.events.batch import Batch
+from streamnb.events.features import Features
+from streamnb.ledger.plan import Plan
+from streamnb.ledger.window import Window
+from streamnb.model.families.frequencies import Frequencies
+from streamnb.model.learning import Test
+from streamnb.model.naive_bayes import Model
+from streamnb.model.verdicts import judge
+from streamnb.monitoring.protocol import Report, State
+from streamnb.replica.replica import Replica
+from streamnb.transports.protocol import SourceStatus
+from streamnb.worker.scoring import Scored
+
+
+def report_on(
+    model: Model,
+    batch: Batch,
+    features: Features,
+    plan: Plan,
+    tests: list[Test],
+    published: list[Scored],
+) -> Report:
+    scored = [record for part in published for record in part.records]
+    rejected = batch.records.unpublished(sorted(features.rejects))
+    outcomes = plan.outcomes.copy()
+    outcomes["scored"], outcomes["rejected"] = len(scored), len(rejected)
+    outcomes["replayed"] = len(batch.events) - outcomes.total()
+    missing = (~model.present(features.inputs)[scored]).sum(axis=0).tolist()
+    labels, amounts = plan.changes.labels, plan.changes.inputs.amounts
+    return Report(
+        +outcomes,
+        rejects=[(batch.records.places[i], features.rejects[i]) for i in rejected],
+        predictions=[part.predictions for part in published if part.records],
+        missing=dict(zip(model.features, missing, strict=True)) if scored else {},
+        verdicts=[
+            judge(model, test.predictions, [labels[i] for i in test.changes], amounts[test.changes])
+            for test in tests
+        ],
+        label_delays=plan.label_delays,
+        future_labels=plan.future_labels,
+    )
+
+
+def state_of(replica: Replica, window: Window, source: SourceStatus) -> State:
+    classes, sizes, pruned = replica.model.classes, dict[str, int](), dict[str, int]()
+    for likelihood in replica.model.likelihoods:
+        if isinstance(likelihood, Frequencies):
+            sizes |= zip(likelihood.specs, map(int, likelihood.counts.sizes), strict=True)
+            pruned |= zip(likelihood.specs, map(int, likelihood.counts.pruned), strict=True)
+    used, limit = replica.store.memory()
+    return State(
+        model_epoch=replica.epoch,
+        model_version=classes.version,
+        classes=dict(zip(classes.listed, classes.labels[classes.order].tolist(), strict=True)),
+        vocabulary_sizes=sizes,
+        pruned=pruned,
+        ledger_size=window.size,
+        waiting_feedback=window.waiting,
+        store_bytes=used,
+        store_limit_bytes=limit,
+        lag=source.lag,
+    )

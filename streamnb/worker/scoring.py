@@ -1,0 +1,42 @@
+"""The score stage: a prediction for each record that asks for one."""
+
+from bisect import bisect_left
+from typing import NamedTuple, Self
+
+from streamnb.events.features import Features
+from streamnb.events.records import Records
+from streamnb.ledger.plan import Plan
+from streamnb.model.learning import Test
+from streamnb.model.naive_bayes import Model
+from streamnb.model.predictions import Predictions
+
+
+class Scored(NamedTuple):
+    """Some records, rising, and the predictions that one state of the model made of them."""
+
+    records: list[int]
+    predictions: Predictions
+
+    def of(self, records: list[int]) -> Self:
+        """Just these of its records."""
+        if len(records) == len(self.records):
+            return self
+        places = [bisect_left(self.records, record) for record in records]
+        return type(self)(records, self.predictions.take(places))
+
+
+def score(
+    model: Model, records: Records, features: Features, plan: Plan, tests: list[Test]
+) -> list[Scored]:
+    """First the predictions of the model as it is now; then those made before their own labels."""
+    asking = records.unpublished(features.unlabelled)
+    if plan.early or len(asking) < len(features.unlabelled):
+        # An event that the store had lost is scored again for the ledger, though it was published.
+        asking = sorted({*asking, *plan.arrivals.records}.difference(plan.early.values()))
+    scored = [Scored(asking, model.predict(features.inputs.take(asking)))] if asking else []
+    for test in tests if plan.early else ():
+        early = ((plan.early[i], place) for place, i in enumerate(test.changes) if i in plan.early)
+        if pairs := sorted(early):
+            own, places = map(list, zip(*pairs, strict=True))
+            scored.append(Scored(own, test.predictions.take(places)))
+    return scored

@@ -1,0 +1,39 @@
+"""The code of a released commit, taken from the repository's history and run as a command."""
+
+import os
+import subprocess
+import sys
+import tarfile
+from io import BytesIO
+from pathlib import Path
+
+import pytest
+
+from tests.programs import ROOT
+
+FORMAT_1 = "0ebda58"
+
+
+class Released:
+    def __init__(self, commit):
+        # It is kept between runs, and with it the kernels that it has compiled.
+        cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+        self.folder = cache / "streamnb" / f"released-{commit}"
+        if not (self.folder / "streamnb" / "worker").exists():
+            archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+            if archive.returncode:
+                pytest.skip(f"this checkout lacks the commit {commit}; fetch the whole history")
+            with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
+                files.extractall(self.folder, filter="data")
+
+    def start(self, *arguments):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        environment = os.environ | {"PYTHONPATH": str(self.folder)}
+        command = [sys.executable, "-P", *map(str, arguments)]
+        return subprocess.Popen(command, env=environment, text=True, **pipes)
+
+    def __call__(self, *arguments, status=0):
+        with self.start("-m", "streamnb", *arguments) as process:
+            out, err = process.communicate(timeout=120)
+        assert process.returncode == status, err
+        return out + err
