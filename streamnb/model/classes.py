@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -18,17 +17,16 @@ from streamnb.model.tables.stored import SUMMARY, Rows, Tables
 RESIDUE = 1e-9
 """What is left after a subtraction is rounding error, and so zero, below this share."""
 
+_NO_TICKS = np.empty(0, np.int64)
+
 class_key = lru_cache(maxsize=4 * limits.CLASSES)(canonical)
 
 
-class Labels(NamedTuple):
-    """Labels to add or take away, one for each event."""
-
-    slots: Ints
-    weights: Floats
-    """What each is worth now; negative to take it away."""
-    ticks: Ints
-    """The clock when each was first counted."""
+Labels = Floats
+"""Labels to add or take away, with a row for each event."""
+CLASS, WEIGHT, TICK = range(3)
+"""Its columns: the class's slot; what the label is worth now, negative to take it away; and the
+clock when it was first counted."""
 
 
 class ClassesRow(msgspec.Struct):
@@ -125,30 +123,30 @@ class Classes:
     def add(self, labels: Sequence[str]) -> Labels:
         """Count labels, each one tick after the last."""
         try:
-            slots = np.array([self._held[label] for label in labels], np.int64)
+            slots = np.array([*map(self._held.__getitem__, labels)], np.int64)
         except KeyError:
             slots = self._slots_for(labels)
-        ticks = np.arange(self.clock + 1, self.clock + 1 + len(labels))
         self.clock += len(labels)
         if self.rate:
             self.weights *= 2.0 ** (-len(labels) * self.rate)
-        return self._count(slots, ticks, 1)
+        return self._count(slots, _NO_TICKS)
 
     def remove(self, labels: Sequence[str], ticks: Sequence[int]) -> Labels:
         """Take away what is left of labels that were counted at these ticks."""
         slots = np.array([self._slots[class_key(label)] for label in labels], np.int64)
-        removed = self._count(slots, np.array(ticks, np.int64), -1)
+        removed = self._count(slots, np.array(ticks, np.int64))
         self.weights[(self.weights < 0) | (self.labels == 0)] = 0
         self._arrange()
         return removed
 
-    def _count(self, slots: Ints, ticks: Ints, sign: int) -> Labels:
-        weights, held = _tally(self.labels, self.weights, slots, ticks, sign, self.clock, self.rate)
+    def _count(self, slots: Ints, ticks: Ints) -> Labels:
+        counted = np.empty((len(slots), 3))
+        held = _tally(self.labels, self.weights, slots, ticks, self.clock, self.rate, counted)
         self.version += len(slots)
         self._changed = True
         if len(self.order) < held:
             self._arrange()
-        return Labels(slots, weights, ticks)
+        return counted
 
     def _slots_for(self, labels: Sequence[str]) -> Ints:
         slots: dict[str, int] = {}
@@ -213,15 +211,20 @@ class Classes:
 
 @kernel
 def _tally(
-    labels: Ints, totals: Floats, slots: Ints, ticks: Ints, sign: int, clock: int, rate: float
-) -> tuple[Floats, int]:
-    """Count in place. Returns what each label weighs now, and how many classes have labels."""
-    weights = np.empty(len(slots))
+    labels: Ints, totals: Floats, slots: Ints, ticks: Ints, clock: int, rate: float, into: Labels
+) -> int:
+    """Take away labels that were counted at `ticks`; with none, add them up to the `clock`.
+
+    Returns how many classes have labels.
+    """
+    sign = -1 if len(ticks) else 1
     for event, slot in enumerate(slots):
-        weights[event] = sign * 2.0 ** ((ticks[event] - clock) * rate) if rate else sign
+        tick = ticks[event] if len(ticks) else clock + 1 - len(slots) + event
+        weight = sign * 2.0 ** ((tick - clock) * rate) if rate else sign
+        into[event, CLASS], into[event, WEIGHT], into[event, TICK] = slot, weight, tick
         labels[slot] += sign
-        totals[slot] += weights[event]
+        totals[slot] += weight
     held = 0
     for count in labels:
         held += count > 0
-    return weights, held
+    return held

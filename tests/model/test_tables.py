@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from streamnb import Classifier
-from streamnb.model.tables.sparse import START, VALUE, SparseRows
+from streamnb.model.tables.sparse import START, VALUE, SparseRows, locate
 from streamnb.model.tables.stored import pack, unpack
 from tests.model.kinds import KINDS
 
@@ -25,7 +25,11 @@ def test_sparse_rows_are_a_matrix_and_survive_packing(slots):
     matrix.reserve(40), copy.reserve(40)
     for _ in range(60):
         rows, columns = random.integers(40, size=30), random.integers(slots, size=30)
-        places = matrix.locate(rows, np.arange(31), columns)
+        places, done = np.empty(30, np.int64), 0
+        while done < 30:
+            matrix.grow(2 * slots)
+            given = rows, np.arange(31), columns.astype(float), places, done
+            done, matrix.used = locate(matrix.rows, matrix.cells, matrix.used, *given)
         amounts = random.choice([-1.0, 1.0], 30)
         np.add.at(matrix.cells[:, VALUE], matrix.rows[rows, START] + places, amounts)
         np.add.at(expected, (rows, columns), amounts)

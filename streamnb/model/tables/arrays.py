@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -10,6 +11,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
+from xxhash import xxh32_hexdigest
 
 Bools = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
@@ -19,6 +21,9 @@ Ints = NDArray[np.int64]
 AHEAD = 16
 """How many keys ahead a kernel asks for memory, so that a large table is hardly slower."""
 
+_SOURCES = xxh32_hexdigest(
+    b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
+)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -27,6 +32,9 @@ def kernel(function: _Function) -> _Function:
 
     Kernels do not check bounds: their callers size every array.
     """
+    # Numba names its cache after the function, and renews it only if the function's own file has
+    # changed. Kernels call each other across this folder, so the name must cover all of it.
+    function.__qualname__ += f"_{_SOURCES}"
     compiled = numba.njit(function, nogil=True, error_model="numpy")
     with suppress(RuntimeError):  # Nowhere to write: compile in each process instead.
         compiled.enable_caching()
@@ -34,7 +42,7 @@ def kernel(function: _Function) -> _Function:
 
 
 def inline(function: _Function) -> _Function:
-    """A part of a kernel. Keep it in that kernel's file, or a change leaves stale machine code.
+    """A part of a kernel, which must be in that kernel's file or in this folder.
 
     It cannot make arrays, and so counts no references to them, which would double a lookup's cost.
     """

@@ -5,11 +5,21 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamnb.model.classes import RESIDUE, Classes, Labels
-from streamnb.model.tables.arrays import AHEAD, Floats, Ints, inline, kernel, prefetch
+from streamnb.model.classes import CLASS, RESIDUE, TICK, WEIGHT, Classes, Labels
+from streamnb.model.tables.arrays import AHEAD, Bytes, Floats, Ints, inline, kernel, prefetch
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.sparse import BORN, LENGTH, SLOT, STAMP, START, VALUE
-from streamnb.model.tables.table import AS_OF, PRUNED, SIZE, TOTALS, Table
+from streamnb.model.tables.table import (
+    AS_OF,
+    PRUNED,
+    SIZE,
+    TOTALS,
+    Index,
+    Placed,
+    Progress,
+    Table,
+    place,
+)
 
 FADED = 1e-3
 """Under forgetting, a key whose weight over all classes is less than this is removed."""
@@ -67,16 +77,20 @@ class Counts(Table):
 
     def add(self, keys: Keys, labels: Labels) -> None:
         """Count each event's keys under its label, or take them away."""
-        rows, classes, matrix = self._rows_for(keys), self.classes, self.matrix
-        places = matrix.locate(rows, keys.offsets, labels.slots)
+        classes = self.classes
         self._widen(classes.slots)
-        largest = _add(
-            matrix.rows, matrix.cells, self.summaries, rows, places, keys.offsets,
-            labels.slots, labels.weights, labels.ticks, classes.clock, classes.rate,
-        )  # fmt: skip
-        self._touch(rows)
+        given = (
+            keys.data,
+            keys.spans,
+            keys.offsets,
+            labels,
+            self.summaries,
+            classes.clock,
+            classes.rate,
+        )
+        largest = self._update(_add, len(keys.spans), given)
         # A pass over the table waits until as much work was done, so it adds a constant to each.
-        self._work += len(rows) + len(labels.slots)
+        self._work += len(keys.spans) + len(labels)
         has_faded = classes.rate and self._work >= self.vocabulary.size
         if self.whole and (has_faded or largest > self._least_limit):
             for feature, limit in self._limits.items():
@@ -134,20 +148,26 @@ def _plus(count: float, weight: float) -> float:
 
 @kernel
 def _add(
+    index: Index,
     table: Ints,
     cells: Floats,
-    summaries: Floats,
-    rows: Ints,
-    places: Ints,
+    used: int,
+    found: Ints,
+    progress: Progress,
+    data: Bytes,
+    spans: Ints,
     offsets: Ints,
-    slots: Ints,
-    weights: Floats,
-    ticks: Ints,
+    labels: Labels,
+    summaries: Floats,
     clock: int,
     rate: float,
-) -> float:
-    """Update rows, cells and summaries in place. Returns the size of the largest feature."""
-    now, features, last, largest = clock if rate else 0, len(summaries), len(rows) - 1, 0.0
+) -> tuple[Placed, int, float]:
+    """Count in place, as `Table._update` expects. Its result is the size of the largest feature."""
+    placed = place(index, table, cells, used, found, progress, data, spans, offsets, labels)
+    if placed[2][1] < len(spans):
+        return placed, len(spans), 0.0
+    rows, places = found[0], found[1]
+    now, features, last, largest = clock if rate else 0, len(summaries), len(spans) - 1, 0.0
     for feature in range(features):
         summary = summaries[feature]
         if summary[AS_OF] != now:
@@ -155,19 +175,20 @@ def _add(
             for column in range(TOTALS, len(summary)):
                 summary[column] *= fading
             summary[AS_OF] = now
-        for event, weight in enumerate(weights):
-            value, total = event * features + feature, TOTALS + slots[event]
+        for event in range(len(labels)):
+            value, total = event * features + feature, TOTALS + int(labels[event, CLASS])
+            weight, tick = labels[event, WEIGHT], int(labels[event, TICK])
             for key in range(offsets[value], offsets[value + 1]):
                 prefetch(table, rows[min(key + 2 * AHEAD, last)], START)
                 prefetch(cells, table[rows[min(key + AHEAD, last)], START], SLOT)
                 row = rows[key]
                 start, length = table[row, START], table[row, LENGTH]
                 cell = start + places[key]
-                if weight < 0 and table[row, BORN] > ticks[event]:
+                if weight < 0 and table[row, BORN] > tick:
                     continue
                 if not cells[cell, VALUE] and _is_empty(cells, start, length):
                     summary[SIZE] += 1
-                    table[row, BORN] = ticks[event] if summary[PRUNED] else 0
+                    table[row, BORN] = tick if summary[PRUNED] else 0
                 if table[row, STAMP] != now:
                     fading = 2.0 ** ((table[row, STAMP] - now) * rate)
                     for other in range(start, start + length):
@@ -180,7 +201,7 @@ def _add(
                     summary[SIZE] -= 1
                     table[row, STAMP] = table[row, BORN] = 0
         largest = max(largest, summary[SIZE])
-    return largest
+    return placed, len(spans), largest
 
 
 @inline

@@ -10,11 +10,12 @@ from streamnb.model.tables.arrays import Bools, Bytes, Ints, kernel
 
 END = 0xFF
 """Ends each text in a buffer. UTF-8 never holds this byte."""
-_END = bytearray((END,))
+_END, _BYTE = bytearray((END,)), np.dtype(np.uint8)
 
 
-def join(texts: Sequence[bytes]) -> bytearray:
-    return _END.join([*texts, b""])
+def join(texts: Sequence[bytes]) -> Bytes:
+    joined = _END.join([*texts, b""])
+    return np.ndarray(len(joined), _BYTE, joined)
 
 
 class Keys(Struct):
@@ -31,8 +32,10 @@ class Keys(Struct):
     @classmethod
     def of(cls, values: Sequence[bytes], features: int = 1) -> Self:
         """Each value as its own key, or as missing if it is empty."""
-        data = np.frombuffer(join(values), np.uint8)
-        return cls(data, *_split(data, len(values) // features, features))
+        data, present = join(values), np.empty((len(values) // features, features), np.bool_)
+        spans, offsets = np.empty((len(values), 2), np.int64), np.empty(len(values) + 1, np.int64)
+        keys = _split(data, spans, offsets, present)
+        return cls(data, spans if keys == len(values) else spans[:keys], offsets, present)
 
     def __getitem__(self, events: Ints) -> Self:
         taken = _take(self.spans, self.offsets, events, self.present.shape[1])
@@ -70,11 +73,10 @@ class Keys(Struct):
 
 
 @kernel
-def _split(data: Bytes, events: int, features: int) -> tuple[Ints, Ints, Bools]:
-    spans = np.empty((events * features, 2), np.int64)
-    offsets = np.zeros(events * features + 1, np.int64)
-    present = np.empty((events, features), np.bool_)
-    start = keys = 0
+def _split(data: Bytes, spans: Ints, offsets: Ints, present: Bools) -> int:
+    """Fill in the other three from the joined values. Returns the number of keys."""
+    events, features = present.shape
+    start = keys = offsets[0] = 0
     for event in range(events):
         for feature in range(features):
             end = start
@@ -84,7 +86,7 @@ def _split(data: Bytes, events: int, features: int) -> tuple[Ints, Ints, Bools]:
             keys += end > start
             offsets[event * features + feature + 1] = keys
             start = end + 1
-    return spans[:keys], offsets, present
+    return keys
 
 
 @kernel

@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.model.classes import RESIDUE, Classes, Labels
+from streamnb.model.classes import RESIDUE, WEIGHT, Classes, Labels
 from streamnb.model.tables.arrays import Bytes, Floats, Ints, inline, kernel
-from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE
-from streamnb.model.tables.table import Table
+from streamnb.model.tables.table import Index, Placed, Progress, Table, place
 
 MOST_FIELDS = 64
 
@@ -27,8 +26,6 @@ _DEPTH = 7
 """Weight; then as Wide numbers the mean of x, the mean of y and Σ (x − mean)(y − mean)."""
 _KEY = 15
 """The bytes of a key: the two fields and their two bands, as in `000 001 135 136`."""
-_UNUSED = np.empty((0, 1), np.bool_)
-"""In the place of `Keys.present`, which a lookup does not read."""
 _ZERO, _SPACE = b"0 "
 _LIGHTEST = 1e-250
 """A weight that has faded below this is dropped before it can underflow."""
@@ -63,15 +60,8 @@ class Moments(Table):
 
         A feature leaves out the events that lack any of its fields.
         """
-        data, spans, offsets, pairs = _pairs(values, self._fields)
-        rows = self._rows_for(Keys(data, spans, offsets, _UNUSED))
-        matrix, classes = self.matrix, self.classes
-        places = matrix.locate(rows, offsets, labels.slots)
-        _add(
-            matrix.rows, matrix.cells, rows, places, offsets,
-            pairs, labels.weights, classes.clock, classes.rate,
-        )  # fmt: skip
-        self._touch(rows)
+        classes, most_keys = self.classes, values.size * (self._fields + 1) // 2
+        self._update(_add, most_keys, (values, self._fields, labels, classes.clock, classes.rate))
 
     def merged(self) -> Merged:
         """The same object until the moments change."""
@@ -173,17 +163,23 @@ def _pairs(values: Floats, fields: int) -> tuple[Bytes, Ints, Ints, Floats]:
 
 @kernel
 def _add(
+    index: Index,
     table: Ints,
     cells: Floats,
-    rows: Ints,
-    places: Ints,
-    offsets: Ints,
-    pairs: Floats,
-    weights: Floats,
+    used: int,
+    found: Ints,
+    progress: Progress,
+    values: Floats,
+    fields: int,
+    labels: Labels,
     clock: int,
     rate: float,
-) -> None:
-    for event, weight in enumerate(weights):
+) -> tuple[Placed, int, None]:
+    """Merge in place, as `Table._update` expects."""
+    data, spans, offsets, pairs = _pairs(values, fields)
+    placed = place(index, table, cells, used, found, progress, data, spans, offsets, labels)
+    rows, places = found[0], found[1]
+    for event in range(len(labels) if placed[2][1] == len(spans) else 0):
         for pair in range(offsets[event], offsets[event + 1]):
             row, start = rows[pair], table[rows[pair], START]
             if rate and table[row, STAMP] != clock:
@@ -194,7 +190,8 @@ def _add(
                     cell[VALUE] *= fading
                 table[row, STAMP] = clock
             x, y = (pairs[pair, 0], 0.0), (pairs[pair, 1], 0.0)
-            _merge(cells[start + places[pair]], VALUE, weight, x, y, (0.0, 0.0))
+            _merge(cells[start + places[pair]], VALUE, labels[event, WEIGHT], x, y, (0.0, 0.0))
+    return placed, len(spans), None
 
 
 @kernel
@@ -216,8 +213,8 @@ def _merge_bands(
         i = (keys[key + 1] - _ZERO) * 10 + keys[key + 2] - _ZERO
         j = (keys[key + 5] - _ZERO) * 10 + keys[key + 6] - _ZERO
         fading = 2.0 ** ((table[row, STAMP] - clock) * rate)
-        for place in range(table[row, LENGTH] if 0 <= i <= j < fields else 0):
-            cell = cells[table[row, START] + place]
+        for at in range(table[row, LENGTH] if 0 <= i <= j < fields else 0):
+            cell = cells[table[row, START] + at]
             weight = cell[VALUE] * fading
             if weight >= _LIGHTEST:
                 x, y = (cell[VALUE + 1], cell[VALUE + 2]), (cell[VALUE + 3], cell[VALUE + 4])

@@ -39,27 +39,18 @@ class SparseRows:
     """A matrix of rows by classes, with `depth` numbers in each cell that exists."""
 
     def __init__(self, depth: int) -> None:
-        self.rows: Ints = np.zeros((16, 4), np.int64)
+        self.rows: Ints = np.zeros((17, 4), np.int64)
         self.cells: Floats = np.zeros((16, VALUE + depth))
         self.used = 0
 
     def reserve(self, rows: int) -> None:
         if rows > len(self.rows):
-            self.rows = grown(self.rows, rows * 3 // 2, 4)
+            self.rows = grown(self.rows, rows, 4)
 
-    def locate(self, rows: Ints, offsets: Ints, slots: Ints) -> Ints:
-        """Where in each row the cell of its event's class is. One that is lacking is made.
-
-        `offsets` divides `rows` among the events, as in `Keys`.
-        """
-        places, done = np.empty(len(rows), np.int64), 0
-        while True:
-            done, self.used = _locate(
-                self.rows, self.cells, self.used, rows, offsets, slots, places, done
-            )
-            if done == len(rows):
-                return places
-            self._grow(2 * self.rows[rows[done], LENGTH] + _LEAST_ROOM)
+    def grow(self, cells: int) -> None:
+        """Make room for so many more cells."""
+        if self.used + cells > len(self.cells):
+            self.cells = grown(self.cells, (self.used + cells) * 3 // 2, self.cells.shape[1])
 
     def get(self, rows: Ints) -> Contents:
         lengths = self.rows[rows, LENGTH]
@@ -75,16 +66,12 @@ class SparseRows:
         lengths = np.bincount(contents.owners, minlength=len(rows))
         moving = _room(lengths) > _room(self.rows[rows, LENGTH])
         rooms = _room(lengths[moving])
-        self._grow(needed := int(rooms.sum()))
+        self.grow(needed := int(rooms.sum()))
         self.rows[rows[moving], START] = self.used + rooms.cumsum() - rooms
         self.used += needed
         self.rows[rows, :START], self.rows[rows, LENGTH] = contents.marks, lengths
         places = _ranges(self.rows[rows, START], lengths)
         self.cells[places, SLOT], self.cells[places, VALUE:] = contents.slots, contents.values
-
-    def _grow(self, cells: int) -> None:
-        if self.used + cells > len(self.cells):
-            self.cells = grown(self.cells, (self.used + cells) * 3 // 2, self.cells.shape[1])
 
 
 def _room(lengths: Ints) -> Ints:
@@ -100,17 +87,21 @@ def _ranges(starts: Ints, lengths: Ints) -> Ints:
 
 
 @kernel
-def _locate(
+def locate(
     table: Ints,
     cells: Floats,
     used: int,
     rows: Ints,
     offsets: Ints,
-    slots: Ints,
+    slots: Floats,
     places: Ints,
     first: int,
 ) -> tuple[int, int]:
-    """Fill in places until the pool is full. Returns the keys done and the cells in use."""
+    """Note where in each row the cell of its event's class is, and make any that is lacking.
+
+    `offsets` divides `rows` among the events, as in `Keys`. It goes from the key `first` until
+    the pool is full, and returns the keys done and the cells in use.
+    """
     features, last = (len(offsets) - 1) // max(len(slots), 1), len(rows) - 1
     for event, slot in enumerate(slots):
         for key in range(max(offsets[event * features], first), offsets[(event + 1) * features]):

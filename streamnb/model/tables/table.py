@@ -1,22 +1,30 @@
 """Rows of numbers by key and class: what counts and moments are both kept in."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from streamnb.model.classes import Classes
-from streamnb.model.tables.arrays import Floats, Ints, grown
+from streamnb.model.classes import CLASS, Classes, Labels
+from streamnb.model.tables.arrays import Bytes, Floats, Ints, grown, kernel
 from streamnb.model.tables.keys import Keys
-from streamnb.model.tables.sparse import SparseRows
+from streamnb.model.tables.sparse import SparseRows, locate
 from streamnb.model.tables.stored import SUMMARY, Tables, Wanted, pack, unpack
-from streamnb.model.tables.vocabulary import Vocabulary
+from streamnb.model.tables.vocabulary import SEED, Vocabulary, look_up
 
 MOST_FEATURES = 128
 """In one table, since one ASCII byte tells their keys apart."""
 
 SIZE, PRUNED, AS_OF, TOTALS = range(4)
 """The columns of `summaries`: the fields of `Summary`, with a total for each slot."""
+
+Index = tuple[int, Ints, Bytes, Ints, int]
+"""A vocabulary, as `look_up` takes it."""
+Progress = tuple[int, int]
+"""How many keys have their rows, and how many their cells."""
+Placed = tuple[int, int, Progress]
+"""The rows and the cells in use, and the progress."""
 
 _SMALL = 16_384
 """Below this many rows and cells, those that are empty are not worth dropping."""
@@ -85,7 +93,10 @@ class Table:
             keys += map(prefix.__add__, rows)
             packed += rows.values()
         if keys:
-            places = self._rows_for(Keys.of(keys))
+            if self.vocabulary.size + self.matrix.used >= self._compact_at:
+                self._compact()
+            places = self.vocabulary.add(Keys.of(keys))
+            self.matrix.reserve(len(self.vocabulary.bounds))
             self.matrix.put(places, unpack(packed, self.depth))
             self.revision += 1
 
@@ -129,22 +140,64 @@ class Table:
         self.summaries[feature] = numbers + [0] * (self.summaries.shape[1] - len(numbers))
         self.revision += 1
 
-    def _rows_for(self, keys: Keys) -> Ints:
-        # Compacting renumbers the rows, so it must wait until the changed ones have been taken.
-        if self.vocabulary.size + self.matrix.used >= self._compact_at and not self._touched:
+    def _update(
+        self, update: Callable[..., Any], most_keys: int, arguments: tuple[Any, ...]
+    ) -> Any:
+        """Run a kernel that begins with `place`, again whenever it stops for lack of room."""
+        if self.vocabulary.size + self.matrix.used >= self._compact_at:
             self._compact()
-        rows = self.vocabulary.add(keys)
-        self.matrix.reserve(self.vocabulary.size)
-        return rows
+        vocabulary, matrix = self.vocabulary, self.matrix
+        found, progress = np.empty((2, most_keys), np.int64), (0, 0)
+        while True:
+            index = SEED, vocabulary.index, vocabulary.text, vocabulary.bounds, vocabulary.size
+            (vocabulary.size, matrix.used, progress), keys, result = update(
+                index, matrix.rows, matrix.cells, matrix.used, found, progress, *arguments
+            )
+            if progress[1] == keys:
+                self._touch(found[0, :keys])
+                return result
+            if progress[0] < keys:
+                vocabulary.grow()
+                matrix.reserve(len(vocabulary.bounds))
+            else:
+                matrix.grow(len(matrix.cells) - matrix.used + 1)
 
     def _compact(self) -> None:
         """Drop the empty rows and the unused cells, if that frees most of the table."""
+        if self._touched:  # This renumbers the rows, so it waits until the changes have been taken.
+            return
         taken = self.vocabulary.size + self.matrix.used
         rows = self.filled()
         contents = self.matrix.get(rows)
         if 4 * (len(rows) + len(contents.owners)) < taken:
             keys, self.vocabulary = self.vocabulary.keys(rows), Vocabulary()
-            self.matrix = SparseRows(self.depth)
-            self.matrix.reserve(len(rows))
-            self.matrix.put(self.vocabulary.add(keys), contents)
+            self.matrix, rows = SparseRows(self.depth), self.vocabulary.add(keys)
+            self.matrix.reserve(len(self.vocabulary.bounds))
+            self.matrix.put(rows, contents)
         self._compact_at = 2 * (self.vocabulary.size + self.matrix.used) + _SMALL
+
+
+@kernel
+def place(
+    index: Index,
+    table: Ints,
+    cells: Floats,
+    used: int,
+    found: Ints,
+    progress: Progress,
+    data: Bytes,
+    spans: Ints,
+    offsets: Ints,
+    labels: Labels,
+) -> Placed:
+    """Find or make each key's row, and the cell in it for its event's label, as far as room lasts.
+
+    They go in the two rows of `found`.
+    """
+    rows = found[0, : len(spans)]
+    looked_up, size = look_up(data, spans, rows, progress[0], True, *index)
+    located = 0
+    if looked_up == len(spans):
+        slots = labels[:, CLASS]
+        located, used = locate(table, cells, used, rows, offsets, slots, found[1], progress[1])
+    return size, used, (looked_up, located)

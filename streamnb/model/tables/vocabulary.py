@@ -14,7 +14,7 @@ from streamnb.model.tables.keys import END, Keys
 
 UNKNOWN = -1
 
-_SEED = secrets.randbits(63)  # So that nobody can prepare keys that collide.
+SEED = secrets.randbits(63)  # So that nobody can prepare keys that collide.
 _WORD = 8
 _MARK, _NUMBER = 0, 1
 """The columns of the index: a key's mark (see `_mark`), and its row + 1, or 0 in a free place."""
@@ -27,8 +27,8 @@ class Vocabulary:
         self.size = 0
         self.text: Bytes = np.zeros(256, np.uint8)
         """The keys, end to end, in the order of their rows."""
-        self._bounds: Ints = np.zeros(17, np.int64)
-        self._index: Ints = np.zeros((32, 2), np.int64)  # Open addressing, at most half full.
+        self.bounds: Ints = np.zeros(17, np.int64)
+        self.index: Ints = np.zeros((32, 2), np.int64)  # Open addressing, at most half full.
 
     def find(self, keys: Keys) -> Ints:
         """The row of each key, or UNKNOWN."""
@@ -39,30 +39,29 @@ class Vocabulary:
         return self._rows(keys, adding=True)
 
     def keys(self, rows: Ints) -> Keys:
-        spans = np.stack([self._bounds[rows], self._bounds[rows + 1]], axis=1)
+        spans = np.stack([self.bounds[rows], self.bounds[rows + 1]], axis=1)
         return Keys(self.text, spans, np.arange(len(rows) + 1), np.ones((len(rows), 1), np.bool_))
 
     def first_bytes(self, rows: Ints) -> Bytes:
-        return self.text[self._bounds[rows]]
+        return self.text[self.bounds[rows]]
+
+    def grow(self) -> None:
+        """Make more room for what ran out: keys, or else their text."""
+        if self.size + 1 < len(self.bounds):
+            self.text = grown(self.text, 2 * len(self.text))
+            return
+        self.bounds = grown(self.bounds, 2 * self.size + 1)
+        index, self.index = self.index, np.zeros((4 * self.size, 2), np.int64)
+        _spread(index, self.index, SEED)
 
     def _rows(self, keys: Keys, *, adding: bool) -> Ints:
         rows, done = np.empty(len(keys.spans), np.int64), 0
         while True:
-            done, self.size = _look_up(
-                keys.data, keys.spans, rows, done, adding,
-                _SEED, self._index, self.text, self._bounds, self.size,
-            )  # fmt: skip
+            table = SEED, self.index, self.text, self.bounds, self.size
+            done, self.size = look_up(keys.data, keys.spans, rows, done, adding, *table)
             if done == len(rows):
                 return rows
-            self._grow(int(keys.spans[done, 1] - keys.spans[done, 0]))
-
-    def _grow(self, key_bytes: int) -> None:
-        if (needed := int(self._bounds[self.size]) + key_bytes) > len(self.text):
-            self.text = grown(self.text, 2 * needed)
-        if self.size + 1 == len(self._bounds):
-            self._bounds = grown(self._bounds, 2 * self.size + 1)
-            index, self._index = self._index, np.zeros((4 * self.size, 2), np.int64)
-            _spread(index, self._index, _SEED)
+            self.grow()
 
 
 @inline
@@ -108,7 +107,7 @@ def _same(data: Bytes, start: int, end: int, text: Bytes, first: int, last: int)
 
 
 @kernel
-def _look_up(
+def look_up(
     data: Bytes,
     spans: Ints,
     rows: Ints,

@@ -60,7 +60,7 @@ def tokenize(texts: Sequence[bytes], tokenizer: Tokenizer = "words", ngrams: int
     >>> [token.decode() for token in tokens]
     ['strasse', '很', '好', '很好']
     """
-    data = np.frombuffer(join(texts), np.uint8)
+    data = join(texts)
     spans = np.empty((len(data) // 2 + 8, 2), np.int64)
     offsets = np.zeros(len(texts) + 1, np.int64)
     present = np.empty((len(texts), 1), np.bool_)
