@@ -1,24 +1,28 @@
 """A real Kafka and a real Redis on loopback, and contenders running against them."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
 import uuid
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from urllib.request import urlopen
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from benchmarks.measure import STREAMNB, load
 from tests.servers.kafka import KafkaServer
 from tests.servers.redis import RedisServer
+from tests.servers.support import free_port
 
 
 class Cluster:
     def __init__(self, folder, kafka, redis):
         self.folder, self.kafka, self.redis = folder, kafka, redis
         self.server = kafka.address()
+        self.port = free_port()
         self.sentences = load("movie-sentences")
 
     def topic(self, partitions=1):
@@ -45,6 +49,11 @@ class Cluster:
                 consumer.assign([TopicPartition(topic, 0, 0)])
             yield consumer
 
+    def metric(self, name):
+        """The running worker's value of a metric that has one series."""
+        with urlopen(f"http://127.0.0.1:{self.port}/metrics", timeout=10) as reply:
+            return float(re.search(rf"^streamnb_{name}{{.*}} (.+)", reply.read().decode(), re.M)[1])
+
     def rival(self, name):
         rivals = [sys.executable, "-m", "benchmarks.rivals"]
         return lambda source, sink: [*rivals, name, self.server, source, sink]
@@ -56,7 +65,7 @@ class Cluster:
             path.write_text(f"""
                 features.text = "text"
                 store.url = "{self.redis.url}"
-                metrics.port = 0
+                metrics.port = {self.port}
                 log.level = "warning"
                 {extra}
                 [kafka]

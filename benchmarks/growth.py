@@ -15,6 +15,7 @@ import numpy as np
 from benchmarks.measure import STREAMNB, batches, medians, table, target, timed
 from streamnb import Classifier
 from streamnb.config import load_config
+from streamnb.model.warm_up import compile_kernels
 from streamnb.replica.replica import Replica
 from streamnb.stores import open_store
 from tests.servers.redis import RedisServer
@@ -103,10 +104,10 @@ def _load(path):
     config = load_config(path)
     with closing(open_store(config)) as store:
         replica = Replica(config, store)
-        replica.model.tables["counts/text"].load({b"%d" % n: b"" for n in range(99)})  # Warm up.
+        compile_kernels(config)
         before = _resident_bytes()
         _, seconds = timed(replica.sync)
-    assert len(replica.model.tables["counts/text"].filled()) == LARGE
+    assert len(replica.model.tables[0].filled()) == LARGE
     return {"seconds": seconds, "bytes": (_resident_bytes() - before) / LARGE}
 
 

@@ -37,6 +37,8 @@ def main():
             [[who, *own.values()] for who, own in figures.items()],
         )
         _judge(name, figures)
+        if name == "adult":
+            _test_then_train(task, train[:10_000])
 
 
 def _split(name):
@@ -95,6 +97,19 @@ def _trial(contender, task, train, test):
     }
 
 
+def _test_then_train(task, events):
+    """Score each event and then learn it, so that nothing derived from the counts is reused."""
+
+    def trial(contender):
+        model = contender(task)
+        model.learn(events[:100])
+        return {"both": timed(lambda: [(model.score([e]), model.learn([e])) for e in events])[1]}
+
+    trials = {made: partial(trial, made) for made in (peers.StreamnbOneByOne, peers.RiverTable)}
+    ours, river = medians(trials, ROUNDS).values()
+    target("score and learn in turn, times River", river["both"] / ours["both"], at_least=1)
+
+
 def _check(task, train, test, figures):
     """Everyone has learned something, and streamnb's answers are scikit-learn's."""
     commonest = 100 * max(Counter(labels_of(test)).values()) / len(test)
@@ -118,12 +133,15 @@ def _judge(name, figures):
     def lead(work, *others, who="streamnb"):
         return min(figures[other][work] for other in others) / figures[who][work]
 
+    alone = "streamnb, one at a time"
+    for work in ("learn", "score") if name == "adult" else ():
+        target(f"{work} one at a time, times River", lead(work, "River", who=alone), at_least=1)
     if name != "movie-sentences":
         others = [who for who in figures if not who.startswith("streamnb")]
         for work in ("learn", "score"):
             target(f"{work}, times the fastest peer", lead(work, *others), at_least=1)
         return
-    compiled, alone = ("scikit-learn", "Vowpal Wabbit"), "streamnb, one at a time"
+    compiled = ("scikit-learn", "Vowpal Wabbit")
     target("score, times the faster compiled peer", lead("score", *compiled), at_least=3)
     target("learn, times the faster compiled peer", lead("learn", *compiled), at_least=1.5)
     target("score, times River at its best", lead("score", "River", "River, batches"), at_least=30)

@@ -1,16 +1,19 @@
 """Throughput from Kafka to Kafka, with one process on a backlog."""
 
 import json
+import os
+import subprocess
 import time
 from functools import partial
 
+import msgspec
 from confluent_kafka import TopicPartition
 
 from benchmarks.cluster import running, start
 from benchmarks.measure import medians, table, target
 
 EVENTS = 1_200_000
-ROUNDS = 5
+ROUNDS = int(os.environ.get("ROUNDS", 5))
 WARM_SECONDS, SECONDS = 1, 4
 LEDGER = "feedback.max_events = 100_000"
 _CLASSES = "streamnb:{default}:table:classes"
@@ -28,24 +31,50 @@ def main():
             "streamnb, kafka-python": (cluster.worker("kafka-python"), mixed, 0.9),
             "streamnb, confluent, exactly_once": (fast("exactly_once"), mixed, 0.9),
             "streamnb, confluent, ledger": (fast(extra=LEDGER), mixed, 0.9),
+            "streamnb, confluent, ledger, none labelled": (fast(extra=LEDGER), unlabelled, 1),
             "streamnb, confluent, all labelled": (fast(), labelled, 0),
             "streamnb, confluent, none labelled": (fast(), unlabelled, 1),
         }
         trials = {name: partial(_trial, cluster, name, *run) for name, run in runs.items()}
         figures = medians(trials, ROUNDS)
+        overhead = _bytes_an_id(cluster)
     table(
         "Kafka to Kafka: movie-sentences, 90% unlabelled unless stated",
-        ["", "Events a second", "Redis CPU, µs an event", "Workers to fill Redis's core"],
-        [[name, own["rate"], *_redis_columns(name, **own)] for name, own in figures.items()],
+        [
+            "",
+            "Events a second",
+            "Redis CPU, µs an event",
+            "Workers to fill Redis's core",
+            "Turn, %",
+        ],
+        [[name, own["rate"], *_store_columns(name, **own)] for name, own in figures.items()],
     )
-    copy, ours, quix, plain_copy, plain, *_ = (own["rate"] for own in figures.values())
-    target("confluent, times Quix Streams with River", ours / quix, at_least=8)
-    target("confluent, share of its copy loop", ours / copy, at_least=0.35)
-    target("kafka-python, share of its copy loop", plain / plain_copy, at_least=0.7)
+    copy, ours, quix, plain_copy, plain, _, ledger, idle, *_ = figures.values()
+    target("confluent, times Quix Streams with River", ours["rate"] / quix["rate"], at_least=8)
+    target("confluent, share of its copy loop", ours["rate"] / copy["rate"], at_least=0.35)
+    target("kafka-python, share of its copy loop", plain["rate"] / plain_copy["rate"], at_least=0.7)
+    target("with the ledger, over without", ledger["rate"] / ours["rate"], at_least=0.65)
+    target("with the ledger, share of the time in the turn", ledger["turn"], at_most=0.25)
+    target("the same with no labels", idle["turn"], at_most=0)
+    target("Redis bytes a remembered id, beyond its fields", overhead, at_most=140)
 
 
-def _redis_columns(name, rate, redis):
-    return (redis, 1e6 / (rate * redis)) if name.startswith("streamnb") else ("", "")
+def _store_columns(name, rate, redis, turn):
+    return (redis, 1e6 / (rate * redis), 100 * turn) if name.startswith("streamnb") else [""] * 3
+
+
+def _bytes_an_id(cluster, ids=200_000):
+    """What Redis grows by for each scored event, less the JSON of its configured fields."""
+    command = cluster.worker("confluent", extra="feedback = {}")("unread", "unwritten")
+    used, path = [], cluster.folder / "events.jsonl"
+    for numbers, labelled_every in ((range(8_000), 1), (range(8_000, 8_000 + ids), None)):
+        lines = [cluster.event(number, labelled_every)[1] for number in numbers]
+        path.write_text("\n".join(lines))
+        subprocess.run([*command, "--input", path, "--output", os.devnull], check=True)
+        with cluster.redis.client() as redis:
+            used.append(redis.info("memory")["used_memory"])
+    fields = sum(len(msgspec.json.encode({"text": json.loads(line)["text"]})) for line in lines)
+    return (used[1] - used[0] - fields) / ids
 
 
 def _backlog(cluster, labelled_every):
@@ -78,7 +107,8 @@ def _trial(cluster, name, command, source, outputs_an_event):
                 assert time.monotonic() < deadline, f"{name} makes no progress"
                 time.sleep(0.05)
             cpu = redis.info("cpu")
-            return *now, cpu["used_cpu_user"] + cpu["used_cpu_sys"]
+            turn = cluster.metric("turn_seconds_total") if name.startswith("streamnb") else 0
+            return *now, cpu["used_cpu_user"] + cpu["used_cpu_sys"], turn
 
         with running(command(source, sink)):
             begun = wait(lambda _, done: done > 0)[0] + WARM_SECONDS
@@ -87,8 +117,8 @@ def _trial(cluster, name, command, source, outputs_an_event):
     if outputs_an_event == 0.9:
         _check(cluster, name, sink)
     cluster.kafka.delete_topics([sink])
-    seconds, events, cpu = (after - before for before, after in zip(first, last))
-    return {"rate": events / seconds, "redis": cpu / events * 1e6}
+    seconds, events, cpu, turn = (after - before for before, after in zip(first, last))
+    return {"rate": events / seconds, "redis": cpu / events * 1e6, "turn": turn / seconds}
 
 
 def _check(cluster, name, sink):

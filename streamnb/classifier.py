@@ -1,6 +1,6 @@
 """The worker's model as a library: in memory, with no Kafka and no store."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict
@@ -89,7 +89,7 @@ class Classifier:
 
     def learn_many(self, xs: Sequence[Event], ys: Sequence[object]) -> None:
         """Learn a list of events, each with its class."""
-        if not (isinstance(xs, Sized) and isinstance(ys, Sized)):
+        if not (hasattr(xs, "__len__") and hasattr(ys, "__len__")):
             raise InputError("expected a list of dicts and a list of labels")
         if len(xs) != len(ys):
             raise InputError(f"there are {len(xs):,} events but {len(ys):,} labels")

@@ -36,6 +36,8 @@ Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 
 
 class EventsSection(Options):
+    """The config's `[events]`: what an event calls its id and label."""
+
     id: Text = "id"
     label: Text = "label"
     retract: Text = "retract"
@@ -68,6 +70,8 @@ class _Secured(Options):
 
 
 class StoreSection(_Secured):
+    """The config's `[store]`."""
+
     url: SecretStr = SecretStr("sqlite:///streamnb.db")
     read: Literal["replica", "lazy"] = "replica"
     username: str | None = None
@@ -79,6 +83,8 @@ class StoreSection(_Secured):
 
 
 class KafkaSection(_Secured):
+    """The config's `[kafka]`."""
+
     bootstrap_servers: Annotated[list[Text], BeforeValidator(_split), Field(min_length=1)] = [
         "localhost:9092"
     ]
@@ -110,30 +116,42 @@ class KafkaSection(_Secured):
 
 
 class FeedbackSection(Options):
+    """The config's `[feedback]`: the bounds of the ledger."""
+
     window: Annotated[float, BeforeValidator(seconds), Field(gt=0)] = 86_400.0
     max_events: Annotated[int, Field(ge=1)] = 1_000_000
 
 
 class ReviewSection(Options):
+    """The config's `[review]`: which events go to a person."""
+
     actions: Annotated[list[Name], BeforeValidator(_split)] = []
     audit_share: Annotated[float, Field(ge=0, le=1)] = 0.0
 
 
 class WorkerSection(Options):
+    """The config's `[worker]`."""
+
     batch_size: Annotated[int, Field(ge=1, le=100_000)] = 2_000
 
 
 class MetricsSection(Options):
+    """The config's `[metrics]`."""
+
     host: Text = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65_535)] = 9108
 
 
 class LogSection(Options):
+    """The config's `[log]`."""
+
     format: Literal["plain", "json"] = "plain"
     level: Literal["debug", "info", "warning", "error"] = "info"
 
 
 class Config(ModelSpec):
+    """The whole config, checked."""
+
     events: EventsSection = EventsSection()
     store: StoreSection = StoreSection()
     kafka: KafkaSection = KafkaSection()

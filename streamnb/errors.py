@@ -24,6 +24,8 @@ class UnavailableError(StreamnbError):
 
 
 class KafkaUnavailableError(UnavailableError):
+    """It is Kafka that cannot serve."""
+
     part = "kafka"
 
 

@@ -98,6 +98,27 @@ def test_two_workers_agree_with_a_run_over_files_and_with_scikit_learn(deploy, d
     assert outcomes == {"learned": 4_000, "scored": 1_574}
 
 
+def test_late_labels_by_id_through_two_workers_equal_a_fresh_fit(deploy, data_dir):
+    with gzip.open(data_dir / "sms.jsonl.gz", "rt") as file:
+        events = list(map(json.loads, file))
+    site = deploy(partitions=4, feedback={})
+    workers = [site.start(), site.start()]
+    until(lambda: all(" took " in worker.log for worker in workers), "both to hold partitions")
+    asked = [{"id": event["id"], "text": event["text"]} for event in events]
+    site.command("send", write(site.folder / "events.jsonl", asked))
+    # Without a key, a label lands on any partition, so it may reach the other worker, or be first.
+    wrong = [{"id": e["id"], "label": "spam", "labeled_at": "2020-01-01"} for e in events[::7]]
+    produce(site, *wrong, *({"id": event["id"], "label": event["label"]} for event in events))
+    site.catch_up()
+    assert all(worker.metric("events_total", outcome="scored") for worker in workers)
+    site.stop(*workers)
+
+    site.command("run", "--input", write(site.folder / "labelled.jsonl", events), *SQLITE)
+    assert counts(site) == counts(site, *SQLITE)
+    assert counts(site)[0] == {"ham": 4_827, "spam": 747}
+    assert len({prediction["id"] for prediction in site.messages("predictions")}) == len(events)
+
+
 def test_a_killed_worker_ends_with_the_counts_of_an_undisturbed_run(deploy):
     draw = random.Random(1)
     events = [

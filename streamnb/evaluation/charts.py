@@ -13,6 +13,8 @@ LEFT, TOP, HEIGHT = 52, 12, 220
 
 
 class Axis(NamedTuple):
+    """One axis of a chart, and where a value falls on it."""
+
     ticks: list[float]
     start: float
     """Where the first tick is drawn, and then the last."""
@@ -24,6 +26,8 @@ class Axis(NamedTuple):
 
 
 class Plot(NamedTuple):
+    """The frame of a chart."""
+
     x: Axis
     y: Axis
 
@@ -36,6 +40,8 @@ class Plot(NamedTuple):
 
 
 class LearningCurve(NamedTuple):
+    """The chart of quality against the number of labels."""
+
     plot: Plot
     recent: str
     so_far: str

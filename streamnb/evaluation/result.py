@@ -12,6 +12,8 @@ from streamnb.monitoring.sums import BINS, bin_name
 
 
 class ClassScores(Struct):
+    """How well one class was predicted."""
+
     events: int
     precision: float | None
     recall: float | None
@@ -19,12 +21,16 @@ class ClassScores(Struct):
 
 
 class Baseline(Struct, omit_defaults=True):
+    """What a simpler way of deciding would have achieved."""
+
     accuracy: float
     mean_loss: float | None
     action: str | None = None
 
 
 class Baselines(Struct):
+    """The simpler ways that a model is held against."""
+
     best_constant: Baseline
     repeat_last_label: Baseline
 
@@ -50,12 +56,16 @@ class Scores(Struct):
 
 
 class Bin(NamedTuple):
+    """Predictions of about the same confidence, and how often they were right."""
+
     events: int
     confidence: float
     accuracy: float
 
 
 class Evaluation(NamedTuple):
+    """All the figures of one evaluation."""
+
     method: str
     files: list[Dataset]
     """The last is the one that was scored."""

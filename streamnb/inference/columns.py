@@ -36,6 +36,8 @@ _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
 
 @dataclass
 class Column:
+    """What a sample shows of one field."""
+
     name: str
     type: str | None
     """None if it is left out."""

@@ -22,6 +22,8 @@ _MOST_FIELDS = 2_000
 
 @dataclass
 class Proposal:
+    """The config that `init` suggests, with its reasons."""
+
     file: str
     flags: str
     """The reading flags that later commands need as well."""

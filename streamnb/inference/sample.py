@@ -20,6 +20,8 @@ SAMPLE_BYTES = 8 << 20
 
 @dataclass
 class Sample:
+    """Some of a file's events, from which `init` infers the types."""
+
     events: list[dict[str, Any]] = field(default_factory=list)
     """In the file's order."""
     numbers: list[int] = field(default_factory=list)

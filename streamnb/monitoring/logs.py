@@ -26,6 +26,8 @@ def configure(section: LogSection) -> None:
 
 
 class _Handler(logging.Handler):
+    """Writes each log record as one safe line."""
+
     def __init__(self, *, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json

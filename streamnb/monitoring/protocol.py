@@ -68,6 +68,8 @@ class State(Struct, kw_only=True):
 
 
 class Monitor(Protocol):
+    """Whatever is told how the worker is doing."""
+
     def batch(self, report: Report) -> None: ...
 
     def state(self, state: State) -> None:

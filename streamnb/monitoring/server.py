@@ -18,6 +18,8 @@ Probe = Callable[[], str | None]
 
 
 class _Handler(WSGIRequestHandler):
+    """Answers requests for metrics and health."""
+
     timeout = 10
 
     def log_message(self, format: str, *args: Any) -> None:

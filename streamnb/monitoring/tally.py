@@ -11,6 +11,8 @@ _SHOWN = 5
 
 
 class Tally:
+    """A monitor that only adds up, for a run over files."""
+
     def __init__(self) -> None:
         self.outcomes: Counter[Outcome] = Counter()
         self.dead_letters = 0

@@ -28,6 +28,8 @@ HUNG_SECONDS = 300.0
 
 
 class Telemetry:
+    """The monitor of a Kafka worker: metrics, health and summaries."""
+
     def __init__(self, config: Config, clock: Callable[[], float] = time.monotonic) -> None:
         self._model, self._clock = config.model.name, clock
         self._metrics = Metrics(config)

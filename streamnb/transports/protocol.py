@@ -75,6 +75,8 @@ class Source(Protocol):
 
 
 class Sink(Protocol):
+    """Where messages go."""
+
     def publish(
         self,
         channel: Channel,

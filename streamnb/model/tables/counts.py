@@ -79,16 +79,8 @@ class Counts(Table):
         """Count each event's keys under its label, or take them away."""
         classes = self.classes
         self._widen(classes.slots)
-        given = (
-            keys.data,
-            keys.spans,
-            keys.offsets,
-            labels,
-            self.summaries,
-            classes.clock,
-            classes.rate,
-        )
-        largest = self._update(_add, len(keys.spans), given)
+        given = keys.data, keys.spans, keys.offsets, labels, self.summaries
+        largest = self._update(_add, len(keys.spans), (*given, classes.clock, classes.rate))
         # A pass over the table waits until as much work was done, so it adds a constant to each.
         self._work += len(keys.spans) + len(labels)
         has_faded = classes.rate and self._work >= self.vocabulary.size
@@ -129,7 +121,8 @@ class Counts(Table):
             summary[TOTALS:] = np.bincount(slots[kept], counts[kept], len(summary) - TOTALS)
             summary[SIZE] -= removals
             summary[PRUNED] += removals
-            self._touch(rows[rarest])
+            self.revision += 1
+            self._touched += [rows[rarest]] * self.tracked
 
 
 @inline

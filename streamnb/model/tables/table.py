@@ -61,6 +61,7 @@ class Table:
         """False when rows are fetched only as they are needed."""
         self.revision = 0
         """Rises with every change, for those who keep what they derive from the table."""
+        self._found: Ints = np.empty((2, 0), np.int64)
         self.clear()
 
     def clear(self) -> None:
@@ -117,11 +118,6 @@ class Table:
             )
         }
 
-    def _touch(self, rows: Ints) -> None:
-        self.revision += 1
-        if self.tracked:
-            self._touched.append(rows)
-
     def _features_of(self, rows: Ints) -> Ints:
         return self.vocabulary.first_bytes(rows).astype(np.int64) * len(self.prefixes[0])
 
@@ -147,14 +143,18 @@ class Table:
         if self.vocabulary.size + self.matrix.used >= self._compact_at:
             self._compact()
         vocabulary, matrix = self.vocabulary, self.matrix
-        found, progress = np.empty((2, most_keys), np.int64), (0, 0)
+        if self._found.shape[1] < most_keys:
+            self._found = np.empty((2, most_keys), np.int64)
+        found, progress = self._found, (0, 0)
         while True:
             index = SEED, vocabulary.index, vocabulary.text, vocabulary.bounds, vocabulary.size
             (vocabulary.size, matrix.used, progress), keys, result = update(
                 index, matrix.rows, matrix.cells, matrix.used, found, progress, *arguments
             )
             if progress[1] == keys:
-                self._touch(found[0, :keys])
+                self.revision += 1
+                if self.tracked:
+                    self._touched.append(found[0, :keys].copy())
                 return result
             if progress[0] < keys:
                 vocabulary.grow()

@@ -25,6 +25,8 @@ _FORMS = {
 
 @dataclass(frozen=True)
 class Address:
+    """Where a Redis is, and how to log in to it."""
+
     name: str
     kind: str
     """`unix`, `sentinel`, `cluster`, or empty for one server."""

@@ -35,6 +35,8 @@ class DeniedError(UnavailableError):
 
 
 class Link:
+    """A connection to Redis that translates its errors and never repeats a write."""
+
     def __init__(self, address: Address, key: str) -> None:
         """`key` is any key of the model: a cluster routes by it."""
         self.connections_made = 0

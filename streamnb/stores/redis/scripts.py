@@ -14,6 +14,8 @@ WRITE_COMMANDS = (
 
 
 class Script(NamedTuple):
+    """A Lua script, and the digest by which Redis knows it."""
+
     source: bytes
     digest: str
 

@@ -22,6 +22,8 @@ _FIRST_RECORDS = 200
 
 @dataclass(frozen=True)
 class Fields:
+    """Compares a file's columns with the fields that the config reads."""
+
     required: Sequence[str] = ()
     optional: Sequence[str] = ()
     numbers: Sequence[str] = ()

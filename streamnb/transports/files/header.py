@@ -19,6 +19,8 @@ _SAMPLE_LINES = 50
 
 @dataclass
 class Header:
+    """A table's first row."""
+
     separator: str
     names: list[str]
     """As the file spells them. A column without a name is left out of the records."""

@@ -11,6 +11,8 @@ from streamnb.transports.protocol import Run
 
 @dataclass
 class Records:
+    """Some of a file's records."""
+
     values: list[bytes] = field(default_factory=list)
     contents: list[bytes] = field(default_factory=list)
     """What each record is recognised by. Unlike a row's value, no config changes it."""

@@ -27,6 +27,8 @@ _SWALLOWS = (
 
 @dataclass(slots=True)
 class Row:
+    """One row of a table, as cells."""
+
     line: int
     text: str
     cells: list[str]
@@ -46,6 +48,8 @@ def cells_of(line: str, separator: str) -> list[str]:
 
 
 class RowSplitter:
+    """Cuts lines into rows and cells."""
+
     def __init__(self, separator: str, quotes: str | None, width: int, line: int) -> None:
         self._separator = separator
         self._quotes = quotes

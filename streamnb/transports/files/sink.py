@@ -72,8 +72,8 @@ class FileSink:
                 stack.callback(output.close, success)
 
 
-class _Abandoned(Exception):  # Unwinds an atomic write.
-    pass
+class _Abandoned(Exception):
+    """Unwinds an atomic write."""
 
 
 class _Output:

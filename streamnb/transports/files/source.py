@@ -30,6 +30,8 @@ _QUIET_SECONDS = 0.1
 
 
 class FileSource:
+    """Offers the records of files, one file after another."""
+
     def __init__(
         self,
         path: Location,

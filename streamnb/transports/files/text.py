@@ -25,6 +25,8 @@ _NOT_TEXT = {
 
 
 class _Raw(io.RawIOBase):
+    """A function that reads bytes, as a stream."""
+
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read = read
 

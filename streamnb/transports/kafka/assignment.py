@@ -18,13 +18,13 @@ logger = logging.getLogger(__name__)
 
 
 class Assignment:
-    """A held partition is `adrift` until its cursors are read and the consumer is moved there."""
+    """A held partition is `unplaced` until its cursors are read and the consumer is moved there."""
 
     def __init__(
         self, admin: Admin, consumer: Consumer, store: PositionStore, *, from_latest: bool
     ) -> None:
         self.cursors: dict[Partition, Cursor] = {}
-        self.adrift: set[Partition] = set()
+        self.unplaced: set[Partition] = set()
         self.losses = 0
         self._admin = admin
         self._consumer = consumer
@@ -32,12 +32,12 @@ class Assignment:
         self._from_latest = from_latest
 
     def release(self, partitions: Collection[Partition]) -> None:
-        self.adrift.difference_update(partitions)
+        self.unplaced.difference_update(partitions)
         self.cursors = {key: value for key, value in self.cursors.items() if key not in partitions}
 
-    def unsettle(self, partitions: Collection[Partition]) -> None:
+    def place_again(self, partitions: Collection[Partition]) -> None:
         """Have these partitions placed again before any more of their records are offered."""
-        self.adrift.update(partitions)
+        self.unplaced.update(partitions)
         for partition in self.cursors.keys() & partitions:
             self.cursors[partition].waiting = None
 
@@ -45,22 +45,22 @@ class Assignment:
         """Whatever was published since the last commit may be lost: go back for it."""
         for cursor in self.cursors.values():
             cursor.published = cursor.committed
-        self.unsettle(self.cursors.keys())
+        self.place_again(self.cursors.keys())
 
     def follow_store(self) -> None:
         """Read the stored positions again. A failover may have moved them without a rebalance."""
-        placed = [partition for partition in self.cursors if partition not in self.adrift]
+        placed = [partition for partition in self.cursors if partition not in self.unplaced]
         stored = self._store.positions(map(stream, placed)) if placed else {}
         for partition in placed:
             known, found = self.cursors[partition].learned, stored.get(stream(partition))
             if found and found.identity == known.identity and found.offset >= known.offset:
                 self.cursors[partition].learned = found
             else:
-                self.unsettle([partition])
+                self.place_again([partition])
 
     def place(self) -> None:
-        """Find the cursors of the partitions that are adrift, and seek to the lower of each."""
-        partitions = sorted(self.adrift)
+        """Find the cursors of the partitions that are unplaced, and seek to the lower of each."""
+        partitions = sorted(self.unplaced)
         # Each of these three only grows and bounds the one before, so in this order a worker
         # that is still writing cannot make them seem to disagree.
         commits = self._consumer.committed(partitions)
@@ -118,4 +118,4 @@ class Assignment:
             )
             cursor.published = cursor.handled
         self.cursors = self.cursors | {partition: cursor}  # `status` may be reading the old one.
-        self.adrift.remove(partition)
+        self.unplaced.remove(partition)

@@ -10,6 +10,8 @@ from streamnb.transports.kafka.outbox import Outbox
 
 
 class Checkpoints:
+    """Commits Kafka's offsets once the messages before them are delivered."""
+
     def __init__(self, assignment: Assignment, outbox: Outbox, consumer: Consumer) -> None:
         self._assignment = assignment
         self._outbox = outbox

@@ -19,6 +19,8 @@ Partition = tuple[str, int]
 
 
 class Topic(NamedTuple):
+    """What the broker says of a topic."""
+
     identity: str
     partitions: int
 
@@ -87,6 +89,8 @@ class Admin(Protocol):
 
 
 class Consumer(Protocol):
+    """A member of a consumer group."""
+
     @property
     def joined(self) -> bool: ...
 
@@ -141,6 +145,8 @@ class Producer(Protocol):
 
 
 class Client(Protocol):
+    """A Kafka library, from which admins, consumers and producers are made."""
+
     def admin(self) -> Admin: ...
 
     def consumer(self, group_id: str) -> Consumer: ...

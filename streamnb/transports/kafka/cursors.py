@@ -18,6 +18,8 @@ _OWN_METADATA = "streamnb:"
 
 @dataclass(slots=True)
 class Cursor:
+    """How far one partition has been learned, and how far published."""
+
     learned: Position
     """The store's position, as last read or written."""
     published: int

@@ -25,7 +25,7 @@ class Rebalances:
 
     def assigned(self, partitions: Collection[Partition]) -> None:
         _log("took", partitions)
-        self._held.unsettle(partitions)
+        self._held.place_again(partitions)
 
     def revoked(self, partitions: Collection[Partition]) -> None:
         _log("gave up", partitions)
@@ -85,7 +85,7 @@ class Drain:
         return False
 
     def _own_share_is_done(self) -> bool:
-        placed = self._consumer.joined and not self._held.adrift
+        placed = self._consumer.joined and not self._held.unplaced
         return placed and all(one.handled >= one.target for one in self._held.cursors.values())
 
     def _group_is_done(self) -> bool:

@@ -19,6 +19,8 @@ _HELD_SUMMARIES = 100
 
 
 class Outbox:
+    """Hands messages to a producer, and waits for their acknowledgements."""
+
     def __init__(self, client: Client, group_id: str, *, transactional: bool) -> None:
         self.transactional = transactional
         self.failure: StreamnbError | None = None

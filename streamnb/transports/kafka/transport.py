@@ -68,7 +68,7 @@ class KafkaTransport:
         self._watch: Watch | None = None
         self._topics: dict[str, Topic] = {}
         self._check_at = 0.0
-        self._heard_at: dict[str, float] = {}
+        self._last_read_at: dict[str, float] = {}
 
     def has_committed(self) -> bool:
         """Whether the group has an offset on any input topic."""
@@ -85,7 +85,7 @@ class KafkaTransport:
         self._checkpoints.take_if_due()
         if time.monotonic() >= self._check_at:
             self._check_cursors(watch)
-        if self._held.adrift:
+        if self._held.unplaced:
             self._outbox.open()  # Which ends any transaction that could still move the offsets.
             with suppress(RebalancedError):
                 self._held.place()
@@ -159,7 +159,7 @@ class KafkaTransport:
                     with suppress(UnavailableError):
                         self._outbox.open()  # Which aborts a transaction that would block readers.
             finally:
-                self._held.release([*self._held.cursors, *self._held.adrift])
+                self._held.release([*self._held.cursors, *self._held.unplaced])
 
     def _join(self) -> Watch:
         self._topics = describe(self._admin, self._inputs)
@@ -177,8 +177,8 @@ class KafkaTransport:
     def _check_cursors(self, watch: Watch) -> None:
         self._held.follow_store()
         cursors, logs = self._held.cursors, watch.logs
-        watch.partitions = [*cursors.keys() | self._held.adrift]
-        self._held.unsettle(
+        watch.partitions = [*cursors.keys() | self._held.unplaced]
+        self._held.place_again(
             [key for key in cursors.keys() & logs if cursors[key].learned.offset < logs[key].first]
         )
         self._check_at = time.monotonic() + _CHECK_SECONDS
@@ -188,24 +188,26 @@ class KafkaTransport:
             runs = self._consumer.read(limit)
             self._check_origin({topic for topic, _ in runs})
         except StreamnbError as error:
-            self._held.unsettle(self._held.cursors.keys())
+            self._held.place_again(self._held.cursors.keys())
             if not isinstance(error, OutOfRangeError | RebalancedError):
                 raise
         else:
-            for partition in runs.keys() & self._held.cursors.keys() - self._held.adrift:
+            for partition in runs.keys() & self._held.cursors.keys() - self._held.unplaced:
                 cursor = self._held.cursors[partition]
                 if runs[partition].end > cursor.handled:
                     cursor.waiting = runs[partition]
                 elif runs[partition].end < cursor.handled:  # The client has jumped back.
-                    self._held.unsettle([partition])
+                    self._held.place_again([partition])
         self._rebalances.raise_failure()
 
     def _check_origin(self, topics: Collection[str]) -> None:
         """A client reads on into a topic that was made again. That takes a pause, so ask then."""
         now = time.monotonic()
-        if quiet := [name for name in topics if now - self._heard_at.get(name, 0) > _QUIET_SECONDS]:
+        if quiet := [
+            name for name in topics if now - self._last_read_at.get(name, 0) > _QUIET_SECONDS
+        ]:
             self._check_identities(describe(self._admin, quiet))
-        self._heard_at.update(dict.fromkeys(topics, now))
+        self._last_read_at.update(dict.fromkeys(topics, now))
 
     def _offer(self, limit: int) -> list[Run]:
         runs, size = [], BATCH_BYTES

@@ -24,6 +24,8 @@ _SILENT.disabled = True
 
 
 class ConfluentClient:
+    """Makes confluent-kafka's clients from the config."""
+
     def __init__(self, section: KafkaSection, settings: dict[str, str]) -> None:
         self._servers = section.bootstrap_servers
         self._given = list(settings)

@@ -22,6 +22,8 @@ from streamnb.transports.kafka.failures import TOPIC_EXISTS, UNKNOWN_TOPIC
 
 
 class ConfluentAdmin:
+    """Describes and creates topics."""
+
     def __init__(self, admin: Any, complaints: Complaints) -> None:
         self._admin = admin
         deadline = time.monotonic() + REQUEST_SECONDS

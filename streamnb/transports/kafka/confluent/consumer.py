@@ -31,6 +31,8 @@ _COMMIT_ATTEMPTS = 5
 
 
 class ConfluentConsumer:
+    """Reads records and commits offsets."""
+
     def __init__(self, make: Callable[[dict[str, Any]], Any], group_id: str) -> None:
         self.joined = False
         self._confirmations = Confirmations()

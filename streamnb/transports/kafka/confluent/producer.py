@@ -12,6 +12,8 @@ from streamnb.transports.protocol import Headers
 
 
 class ConfluentProducer:
+    """Sends messages, and commits transactions."""
+
     def __init__(
         self, producer: Any, undelivered: list[tuple[Any, str]], *, transactional: bool
     ) -> None:

@@ -28,6 +28,8 @@ _TYPES |= dict.fromkeys(
 
 
 class PythonClient:
+    """Makes kafka-python's clients from the config."""
+
     def __init__(self, section: KafkaSection, settings: dict[str, str]) -> None:
         self._servers = section.bootstrap_servers
         self._given = list(settings)

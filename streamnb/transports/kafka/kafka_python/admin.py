@@ -27,6 +27,8 @@ from streamnb.transports.kafka.kafka_python.failures import translate, translate
 
 
 class PythonAdmin:
+    """Describes and creates topics."""
+
     def __init__(self, admin: Any) -> None:
         self._admin = admin
         self._closed = False

@@ -36,6 +36,8 @@ _OFFSET, _KEY, _HEADERS = map(attrgetter, ("offset", "key", "headers"))
 
 
 class PythonConsumer:
+    """Reads records and commits offsets."""
+
     def __init__(self, consumer: Any, group_id: str) -> None:
         self.joined = False
         self._consumer = consumer

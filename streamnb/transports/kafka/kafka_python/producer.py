@@ -19,6 +19,8 @@ from streamnb.transports.protocol import Headers
 
 
 class PythonProducer:
+    """Sends messages, and commits transactions."""
+
     def __init__(self, producer: Any, *, transactional: bool) -> None:
         self._producer = producer
         self._transactional = transactional

@@ -8,6 +8,8 @@ from kafka.record.default_records import DefaultRecordBatch
 
 
 class SturdyRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
+    """A fetched partition that gets past the records that the client would crash on."""
+
     def _contains_abort_marker(self, batch: Any) -> bool:
         # Compaction can leave a control batch with no record in it.
         return bool(batch.records_count and super()._contains_abort_marker(batch))
@@ -38,6 +40,8 @@ class _Batch(DefaultRecordBatch):  # type: ignore[misc]
 
 
 class _Forgiving(bytes):
+    """Bytes that decode even if they are not UTF-8."""
+
     def __getitem__(self, index: Any) -> Any:
         item = super().__getitem__(index)
         return _Forgiving(item) if isinstance(index, slice) else item
