@@ -4,13 +4,20 @@ VENV ?= .venv
 DEMO_VENV ?= .venv-demo
 BENCH_VENV ?= .venv-bench
 
-.PHONY: bench dashboard demo soak test lint
+.PHONY: bench dashboard demo quick soak test lint
 
 demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/streamnb demo
 
 test: $(VENV)/.installed
 	$(VENV)/bin/python -m pytest $(ARGS)
+ifndef ARGS
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels \
+		$(VENV)/bin/python -m pytest tests/model -m 'not slow'
+endif
+
+quick: $(VENV)/.installed
+	$(VENV)/bin/python -m pytest -m 'not slow' $(ARGS)
 
 # SEED=N repeats an earlier run's order of faults.
 soak: $(VENV)/.installed
@@ -36,12 +43,12 @@ $(DEMO_VENV)/.installed: pyproject.toml | $(DEMO_VENV)/bin/pip
 # pip reads dependency groups from 25.1 on.
 $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/python -m pip install --quiet 'pip>=25.1'
-	$(VENV)/bin/pip install --quiet --editable '.[fast]' --group test --group lint
+	$(VENV)/bin/pip install --quiet --editable '.[fast,avro,protobuf]' --group test --group lint
 	touch $@
 
 $(BENCH_VENV)/.installed: pyproject.toml | $(BENCH_VENV)/bin/pip
 	$(BENCH_VENV)/bin/python -m pip install --quiet 'pip>=25.1'
-	$(BENCH_VENV)/bin/pip install --quiet --editable '.[fast]' --group bench
+	$(BENCH_VENV)/bin/pip install --quiet --editable '.[fast,avro,protobuf]' --group bench
 	touch $@
 
 %/bin/pip:

@@ -1,15 +1,17 @@
 """The worker's model as a library: in memory, with no Kafka and no store."""
 
+import time
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict
 
 from streamnb import limits
-from streamnb.config import load_config
+from streamnb.config import Config, load_config
 from streamnb.errors import InputError
-from streamnb.fields.parsing import Problems, parse_each
-from streamnb.fields.values import Event, kind
+from streamnb.fields.parsing import BadValues, Problems, by_event, parse_each
+from streamnb.fields.paths import Event, field_values
+from streamnb.fields.values import kind, moment
 from streamnb.model.inputs import Inputs
 from streamnb.model.learning import Changes, apply
 from streamnb.model.naive_bayes import Model
@@ -62,7 +64,7 @@ class Classifier:
         min_labels: int = 1,
         fallback: str | None = None,
         calibrate: bool = False,
-        half_life: float | None = None,
+        half_life: float | str | None = None,
     ) -> None:
         section = {
             "name": name,
@@ -93,18 +95,21 @@ class Classifier:
             raise InputError("expected a list of dicts and a list of labels")
         if len(xs) != len(ys):
             raise InputError(f"there are {len(xs):,} events but {len(ys):,} labels")
-        model = self._model
-        problems: Problems = {}
+        model, inputs = self._model, self._read(xs)
+        problems: BadValues = {}
         labels = parse_each(list(ys), model.classes.read, "y", problems)
+        times = self._times(xs, problems) if model.classes.is_timed else []
+        if problems:
+            _refuse(by_event(problems), len(xs))
         if "" in labels:
-            problems.setdefault(labels.index(""), "the label is missing")
-        for label in model.classes.surplus(labels):
-            problems[labels.index(label)] = f"a model has at most {limits.CLASSES:,} classes"
-        inputs = self._read(xs, problems)
+            _refuse({labels.index(""): "the label is missing"}, len(xs))
+        if surplus := model.classes.surplus(labels):
+            too_many = f"a model has at most {limits.CLASSES:,} classes"
+            _refuse(dict.fromkeys(map(labels.index, surplus), too_many), len(xs))
         if model.calibration:
-            apply(model, Changes(inputs, labels))
+            apply(model, Changes(inputs, labels, times))
         else:
-            model.learn(inputs, labels)
+            model.learn(inputs, labels, times)
 
     def predict_one(self, x: Event) -> str | None:
         """The most probable class; None while no class is known."""
@@ -112,7 +117,7 @@ class Classifier:
 
     def predict_many(self, xs: Sequence[Event]) -> list[str | None]:
         model = self._model
-        _, probabilities = model.posterior(model.evidence(self._read(xs, {})))
+        _, probabilities = model.posterior(model.evidence(self._read(xs)))
         return first_least(model.classes.listed, -probabilities)
 
     def predict_proba_one(self, x: Event) -> dict[str, float]:
@@ -127,7 +132,7 @@ class Classifier:
 
     def predict_proba_many(self, xs: Sequence[Event]) -> list[dict[str, float]]:
         model = self._model
-        _, probabilities = model.posterior(model.evidence(self._read(xs, {})))
+        _, probabilities = model.posterior(model.evidence(self._read(xs)))
         return by_name(model.classes.listed, probabilities)
 
     def decide_one(self, x: Event) -> Decision:
@@ -136,8 +141,8 @@ class Classifier:
 
     def decide_many(self, xs: Sequence[Event]) -> list[Decision]:
         model = self._model
-        inputs = self._read(xs, {})
-        _refuse(model.loss.unusable(inputs.amounts), len(xs))
+        inputs = self._read(xs)
+        _refuse(by_event(model.loss.unusable(inputs.amounts)), len(xs))
         made = model.predict(inputs)
         rows = (made.predicted, made.decisions, made.probability_dicts(), made.risk_dicts())
         return [
@@ -153,14 +158,21 @@ class Classifier:
             for predicted, decision, probabilities, risks in zip(*rows, strict=True)
         ]
 
-    def _read(self, xs: Sequence[Event], problems: Problems) -> Inputs:
+    def _times(self, xs: Sequence[Event], problems: BadValues) -> list[float]:
+        spec, now = self._model.spec, time.time()
+        field = spec.events.labeled_at if isinstance(spec, Config) else "labeled_at"
+        given = parse_each(field_values(xs, field), moment, field, problems)
+        return [now if at is None else min(at, now) for at in given]
+
+    def _read(self, xs: Sequence[Event]) -> Inputs:
         if not isinstance(xs, list | tuple):
             raise InputError(f"expected a list of dicts, not {kind(xs)}")
         if set(map(type, xs)) != {dict}:
             odd = {i: x for i, x in enumerate(xs) if not isinstance(x, Mapping)}
             _refuse({i: f"expected a dict, not {kind(x)}" for i, x in odd.items()}, len(xs))
+        problems: BadValues = {}
         inputs = self._model.read(xs, problems)
-        _refuse(problems or self._model.fieldless(xs), len(xs))
+        _refuse(by_event(problems) if problems else self._model.fieldless(xs), len(xs))
         return inputs
 
 

@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Literal
 
+Part = Literal["store", "kafka", "registry"]
+"""What a worker may have to wait for."""
+
 
 class StreamnbError(Exception):
     """A failure whose message says what was wrong, where, and what to do."""
@@ -18,15 +21,21 @@ class InputError(StreamnbError, ValueError):
 
 
 class UnavailableError(StreamnbError):
-    """Kafka or the store cannot serve just now. The same call may work later."""
+    """Kafka, the store or the registry cannot serve just now. The same call may work later."""
 
-    part: Literal["store", "kafka"] = "store"
+    part: Part = "store"
 
 
 class KafkaUnavailableError(UnavailableError):
     """It is Kafka that cannot serve."""
 
     part = "kafka"
+
+
+class RegistryUnavailableError(UnavailableError):
+    """It is the schema registry that cannot serve."""
+
+    part = "registry"
 
 
 class ConflictError(StreamnbError):

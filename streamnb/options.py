@@ -1,6 +1,7 @@
 """The building blocks of the config: strict sections, and errors that name the key."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 
@@ -20,6 +21,20 @@ from streamnb import limits
 from streamnb.errors import ConfigError, nearest, printable, quote
 from streamnb.fields.values import canonical, spell
 
+_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
+
+
+def seconds(duration: object) -> float:
+    """Read a duration such as `90s`, `15m`, `24h` or `7d`."""
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *([smhd])", str(duration).strip())
+    if not match:
+        raise ValueError(f'{quote(duration)} is not a duration such as "90s", "15m", "24h", "7d"')
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+def _split(value: object) -> object:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
 
 def _name(value: object) -> str:
     if not spell(value):
@@ -33,6 +48,9 @@ def _not_a_flag(value: object) -> object:
     return value
 
 
+Commas = BeforeValidator(_split)
+"""Lets a list be given as text with commas, as in a variable."""
+Text = Annotated[str, Field(min_length=1)]
 Name = Annotated[str, BeforeValidator(_name)]
 Amount = Annotated[float, Field(ge=0, le=limits.MAGNITUDE), BeforeValidator(_not_a_flag)]
 
@@ -82,9 +100,10 @@ class Options(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, settings: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in settings if isinstance(settings, Mapping) else ():
-            if key not in cls.model_fields:
-                context = {"key": str(key), "nearest": nearest(str(key), cls.model_fields)}
+            if key not in known:
+                context = {"key": str(key), "nearest": nearest(str(key), known)}
                 raise PydanticCustomError("unknown_key", "unknown key", context)
         return settings
 

@@ -52,7 +52,7 @@ def command(
         raise ConfigError("choose one way to evaluate: --batch and --delay, or --folds, or --test")
     if str(file) == str(test) == "-":
         raise ConfigError("standard input cannot be both FILE and --test")
-    config = configure(config_path, store_url)
+    config = configure(config_path, store_url).for_files(reading.topic)
     for written in (report, "-"):
         output.refuse_overwrite(written, [file, test, config_path, *config.store_files])
     if report:

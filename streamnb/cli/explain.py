@@ -1,6 +1,7 @@
 """`streamnb explain`: why the stored model predicts what it does."""
 
 import math
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -44,13 +45,14 @@ def command(
     store_url: StoreOption = None,
 ) -> None:
     """Predict each event, and share out the log odds among its causes. Nothing is learned."""
+    from msgspec import to_builtins
     from msgspec.structs import asdict
 
     from streamnb.replica.replica import Replica
     from streamnb.stores import open_store
     from streamnb.transports.files import read_runs, refuse_overwrite
 
-    config = configure(config_path, store_url)
+    config = configure(config_path, store_url).for_files(reading.topic)
     refuse_overwrite("-", [file, config_path, *config.store_files])
     outcomes: Counter[str] = Counter()
     with closing(open_store(config, create=False)) as store, progress_bar(prints=True) as progress:
@@ -63,7 +65,7 @@ def command(
         for run in read_runs(file, reading, config, _BATCH, progress):
             pairs = _explained(run, replica, outcomes)
             if as_json:
-                print_json(asdict(prediction) | asdict(why) for prediction, why in pairs)
+                print_json(to_builtins(prediction) | asdict(why) for prediction, why in pairs)
             else:
                 print_lines(line for pair in pairs for line in _described(*pair))
     if outcomes["feedback"]:
@@ -75,21 +77,26 @@ def command(
 def _explained(
     run: "Run", replica: "Replica", outcomes: Counter[str]
 ) -> "list[tuple[Prediction, Explanation]]":
-    from streamnb.events.batch import shape
-    from streamnb.events.codec import decode
+    from streamnb.events.codec import Codec
     from streamnb.events.features import read_features
     from streamnb.events.records import Records
     from streamnb.events.rejects import Rejects
+    from streamnb.events.shape import shape
+    from streamnb.fields.parsing import by_event
     from streamnb.model.analysis.explanation import explain
-    from streamnb.worker.messages import prediction_messages
+    from streamnb.worker.messages import Encoder
+    from streamnb.worker.scoring import Scored
 
     config, model, feedback = replica.config, replica.model, replica.config.feedback is not None
     replica.sync()
-    decoded = decode(run.values, run.problems)
-    batch = shape(Records([run], now=0), decoded, config.events, feedback=feedback)
+    given = Records([run], time.time())
+    batch = shape(given, Codec(config).decode(given), config)
     features = read_features(batch, model, feedback=feedback)
     # Here a labelled event is decided too, so it needs the fields that costs depend on.
-    rejects, unusable = Rejects(features.rejects), model.loss.unusable(features.inputs.amounts)
+    rejects, unusable = (
+        Rejects(features.rejects),
+        by_event(model.loss.unusable(features.inputs.amounts)),
+    )
     rejects.add("bad_value", {i: unusable[i] for i in features.labelled if i in unusable})
     for index, reject in sorted(rejects.items()):
         say(f"Record {run.offsets[index]} is rejected ({reject.reason}): {reject.message}")
@@ -98,9 +105,8 @@ def _explained(
 
     inputs = features.inputs.take(records)
     replica.sync(inputs)
-    made = model.predict(inputs)
-    ids = [batch.ids[record] for record in records]
-    predictions = prediction_messages(ids, made, config.model.name, replica.epoch)
+    made = model.predict(inputs, config.output.reasons)
+    predictions = Encoder(config).predictions(batch, features, Scored(records, made), replica.epoch)
     numbers = zip(made.probability_dicts(), made.risk_dicts(), strict=True)
     for prediction, both in zip(predictions, numbers, strict=True):
         prediction.probabilities, prediction.risks = both

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from streamnb.cli.reading import progress_bar, reads_files
-from streamnb.errors import printable, quote
+from streamnb.errors import ConfigError, printable, quote
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -19,13 +19,18 @@ if TYPE_CHECKING:
 @reads_files
 def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Labelled events; - for stdin.")],
-    label: Annotated[str, typer.Option(metavar="FIELD", help="The field that holds the class.")],
     reading: "ReadOptions",
+    label: Annotated[
+        str | None,
+        typer.Option(metavar="FIELD", help="The field that holds the class, if it is not `label`."),
+    ] = None,
 ) -> None:
     """Print a commented config for a file. Types are inferred from a sample."""
     from streamnb.inference import propose, render
     from streamnb.transports.files import atomic_write, refuse_overwrite
 
+    if reading.topic:
+        raise ConfigError("--as needs a config, and `init` reads none")
     refuse_overwrite("-", [file])
     with progress_bar() as progress:
         proposal = propose(file, label, reading, progress)

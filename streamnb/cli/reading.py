@@ -31,6 +31,7 @@ Decimal = Annotated[
     str | None, _flag("--decimal", "MARK", "A table's decimal mark: '.' for 1,234.5 or ','.")
 ]
 SkipRows = Annotated[int, _flag("--skip-rows", "N", "Skip this many lines at the top.")]
+As = Annotated[str | None, _flag("--as", "TOPIC", "Read it in the shape of this input topic.")]
 
 
 def _flags(
@@ -41,6 +42,7 @@ def _flags(
     quotes: Quotes = None,
     decimal: Decimal = None,
     skip_rows: SkipRows = 0,
+    topic: As = None,
 ) -> None:
     """Lends its parameters to `reads_files`."""
 

@@ -20,7 +20,7 @@ def command(
     store_url: StoreOption = None,
 ) -> None:
     """Withdraw one labeler's labels and keep all others. Workers may go on running."""
-    from streamnb.events.batch import moment
+    from streamnb.fields.values import moment
     from streamnb.ledger.retraction import retract
     from streamnb.stores import open_store
 

@@ -41,10 +41,13 @@ def command(
 
     if file is None and (output or rejects or review):
         raise ConfigError("--output, --rejects and --review go with --input; on Kafka, set topics")
+    if file is None and reading.topic:
+        raise ConfigError("--as goes with --input; on Kafka, each topic has its shape")
     config = configure(config_path, store_url)
     if file is None:
         _on_kafka(config, drain=drain)
         return
+    config = config.for_files(reading.topic)
     if review and not config.review:
         raise ConfigError("--review needs a [review] section in the config, to say which events")
     sink = FileSink(output, rejects, review, config, [file, config_path, *config.store_files])
@@ -66,7 +69,7 @@ def _on_kafka(config: "Config", *, drain: bool) -> None:
         # The store is asked again, as another worker fills it before it commits an offset.
         if store.head() is None and kafka.has_committed() and store.head() is None:
             raise emptied(store, f"though the group {config.group_id} has committed offsets")
-        topics = ", ".join(config.kafka.input_topics)
+        topics = ", ".join(config.input_topics)
         log.info("model %s in %s, reading %s", config.model.name, store.name, topics)
         worker = Worker(config, store, kafka, kafka, telemetry)
         _run_until_signalled(worker)

@@ -9,10 +9,12 @@ import typer
 from streamnb import limits
 from streamnb.cli.options import DEFAULT_CONFIG, ConfigOption, StoreOption, configure, counted, say
 from streamnb.cli.reading import progress_bar, reads_files
-from streamnb.errors import StreamnbError
+from streamnb.errors import ConfigError, StreamnbError
 
 if TYPE_CHECKING:
+    from streamnb.config import Config, EventsSection
     from streamnb.transports.files import ReadOptions
+    from streamnb.transports.protocol import Run
 
 
 @reads_files
@@ -23,22 +25,51 @@ def command(
     store_url: StoreOption = None,
 ) -> None:
     """Publish a file's events to the input topic, keyed by id."""
-    from streamnb.events.batch import keys_of
     from streamnb.transports.files import read_runs
     from streamnb.transports.kafka import KafkaSender
 
-    config = configure(config_path, store_url)
+    given = configure(config_path, store_url)
+    topic = reading.topic or given.input_topics[0]
+    config, shape = given.for_files(topic), given.shapes.get(topic, given.events)
+    if shape.format != "json" or shape.id.startswith("$header."):
+        raise ConfigError(f"`send` writes JSON without headers, which does not fit {topic}")
     sent = unsent = 0
-    with closing(KafkaSender(config)) as sender, progress_bar() as progress:
+    with closing(KafkaSender(config, topic)) as sender, progress_bar() as progress:
         for run in read_runs(file, reading, config, config.worker.batch_size, progress):
             # A bad event is sent like any other, and the worker makes a dead letter of it. One that
             # was too large to read whole cannot be.
             too_large = {i for i, value in enumerate(run.values) if len(value) > limits.EVENT_BYTES}
             for index in sorted(too_large):
                 say(f"Record {run.offsets[index]} is not sent: it is larger than 1 MiB.")
-            values = [value for index, value in enumerate(run.values) if index not in too_large]
-            sender.send(values, keys_of(values, config.events.id))
-            sent, unsent = sent + len(values), unsent + len(too_large)
-    say(f"Sent {counted(sent, 'event')} to {config.kafka.input_topics[0]}.")
+            kept = [index for index in range(len(run.values)) if index not in too_large]
+            values, keys = _messages(run, config, shape)
+            sender.send([values[index] for index in kept], [keys[index] for index in kept])
+            sent, unsent = sent + len(kept), unsent + len(too_large)
+    say(f"Sent {counted(sent, 'event')} to {topic}.")
     if unsent and not sent:
         raise StreamnbError("every record was rejected")
+
+
+def _messages(
+    run: "Run", config: "Config", wanted: "EventsSection"
+) -> tuple[list[bytes], list[bytes | None]]:
+    """Each record's value and key, as a topic of the `wanted` shape has them."""
+    from msgspec.json import encode
+
+    from streamnb.events.batch import id_bytes
+    from streamnb.events.codec import Codec
+    from streamnb.events.records import Records
+    from streamnb.events.shape import shape
+    from streamnb.fields.paths import lookup
+
+    decoded = Codec(config).decode(records := Records([run], now=0))
+    batch, values = shape(records, decoded, config), list(run.values)
+    keys: list[bytes | None] = list(id_bytes(batch.ids))
+    for index, message in enumerate(decoded.events):
+        if index in batch.nameless:
+            keys[index] = None
+        elif wanted.id.startswith("$key."):
+            keys[index] = encode({wanted.id.removeprefix("$key."): batch.ids[index]})
+        if wanted.root and message and lookup(message, wanted.root, ...) is ...:
+            values[index] = b"{%s:%s}" % (encode(wanted.root), values[index])
+    return values, keys

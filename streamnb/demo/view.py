@@ -1,6 +1,6 @@
 """The demo's monitor. Every number that it shows comes from the worker's reports."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -8,6 +8,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from streamnb.demo.stream import DELAYS, ERA
+from streamnb.errors import Part
 from streamnb.monitoring.protocol import Lag, Report, State
 from streamnb.monitoring.sums import Quality, Sums, measure
 
@@ -95,7 +96,7 @@ class View:
     def working(self, *, ready: bool) -> None:
         pass
 
-    def outage(self, part: Literal["store", "kafka"], lag: Lag) -> None:
+    def outage(self, part: Part, lag: Lag) -> None:
         pass
 
     def summary(self, *, final: bool) -> None:

@@ -1,5 +1,6 @@
 """A file's labelled events, decoded as the worker decodes them."""
 
+import time
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -9,11 +10,11 @@ import numpy as np
 
 from streamnb.config import Config
 from streamnb.errors import InputError, quote
-from streamnb.events.batch import shape
-from streamnb.events.codec import decode
+from streamnb.events.codec import Codec
 from streamnb.events.features import read_features
 from streamnb.events.records import Records
 from streamnb.events.rejects import Reject
+from streamnb.events.shape import shape
 from streamnb.fields.labels_seen import LabelsSeen
 from streamnb.model.inputs import Inputs
 from streamnb.model.naive_bayes import Model
@@ -33,14 +34,16 @@ class Examples(NamedTuple):
     labels: list[str]
     records: Ints
     """The place of each in its file, from 0."""
+    times: list[float]
+    """When each label was given, if the model fades by that."""
 
     def cut(self, start: int, stop: int | None = None) -> Self:
-        part, (inputs, labels, records) = slice(start, stop), self
-        return type(self)(inputs.take(range(len(labels))[part]), labels[part], records[part])
+        return self.take(range(len(self.labels))[start:stop])
 
     def take(self, events: Sequence[int]) -> Self:
         labels = [self.labels[event] for event in events]
-        return type(self)(self.inputs.take(events), labels, self.records[list(events)])
+        times = self.times and [self.times[event] for event in events]
+        return type(self)(self.inputs.take(events), labels, self.records[list(events)], times)
 
 
 class Dataset:
@@ -56,6 +59,7 @@ class Dataset:
         self.name, self.config = shown(path.name), config
         self.decoder = Model(config)
         """Learns only the classes, so that each has one spelling whichever model meets it."""
+        self._codec, self._now = Codec(config), time.time()
         self.labels = LabelsSeen()
         self.unlabelled = self.feedback = self.rejected = 0
         self.first_rejects: list[tuple[int, Reject]] = []
@@ -71,24 +75,23 @@ class Dataset:
             raise InputError(f"{self.name} has no labelled event: {self._why_empty()}")
 
     def _decode(self, run: Run) -> Examples:
-        records, feedback = Records([run], now=0), self.config.feedback is not None
-        batch = shape(
-            records, decode(run.values, run.problems), self.config.events, feedback=feedback
-        )
+        records, feedback = Records([run], self._now), self.config.feedback is not None
+        batch = shape(records, self._codec.decode(records), self.config)
         events = read_features(batch, self.decoder, feedback=feedback)
         kept, classes = events.labelled, self.decoder.classes
         given = [batch.labels[index] for index in kept]
-        classes.add(list(dict.fromkeys(given)))
+        classes.add(distinct := list(dict.fromkeys(given)), [0] * len(distinct))
         labels = classes.spelt(given)
 
         self.labels.add(labels)
-        self.unlabelled += len(events.unlabelled)
+        self.unlabelled += len(events.unlabelled) + len(events.skipped)
         self.feedback += len(events.feedback)
         self.rejected += len(events.rejects)
         for index in sorted(events.rejects)[: _REJECTS_KEPT - len(self.first_rejects)]:
             self.first_rejects.append((run.offsets[index], events.rejects[index]))
+        times = list(map(batch.time_of, kept)) if classes.is_timed else []
         places = np.array(kept, np.int64) + run.offsets[0] - 1
-        return Examples(events.inputs.take(kept), labels, places)
+        return Examples(events.inputs.take(kept), labels, places, times)
 
     def _why_empty(self) -> str:
         if self.rejected > self.unlabelled:
@@ -97,6 +100,6 @@ class Dataset:
         if self.feedback:
             return "its labels are feedback by id; join them to their events first"
         if self.unlabelled:
-            field = quote(self.config.events.label)
+            field = quote(self.config.events.label_field)
             return f"no record has a value for {field}; events.label names the label's field"
         return "it is empty"

@@ -73,10 +73,10 @@ def _without(whole: Model, fold: list[Examples], others: Iterable[Examples]) -> 
         _stream(model, others, None)
         yield model
         return
-    for inputs, labels, _ in fold:
+    for inputs, labels, *_ in fold:
         whole.unlearn(inputs, labels, [whole.classes.clock] * len(labels))
     yield whole
-    for inputs, labels, _ in fold:
+    for inputs, labels, *_ in fold:
         whole.learn(inputs, labels)
 
 
@@ -144,5 +144,5 @@ class _Waiting:
                 made = msgspec.structs.replace(made, log_posterior=logs[:due])
             if self._model.calibration:
                 self._model.calibration.observe(made, examples.labels)
-            self._model.learn(examples.inputs, examples.labels)
+            self._model.learn(examples.inputs, examples.labels, examples.times)
             self._count -= len(examples.labels)

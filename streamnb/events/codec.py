@@ -1,8 +1,7 @@
-"""The codec: from a record's bytes to a JSON object, or to the reason that it holds none."""
+"""The codec: from a record's bytes to an object, or to the reason that it holds none."""
 
 import json
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -10,8 +9,13 @@ import msgspec
 import numpy as np
 
 from streamnb import limits
+from streamnb.config import Config
+from streamnb.errors import InputError
+from streamnb.events.records import Records
 from streamnb.events.rejects import Reject, Rejects
-from streamnb.fields.values import Event, kind
+from streamnb.fields.paths import Event
+from streamnb.fields.values import kind
+from streamnb.registry.framing import Transcoder, is_framed
 
 _decode = msgspec.json.Decoder(dict).decode
 _UNDECODABLE = (msgspec.DecodeError, ValueError)
@@ -20,22 +24,64 @@ _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
 
 class Decoded(NamedTuple):
-    """Each record's object, which is empty where the record is rejected."""
+    """What the records hold."""
 
     events: list[Event]
+    """Empty where the record is rejected."""
+    keys: dict[int, object]
+    """Those that a shape reads."""
     rejects: Rejects
+    damaged: Rejects
+    """Records with something in them that is not text, which matters only in a field that is read.
+    It is kept as lone surrogates, which every reader of values refuses."""
 
 
-def decode(values: list[bytes], unreadable: Mapping[int, str] = {}) -> Decoded:
-    """`unreadable` holds the records that their source could make nothing of."""
-    rejects = Rejects({index: Reject("malformed", why) for index, why in unreadable.items()})
-    return Decoded(_objects(values, rejects), rejects)
+class Codec:
+    """Decodes each record in the format of its topic."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._transcoder = config, Transcoder(config)
+
+    def decode(self, records: Records) -> Decoded:
+        """Raises UnavailableError if it needs a schema, and the registry cannot say."""
+        unreadable = {i: Reject("malformed", why) for i, why in records.unreadable.items()}
+        decoded, values = Decoded([], {}, Rejects(unreadable), Rejects()), list(records.values)
+        for shape, stretch in records.by_shape(self._config):
+            is_json, reads_key = shape.format == "json", any(map(_is_of_key, shape.fields))
+            # The least of the values begins with a zero byte if any does.
+            if is_json and not reads_key and min(values, default=b"") >= b"\1":
+                continue
+            for index in stretch:
+                value, key = values[index], records.keys[index]
+                try:
+                    if (is_framed(value) if is_json else value) and len(
+                        value
+                    ) <= limits.EVENT_BYTES:
+                        values[index] = self._transcoder.to_json(value, shape.format)
+                    if reads_key and key and value:
+                        decoded.keys[index] = self._key(key)
+                except InputError as error:
+                    decoded.rejects.setdefault(index, Reject("malformed", str(error)))
+        return decoded._replace(events=_objects(values, decoded.rejects, decoded.damaged))
+
+    def _key(self, key: bytes) -> object:
+        """A key is plain text, unless it is framed, or is an object or a string in JSON."""
+        try:
+            if is_framed(key):
+                return msgspec.json.decode(self._transcoder.to_json(key, None))
+            return msgspec.json.decode(key) if key[0] in b'{"' else key.decode()
+        except (*_UNDECODABLE, RecursionError) as error:
+            raise InputError(f"the key cannot be read: {error}") from None
 
 
-def _objects(values: list[bytes], rejects: Rejects) -> list[Event]:
+def _is_of_key(field: str) -> bool:
+    return field.partition(".")[0] == "$key"
+
+
+def _objects(values: list[bytes], rejects: Rejects, damaged: Rejects) -> list[Event]:
     for index in _large_or_bracketed(values):
         if reject := _past_limits(values[index]):
-            rejects[index] = reject
+            rejects.setdefault(index, reject)
     if not rejects:
         with suppress(*_UNDECODABLE):
             return list(map(_decode, values))
@@ -44,10 +90,10 @@ def _objects(values: list[bytes], rejects: Rejects) -> list[Event]:
         try:
             objects.append({} if index in rejects else _decode(value))
         except _UNDECODABLE:
-            parsed = _decode_slowly(value)
-            if isinstance(parsed, Reject):
-                rejects[index] = parsed
-            objects.append({} if isinstance(parsed, Reject) else parsed)
+            event, reject = _decode_slowly(value)
+            objects.append(event or {})
+            if reject:
+                (rejects if event is None else damaged)[index] = reject
     return objects
 
 
@@ -72,20 +118,30 @@ def _past_limits(value: bytes) -> Reject | None:
     return None
 
 
-def _decode_slowly(value: bytes) -> Event | Reject:
-    """Take NaN, as Python and pandas write it, and a byte-order mark; or say what is wrong."""
+def _decode_slowly(value: bytes) -> tuple[Event | None, Reject | None]:
+    """Take NaN, as Python and pandas write it, and a byte-order mark; and say what is wrong."""
     if not value.strip():
-        return Reject("malformed", "the record is empty or null; expected a JSON object")
+        return None, Reject("malformed", "the record is empty or null; expected a JSON object")
+    damage = None
     try:
-        parsed = json.loads(value.decode("utf-8-sig"))
-        msgspec.json.encode(parsed)
+        value.decode()
     except UnicodeDecodeError as error:
         where = f"byte {error.start + 1} is 0x{error.object[error.start]:02x}"
-        return Reject("not_utf8", f"the record is not UTF-8 ({where}); for a file, see --encoding")
+        why = f"the record is not UTF-8 ({where}); for a file, see --encoding"
+        damage = Reject("not_utf8", why)
+    try:
+        parsed = json.loads(value.decode("utf-8-sig", "surrogateescape"), parse_int=_whole)
+        msgspec.json.encode(parsed)
     except UnicodeEncodeError:
-        return Reject("not_utf8", "the record escapes half of a surrogate pair, which is not text")
+        why = "the record escapes half of a surrogate pair, which is not text"
+        damage = damage or Reject("not_utf8", why)
     except (ValueError, RecursionError) as error:
-        return Reject("malformed", f"the record is not valid JSON: {error}")
+        return None, damage or Reject("malformed", f"the record is not valid JSON: {error}")
     if not isinstance(parsed, dict):
-        return Reject("malformed", f"expected a JSON object, not {kind(parsed)}")
-    return parsed
+        return None, damage or Reject("malformed", f"expected a JSON object, not {kind(parsed)}")
+    return parsed, damage
+
+
+def _whole(digits: str) -> int | float:
+    """Python refuses an integer of thousands of digits, which must not reject the other fields."""
+    return int(digits) if len(digits) < 1_000 else float(digits)

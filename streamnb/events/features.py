@@ -7,7 +7,8 @@ from streamnb import limits
 from streamnb.errors import quote
 from streamnb.events.batch import Batch
 from streamnb.events.rejects import Rejects
-from streamnb.fields.parsing import Problems
+from streamnb.fields.parsing import BadValues, Problems, by_event
+from streamnb.fields.paths import Event
 from streamnb.model.inputs import Inputs
 from streamnb.model.naive_bayes import Model
 
@@ -15,32 +16,44 @@ _ADVICE = "add a [feedback] section to the config"
 
 
 class Features(Struct, frozen=True):
-    """A batch's inputs, and its records by their part. Each record is in just one of the four."""
+    """A batch's inputs, and its records by their part. Each record is in just one of the five."""
 
     inputs: Inputs
-    labelled: list[int]
-    """Events that come with their label."""
+    events: list[Event]
+    """What the inputs were read from: the batch's events, less the values that are ignored."""
+    ignored: dict[int, list[str]]
+    """By record: the fields whose bad values were taken as missing."""
     unlabelled: list[int]
     """Events that ask for a prediction."""
+    labelled: list[int]
+    """Events that come with their label."""
     feedback: list[int]
     """Records that only speak of an id's label. One with no label is a retraction."""
+    skipped: list[int]
     rejects: Rejects
 
 
 def read_features(batch: Batch, model: Model, *, feedback: bool) -> Features:
-    """Read and tokenise every value, once, and refuse the records that the model cannot use."""
-    problems: Problems = {}
-    inputs, labels = model.read(batch.events, problems), batch.labels
-    rejects = Rejects(batch.rejects)
-    rejects.add("bad_value", problems)
+    """Read and tokenise every value, and refuse the records that the model cannot use."""
+    labels, rejects = batch.labels, Rejects(batch.rejects)
+    problems: BadValues = {}
+    events, inputs = batch.events, model.read(batch.events, problems)
+    if ignored := _ignored(batch, model, inputs, problems):
+        events, problems = list(events), {}
+        for record, fields in ignored.items():
+            events[record] = {**events[record], **dict.fromkeys(fields)}
+        inputs = model.read(events, problems)
+    rejects.add("bad_value", by_event(problems))
     rejects.add("unknown_label", _by_record(labels, model.classes.undeclared(labels)))
 
-    fieldless, only_labels = model.fieldless(batch.events), set[int]()
+    fieldless, only_labels = model.fieldless(events), set[int]()
     if feedback:
         bare = np.flatnonzero(~model.present(inputs).any(axis=1)).tolist()
         only_labels = batch.retractions | {i for i in bare if labels[i] and i not in batch.nameless}
         nameless = batch.retractions & batch.nameless
         rejects.add("bad_value", dict.fromkeys(nameless, "a retraction needs the id of its event"))
+        nameless = batch.feedback & batch.nameless
+        rejects.add("bad_value", dict.fromkeys(nameless, "feedback needs the id of its event"))
     else:
         off = dict.fromkeys(batch.retractions, f"to retract labels, {_ADVICE}")
         for index in fieldless.keys() - off.keys():
@@ -49,18 +62,39 @@ def read_features(batch: Batch, model: Model, *, feedback: bool) -> Features:
         rejects.add("feedback_off", off)
     rejects.add("no_features", {i: fieldless[i] for i in fieldless.keys() - only_labels})
 
-    unusable = model.loss.unusable(inputs.amounts)
+    unusable = by_event(model.loss.unusable(inputs.amounts))
     rejects.add(
         "bad_value", {i: unusable[i] for i in unusable.keys() - only_labels if not labels[i]}
     )
-    accepted = [label for i, label in enumerate(labels) if i not in rejects] if rejects else labels
+    refused = batch.skipped | rejects.keys()
+    accepted = [label for i, label in enumerate(labels) if i not in refused] if refused else labels
     surplus = {label: no_room_for(label) for label in model.classes.surplus(accepted)}
     rejects.add("unknown_label", _by_record(labels, surplus))
+    rejects = Rejects({i: batch.damaged.get(i, rejects[i]) for i in rejects.keys() - batch.skipped})
 
     role = np.fromiter(map(bool, labels), np.int8, len(labels))
-    role[list(only_labels)], role[list(rejects)] = 2, 3
-    unlabelled, labelled, statements = (np.flatnonzero(role == n).tolist() for n in range(3))
-    return Features(inputs, labelled, unlabelled, statements, rejects)
+    role[list(only_labels)], role[list(batch.skipped)], role[list(rejects)] = 2, 3, 4
+    unlabelled, labelled, statements, skipped = (
+        np.flatnonzero(role == n).tolist() for n in range(4)
+    )
+    ignored = {record: fields for record, fields in ignored.items() if role[record] < 3}
+    return Features(inputs, events, ignored, unlabelled, labelled, statements, skipped, rejects)
+
+
+def _ignored(batch: Batch, model: Model, inputs: Inputs, bad: BadValues) -> dict[int, list[str]]:
+    """The bad values of the lenient records, with those that would make a cost negative."""
+    ignored: dict[int, list[str]] = {}
+    if batch.lenient:
+        negative = (
+            (record, field)
+            for record, field in model.loss.unusable(inputs.amounts)
+            if not batch.labels[record]
+            and not np.isnan(inputs.amounts[record, model.spec.cost_fields.index(field)])
+        )
+        for record, field in dict.fromkeys([*bad, *negative]):
+            if record in batch.lenient:
+                ignored.setdefault(record, []).append(field)
+    return ignored
 
 
 def no_room_for(label: str) -> str:

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
+from streamnb.config import Config, EventsSection
 from streamnb.transports.protocol import Headers, Run
 
 
@@ -26,6 +27,17 @@ class Records:
             self._published.update(range(start, start + bisect_left(run.offsets, run.publish_from)))
             self.unreadable |= {start + index: why for index, why in run.problems.items()}
 
+    def by_shape(self, config: Config) -> list[tuple[EventsSection, range]]:
+        """The records in stretches that each have one shape."""
+        stretches: list[tuple[EventsSection, range]] = []
+        for run in self.runs:
+            shape = config.shapes.get(run.place.rpartition(":")[0], config.events)
+            start = stop = stretches[-1][1].stop if stretches else 0
+            if stretches and stretches[-1][0] is shape:
+                start = stretches.pop()[1].start
+            stretches.append((shape, range(start, stop + len(run.values))))
+        return stretches
+
     def unlearned(self, records: list[int]) -> list[int]:
         """Those that the store does not hold yet."""
         return _without(records, self._learned)
@@ -33,6 +45,10 @@ class Records:
     def unpublished(self, records: list[int]) -> list[int]:
         """Those whose messages are not out yet."""
         return _without(records, self._published)
+
+    @property
+    def from_file(self) -> bool:
+        return ":" not in self.runs[0].place
 
     @cached_property
     def places(self) -> list[str]:

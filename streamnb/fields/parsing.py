@@ -12,13 +12,21 @@ from numpy.typing import NDArray
 
 from streamnb import limits
 from streamnb.errors import InputError, quote
-from streamnb.fields.values import Event, cells_of, number
+from streamnb.fields.paths import Event, cells_of
+from streamnb.fields.values import number
 
 _Value = TypeVar("_Value")
 _CACHED = 4096
 
 Problems = dict[int, str]
 """Why events of a batch must be rejected, by their index."""
+BadValues = dict[tuple[int, str], str]
+"""What is wrong with values of a batch, by the event's index and the field."""
+
+
+def by_event(bad: BadValues) -> Problems:
+    """For each event, the first of its bad values."""
+    return {at: f"field {quote(field)}: {why}" for (at, field), why in reversed(bad.items())}
 
 
 class CachedParser(dict[object, _Value]):
@@ -49,7 +57,7 @@ class _PlainNumbers(msgspec.Struct, array_like=True):
 
 
 def parse_each(
-    values: Sequence[Any], parse: Callable[[Any], _Value], field: str, problems: Problems
+    values: Sequence[Any], parse: Callable[[Any], _Value], field: str, problems: BadValues
 ) -> list[_Value]:
     """Parse a batch of values. `parse` takes None for a missing one."""
     try:
@@ -60,13 +68,13 @@ def parse_each(
         try:
             parsed.append(parse(value))
         except InputError as error:
-            problems.setdefault(index, f"field {quote(field)}: {error}")
+            problems.setdefault((index, field), str(error))
             parsed.append(parse(None))
     return parsed
 
 
 def parse_cells(
-    cells: list[Any], parsers: list[CachedParser[_Value]], fields: list[str], problems: Problems
+    cells: list[Any], parsers: list[CachedParser[_Value]], fields: list[str], problems: BadValues
 ) -> list[_Value]:
     """Parse what `cells_of` gave, each field with its own parser, in one pass if all is well."""
     try:
@@ -75,7 +83,7 @@ def parse_cells(
         return _parse_by_field(cells, parsers, fields, problems)
 
 
-def read_numbers(events: Sequence[Event], fields: list[str], problems: Problems) -> NDArray[Any]:
+def read_numbers(events: Sequence[Event], fields: list[str], problems: BadValues) -> NDArray[Any]:
     """(events, fields), with NaN for a missing number."""
     if not fields:
         return np.empty((len(events), 0))
@@ -88,7 +96,10 @@ def read_numbers(events: Sequence[Event], fields: list[str], problems: Problems)
 
 
 def _parse_by_field(
-    cells: list[Any], parsers: Sequence[Callable[[Any], Any]], fields: list[str], problems: Problems
+    cells: list[Any],
+    parsers: Sequence[Callable[[Any], Any]],
+    fields: list[str],
+    problems: BadValues,
 ) -> list[Any]:
     parsed = list(cells)
     for place, (parse, field) in enumerate(zip(parsers, fields, strict=True)):

@@ -1,9 +1,10 @@
 """Reading users' values: when two are the same, and when one is missing."""
 
+import json
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -12,11 +13,11 @@ import numpy as np
 from streamnb import limits
 from streamnb.errors import InputError, quote
 
-Event = Mapping[str, Any]
-
 MISSING_NUMBERS = frozenset({"", "nan", "na", "n/a", "?"})
 _FLAGS = {"": None, "true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
+_EPOCH = re.compile(r"\s*-?[0-9]+(\.[0-9]+)?\s*")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _WHOLE_DECIMAL = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 
 
@@ -56,7 +57,17 @@ def canonical(value: object, *, case_sensitive: bool = False) -> str:
 
 
 def label_text(value: object) -> str:
-    """A label as it was spelt; empty if there is none."""
+    """A label as it was spelt; empty if there is none. Labelling tools put it in a list.
+
+    >>> [label_text(value) for value in ("spam", ["spam"], ["spam", "Spam"], [])]
+    ['spam', 'spam', 'spam', '']
+    """
+    if isinstance(value, list):
+        labels = {canonical(item): item for item in reversed(value)}
+        labels.pop("", None)
+        if len(labels) > 1:
+            raise InputError(f"an event has one label, and this has several: {quote(value)}")
+        value = next(iter(labels.values()), None)
     text = spell(value)
     return text if canonical(text) else ""
 
@@ -95,6 +106,38 @@ def number(value: object) -> float:
     return float(value)
 
 
+def moment(value: object) -> float | None:
+    """A time as seconds since 1970; None if it is missing. With no zone it is UTC.
+
+    >>> {moment(value) for value in ("2026-01-01T01:00+01:00", 1767225600, "1767225600000")}
+    {1767225600.0}
+    """
+    if value is None or value != value or (isinstance(value, str) and not value.strip()):
+        return None
+    try:
+        # Eight digits are a date, as in 20260131. More could pass for a date and a time of day.
+        if isinstance(value, str) and (len(value.strip()) == 8 or not _EPOCH.fullmatch(value)):
+            value = datetime.fromisoformat(value.strip())
+        if isinstance(value, datetime):
+            return value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC).timestamp()
+        count = number(value)
+        return count / next(unit for unit in (1, 1e3, 1e6, 1e9) if abs(count) < 1e11 * unit)
+    except (ValueError, OverflowError, StopIteration):
+        raise InputError(
+            "expected an ISO 8601 time such as 2026-01-31T09:30:00Z, or seconds or milliseconds "
+            f"since 1970, not {quote(value)}"
+        ) from None
+
+
+def mended(value: Any) -> Any:
+    r"""A JSON value that can be written, with U+FFFD for whatever in it is not text.
+
+    >>> mended({"preview": "hi \ud83d"}) == {"preview": "hi \ufffd"}
+    True
+    """
+    return json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
+
+
 def utf8(text: str) -> bytes:
     try:
         return text.encode()
@@ -108,41 +151,3 @@ def kind(value: object) -> str:
     if value is None or isinstance(value, bool):
         return spell(value) or "null"
     return names.get(type(value), f"a {type(value).__name__}")
-
-
-def lookup(event: Event, field: str, default: object = None) -> Any:
-    """A field's value. A dotted name reaches into nested objects, but a literal key wins."""
-    if field in event:
-        return event[field]
-    dot = field.find(".")
-    while dot >= 0:
-        inner = event.get(field[:dot])
-        if isinstance(inner, dict):
-            found = lookup(inner, field[dot + 1 :], ...)
-            if found is not ...:
-                return found
-        dot = field.find(".", dot + 1)
-    return default
-
-
-def field_values(events: Sequence[Event], field: str) -> list[Any]:
-    """One field of every event, None where it is absent."""
-    if "." in field:
-        return [lookup(event, field) for event in events]
-    return [event.get(field) for event in events]
-
-
-def cells_of(events: Sequence[Event], fields: Sequence[str]) -> list[Any]:
-    """These fields of the first event, then of the second, and so on; None where one is absent.
-
-    >>> cells_of([{"a": 1, "b": 2}, {"b": 4}], ["a", "b"])
-    [1, 2, None, 4]
-    """
-    if len(fields) == 1:
-        return field_values(events, fields[0])
-    if "." in "".join(fields):
-        return [lookup(event, field) for event in events for field in fields]
-    cells: list[Any] = []
-    for event in events:
-        cells += map(event.get, fields)
-    return cells

@@ -11,10 +11,11 @@ import numpy as np
 from streamnb import limits
 from streamnb.errors import InputError, quote
 from streamnb.fields.lookalikes import lookalikes
-from streamnb.fields.values import MISSING_NUMBERS, canonical, number
+from streamnb.fields.values import MISSING_NUMBERS, canonical, moment, number
 from streamnb.inference.numbers import Numbers, histogram_edges, is_heavy_tailed
 
 _MOSTLY = 0.9
+_EARLIEST = 1e8
 _TRUTHS = {"true", "false", "yes", "no", "1", "0"}
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid)|key|index|idx|row|#|nr|no\.?|(sl|sr|s|row|serial)\W*(no|number)\.?"
@@ -44,6 +45,8 @@ class Column:
     why: str
     """What it holds: the reason for its type, or for leaving it out."""
     edges: list[float] = field(default_factory=list)
+    part: str | None = None
+    """Of a time."""
     identifies: bool = False
     warning: str | None = None
 
@@ -57,7 +60,7 @@ def describe(name: str, values: Sequence[Any], places: Sequence[int]) -> Column:
     if any(isinstance(value, list | dict) for value in present):
         if all(map(_is_words, present)):
             return Column(name, "text", "lists of ready tokens")
-        return Column(name, None, "it holds objects, or lists that are not of words")
+        return Column(name, None, "it holds objects, or lists that are not of words or codes")
     texts = [_text(value) for value in present]
     distinct = set(texts)
     unique = len(distinct) == len(values)
@@ -68,7 +71,7 @@ def describe(name: str, values: Sequence[Any], places: Sequence[int]) -> Column:
     if distinct <= _TRUTHS:
         return Column(name, "bernoulli", "true or false")
     if _share(_TIMESTAMP, texts) >= _MOSTLY:
-        return Column(name, None, "it is a timestamp")
+        return _describe_times(name, present)
     numeric = _describe_numbers(name, given, texts, unique=unique)
     return numeric or _describe_strings(name, texts, unique=unique)
 
@@ -95,7 +98,7 @@ def _describe_numbers(
         return None if others else Column(name, None, "it is constant")
     whole = np.array_equal(values, values.round())
     if _is_epoch(name, values):
-        return Column(name, None, "it is a timestamp")
+        return _describe_times(name, [value for value, _ in given])
     if whole and unique and len(values) == len(given) and _is_serial(values, [n for _, n in given]):
         return Column(name, None, "it is a serial number", identifies=True)
     if whole and _are_codes(name, values, texts):
@@ -110,6 +113,22 @@ def _describe_numbers(
             "are not; those records will be rejected"
         )
     return column
+
+
+def _describe_times(name: str, values: list[Any]) -> Column:
+    """A short span would tell only where in the file a record is."""
+    try:
+        times = np.array([at for at in map(moment, values) if at is not None])
+    except InputError:
+        times = np.zeros(1)
+    if times.min() < _EARLIEST:  # As a spreadsheet's days, or the number 20240131, would be read.
+        return Column(name, None, "it is a timestamp, but not in ISO 8601 or seconds since 1970")
+    days, hours = np.ptp(times) / 86_400, len(np.unique(times // 3_600 % 24))
+    if days >= 2 and hours > 2:
+        return Column(name, "time", "times; add `zone` for local hours", part="hour")
+    if days >= 14:
+        return Column(name, "time", "dates", part="weekday")
+    return Column(name, None, "it is a timestamp, and spans too little time to learn from")
 
 
 def _are_codes(name: str, values: Numbers, texts: list[str]) -> bool:
@@ -183,10 +202,10 @@ def _text(value: object) -> str:
 def _is_blank(value: object) -> bool:
     if isinstance(value, float):
         return math.isnan(value)
-    return value is None or (isinstance(value, str) and not value.strip())
+    return value in (None, []) or (isinstance(value, str) and not value.strip())
 
 
 def _is_words(value: object) -> bool:
     return isinstance(value, str) or (
-        isinstance(value, list) and all(isinstance(item, str) for item in value)
+        isinstance(value, list) and all(item is None or type(item) in (str, int) for item in value)
     )

@@ -3,18 +3,21 @@
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import Any
 
 from streamnb.config import EventsSection
 from streamnb.errors import InputError, nearest, quote
 from streamnb.fields.labels_seen import doubts
-from streamnb.fields.values import MISSING_NUMBERS, field_values, fold
+from streamnb.fields.paths import field_values
+from streamnb.fields.values import MISSING_NUMBERS, fold
 from streamnb.inference.columns import Column, as_number, describe
+from streamnb.inference.exports import find_label, is_bookkeeping
 from streamnb.inference.leaks import gives_away
 from streamnb.inference.sample import Sample, class_of, draw
 from streamnb.transports.files import Progress, Reader, ReadOptions
 from streamnb.transports.files.decimals import Decimals, plain
-from streamnb.transports.files.fields import Fields, leaves
+from streamnb.transports.files.fields import Fields, leaves, parse_object
 from streamnb.transports.files.paths import Location
 
 _MOST_FIELDS = 2_000
@@ -40,10 +43,15 @@ class Proposal:
 
 
 def propose(
-    path: Location, label: str, options: ReadOptions, progress: Progress | None = None
+    path: Location, label: str | None, options: ReadOptions, progress: Progress | None = None
 ) -> Proposal:
-    with closing(Reader(path, options, Fields(required=[label]), progress=progress)) as reader:
-        sample = draw(reader.read(), label)
+    fields = Fields(required=[label] if label else [])
+    with closing(Reader(path, options, fields, progress=progress)) as reader:
+        batches = reader.read()
+        first = list(islice(batches, 1))
+        events = (parse_object(value) for records in first for value in records.values)
+        label = find_label(next(filter(None, events), {"label": None}), label)
+        sample = draw(chain(first, batches), label)
     names = Counter(name for event in sample.events for name, _ in leaves(event) if name)
     try:
         _check_label(sample, label, list(names), is_table=reader.separator is not None)
@@ -54,6 +62,7 @@ def propose(
         )
         commonest = dict(names.most_common(_MOST_FIELDS))
         wanted = [name for name in names if name in commonest and name != label]
+        wanted = [name for name in wanted if not is_bookkeeping(name, label)]
         _choose(proposal, _columns(sample, wanted, label, options.decimal, reader.separator))
     except InputError as error:
         raise InputError(f"{reader.name}: {error}") from None

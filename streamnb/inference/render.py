@@ -45,6 +45,8 @@ def _lines(proposal: Proposal) -> Iterator[str]:
 
 
 def _feature(column: Column) -> str:
+    if column.part:
+        return f'{{type = "{column.type}", part = "{column.part}"}}'
     if not column.edges:
         return f'"{column.type}"'
     edges = ", ".join(repr(edge).removesuffix(".0") for edge in column.edges)

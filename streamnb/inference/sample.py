@@ -10,7 +10,8 @@ from typing import Any
 from streamnb import limits
 from streamnb.errors import InputError, quote
 from streamnb.fields.labels_seen import LabelsSeen
-from streamnb.fields.values import canonical, lookup, spell
+from streamnb.fields.paths import lookup
+from streamnb.fields.values import canonical, label_text
 from streamnb.transports.files.fields import parse_object
 from streamnb.transports.files.records import Records
 
@@ -38,7 +39,7 @@ class Sample:
         self.labels.add([name for name in names if name])
         for name, value in zip(names, values, strict=True):
             if name and name not in self.spellings:
-                self.spellings[name] = spell(value)
+                self.spellings[name] = label_text(value)
         if len(self.spellings) > limits.CLASSES:
             raise InputError(
                 f"{quote(label)} has more than {limits.CLASSES:,} different values, which is "
@@ -48,7 +49,7 @@ class Sample:
 
 def class_of(value: object) -> str:
     with suppress(InputError):
-        return canonical(value)
+        return canonical(label_text(value))
     return ""
 
 
@@ -69,6 +70,10 @@ def draw(batches: Iterable[Records], label: str) -> Sample:
                 sample.first_problem = sample.first_problem or problem
                 continue
             given.append(lookup(event, label))
+            if isinstance(given[-1], list) and len(set(map(class_of, given[-1])) - {""}) > 1:
+                sample.bad += 1
+                problem = f"record {sample.records} has several labels, and an event takes one"
+                sample.first_problem = sample.first_problem or problem
             if (priority := chance.random()) > floor:
                 heapq.heappush(kept, (priority, sample.records, value))
                 size += len(value)

@@ -5,10 +5,20 @@ need no turn; the queue of groups does.
 """
 
 from streamnb.ledger.entry import ENTRIES, KEY_BYTES, decode_entry
+from streamnb.ledger.progress import PROGRESS
 from streamnb.ledger.served import SERVED
 from streamnb.ledger.unsent import CLAIMS, UNSENT
 from streamnb.ledger.upgrade import OLD_TABLES
-from streamnb.ledger.window import FIRST, SIZE, WAITING, Window, decode_group, read_counters, split
+from streamnb.ledger.window import (
+    FIRST,
+    RENEWED,
+    SIZE,
+    WAITING,
+    Window,
+    decode_group,
+    read_counters,
+    split,
+)
 from streamnb.stores.protocol import COUNTERS, QUEUE, Store, Tables
 
 LEDGER_TABLES = (ENTRIES, SERVED, QUEUE, COUNTERS, UNSENT, CLAIMS, *OLD_TABLES)
@@ -52,6 +62,9 @@ class LedgerCopy:
         waited = (entries.get(key) for group in groups for key in split(group.waiting))
         waiting = sum(decode_entry(row).fields is None for row in waited if row)
         size = sum(len(group.keys) for group in groups) // KEY_BYTES
+        renewed = sum(len(group.keys) for group in groups if group.renewed) // KEY_BYTES
         tables |= {QUEUE: queue, ENTRIES: entries, SERVED: served}
         if end:
-            tables[COUNTERS] |= {FIRST: b"%d" % first, SIZE: b"%d" % size, WAITING: b"%d" % waiting}
+            totals = {FIRST: first, SIZE: size, WAITING: waiting, RENEWED: renewed}
+            tables[COUNTERS] |= {name: b"%d" % total for name, total in totals.items()}
+        tables.pop(PROGRESS, None)  # It may be ahead of the positions, and workers write it anew.

@@ -13,6 +13,9 @@ KEY_BYTES = 12
 """An entry's key is a digest of its id, so a long id costs no more than a short one. The chance
 that any two of a billion remembered ids share a key is below 1e-11."""
 
+ASSUMED = "assumed"
+"""The labeler of the labels that `[feedback] assume` gives."""
+
 _MOST_LABELERS = 100
 
 
@@ -48,6 +51,8 @@ class Entry(msgspec.Struct, array_like=True):
     """When the latest label was counted; 0 if none ever was."""
     feature_set: str = ""
     """The features that counted it."""
+    counted_at: float = 0.0
+    """The time of that label, by which it may fade."""
 
     def add(self, statement: Statement) -> None:
         """Keep a statement, unless its labeler has already made a later one."""
@@ -59,10 +64,10 @@ class Entry(msgspec.Struct, array_like=True):
             self.statements.remove(min(self.statements, key=lambda old: old.at))
 
     def latest(self) -> Statement | None:
-        """The statement that holds; at equal times, the later to arrive."""
+        """The statement that holds: at equal times the later to arrive, and last `assumed`'s."""
         if len(self.statements) == 1:
             return self.statements[0]
-        return max(reversed(self.statements), key=lambda said: said.at, default=None)
+        return max(reversed(self.statements), key=_rank, default=None)
 
     def lacking(self, fields: dict[str, Any], numbers: list[str]) -> dict[str, Any]:
         """Those of these fields that it has no value for. `numbers` are the numeric ones."""
@@ -80,6 +85,10 @@ encode = msgspec.json.Encoder().encode
 
 def keys_of(ids: list[bytes]) -> list[bytes]:
     return [digest[:KEY_BYTES] for digest in map(xxh3_128_digest, ids)]
+
+
+def _rank(said: Statement) -> tuple[bool, float]:
+    return said.labeler != ASSUMED, said.at
 
 
 def _is_missing(value: object, is_number: bool) -> bool:

@@ -1,24 +1,31 @@
 """The ledger as a stage of the pipeline."""
 
 import secrets
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain, compress
+from typing import Any
 
 from streamnb.config import FeedbackSection
 from streamnb.errors import ConflictError, UnavailableError
 from streamnb.events.batch import Batch, id_bytes
 from streamnb.events.features import Features
+from streamnb.events.records import Records
 from streamnb.ledger import unsent, window
+from streamnb.ledger.assumption import assume
 from streamnb.ledger.entry import ENTRIES, encode, keys_of
 from streamnb.ledger.plan import Arrivals, Plan, count_each_label, with_entries
 from streamnb.ledger.planning import Planner, configured_fields
+from streamnb.ledger.progress import stream_time
 from streamnb.ledger.served import MOST_IN_BLOCK, SERVED, UNFILLED, block_size, to_blocks
 from streamnb.ledger.unsent import Claim, Unsent
 from streamnb.ledger.upgrade import upgrade
 from streamnb.ledger.window import OLD_WINDOW, SIZE, WAITING, Group, Window, encode_group
 from streamnb.model.predictions import Predictions
+from streamnb.monitoring.protocol import Report
 from streamnb.replica.writer import Writer
 from streamnb.stores.protocol import COUNTERS, Edit, Rows
+from streamnb.transports.protocol import SourceStatus
 
 _CAUTIOUS_BATCHES = 100
 
@@ -36,8 +43,9 @@ class NoLedger:
     def keep(self, arrivals: Arrivals, made: Predictions, times: list[float]) -> None:
         """Store the predictions of the events that were remembered."""
 
-    def expire(self, now: float) -> None:
-        """Forget the ids that are past the bounds."""
+    def expire(self, now: float, source: SourceStatus) -> Iterable[Report]:
+        """Forget the ids that are past the bounds, and tell of any labels that are assumed."""
+        return ()
 
     def totals(self) -> Window:
         return Window.of({})
@@ -79,17 +87,17 @@ class Ledger(NoLedger):
             first_of |= zip(reversed(event_keys), reversed(events), strict=True)
         for key in in_order:
             first_of.pop(key, None)
-        arrivals = self._arrivals(batch, list(first_of), list(first_of.values()))
+        arrivals = self._arrivals(batch, features, list(first_of), list(first_of.values()))
 
         changes, served_at = planner.recount.changes(features.inputs)
         served_at |= {change: records.timestamps[at] for change, at in planner.early.items()}
         plan = Plan(
             changes, max([-1, *events[-1:], *statements[-1:]]) + 1, planner.outcomes, arrivals
         )
-        plan.label_delays = [max(planner.labelled_at[i] - at, 0) for i, at in served_at.items()]
-        plan.early, plan.future_labels = planner.early, planner.future_labels
+        plan.label_delays = [max(changes.times[i] - at, 0) for i, at in served_at.items()]
+        plan.early = planner.early
         if planner.touches_labels:
-            plan.entries, plan.edit = planner.entries, self._edit(planner, stored, records.now)
+            plan.entries, plan.edit = planner.entries, self._edit(planner, stored, records)
         elif planner.entries:  # Events that came again. At most, one is no longer provisional.
             arrivals.edit.expected[ENTRIES] = {key: stored[key] for key in planner.entries}
             arrivals.edit = with_entries(arrivals.edit, planner.entries, 0)
@@ -107,17 +115,21 @@ class Ledger(NoLedger):
             unfilled = {SERVED: dict.fromkeys(arrivals.blocks, UNFILLED)}
             self._store.advance({}, Edit(unfilled, rows=rows))
 
-    def expire(self, now: float) -> None:
-        while True:
-            counters = window.read_counters(self._store)
-            if OLD_WINDOW in counters:
-                upgrade(self._writer, now)
-                continue
-            with suppress(ConflictError):  # Another worker is at it.
-                claim = Claim(self._worker, now)
-                if window.expire(self._store, counters, self._bounds, claim) >= window.MOST_EXPIRED:
-                    continue
-            return
+    def expire(self, now: float, source: SourceStatus) -> Iterable[Report]:
+        store, bounds, claim = self._store, self._bounds, Claim(self._worker, now)
+        topics = self._replica.config.input_topics
+        reached = stream_time(store, source, topics, now) if bounds.assume else now
+        while OLD_WINDOW in (counters := window.read_counters(store)):
+            upgrade(self._writer, now)
+        with suppress(ConflictError):  # Another worker is at it.
+            while expiry := window.overdue(store, counters, bounds, reached, claim):
+                if bounds.assume and expiry.ended:
+                    yield assume(self._writer, expiry, bounds)
+                else:
+                    store.advance({}, expiry.edit)
+                    if expiry.ids < window.MOST_ASSUMED:
+                        return
+                counters = window.read_counters(store)
 
     def totals(self) -> Window:
         return Window.of(window.read_counters(self._store))
@@ -136,7 +148,9 @@ class Ledger(NoLedger):
             self._cautious = _CAUTIOUS_BATCHES if surprise else self._cautious - 1
         return stored
 
-    def _arrivals(self, batch: Batch, keys: list[bytes], records: list[int]) -> Arrivals:
+    def _arrivals(
+        self, batch: Batch, features: Features, keys: list[bytes], records: list[int]
+    ) -> Arrivals:
         size, pointers = block_size(self._replica.model), list[int]()
         arrivals = Arrivals(Edit(), records, [], size)
         if not records:
@@ -145,22 +159,32 @@ class Ledger(NoLedger):
         for number, start in enumerate(range(0, len(keys), size), first_block):
             own, block = keys[start : start + size], b"%d" % number
             pointers += range(number * MOST_IN_BLOCK, number * MOST_IN_BLOCK + len(own))
-            edit.appended.append(encode_group(Group(batch.records.now, b"".join(own), block)))
+            at = self._time_of(batch.records, records[start : start + size])
+            edit.appended.append(encode_group(Group(at, b"".join(own), block)))
             arrivals.blocks.append(block)
-        events = list(map(batch.events.__getitem__, records))
-        # Such a pair is an `Entry` that ends before its defaults.
-        entries = zip(configured_fields(events, self._replica.config), pointers, strict=True)
+        events = list(map(features.events.__getitem__, records))
+        # Such a tuple is an `Entry` that ends before its defaults.
+        columns: list[list[Any]] = [configured_fields(events, self._replica.config), pointers]
+        if self._bounds.assume:  # No label will come to name these events.
+            columns.append([str(batch.ids[record]) for record in records])
+        entries = zip(*columns, strict=True)
         edit.new[ENTRIES] = dict(zip(keys, map(encode, entries), strict=True))
         edit.new[SERVED] = dict.fromkeys(arrivals.blocks, UNFILLED)
         edit.expected[COUNTERS], edit.sums[SIZE] = {OLD_WINDOW: b""}, len(keys)
         return arrivals
 
-    def _edit(self, planner: Planner, stored: Rows, now: float) -> Edit:
-        entries = planner.entries
+    def _edit(self, planner: Planner, stored: Rows, records: Records) -> Edit:
+        entries, at = planner.entries, self._time_of(records, range(len(records.values)))
         new = [key for key in entries if not stored[key]]
         return Edit(
             expected={COUNTERS: {OLD_WINDOW: b""}, ENTRIES: {key: stored[key] for key in entries}},
-            rows=unsent.stored(planner.unsent, Claim(self._worker, now)),
+            rows=unsent.stored(planner.unsent, Claim(self._worker, records.now)),
             sums={SIZE: len(new), WAITING: planner.waiting},
-            appended=window.group_of(new, [key for key in new if entries[key].fields is None], now),
+            appended=window.group_of(new, [key for key in new if entries[key].fields is None], at),
+        )
+
+    def _time_of(self, records: Records, some: Iterable[int]) -> float:
+        """When the window of these records begins: see `progress` for why `assume` differs."""
+        return (
+            max(map(records.timestamps.__getitem__, some)) if self._bounds.assume else records.now
         )

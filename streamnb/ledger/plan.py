@@ -38,7 +38,6 @@ class Plan(Struct):
     """By change: an event of the batch that asked for a prediction, and whose label this is. It
     gets the prediction that tests the model, since a later one would know the answer."""
     label_delays: list[float] = []
-    future_labels: int = 0
 
     @property
     def needs_turn(self) -> bool:
@@ -54,11 +53,13 @@ def with_entries(edit: Edit, entries: dict[bytes, Entry], clock: int) -> Edit:
         key: encode(structs.replace(entry, tick=resolve(entry.tick, clock)))
         for key, entry in entries.items()
     }
-    return structs.replace(edit, rows=edit.rows | {ENTRIES: rows})
+    return structs.replace(edit, rows=edit.rows | {ENTRIES: edit.rows.get(ENTRIES, {}) | rows})
 
 
 def count_each_label(batch: Batch, features: Features) -> Plan:
     """The plan without a ledger: each labelled event is a change of +1."""
     records = batch.records.unlearned(features.labelled)
-    changes = Changes(features.inputs.take(records), [batch.labels[record] for record in records])
+    labels = [batch.labels[record] for record in records]
+    times = list(map(batch.time_of, records)) if batch.labeled_at else []
+    changes = Changes(features.inputs.take(records), labels, times)
     return Plan(changes, records[-1] + 1 if records else 0, Counter({"learned": len(records)}))

@@ -8,7 +8,7 @@ from msgspec import Struct
 from streamnb.events.batch import Batch
 from streamnb.events.features import Features, no_room_for
 from streamnb.events.rejects import Reject
-from streamnb.fields.values import Event, lookup
+from streamnb.fields.paths import Event, lookup
 from streamnb.ledger.entry import Entry, Statement, decode_entry
 from streamnb.ledger.recount import Recount
 from streamnb.ledger.unsent import Unsent
@@ -48,18 +48,16 @@ class Planner:
 
     def __init__(self, replica: Replica, batch: Batch, features: Features, stored: Rows) -> None:
         self._replica, self._batch, self._stored = replica, batch, stored
+        self._events = features.events
         self._has_fields = set(features.labelled)
         self._opened: dict[bytes, _Opened] = {}
         accepted = (*features.labelled, *features.feedback)
         self.recount = Recount(replica, coming=map(batch.labels.__getitem__, accepted))
         self.outcomes: Counter[Outcome] = Counter()
         self.early: dict[int, int] = {}
-        self.labelled_at: dict[int, float] = {}
-        """By change: the time of its label."""
         self.unsent: list[Unsent] = []
         self.waiting = 0
         """The change in the number of ids that have feedback but no event."""
-        self.future_labels = 0
         self.touches_labels = False
 
     @property
@@ -86,11 +84,7 @@ class Planner:
         if entry.fields is None and record in self._has_fields:
             self._arrive(opened, record)
             entry.provisional = True
-        at = batch.labeled_at[record]
-        if at is None or at > batch.records.now:  # Nothing could overrule a time far ahead.
-            self.future_labels += at is not None
-            at = batch.records.timestamps[record]
-        said = Statement(at, batch.labels[record], batch.labelers[record])
+        said = Statement(batch.time_of(record), batch.labels[record], batch.labelers[record])
         if entry.fields is None:
             original = batch.records.values[record]
             said.source, said.original = batch.records.places[record], original[:_KEPT_BYTES]
@@ -126,10 +120,8 @@ class Planner:
             change = self.recount.change(entry, opened.record, opened.after)
             if opened.asked is not None:
                 self.early[change] = opened.asked
-            if said := entry.latest():
-                self.labelled_at[change] = said.at
             opened.asked, opened.after = None, change + 1
         return outcome
 
     def _fields(self, record: int) -> dict[str, Any]:
-        return configured_fields([self._batch.events[record]], self._replica.config)[0]
+        return configured_fields([self._events[record]], self._replica.config)[0]

@@ -21,6 +21,7 @@ class _Counted(NamedTuple):
     fields: dict[str, Any]
     label: str
     tick: int
+    at: float
 
 
 class Recount:
@@ -32,6 +33,7 @@ class Recount:
         self._declared = classes.declared
         self._classes = set(map(class_key, filter(None, {*classes.listed, *coming})))
         self.labels: list[str] = []
+        self._times: list[float] = []
         self._sources: list[int | dict[str, Any]] = []
         self._removed: dict[str, list[_Counted]] = defaultdict(list)
         self._served: dict[int, int | bytes] = {}
@@ -72,7 +74,7 @@ class Recount:
         if entry.counted:
             counted = fields if old_fields is None else old_fields
             self._removed[entry.feature_set].append(
-                _Counted(change, counted, entry.counted, entry.tick)
+                _Counted(change, counted, entry.counted, entry.tick, entry.counted_at)
             )
         if entry.tick:
             self._judged.add(change)
@@ -80,7 +82,8 @@ class Recount:
             self._served[change] = entry.served
         self.labels.append(label)
         self._sources.append((fields if label else {}) if record is None else record)
-        entry.counted = label
+        entry.counted, entry.counted_at = label, said.at if (said := entry.latest()) else 0.0
+        self._times.append(entry.counted_at)
         if label:
             self._added += 1
             entry.tick, entry.served = -self._added, None
@@ -94,12 +97,13 @@ class Recount:
         retired = schema.retired(self._removed)
         removals = []
         for feature_set, counted in self._removed.items():
-            changes, events, labels, ticks = map(list[Any], zip(*counted, strict=True))
+            changes, events, labels, ticks, at = map(list[Any], zip(*counted, strict=True))
             old = schema.read_as_counted(events, feature_set, retired)
-            removals.append(Removals(changes, old, labels, ticks))
+            removals.append(Removals(changes, old, labels, ticks, at))
         tests, times = recall(self._replica.store, model, self._served, inputs.amounts)
         judged = self._judged | times.keys()
-        return Changes(inputs, self.labels, removals, retired, tests, judged, self._barriers), times
+        rest = removals, retired, tests, judged, self._barriers
+        return Changes(inputs, self.labels, self._times, *rest), times
 
     def _wanted(self, entry: Entry) -> str:
         latest = entry.latest()

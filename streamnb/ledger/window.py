@@ -13,7 +13,7 @@ from streamnb.ledger.served import SERVED
 from streamnb.ledger.unsent import Claim, Unsent
 from streamnb.stores.protocol import COUNTERS, NEXT, QUEUE, Edit, Rows, Store
 
-FIRST, SIZE, WAITING = b"first", b"size", b"waiting"
+FIRST, SIZE, WAITING, RENEWED = b"first", b"size", b"waiting", b"renewed"
 OLD_WINDOW = b""
 """The row of COUNTERS that only a ledger of format 1 has. Every edit expects it to be gone."""
 
@@ -22,8 +22,8 @@ UNMATCHED = Reject(
     "no event with this id came within [feedback]'s window and max_events, before or after",
 )
 
-MOST_EXPIRED = 10_000
-"""In one write."""
+MOST_EXPIRED, MOST_ASSUMED = 10_000, 2_000
+"""In one write. The second is lower because such a write holds the turn."""
 
 
 class Group(msgspec.Struct, array_like=True):
@@ -36,6 +36,8 @@ class Group(msgspec.Struct, array_like=True):
     """The key of their served predictions, if they have any."""
     waiting: bytes = b""
     """The keys of those that began as feedback without an event."""
+    renewed: bool = False
+    """Their labels were assumed, and they are kept for a second window."""
 
 
 class Window(NamedTuple):
@@ -48,10 +50,21 @@ class Window(NamedTuple):
     """Ids remembered."""
     waiting: int
     """Those of them that have feedback but no event yet."""
+    renewed: int
+    """Those of them that are in their second window, which `max_events` does not count."""
 
     @classmethod
     def of(cls, counters: Rows) -> Self:
-        return cls(*(int(counters.get(key) or 0) for key in (FIRST, NEXT, SIZE, WAITING)))
+        return cls(*(int(counters.get(key) or 0) for key in (FIRST, NEXT, SIZE, WAITING, RENEWED)))
+
+
+class Expiry(NamedTuple):
+    """The edit that forgets some ids."""
+
+    edit: Edit
+    ids: int
+    ended: list[Group]
+    """The groups among them that have lasted their first window to its end."""
 
 
 encode_group = msgspec.msgpack.Encoder().encode
@@ -71,32 +84,36 @@ def group_of(keys: Sequence[bytes], waiting: Sequence[bytes], at: float) -> list
     return [encode_group(Group(at, b"".join(keys), b"", b"".join(waiting)))] if keys else []
 
 
-def expire(store: Store, counters: Rows, bounds: FeedbackSection, claim: Claim) -> int:
-    """Forget some of the ids that are past the bounds, and return how many.
-
-    Their labels stay counted, and can no longer be undone. The time is that of `claim`.
-    """
-    window = Window.of(counters)
+def overdue(
+    store: Store, counters: Rows, bounds: FeedbackSection, now: float, claim: Claim
+) -> Expiry | None:
+    """Some of the ids that are past the bounds. Their labels stay, and can no longer be undone."""
+    window, ended, renewed = Window.of(counters), list[Group](), 0
     gone, waited, groups, blocks = list[bytes](), set[bytes](), Rows(), Rows()
     # Whoever expires ids changes the first group or the counter that points to it.
     expected = {COUNTERS: {OLD_WINDOW: b"", FIRST: counters.get(FIRST, b"")}}
-    for number, row in _oldest_first(store, window, window.size - bounds.max_events):
-        group, excess = decode_group(row), window.size - len(gone) - bounds.max_events
-        keys = split(group.keys)
-        going = len(keys) if claim.at - group.at > bounds.window else max(excess, 0)
-        if not going or len(gone) >= MOST_EXPIRED:
+    excess = window.size - window.renewed - bounds.max_events
+    most = MOST_ASSUMED if bounds.assume else MOST_EXPIRED
+    for number, row in _oldest_first(store, window, excess):
+        keys = split((group := decode_group(row)).keys)
+        has_ended = now - group.at > bounds.window
+        going = keys if has_ended else keys[: max(excess - len(gone) + renewed, 0)]
+        if not going or len(gone) >= most:
             break
-        gone += keys[:going]
+        gone += going
+        renewed += len(going) * group.renewed
+        if has_ended and not group.renewed:
+            ended.append(decode_group(row))
         waited.update(split(group.waiting))
         expected.setdefault(QUEUE, {number: row})
-        group.keys = group.keys[going * KEY_BYTES :]
+        group.keys = group.keys[len(going) * KEY_BYTES :]
         groups[number] = encode_group(group) if group.keys else b""
         if group.block and not group.keys:
             blocks[group.block] = b""
         if group.keys:
             break
     if not gone:
-        return 0
+        return None
 
     waited.intersection_update(gone)
     expected[ENTRIES] = store.read({ENTRIES: list(waited)})[1][ENTRIES] if waited else {}
@@ -105,8 +122,10 @@ def expire(store: Store, counters: Rows, bounds: FeedbackSection, claim: Claim) 
     letters = [Unsent.of(said, UNMATCHED) for entry in unmatched for said in entry.statements]
     rows = {ENTRIES: dict.fromkeys(gone, b""), QUEUE: groups, SERVED: blocks}
     sums = {FIRST: list(groups.values()).count(b""), SIZE: -len(gone), WAITING: -len(unmatched)}
-    store.advance({}, Edit(expected, rows=rows | unsent.stored(letters, claim), sums=sums))
-    return len(gone)
+    edit = Edit(
+        expected, rows=rows | unsent.stored(letters, claim), sums=sums | {RENEWED: -renewed}
+    )
+    return Expiry(edit, len(gone), ended)
 
 
 def oldest(store: Store) -> float | None:

@@ -30,7 +30,7 @@ _RIDGE = 1.0
 """How firmly a curve is held to slope 1 and intercept 0 while there are few labels."""
 _FIRST_LEAD = -2.0
 _MOST_LEAD = 20.0
-_SHORTEST_HALF_LIFE = 1_000
+_FASTEST_FADING = 1 / 1_000
 """A curve needs more labels than a quickly forgetting model keeps."""
 _MOST_SURPRISE = math.log(1e9)
 
@@ -74,7 +74,6 @@ class Calibration:
 
     def __init__(self, spec: ModelSpec, classes: Classes) -> None:
         self._classes = classes
-        self._rate = min(classes.rate, 1 / _SHORTEST_HALF_LIFE)
         self._basis = fingerprint(spec)
         self._clear()
 
@@ -104,7 +103,7 @@ class Calibration:
             gains[hit.any(axis=1)] = np.log((curved + 1e-15) / (plain + 1e-15))
             bins = np.rint(_squashed_odds(logs) / _WIDTH).astype(np.int64) + _REACH
             places = slots * len(_CENTRES) + bins
-            counts *= 2.0 ** (-len(events) * self._rate)
+            counts *= 2.0 ** (-len(events) * min(self._classes.rate_in_labels, _FASTEST_FADING))
             counted = (places, places[hit], places[before_run:])
             for table, own in zip(counts, counted, strict=True):
                 table += np.bincount(own.ravel(), minlength=table.size).reshape(table.shape)

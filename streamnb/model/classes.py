@@ -1,6 +1,8 @@
 """The classes, how many labels each has, and the clock that labels drive."""
 
+import math
 from collections.abc import Sequence
+from datetime import timedelta
 from functools import lru_cache
 
 import msgspec
@@ -17,6 +19,8 @@ from streamnb.model.tables.stored import SUMMARY, Rows, Tables
 RESIDUE = 1e-9
 """What is left after a subtraction is rounding error, and so zero, below this share."""
 
+_MOST_HALVINGS = 600
+"""So that a very old label has a weight above zero, which merging moments divides by."""
 _NO_TICKS = np.empty(0, np.int64)
 
 class_key = lru_cache(maxsize=4 * limits.CLASSES)(canonical)
@@ -37,6 +41,7 @@ class ClassesRow(msgspec.Struct):
     names: list[str] = []
     labels: list[int] = []
     weights: list[float] = []
+    latest: int = 0
 
 
 def read_classes(rows: Rows) -> ClassesRow:
@@ -50,6 +55,8 @@ class Classes:
     """The label changes applied."""
     clock: int
     """The labels ever counted."""
+    now: int
+    """What weights fade by: that clock, or for a half-life in time the latest label's, in ms."""
     names: list[str]
     labels: Ints
     """By slot: the labels held, and then what they weigh after forgetting."""
@@ -64,14 +71,23 @@ class Classes:
     def __init__(self, spec: ModelSpec) -> None:
         self._min_labels = spec.model.min_labels
         self.declared = {class_key(name): name for name in spec.classes or ()}
-        self.rate = 1 / spec.model.half_life if spec.model.half_life else 0.0
-        """Halvings of a label's weight for each tick of the clock."""
+        half_life = spec.model.half_life
+        self.is_timed = isinstance(half_life, timedelta)
+        if isinstance(half_life, timedelta):
+            half_life = half_life / timedelta(milliseconds=1)
+        self.rate = 1 / half_life if half_life else 0.0
+        """Halvings of a label's weight for each step of `now`."""
         self.read = CachedParser(self._read)
         self.load({"classes": {}})
 
     @property
     def slots(self) -> int:
         return len(self.names)
+
+    @property
+    def rate_in_labels(self) -> float:
+        """Halvings for each label. In a steady stream, the weights add up to a half-life / ln 2."""
+        return 1 / max(float(self.weights.sum()) * math.log(2), 1) if self.is_timed else self.rate
 
     @property
     def warming_up(self) -> bool:
@@ -120,28 +136,33 @@ class Classes:
         }
         return [names.get(label, label) for label in labels]
 
-    def add(self, labels: Sequence[str]) -> Labels:
-        """Count labels, each one tick after the last."""
+    def add(self, labels: Sequence[str], times: Sequence[float] = ()) -> Labels:
+        """Count labels, each one tick after the last. Only a half-life in time needs `times`."""
         try:
             slots = np.array([*map(self._held.__getitem__, labels)], np.int64)
         except KeyError:
             slots = self._slots_for(labels)
         self.clock += len(labels)
+        before, stamps = self.now, self._stamps(times)
+        self.now = int(stamps.max(initial=before)) if self.is_timed else self.clock
         if self.rate:
-            self.weights *= 2.0 ** (-len(labels) * self.rate)
-        return self._count(slots, _NO_TICKS)
+            self.weights *= 2.0 ** ((before - self.now) * self.rate)
+        return self._count(slots, _NO_TICKS, stamps)
 
-    def remove(self, labels: Sequence[str], ticks: Sequence[int]) -> Labels:
-        """Take away what is left of labels that were counted at these ticks."""
+    def remove(self, labels: Sequence[str], ticks: Sequence[int], times: Sequence[float]) -> Labels:
+        """Take away what is left of labels that were counted at these ticks and times."""
         slots = np.array([self._slots[class_key(label)] for label in labels], np.int64)
-        removed = self._count(slots, np.array(ticks, np.int64))
+        removed = self._count(slots, np.array(ticks, np.int64), self._stamps(times))
         self.weights[(self.weights < 0) | (self.labels == 0)] = 0
         self._arrange()
         return removed
 
-    def _count(self, slots: Ints, ticks: Ints) -> Labels:
-        counted = np.empty((len(slots), 3))
-        held = _tally(self.labels, self.weights, slots, ticks, self.clock, self.rate, counted)
+    def _stamps(self, times: Sequence[float]) -> Ints:
+        return (np.array(times) * 1000).astype(np.int64) if self.is_timed else _NO_TICKS
+
+    def _count(self, slots: Ints, ticks: Ints, stamps: Ints) -> Labels:
+        counted, clocks = np.empty((len(slots), 3)), (self.clock, self.now, self.rate)
+        held = _tally(self.labels, self.weights, slots, ticks, stamps, *clocks, counted)
         self.version += len(slots)
         self._changed = True
         if len(self.order) < held:
@@ -186,6 +207,7 @@ class Classes:
             return
         row = read_classes(tables["classes"])
         self.version, self.clock = row.version, row.clock
+        self.now = row.latest if self.is_timed else row.clock
         self.names = [self.declared.get(class_key(name), name) for name in row.names]
         self.labels = np.array(row.labels, np.int64)
         self.weights = np.array(row.weights, np.float64)
@@ -205,22 +227,32 @@ class Classes:
     def changes(self) -> Tables:
         changed, self._changed = self._changed, False
         counts = (self.labels.tolist(), self.weights.tolist())
-        row = ClassesRow(self.version, self.clock, self.names, *counts)
+        row = ClassesRow(self.version, self.clock, self.names, *counts, self.now * self.is_timed)
         return {"classes": {SUMMARY: msgspec.json.encode(row)}} if changed else {}
 
 
 @kernel
 def _tally(
-    labels: Ints, totals: Floats, slots: Ints, ticks: Ints, clock: int, rate: float, into: Labels
+    labels: Ints,
+    totals: Floats,
+    slots: Ints,
+    ticks: Ints,
+    stamps: Ints,
+    clock: int,
+    now: int,
+    rate: float,
+    into: Labels,
 ) -> int:
     """Take away labels that were counted at `ticks`; with none, add them up to the `clock`.
 
-    Returns how many classes have labels.
+    Their age is told by `stamps`, or with none by their ticks. Returns how many classes have
+    labels.
     """
     sign = -1 if len(ticks) else 1
     for event, slot in enumerate(slots):
         tick = ticks[event] if len(ticks) else clock + 1 - len(slots) + event
-        weight = sign * 2.0 ** ((tick - clock) * rate) if rate else sign
+        age = now - (stamps[event] if len(stamps) else tick)
+        weight = sign * 2.0 ** -min(age * rate, _MOST_HALVINGS) if rate else sign
         into[event, CLASS], into[event, WEIGHT], into[event, TICK] = slot, weight, tick
         labels[slot] += sign
         totals[slot] += weight

@@ -28,6 +28,18 @@ def fingerprint(spec: ModelSpec) -> str:
     return hashlib.sha256(text).hexdigest()[:16]
 
 
+def config_hash(spec: ModelSpec) -> str:
+    """Names all that a decision depends on besides the counts: model, features and loss."""
+    model = spec.model.model_dump(exclude_defaults=True, exclude={"name"}, warnings=False)
+    loss = [
+        (action, name, cost if isinstance(cost, float) else cost.model_dump(exclude_defaults=True))
+        for action, costs in (spec.loss or {}).items()
+        for name, cost in costs.items()
+    ]
+    text = msgspec.json.encode([fingerprint(spec), model, loss], order="sorted")
+    return hashlib.sha256(text).hexdigest()[:12]
+
+
 def _spelt(feature: FeatureSpec) -> str:
     always = ("type", "field", *_ALWAYS_SPELT.get(feature.type, ()))
     others = sorted(feature.model_dump(exclude_defaults=True).keys() - set(always))

@@ -10,6 +10,7 @@ from streamnb.model.families.base import Likelihood
 from streamnb.model.inputs import Inputs
 from streamnb.model.naive_bayes import Model
 from streamnb.model.predictions import Predictions
+from streamnb.model.verdicts import Verdicts, judge
 
 
 class Removals(Struct):
@@ -21,6 +22,7 @@ class Removals(Struct):
     labels: list[str]
     ticks: list[int]
     """When each was counted: see `resolve`."""
+    times: list[float]
 
 
 class Test(Struct):
@@ -38,6 +40,8 @@ class Changes(Struct):
     inputs: Inputs
     labels: list[str]
     """The label that each change adds; empty for none."""
+    times: list[float] = []
+    """When each label was given. Only a half-life in time needs them."""
     removals: list[Removals] = []
     retired: list[Likelihood[Any, Any]] = []
     """For the features that counted those labels and have since left the config."""
@@ -52,8 +56,11 @@ class Changes(Struct):
         return [self.inputs, *(removals.inputs for removals in self.removals)]
 
 
-def apply(model: Model, changes: Changes) -> list[Test]:
-    """Apply changes in a few large steps. Returns the predictions that first labels met."""
+def apply(model: Model, changes: Changes, reasons: int = 0) -> list[Test]:
+    """Apply changes in a few large steps. Returns the predictions that first labels met.
+
+    Those that are made here get so many `reasons`.
+    """
     tests, labels, clock = [], changes.labels, model.classes.clock
     for step in _steps(model, changes):
         added = [change for change in step if labels[change]]
@@ -62,7 +69,7 @@ def apply(model: Model, changes: Changes) -> list[Test]:
         due = [part for test in changes.served if (part := _test_within(test, step))]
         if unjudged := [change for change in added if change not in changes.judged]:
             own = inputs if len(unjudged) == len(added) else changes.inputs.take(unjudged)
-            due.append(Test(unjudged, model.predict(own)))
+            due.append(Test(unjudged, model.predict(own, reasons)))
         for test in due:
             if model.calibration and test.calibrates:
                 model.calibration.observe(test.predictions, [labels[i] for i in test.changes])
@@ -72,12 +79,23 @@ def apply(model: Model, changes: Changes) -> list[Test]:
             if places := _within(removals.changes, step):
                 old = [removals.labels[place] for place in places]
                 ticks = [resolve(removals.ticks[place], clock) for place in places]
-                model.unlearn(removals.inputs.take(places), old, ticks, changes.retired)
+                times = [removals.times[place] for place in places]
+                model.unlearn(removals.inputs.take(places), old, ticks, changes.retired, times)
                 # A correction is one change, which the version counts as it adds the new label.
                 model.classes.version -= sum(bool(labels[removals.changes[p]]) for p in places)
         if added:
-            model.learn(inputs, [labels[change] for change in added])
+            times = changes.times and [changes.times[change] for change in added]
+            model.learn(inputs, [labels[change] for change in added], times)
     return tests
+
+
+def judged(model: Model, changes: Changes, tests: list[Test]) -> list[Verdicts]:
+    """What `apply` returned, held against the labels."""
+    labels, amounts = changes.labels, changes.inputs.amounts
+    return [
+        judge(model, test.predictions, [labels[i] for i in test.changes], amounts[test.changes])
+        for test in tests
+    ]
 
 
 def resolve(tick: int, clock: int) -> int:

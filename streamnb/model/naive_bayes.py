@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from streamnb.errors import quote
-from streamnb.fields.parsing import Problems, read_numbers
-from streamnb.fields.values import Event, lookup
+from streamnb.fields.parsing import BadValues, Problems, read_numbers
+from streamnb.fields.paths import Event, lookup
+from streamnb.model.analysis.shares import Shares, Terms, odds
 from streamnb.model.calibration import Calibration
 from streamnb.model.classes import Classes
 from streamnb.model.families.base import Evidence, Likelihood
@@ -18,7 +19,7 @@ from streamnb.model.predictions import Predictions
 from streamnb.model.prior import log_prior
 from streamnb.model.risk import LossMatrix, ZeroOneLoss, first_least
 from streamnb.model.spec import ModelSpec
-from streamnb.model.tables.arrays import Bools, Floats
+from streamnb.model.tables.arrays import Bools, Floats, log
 
 
 class Model:
@@ -34,12 +35,12 @@ class Model:
         """The features' names, in the order of the likelihoods."""
         self.tables = [table for likelihood in self.likelihoods for table in likelihood.tables]
 
-    def read(self, events: Sequence[Event], problems: Problems) -> Inputs:
-        """Read the events' values, noting in `problems` each event that must be rejected."""
+    def read(self, events: Sequence[Event], problems: BadValues) -> Inputs:
+        """Read the events' values, noting in `problems` each that is refused."""
         columns = [part.read(events, part.fields, problems) for part in self.likelihoods]
         return Inputs(columns, read_numbers(events, self.spec.cost_fields, problems))
 
-    def predict(self, inputs: Inputs) -> Predictions:
+    def predict(self, inputs: Inputs, reasons: int = 0) -> Predictions:
         """The posterior of each event, and the action of least risk under it."""
         evidence = self.evidence(inputs)
         log_posterior, probabilities = self.posterior(evidence)
@@ -50,7 +51,7 @@ class Model:
         warming_up, fallback = classes.warming_up, self.spec.model.fallback
         if warming_up and fallback is not None:
             decisions = [fallback] * len(inputs)
-        return Predictions(
+        made = Predictions(
             classes.listed,
             classes.order,
             actions,
@@ -70,6 +71,31 @@ class Model:
                 )
             },
         )
+        if reasons and len(made.classes) > 1:
+            made.reasons = self.shares(inputs, evidence, made).largest(reasons)
+        return made
+
+    def shares(self, inputs: Inputs, evidence: list[Evidence], made: Predictions) -> Shares:
+        """What each feature and token adds to the log odds, before any calibration."""
+        final = log(made.probabilities) if self.calibration else made.log_posterior
+        places = {name: place for place, name in enumerate(made.classes)}
+        first = np.array([places[name or ""] for name in made.predicted], np.int64)
+        others = np.maximum(final, -1e308)
+        others[np.arange(len(first)), first] = -np.inf
+        pairs = np.stack([first, others.argmax(axis=1)], axis=1)
+
+        logs = np.concatenate([part.log_likelihood for part in evidence], axis=1)
+        # If no class is possible, the posterior is the prior, and the features have had no say.
+        possible = np.isfinite(logs[:, :, made.slots].sum(axis=1) + self.log_prior()).any(axis=1)
+        shares, slots = Shares(pairs, {}, {}), made.slots[pairs]
+        for place, name in enumerate(self.features):
+            shares.features[name] = np.where(possible, odds(logs[:, place], slots), 0)
+        for likelihood, column in zip(self.likelihoods, inputs.columns, strict=True):
+            if parts := likelihood.terms(column):
+                kept = possible[parts[0].events()]
+                [name] = likelihood.specs
+                shares.terms[name] = Terms.of(parts[0].where(kept), parts[1][kept], slots)
+        return shares
 
     def evidence(self, inputs: Inputs) -> list[Evidence]:
         pairs = zip(self.likelihoods, inputs.columns, strict=True)
@@ -84,9 +110,9 @@ class Model:
         logs, probabilities = posterior(self.log_prior(), likelihoods, self.classes.order)
         return logs, self.calibration.apply(logs) if self.calibration else probabilities
 
-    def learn(self, inputs: Inputs, labels: Sequence[str]) -> range:
+    def learn(self, inputs: Inputs, labels: Sequence[str], times: Sequence[float] = ()) -> range:
         """Count labelled events. Returns the tick of each, which `unlearn` needs."""
-        added = self.classes.add(labels)
+        added = self.classes.add(labels, times)
         for place, likelihood in enumerate(self.likelihoods):
             likelihood.learn(inputs.columns[place], added)
         return range(self.classes.clock + 1 - len(labels), self.classes.clock + 1)
@@ -97,13 +123,14 @@ class Model:
         labels: Sequence[str],
         ticks: Sequence[int],
         retired: Iterable[Likelihood[Any, Any]] = (),
+        times: Sequence[float] = (),
     ) -> None:
         """Take away what `learn` added.
 
         `retired` are of features that counted these labels and have since left the config. Their
         columns come last in `inputs`.
         """
-        removed = self.classes.remove(labels, ticks)
+        removed = self.classes.remove(labels, ticks, times)
         for likelihood, column in zip([*self.likelihoods, *retired], inputs.columns, strict=True):
             likelihood.learn(column, removed)
 

@@ -4,6 +4,7 @@ from typing import Self
 
 from msgspec import Struct, structs
 
+from streamnb.model.analysis.shares import Reason
 from streamnb.model.tables.arrays import Floats, Ints
 
 
@@ -26,6 +27,8 @@ class Predictions(Struct):
     model_version: int
     lookups: dict[str, tuple[int, int]] = {}
     """By feature: how many tokens or values were looked up, and how many were unseen."""
+    reasons: list[list[Reason]] = []
+    """For each event, if they were asked for."""
 
     def __len__(self) -> int:
         return len(self.decisions)
@@ -41,6 +44,7 @@ class Predictions(Struct):
             risks=self.risks[events],
             predicted=[self.predicted[event] for event in events],
             decisions=[self.decisions[event] for event in events],
+            reasons=self.reasons and [self.reasons[event] for event in events],
         )
 
     def probability_dicts(self) -> list[dict[str, float]]:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamnb.errors import quote
-from streamnb.fields.parsing import Problems
+from streamnb.fields.parsing import BadValues
 from streamnb.model.classes import Classes, class_key
 from streamnb.model.spec import EventCost, ModelSpec
 from streamnb.model.tables.arrays import Floats, Ints, kernel
@@ -37,8 +36,8 @@ class ZeroOneLoss:
         """The best action for each event, were it surely of the believed class."""
         return believed
 
-    def unusable(self, amounts: Floats) -> Problems:
-        """The events whose costs cannot be worked out."""
+    def unusable(self, amounts: Floats) -> BadValues:
+        """The values that leave an event's costs unknown, or negative."""
         return {}
 
 
@@ -52,12 +51,17 @@ class LossMatrix(ZeroOneLoss):
         self._columns = {key: column for column, key in enumerate(classes.declared)}
         self._fixed = np.zeros((len(self._rows), len(self._columns)))
         self._factors = np.zeros((*self._fixed.shape, len(self._fields)))
+        self._defaults = np.zeros(self._factors.shape)
+        """What a missing field adds to each cost; NaN where the cost has no default."""
         for action, costs in (spec.loss or {}).items():
             for name, cost in costs.items():
                 cell = self._rows[action], self._columns[class_key(name)]
                 self._fixed[cell] = cost.plus if isinstance(cost, EventCost) else cost
                 if isinstance(cost, EventCost):
-                    self._factors[cell][self._fields.index(cost.field)] = cost.times
+                    place = (*cell, self._fields.index(cost.field))
+                    self._factors[place] = cost.times
+                    default = np.nan if cost.default is None else cost.default
+                    self._defaults[place] = cost.times * default
 
     @property
     def actions(self) -> list[str]:
@@ -66,7 +70,7 @@ class LossMatrix(ZeroOneLoss):
     def risks(self, probabilities: Floats, amounts: Floats) -> Floats:
         risks = probabilities @ self._fixed.T
         if self._fields:
-            risks += np.einsum("ec,acf,ef->ea", probabilities, self._factors, amounts)
+            risks += np.einsum("ec,acf,ef->ea", probabilities, *self._terms(amounts))
         return risks
 
     def incurred(self, actions: Sequence[str | None], truths: list[str], amounts: Floats) -> Floats:
@@ -78,24 +82,31 @@ class LossMatrix(ZeroOneLoss):
         costs, actions = self._costs([name or "" for name in believed], amounts), self.actions
         return [actions[row] for row in costs.argmin(axis=1).tolist()]
 
-    def unusable(self, amounts: Floats) -> Problems:
-        problems: Problems = {}
+    def unusable(self, amounts: Floats) -> BadValues:
+        problems: BadValues = {}
         for column, field in enumerate(self._fields):
             factors = self._factors[:, :, column]
             costs = amounts[:, column, None] * factors[factors != 0] + self._fixed[factors != 0]
             for index in np.flatnonzero((costs < 0).any(axis=1)).tolist():
-                problems[index] = f"field {quote(field)}: its value makes a cost negative"
-            for index in np.flatnonzero(np.isnan(amounts[:, column])).tolist():
-                problems[index] = f"field {quote(field)}: a cost depends on it, and it is missing"
+                problems[index, field] = "its value makes a cost negative"
+            if np.isnan(self._defaults[:, :, column]).any():
+                for index in np.flatnonzero(np.isnan(amounts[:, column])).tolist():
+                    problems[index, field] = "a cost depends on it, and it is missing"
         return problems
+
+    def _terms(self, amounts: Floats) -> tuple[Floats, Floats]:
+        """Factors and values, in which each field comes twice: its amount, and 1 if it has none."""
+        factors = np.concatenate([self._factors, np.nan_to_num(self._defaults)], axis=2)
+        return factors, np.hstack([np.nan_to_num(amounts), np.isnan(amounts)])
 
     def _costs(self, truths: list[str], amounts: Floats) -> Floats:
         """(events, actions), under each event's class."""
         columns = [self._columns.get(class_key(truth), 0) for truth in truths]
         costs = self._fixed.T[columns]
         if self._fields:
-            costs += np.einsum("aef,ef->ea", self._factors[:, columns], amounts)
-            costs[list(self.unusable(amounts))] = np.nan
+            factors, values = self._terms(amounts)
+            costs += np.einsum("aef,ef->ea", factors[:, columns], values)
+            costs[[index for index, _ in self.unusable(amounts)]] = np.nan
         return costs
 
 

@@ -1,16 +1,25 @@
 """What a model is made of, as the user declares it."""
 
 from collections.abc import Iterable
+from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    SerializeAsAny,
+    TypeAdapter,
+    model_validator,
+)
 
 from streamnb import limits
 from streamnb.errors import nearest, quote
 from streamnb.fields.values import canonical
 from streamnb.model.likelihoods import parse_feature
-from streamnb.options import Amount, FeatureSpec, Name, Options, distinct, distribution
+from streamnb.options import Amount, FeatureSpec, Name, Options, distinct, distribution, seconds
 
 
 class EventCost(Options):
@@ -19,6 +28,14 @@ class EventCost(Options):
     field: Annotated[str, Field(min_length=1)]
     times: Annotated[float, Field(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)] = 1.0
     plus: Annotated[float, Field(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)] = 0.0
+    default: Annotated[float, Field(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)] | None = None
+    """Stands in for the field where that is missing."""
+
+    @model_validator(mode="after")
+    def _check_default(self) -> Self:
+        if self.default is not None and self.times * self.default + self.plus < 0:
+            raise ValueError("its default makes the cost negative")
+        return self
 
 
 Cost = Annotated[
@@ -33,6 +50,17 @@ Prior = Annotated[
     ),
 ]
 Feature = Annotated[SerializeAsAny[FeatureSpec], BeforeValidator(parse_feature)]
+_LABELS: TypeAdapter[float] = TypeAdapter(Annotated[float, Field(ge=1, le=1e15)])
+
+
+def _half_life(value: object) -> float | timedelta | None:
+    if isinstance(value, str) and value.strip()[-1:].isalpha():
+        value = timedelta(seconds=min(seconds(value), 1e11))
+    if isinstance(value, timedelta) and value < timedelta(seconds=1):
+        raise ValueError("a half-life in time is at least a second")
+    if value is None or isinstance(value, timedelta):
+        return value
+    return _LABELS.validate_python(value)
 
 
 class ModelSection(Options):
@@ -45,7 +73,8 @@ class ModelSection(Options):
     min_labels: Annotated[int, Field(ge=0)] = 1
     fallback: Name | None = None
     calibrate: bool = False
-    half_life: Annotated[float, Field(ge=1, le=1e15)] | None = None
+    half_life: Annotated[float | timedelta | None, PlainValidator(_half_life)] = None
+    """In labels, or in the time of the labels."""
 
 
 class ModelSpec(Options):
@@ -102,16 +131,21 @@ class ModelSpec(Options):
                 f"the nearest is {quote(nearest(action, actions))}"
             )
 
+    def check_class(self, key: str, name: str) -> None:
+        """Refuse a label that the model can never learn."""
+        if self.classes and canonical(name) not in map(canonical, self.classes):
+            raise ValueError(
+                f"{key}: {quote(name)} is not a class; "
+                f"the nearest is {quote(nearest(name, self.classes))}"
+            )
+
     def _check_covers(self, key: str, table: Iterable[str]) -> None:
         declared = {canonical(name): name for name in self.classes or ()}
         given = {canonical(name): name for name in table}
         if len(given) < len(list(table)):
             raise ValueError(f"{key}: a class is given twice")
-        for name in (given[extra] for extra in given if extra not in declared):
-            raise ValueError(
-                f"{key}: {quote(name)} is not a class; "
-                f"the nearest is {quote(nearest(name, declared.values()))}"
-            )
+        for name in given.values():
+            self.check_class(key, name)
         for name in (declared[absent] for absent in declared if absent not in given):
             raise ValueError(f"{key}: nothing is given for the class {quote(name)}")
 

@@ -17,12 +17,13 @@ from prometheus_client.utils import floatToGoString
 
 from streamnb import limits
 from streamnb.config import Config
+from streamnb.errors import Part
 from streamnb.events.rejects import Reason
 from streamnb.monitoring.protocol import Lag, Outcome, Stage, State
 from streamnb.monitoring.sums import BINS, BUCKETS, Sums, bin_name
 
 CONFUSION_CLASSES = 20
-PARTS = ("store", "kafka")
+PARTS = get_args(Part)
 
 # Each metric's help, and then its labels.
 COUNTERS = {
@@ -30,9 +31,11 @@ COUNTERS = {
     "rejects": ("Dead letters.", "reason"),
     "decisions": ("Published predictions, by their decision.", "action"),
     "reviews": ("Events sent for review.", "why"),
-    "outages": ("Times that the worker began to wait for the store or Kafka.", "part"),
+    "outages": ("Times that the worker began to wait for this part.", "part"),
     "turn_seconds": ("Time that batches held the turn to write to the model.",),
     "future_labels": ("Labels whose labeled_at was ahead of the clock, and so was ignored.",),
+    "assumed_labels": ("Labels that were assumed because an event's window ended without one.",),
+    "ignored_values": ("Bad values that were dropped under on_bad_value.", "field"),
     "confusion": ("Judged predictions, by true and predicted class.", "truth", "predicted"),
     "class_labels": ("Judged predictions whose label was this class.", "class"),
     "class_predictions": ("Judged predictions of this class.", "class"),
@@ -189,6 +192,7 @@ def _zeros(config: Config) -> Sums:
         "part": PARTS,
         "bin": [bin_name(place) for place in range(BINS)],
         "stage": get_args(Stage),
+        "field": [*config.feature_fields, *config.cost_fields],
     }
     for name, (_, *labels) in COUNTERS.items():
         sums.counters[name] = dict.fromkeys(product(*(known.get(key, ()) for key in labels)), 0)

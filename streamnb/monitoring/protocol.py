@@ -5,6 +5,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct, field
 
+from streamnb.errors import Part
 from streamnb.events.rejects import Reject
 from streamnb.model.predictions import Predictions
 from streamnb.model.verdicts import Verdicts
@@ -17,6 +18,7 @@ Outcome = Literal[
     "repeated",  # Feedback changed nothing: a repeat, or older than the statement that holds.
     "waiting",  # Feedback came before its event.
     "replayed",  # The record was dealt with before, and is only being read again.
+    "skipped",  # A delete under `on_delete = "skip"`, or feedback that gives no label.
     "rejected",
 ]
 """What became of a record. Each has exactly one."""
@@ -44,6 +46,9 @@ class Report(Struct):
     """Seconds from a scored event to its first label."""
     future_labels: int = 0
     """Labels whose `labeled_at` was ahead of the clock."""
+    assumed_labels: int = 0
+    ignored: Counter[str] = field(default_factory=Counter)
+    """By field: the bad values that were dropped."""
     seconds: dict[Stage, float] = {}
     turn_seconds: float = 0.0
     """How long it held the turn to write."""
@@ -81,7 +86,7 @@ class Monitor(Protocol):
         `ready`: the model is loaded and the source is too.
         """
 
-    def outage(self, part: Literal["store", "kafka"], lag: Lag) -> None:
+    def outage(self, part: Part, lag: Lag) -> None:
         """The loop is alive, and waits for this part. Called before each wait."""
 
     def summary(self, *, final: bool) -> bytes | None:

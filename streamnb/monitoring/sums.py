@@ -100,6 +100,8 @@ def measure(report: Report) -> Sums:
     sums.count("feature_missing", report.missing)
     sums.counters["turn_seconds"][()] = report.turn_seconds
     sums.counters["future_labels"][()] = report.future_labels
+    sums.counters["assumed_labels"][()] = report.assumed_labels
+    sums.count("ignored_values", report.ignored)
     for stage, seconds in report.seconds.items():
         sums.observe("batch_duration_seconds", np.array([seconds]), stage)
     if report.label_delays:

@@ -1,8 +1,8 @@
 """The monitor of a run over files: totals, for a summary at the end."""
 
 from collections import Counter
-from typing import Literal
 
+from streamnb.errors import Part
 from streamnb.events.rejects import Reject
 from streamnb.fields.labels_seen import LabelsSeen
 from streamnb.monitoring.protocol import Lag, Outcome, Report, State
@@ -33,7 +33,7 @@ class Tally:
     def working(self, *, ready: bool) -> None:
         pass
 
-    def outage(self, part: Literal["store", "kafka"], lag: Lag) -> None:
+    def outage(self, part: Part, lag: Lag) -> None:
         pass
 
     def summary(self, *, final: bool) -> None:

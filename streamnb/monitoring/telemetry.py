@@ -7,13 +7,12 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Literal
 
 import msgspec
 from prometheus_client import CollectorRegistry, ProcessCollector
 
 from streamnb.config import Config
-from streamnb.errors import quote
+from streamnb.errors import Part, quote
 from streamnb.monitoring.metrics import PARTS, Metrics
 from streamnb.monitoring.protocol import Lag, Report, State
 from streamnb.monitoring.server import Server
@@ -81,7 +80,7 @@ class Telemetry:
             self._ready, self._awaited = ready, None
             self._show_health()
 
-    def outage(self, part: Literal["store", "kafka"], lag: Lag) -> None:
+    def outage(self, part: Part, lag: Lag) -> None:
         self._heard_at = self._clock()
         self._metrics.lag(lag)
         if part != self._awaited:

@@ -1,6 +1,7 @@
 """What the stored counts mean, and whether a config may be used with them."""
 
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 from typing import Any
 
 import msgspec
@@ -8,7 +9,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from streamnb.errors import ConfigError, ConflictError, quote
-from streamnb.fields.values import Event
+from streamnb.fields.paths import Event
 from streamnb.model.families.base import NO_FIELD, Likelihood
 from streamnb.model.families.grouping import likelihoods_of
 from streamnb.model.inputs import Inputs
@@ -22,7 +23,7 @@ from streamnb.options import FeatureSpec
 class SchemaRow(msgspec.Struct):
     """The schema as a store keeps it."""
 
-    half_life: float | None = None
+    half_life: float | timedelta | None = None
     features: dict[str, dict[str, Any]] = {}
     """The fingerprint of every feature that was ever counted. A dropped one keeps its counts."""
     folded: list[str] = []
@@ -130,4 +131,6 @@ def _spec(fingerprint: dict[str, Any]) -> FeatureSpec:
 
 
 def _shown(value: object) -> str:
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():g}s"
     return "none" if value is None else f"{value:g}" if isinstance(value, float) else quote(value)

@@ -48,7 +48,7 @@ class Writer:
             finally:
                 self.turn_seconds += time.perf_counter() - start
 
-    def apply(self, changes: Changes) -> list[Test]:
+    def apply(self, changes: Changes, reasons: int = 0) -> list[Test]:
         """Within a turn that was given `changes.all_inputs()`, apply them to the replica."""
         if self.replica.model.classes.surplus(changes.labels):
             raise ConflictError("another worker has taken the room for a new class")
@@ -60,7 +60,7 @@ class Writer:
                 for table in likelihood.tables:
                     table.tracked, table.whole = True, False
                     table.load(rows)
-        tests = apply(model, changes)
+        tests = apply(model, changes, reasons)
         self._retired_rows = {name: rows for t in retired for name, rows in t.changes().items()}
         return tests
 

@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from streamnb.positions import Moves
+from streamnb.positions import Moves, Position
 
 Headers = Sequence[tuple[str, bytes | None]]
 Channel = Literal["predictions", "dead_letters", "reviews", "metrics"]
@@ -19,7 +19,7 @@ class Run(Struct, kw_only=True):
     offsets: Sequence[int]
     """Rising. Kafka's offsets, or record numbers from 1."""
     values: list[bytes]
-    """A JSON object each, unless the record is bad."""
+    """Empty for a tombstone. A file's are JSON objects, unless a record is bad."""
     end: int
     """Where the next run of this stream starts, which may be past a gap."""
     learn_from: int = 0
@@ -42,6 +42,10 @@ class SourceStatus(Struct, kw_only=True):
     """Records not yet read, for each topic and partition that this worker holds."""
     losses: int = 0
     """How often the source has found the store behind what it once held."""
+    streams: list[str] = []
+    """Every input partition, whoever holds it."""
+    reached: dict[str, tuple[Position, float]] = {}
+    """For those that this worker holds: the position, and the time of the records there."""
 
 
 class Source(Protocol):
@@ -84,7 +88,7 @@ class Sink(Protocol):
         keys: Sequence[bytes | None] | None = None,
         headers: Sequence[Headers | None] | None = None,
     ) -> None:
-        """Hand over JSON messages. A failure to deliver them shows in `done` or `flush`."""
+        """Hand over messages. A failure to deliver them shows in `done` or `flush`."""
 
     def flush(self) -> None:
         """Return once every message is safely out, and every batch that is done is committed.

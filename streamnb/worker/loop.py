@@ -96,7 +96,7 @@ class Worker:
             self._losses, self.replica.epoch_is_stale = status.losses, True
         if runs:
             self._pipeline.process(runs)
-            self._ledger.expire(self._clock())
+            self._expire()
         else:
             self.replica.sync()
         if self._next_wait and status.ready:
@@ -111,7 +111,7 @@ class Worker:
         if self.replica.epoch_is_stale:
             with self.writer.turn():
                 self.writer.commit()
-        self._ledger.expire(self._clock())
+        self._expire()
         if unsent := self._ledger.unsent(self._clock()):
             letters = [letter for some in unsent.values() for letter in some]
             self._sink.publish("dead_letters", list(map(dead_letter, letters)))
@@ -121,6 +121,10 @@ class Worker:
             self._ledger.sent(list(unsent))
         self._monitor.state(state_of(self.replica, self._ledger.totals(), self._source.status()))
         self._maintain_at = time.monotonic() + _MAINTENANCE_SECONDS
+
+    def _expire(self) -> None:
+        for report in self._ledger.expire(self._clock(), self._source.status()):
+            self._monitor.batch(report)
 
     def _publish_summary(self, *, final: bool) -> None:
         if summary := self._monitor.summary(final=final):

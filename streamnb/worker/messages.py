@@ -2,25 +2,32 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import repeat
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec import UNSET, UnsetType, structs
 
-from streamnb.config import Config, ReviewSection
+from streamnb.config import Config
 from streamnb.events.batch import Batch, id_bytes
-from streamnb.events.rejects import Rejects
+from streamnb.events.features import Features
+from streamnb.fields.paths import lookup
+from streamnb.fields.values import mended
 from streamnb.ledger.unsent import Unsent
-from streamnb.model.predictions import Predictions, by_name
+from streamnb.model.analysis.shares import Reason
+from streamnb.model.fingerprint import config_hash
+from streamnb.model.predictions import by_name
 from streamnb.model.tables.arrays import Floats
 from streamnb.transports.protocol import Channel, Headers
+from streamnb.worker.avro_output import AvroOutput
 from streamnb.worker.scoring import Scored
 
 _ORIGINAL_BYTES = 700_000
 """In base64, this still fits a broker's default limit of 1 MB."""
-_REVIEW_BYTES = 950_000
+_MESSAGE_BYTES = 950_000
 
 _encode = msgspec.json.Encoder().encode
 
@@ -38,6 +45,11 @@ class Prediction(msgspec.Struct, gc=False):
     model: str
     model_epoch: str
     model_version: int
+    ignored: list[str] | UnsetType = UNSET
+    fields: dict[str, Any] | UnsetType = UNSET
+    reasons: list[Reason] | UnsetType = UNSET
+    decided_at: str | UnsetType = UNSET
+    config_hash: str | UnsetType = UNSET
 
 
 class Outgoing(NamedTuple):
@@ -55,39 +67,80 @@ class Messages(NamedTuple):
     reviews: Counter[str]
 
 
-def encode(
-    batch: Batch, rejects: Rejects, scored: list[Scored], config: Config, epoch: str
-) -> Messages:
-    records, predictions = list[int](), list[Prediction]()
-    for own, made in scored:
-        records += own
-        ids = map(batch.ids.__getitem__, own)
-        predictions += prediction_messages(ids, made, config.model.name, epoch)
-    if len(scored) > 1:
-        order = sorted(range(len(records)), key=records.__getitem__)
-        records, predictions = [records[i] for i in order], [predictions[i] for i in order]
+class Encoder:
+    """Writes a batch's messages as the config asks."""
 
-    reviews = _reviews(batch, records, predictions, config.review) if config.review else {}
-    places, rejected = batch.records, batch.records.unpublished(sorted(rejects))
-    letters = [Unsent(*rejects[i], places.places[i], places.values[i], False) for i in rejected]
-    due: dict[Channel, tuple[list[int], list[bytes]]] = {
-        "predictions": (records, list(map(_encode, predictions))),
-        "reviews": (list(reviews), [message for _, message in reviews.values()]),
-        "dead_letters": (rejected, list(map(dead_letter, letters))),
-    }
-    return Messages(
-        {channel: _addressed(batch, *both) for channel, both in due.items() if both[0]},
-        Counter(why for why, _ in reviews.values()),
-    )
+    def __init__(self, config: Config) -> None:
+        self._config, self._hash = config, config_hash(config)
+        self._avro = AvroOutput(config) if config.output.format == "avro" else None
 
+    def prepare(self) -> None:
+        """Do what could fail, before the batch is stored."""
+        if self._avro:
+            self._avro.register()
 
-def prediction_messages(
-    ids: Iterable[Any], made: Predictions, model: str, epoch: str
-) -> list[Prediction]:
-    status = repeat("warming_up" if made.warming_up else "ok")
-    numbers = _objects(made.classes, made.probabilities), _objects(made.actions, made.risks)
-    shared = map(repeat, (model, epoch, made.model_version))
-    return list(map(Prediction, ids, status, made.predicted, made.decisions, *numbers, *shared))
+    def encode(
+        self, batch: Batch, features: Features, scored: list[Scored], epoch: str
+    ) -> Messages:
+        config, records, predictions = self._config, list[int](), list[Prediction]()
+        for part in scored:
+            records += part.records
+            predictions += self.predictions(batch, features, part, epoch)
+        if len(scored) > 1:
+            order = sorted(range(len(records)), key=records.__getitem__)
+            records, predictions = [records[i] for i in order], [predictions[i] for i in order]
+
+        reviews = _reviews(batch, records, predictions, config)
+        places, rejects = batch.records, features.rejects
+        rejected = batch.records.unpublished(sorted(rejects))
+        letters = [Unsent(*rejects[i], places.places[i], places.values[i], False) for i in rejected]
+        due: dict[Channel, tuple[list[int], list[bytes]]] = {
+            "predictions": (records, self._written(predictions)),
+            "reviews": (list(reviews), [message for _, message in reviews.values()]),
+            "dead_letters": (rejected, list(map(dead_letter, letters))),
+        }
+        return Messages(
+            {channel: _addressed(batch, *both) for channel, both in due.items() if both[0]},
+            Counter(why for why, _ in reviews.values()),
+        )
+
+    def predictions(
+        self, batch: Batch, features: Features, scored: Scored, epoch: str
+    ) -> list[Prediction]:
+        config, output, (records, made) = self._config, self._config.output, scored
+        ids = map(batch.ids.__getitem__, records)
+        status = repeat("warming_up" if made.warming_up else "ok")
+        numbers = _objects(made.classes, made.probabilities), _objects(made.actions, made.risks)
+        shared = map(repeat, (config.model.name, epoch, made.model_version))
+        answer = status, made.predicted, made.decisions, *numbers, *shared
+        predictions = list(map(Prediction, ids, *answer))
+        if not (features.ignored or output.copied or output.reasons or output.stamp):
+            return predictions
+        now = datetime.fromtimestamp(batch.records.now, UTC).isoformat(timespec="milliseconds")
+        for place, (record, prediction) in enumerate(zip(records, predictions, strict=True)):
+            if record in features.ignored:
+                prediction.ignored = self._readers_of(features.ignored[record])
+            if output.copied:
+                prediction.fields = _fields(batch, record, output.copied)
+            if output.reasons:
+                prediction.reasons = made.reasons[place] if made.reasons else []
+            if output.stamp:
+                prediction.decided_at, prediction.config_hash = f"{now[:-6]}Z", self._hash
+        return predictions
+
+    def _written(self, predictions: list[Prediction]) -> list[bytes]:
+        write = self._avro.write if self._avro else _encode
+        values = list(map(write, predictions))
+        if self._config.output.copied and max(map(len, values), default=0) > _MESSAGE_BYTES:
+            for place in (at for at, value in enumerate(values) if len(value) > _MESSAGE_BYTES):
+                values[place] = write(_without_fields(predictions[place]))
+        return values
+
+    def _readers_of(self, fields: list[str]) -> list[str]:
+        """The features that read these fields. A field that only a cost reads goes by its name."""
+        specs = self._config.features.items()
+        names = [name for name, spec in specs if not set(fields).isdisjoint(spec.reads(name))]
+        return names + [field for field in fields if field not in self._config.feature_fields]
 
 
 def dead_letter(letter: Unsent) -> bytes:
@@ -119,10 +172,27 @@ def _struct_of(names: tuple[str, ...]) -> type | None:
         return None
 
 
+def _fields(batch: Batch, record: int, names: list[str] | None) -> Any:
+    """These fields of an event, or all of it."""
+    event = batch.events[record]
+    chosen = event if names is None else {name: lookup(event, name) for name in names}
+    return mended(chosen) if record in batch.damaged else chosen
+
+
+def _without_fields(prediction: Prediction) -> Prediction:
+    """For a message that the broker would refuse, and the worker then offer again for ever."""
+    fields = prediction.fields
+    return structs.replace(prediction, fields=fields and dict.fromkeys(fields))
+
+
 def _reviews(
-    batch: Batch, records: list[int], predictions: list[Prediction], review: ReviewSection
+    batch: Batch, records: list[int], predictions: list[Prediction], config: Config
 ) -> dict[int, tuple[str, bytes]]:
     """By record: why it goes to review, and its message."""
+    if (review := config.review) is None:
+        return {}
+    named = {"all": None, "configured": [*config.feature_fields, *config.cost_fields]}
+    fields = review.fields if isinstance(review.fields, list) else named[review.fields]
     reviews = {}
     for record, prediction in zip(records, predictions, strict=True):
         if prediction.decision in review.actions:
@@ -131,13 +201,11 @@ def _reviews(
             why = "audit"
         else:
             continue
-        event = batch.events[record]
+        event = _fields(batch, record, fields)
         message = {"id": prediction.id, "why": why, "event": event, "prediction": prediction}
-        value = _encode(message)
-        reviews[record] = (
-            why,
-            _encode(message | {"event": None}) if len(value) > _REVIEW_BYTES else value,
-        )
+        if len(value := _encode(message)) > _MESSAGE_BYTES:
+            value = _encode(message | {"event": None, "prediction": _without_fields(prediction)})
+        reviews[record] = why, value
     return reviews
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from streamnb.errors import ConflictError, UnavailableError
-from streamnb.events.batch import shape
-from streamnb.events.codec import decode
+from streamnb.events.codec import Codec
 from streamnb.events.features import Features, read_features
 from streamnb.events.records import Records
+from streamnb.events.shape import shape
 from streamnb.ledger.ledger import NoLedger
 from streamnb.ledger.plan import Plan
 from streamnb.model.learning import Test
@@ -17,7 +17,7 @@ from streamnb.positions import Move, Moves
 from streamnb.replica.writer import Writer
 from streamnb.stores.protocol import NO_EDIT
 from streamnb.transports.protocol import Run, Sink, Source
-from streamnb.worker.messages import encode
+from streamnb.worker.messages import Encoder
 from streamnb.worker.report import report_on
 from streamnb.worker.scoring import score
 
@@ -36,6 +36,7 @@ class Pipeline:
     ) -> None:
         self._writer, self._replica, self._ledger = writer, writer.replica, ledger
         self._source, self._sink, self._monitor, self._clock = source, sink, monitor, clock
+        self._codec, self._encoder = Codec(self._replica.config), Encoder(self._replica.config)
 
     def process(self, runs: list[Run]) -> None:
         replica, ledger, timed = self._replica, self._ledger, _Stopwatch()
@@ -44,12 +45,12 @@ class Pipeline:
         try:
             with timed("store"):
                 replica.sync()
+            self._encoder.prepare()
 
             # 1. From bytes to a batch, to features, to label changes. A crash changes nothing.
             with timed("decode"):
                 records = Records(runs, self._clock())
-                decoded = decode(records.values, records.unreadable)
-                batch = shape(records, decoded, config.events, feedback=feedback)
+                batch = shape(records, self._codec.decode(records), config)
                 features = read_features(batch, model, feedback=feedback)
             with timed("store"):
                 plan = ledger.plan(batch, features)
@@ -65,7 +66,7 @@ class Pipeline:
 
         # 3. Score, with every label of this batch and all before it.
         with timed("score"):
-            scored = score(model, records, features, plan, tests)
+            scored = score(model, records, features, plan, tests, config.output.reasons)
         with timed("store"):
             if remembered := plan.arrivals.records:
                 times = list(map(records.timestamps.__getitem__, remembered))
@@ -74,7 +75,7 @@ class Pipeline:
         # 4. Publish. After a crash the messages are published again: see `kafka.delivery`.
         with timed("publish"):
             due = [part.of(records.unpublished(part.records)) for part in scored]
-            messages = encode(batch, features.rejects, due, config, replica.epoch)
+            messages = self._encoder.encode(batch, features, due, replica.epoch)
             for channel, (values, keys, headers) in messages.by_channel.items():
                 self._sink.publish(channel, values, keys, headers)
 
@@ -104,7 +105,9 @@ class Pipeline:
         with writer.turn(features.inputs, *plan.changes.all_inputs()):
             edit = plan.edit_at(replica.model.classes.clock)
             with timed("learn"):
-                tests = writer.apply(plan.changes)
+                tests = writer.apply(
+                    plan.changes, replica.config.output.reasons if plan.early else 0
+                )
             writer.commit(edit, moves)
         return tests
 

@@ -1,13 +1,14 @@
 """What the monitor is told of a batch, and of how things stand."""
 
+from collections import Counter
+
 from streamnb.events.batch import Batch
 from streamnb.events.features import Features
 from streamnb.ledger.plan import Plan
 from streamnb.ledger.window import Window
 from streamnb.model.families.frequencies import Frequencies
-from streamnb.model.learning import Test
+from streamnb.model.learning import Test, judged
 from streamnb.model.naive_bayes import Model
-from streamnb.model.verdicts import judge
 from streamnb.monitoring.protocol import Report, State
 from streamnb.replica.replica import Replica
 from streamnb.transports.protocol import SourceStatus
@@ -26,20 +27,22 @@ def report_on(
     rejected = batch.records.unpublished(sorted(features.rejects))
     outcomes = plan.outcomes.copy()
     outcomes["scored"], outcomes["rejected"] = len(scored), len(rejected)
+    outcomes["skipped"] = len(batch.records.unpublished(features.skipped))
     outcomes["replayed"] = len(batch.events) - outcomes.total()
     missing = (~model.present(features.inputs)[scored]).sum(axis=0).tolist()
-    labels, amounts = plan.changes.labels, plan.changes.inputs.amounts
     return Report(
         +outcomes,
         rejects=[(batch.records.places[i], features.rejects[i]) for i in rejected],
         predictions=[part.predictions for part in published if part.records],
         missing=dict(zip(model.features, missing, strict=True)) if scored else {},
-        verdicts=[
-            judge(model, test.predictions, [labels[i] for i in test.changes], amounts[test.changes])
-            for test in tests
-        ],
+        verdicts=judged(model, plan.changes, tests),
+        ignored=Counter(
+            field
+            for record in batch.records.unpublished(list(features.ignored))
+            for field in features.ignored[record]
+        ),
         label_delays=plan.label_delays,
-        future_labels=plan.future_labels,
+        future_labels=len(batch.records.unlearned(batch.future_labels)),
     )
 
 

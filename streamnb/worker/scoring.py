@@ -26,14 +26,15 @@ class Scored(NamedTuple):
 
 
 def score(
-    model: Model, records: Records, features: Features, plan: Plan, tests: list[Test]
+    model: Model, records: Records, features: Features, plan: Plan, tests: list[Test], reasons: int
 ) -> list[Scored]:
     """First the predictions of the model as it is now; then those made before their own labels."""
     asking = records.unpublished(features.unlabelled)
     if plan.early or len(asking) < len(features.unlabelled):
         # An event that the store had lost is scored again for the ledger, though it was published.
         asking = sorted({*asking, *plan.arrivals.records}.difference(plan.early.values()))
-    scored = [Scored(asking, model.predict(features.inputs.take(asking)))] if asking else []
+    inputs = features.inputs.take(asking)
+    scored = [Scored(asking, model.predict(inputs, reasons))] if asking else []
     for test in tests if plan.early else ():
         early = ((plan.early[i], place) for place, i in enumerate(test.changes) if i in plan.early)
         if pairs := sorted(early):

@@ -8,7 +8,7 @@ import pytest
 
 from streamnb import Classifier
 from streamnb.fields.parsing import read_numbers
-from streamnb.fields.values import cells_of
+from streamnb.fields.paths import cells_of
 
 
 @pytest.mark.parametrize("neighbour", [2, "2"])

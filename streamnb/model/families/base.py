@@ -7,8 +7,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.fields.parsing import Problems
-from streamnb.fields.values import Event
+from streamnb.fields.parsing import BadValues
+from streamnb.fields.paths import Event
 from streamnb.model.classes import Classes, Labels
 from streamnb.model.tables.arrays import Bools, Floats, Ints
 from streamnb.model.tables.keys import Keys
@@ -48,8 +48,8 @@ class Likelihood(ABC, Generic[Spec, Column]):
         """The tables that it counts in."""
 
     @abstractmethod
-    def read(self, events: Sequence[Event], fields: list[str], problems: Problems) -> Column:
-        """The values of its `fields`. The event of a value that is refused goes in `problems`."""
+    def read(self, events: Sequence[Event], fields: list[str], problems: BadValues) -> Column:
+        """The values of its `fields`. One that is refused is noted in `problems`."""
 
     @abstractmethod
     def learn(self, column: Column, labels: Labels) -> None:
@@ -69,8 +69,8 @@ class Likelihood(ABC, Generic[Spec, Column]):
         """The stored rows that learning or scoring these values reads."""
         return {name: None for table in self.tables for name in table.names}
 
-    def terms(self, column: Column) -> tuple[list[str], Floats] | None:
-        """If a value has parts: their names, and as (parts, slots) the evidence of each."""
+    def terms(self, column: Column) -> tuple[Keys, Floats] | None:
+        """If values have parts: those, and as (parts, slots) the evidence of each."""
         return None
 
     def sample(self, slots: Ints, random: np.random.Generator) -> Column | None:

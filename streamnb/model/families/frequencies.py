@@ -7,8 +7,8 @@ from typing import Annotated, Any, Generic, Self, TypeVar
 import numpy as np
 from pydantic import Field, model_validator
 
-from streamnb.fields.parsing import CachedParser, Problems, parse_cells
-from streamnb.fields.values import Event, cells_of
+from streamnb.fields.parsing import BadValues, CachedParser, parse_cells
+from streamnb.fields.paths import Event, cells_of
 from streamnb.model.classes import Labels
 from streamnb.model.families.base import Evidence, Likelihood
 from streamnb.model.tables.arrays import Floats
@@ -139,12 +139,12 @@ class OneKey(Frequencies[_Spec], Generic[_Spec]):
         self._parsers = [CachedParser(partial(_prefixed_key, *pair)) for pair in pairs]
         return tables
 
-    def read(self, events: Sequence[Event], fields: list[str], problems: Problems) -> Keys:
+    def read(self, events: Sequence[Event], fields: list[str], problems: BadValues) -> Keys:
         keys = parse_cells(cells_of(events, fields), self._parsers, fields, problems)
         self.check(keys, problems)
         return Keys.of(keys, len(fields))
 
-    def check(self, keys: list[bytes], problems: Problems) -> None:
+    def check(self, keys: list[bytes], problems: BadValues) -> None:
         """Note the events whose keys the config does not allow."""
 
 

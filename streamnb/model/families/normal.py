@@ -6,8 +6,8 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from streamnb.fields.parsing import Problems, read_numbers
-from streamnb.fields.values import Event
+from streamnb.fields.parsing import BadValues, read_numbers
+from streamnb.fields.paths import Event
 from streamnb.model.classes import Labels
 from streamnb.model.families.base import Likelihood
 from streamnb.model.tables.arrays import Bools, Floats, Ints, kernel
@@ -52,7 +52,7 @@ class Normal(Likelihood[_Spec, Floats], Generic[_Spec]):
         self._fitted: tuple[Merged, Fit] | None = None
         return [self.moments]
 
-    def read(self, events: Sequence[Event], fields: list[str], problems: Problems) -> Floats:
+    def read(self, events: Sequence[Event], fields: list[str], problems: BadValues) -> Floats:
         return read_numbers(events, fields, problems)
 
     def learn(self, column: Floats, labels: Labels) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from streamnb.errors import nearest, quote
-from streamnb.fields.parsing import Problems
+from streamnb.fields.parsing import BadValues
 from streamnb.fields.values import canonical
 from streamnb.model.families.frequencies import FrequenciesSpec, OneKey
 from streamnb.model.tables.table import Table
@@ -69,7 +69,7 @@ class Likelihood(OneKey[Spec]):
         self._restricted = [(place, spec) for place, spec in specs if spec.values]
         return super().make_tables()
 
-    def check(self, keys: list[bytes], problems: Problems) -> None:
+    def check(self, keys: list[bytes], problems: BadValues) -> None:
         # A refused value keeps its key, so that a label that was counted before `values` left the
         # value out can still be undone.
         for place, spec in self._restricted:
@@ -77,6 +77,4 @@ class Likelihood(OneKey[Spec]):
             refusals = {key: why for key in set(own) if key and (why := spec.refusal(key[cut:]))}
             for index, key in enumerate(own) if refusals else ():
                 if key in refusals:
-                    problems.setdefault(
-                        index, f"field {quote(self.fields[place])}: {refusals[key]}"
-                    )
+                    problems.setdefault((index, self.fields[place]), refusals[key])

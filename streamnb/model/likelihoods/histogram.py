@@ -10,8 +10,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from streamnb.fields.parsing import Problems, read_numbers
-from streamnb.fields.values import Event, number
+from streamnb.fields.parsing import BadValues, read_numbers
+from streamnb.fields.paths import Event
+from streamnb.fields.values import number
 from streamnb.model.families.frequencies import Frequencies, FrequenciesSpec
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.table import Table
@@ -59,7 +60,7 @@ class Likelihood(Frequencies[Spec]):
         ]
         return tables
 
-    def read(self, events: Sequence[Event], fields: list[str], problems: Problems) -> Keys:
+    def read(self, events: Sequence[Event], fields: list[str], problems: BadValues) -> Keys:
         numbers = read_numbers(events, fields, problems).ravel().tolist()
         places = map(bisect_right, cycle(self._edges), numbers)
         return Keys.of(list(map(getitem, cycle(self._keys), places)), len(fields))

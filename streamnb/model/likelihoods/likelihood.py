@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.errors import InputError, quote
-from streamnb.fields.parsing import Problems, parse_each
-from streamnb.fields.values import Event, cells_of, kind, number
+from streamnb.fields.parsing import BadValues, parse_each
+from streamnb.fields.paths import Event, cells_of
+from streamnb.fields.values import kind, number
 from streamnb.model.classes import Labels, class_key
 from streamnb.model.families import base
 from streamnb.model.families.base import Evidence
@@ -36,7 +37,7 @@ class Likelihood(base.Likelihood[Spec, Column]):
     def make_tables(self) -> list[Table]:
         return []
 
-    def read(self, events: Sequence[Event], fields: list[str], problems: Problems) -> Column:
+    def read(self, events: Sequence[Event], fields: list[str], problems: BadValues) -> Column:
         tables = parse_each(cells_of(events, fields), self._parse, fields[0], problems)
         return np.array(tables, np.object_)
 

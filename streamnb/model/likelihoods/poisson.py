@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamnb.errors import quote
-from streamnb.fields.parsing import Problems, read_numbers
-from streamnb.fields.values import Event
+from streamnb.fields.parsing import BadValues, read_numbers
+from streamnb.fields.paths import Event
 from streamnb.model.classes import Labels
 from streamnb.model.families import base
 from streamnb.model.families.base import Evidence
@@ -36,11 +35,11 @@ class Likelihood(base.Likelihood[Spec, Floats]):
         self._expected = np.array([[1 if s.p is None else s.p] for s in self.specs.values()])
         return [self.moments]
 
-    def read(self, events: Sequence[Event], fields: list[str], problems: Problems) -> Floats:
+    def read(self, events: Sequence[Event], fields: list[str], problems: BadValues) -> Floats:
         column = read_numbers(events, fields, problems)
         for index, place in np.argwhere((column < 0) | (column % 1 > 0)).tolist():
             problem = f"expected a whole number from 0, not {column[index, place]}"
-            problems.setdefault(index, f"field {quote(fields[place])}: {problem}")
+            problems.setdefault((index, fields[place]), problem)
             column[index, place] = np.nan
         return column
 

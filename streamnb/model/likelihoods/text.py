@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from streamnb.fields.parsing import Problems, parse_each
-from streamnb.fields.values import Event, cells_of
+from streamnb.fields.parsing import BadValues, parse_each
+from streamnb.fields.paths import Event, cells_of
 from streamnb.model.classes import Classes, Labels
 from streamnb.model.families.base import Evidence
 from streamnb.model.families.frequencies import Frequencies, FrequenciesSpec
@@ -68,7 +68,7 @@ class Text(Frequencies[Spec]):
     verbatim = False
     """Whether ready tokens are taken as they are, as by a feature that was begun in format 1."""
 
-    def read(self, events: Sequence[Event], fields: list[str], problems: Problems) -> Keys:
+    def read(self, events: Sequence[Event], fields: list[str], problems: BadValues) -> Keys:
         spec, parse = self.spec, prepare
         if spec.case_sensitive or self.verbatim:  # Else without `partial`, which costs a tenth.
             parse = partial(prepare, case_sensitive=spec.case_sensitive, verbatim=self.verbatim)
@@ -76,8 +76,8 @@ class Text(Frequencies[Spec]):
         keys = tokenize(texts, spec.tokenizer, spec.ngrams)
         return distinct(keys) if spec.event_model in ("binary", "bernoulli") else keys
 
-    def terms(self, column: Keys) -> tuple[list[str], Floats]:
-        return [key.decode() for key in column.to_bytes()], self.per_token(column)
+    def terms(self, column: Keys) -> tuple[Keys, Floats]:
+        return column, self.per_token(column)
 
     def per_token(self, keys: Keys) -> Floats:
         """(tokens, slots): what each token adds to its event's log-likelihood."""

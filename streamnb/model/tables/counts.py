@@ -80,7 +80,7 @@ class Counts(Table):
         classes = self.classes
         self._widen(classes.slots)
         given = keys.data, keys.spans, keys.offsets, labels, self.summaries
-        largest = self._update(_add, len(keys.spans), (*given, classes.clock, classes.rate))
+        largest = self._update(_add, len(keys.spans), (*given, classes.now, classes.rate))
         # A pass over the table waits until as much work was done, so it adds a constant to each.
         self._work += len(keys.spans) + len(labels)
         has_faded = classes.rate and self._work >= self.vocabulary.size
@@ -100,11 +100,11 @@ class Counts(Table):
         self._widen(classes.slots)
         return _log_sums(
             matrix.rows, matrix.cells, self.summaries, rows, keys.offsets,
-            smoothing, pseudo, classes.slots, classes.clock, classes.rate,
+            smoothing, pseudo, classes.slots, classes.now, classes.rate,
         )  # fmt: skip
 
     def _fading(self, stamps: Floats | Ints) -> Floats:
-        return np.exp2((stamps - self.classes.clock) * self.classes.rate)
+        return np.exp2((stamps - self.classes.now) * self.classes.rate)
 
     def _prune(self, feature: int, limit: int) -> None:
         rows = self.filled(feature)

@@ -63,6 +63,10 @@ class Keys(Struct):
         other = self.of(keys)
         return type(self)(other.data, other.spans, self.offsets, self.present)
 
+    def only(self, places: Ints) -> Self:
+        """These keys, each as an event of its own."""
+        return type(self)(self.data, self.spans[places], self.offsets, self.present).apart()
+
     def apart(self) -> Self:
         """Each key as an event of its own."""
         keys = len(self.spans)

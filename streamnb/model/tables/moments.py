@@ -61,16 +61,16 @@ class Moments(Table):
         A feature leaves out the events that lack any of its fields.
         """
         classes, most_keys = self.classes, values.size * (self._fields + 1) // 2
-        self._update(_add, most_keys, (values, self._fields, labels, classes.clock, classes.rate))
+        self._update(_add, most_keys, (values, self._fields, labels, classes.now, classes.rate))
 
     def merged(self) -> Merged:
         """The same object until the moments change."""
         classes, matrix = self.classes, self.matrix
-        state = (self.revision, classes.clock, classes.slots)
+        state = (self.revision, classes.now, classes.slots)
         if self._merged is None or self._merged[0] != state:
             moments = _merge_bands(
                 matrix.rows[: self.vocabulary.size], matrix.cells, self.vocabulary.text,
-                len(self.names), self._fields, classes.slots, classes.clock, classes.rate,
+                len(self.names), self._fields, classes.slots, classes.now, classes.rate,
             )  # fmt: skip
             self._merged = state, Merged(*moments)
         return self._merged[1]

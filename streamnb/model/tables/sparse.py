@@ -11,7 +11,7 @@ import numpy as np
 from streamnb.model.tables.arrays import AHEAD, Floats, Ints, grown, kernel, prefetch
 
 STAMP = 0
-"""The column of `rows` with the clock as of which the weights hold. They fade when next used."""
+"""The column of `rows` with the time as of which the weights hold. They fade when next used."""
 BORN = 1
 """The column with the tick that made a row, once rows have been pruned: see `Counts`."""
 START, LENGTH = 2, 3

@@ -3,12 +3,13 @@
 import unicodedata
 from collections.abc import Sequence
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from streamnb.errors import InputError
-from streamnb.fields.values import fold, kind, utf8
+from streamnb.fields.values import fold, kind, spell, utf8
 from streamnb.limits import TOKEN_BYTES
 from streamnb.model.tables.arrays import Bools, Bytes, Ints, grown, inline, kernel
 from streamnb.model.tables.keys import END, Keys, join
@@ -44,12 +45,14 @@ def prepare(value: object, case_sensitive: bool = False, verbatim: bool = False)
         return text.encode().lower() if text.isascii() else utf8(fold(text))
     if isinstance(value, list | tuple):
         if not all(isinstance(token, str) for token in value):
-            raise InputError("a list of ready tokens must hold only text")
+            value = [token if isinstance(token, str) else spell(token) for token in value]
         if not verbatim:
             value = map(_normalise if case_sensitive else fold, value)
         return bytes((_READY,)).join([b"", *map(utf8, value)])
     if value is None or value != value:
         return b""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return spell(value).encode()
     raise InputError(f"expected text or a list of tokens, not {kind(value)}")
 
 

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import msgspec
-
 from streamnb import limits
 from streamnb.config import Config, EventsSection
 from streamnb.errors import nearest, quote
-from streamnb.fields.values import fold, lookup
+from streamnb.fields.paths import lookup
+from streamnb.fields.values import fold, mended
 from streamnb.transports.files.records import Records
 from streamnb.transports.files.spreadsheet import is_output
 
@@ -37,11 +36,10 @@ class Fields:
     def of(cls, config: Config | None) -> Self:
         if config is None:
             return cls()
-        optional = [*config.events.model_dump().values(), *config.cost_fields]
-        needed_id = config.events.id if config.feedback else None
-        return cls(
-            config.feature_fields, optional, config.number_fields, config.events, False, needed_id
-        )
+        events, needed_id = config.events, config.events.id if config.feedback else None
+        required = [] if events.role == "feedback" else config.feature_fields
+        optional = [*events.fields, *config.cost_fields]
+        return cls(required, optional, config.number_fields, events, False, needed_id)
 
     @property
     def known(self) -> list[str]:
@@ -58,16 +56,18 @@ class Fields:
         return (
             self.events is not None
             and self.events.id in names
-            and bool(names & {self.events.label, self.events.retract})
-            and (names <= set(self.events.model_dump().values()) or is_output(names))
+            and bool(names & {self.events.label_field, self.events.retract})
+            and (names <= set(self.events.fields) or is_output(names))
         )
 
 
 def leaves(event: dict[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """Each value of a nested object, under its dotted name."""
+    """Each value of a nested object, under its dotted name. A name in a list may come again."""
     for key, value in event.items():
-        if isinstance(value, dict) and depth < limits.NESTING:
-            yield from leaves(value, f"{prefix}{key}.", depth + 1)
+        inner = value if isinstance(value, list) else [value]
+        if inner and all(isinstance(item, dict) for item in inner) and depth < limits.NESTING:
+            for item in inner:
+                yield from leaves(item, f"{prefix}{key}.", depth + 1)
         else:
             yield prefix + key, value
 
@@ -79,6 +79,9 @@ def warning_of_absent(batches: Iterable[Records], fields: Fields, name: str) -> 
         if count < _FIRST_RECORDS:
             for value in records.values[: _FIRST_RECORDS - count]:
                 event = parse_object(value) or {}
+                if fields.events and fields.events.root:
+                    inner = lookup(event, fields.events.root, event)
+                    event = inner if isinstance(inner, dict) else {}
                 unseen = {field for field in unseen if lookup(event, field, ...) is ...}
                 if len(names) < 10_000:
                     names.update(key for key, _ in leaves(event))
@@ -110,7 +113,7 @@ def parse_object(value: bytes) -> dict[str, Any] | None:
     """A record's object, or None if it is not one."""
     try:
         parsed = json.loads(value.decode())  # Unlike msgspec, it takes the NaN that pandas writes.
-        msgspec.json.encode(parsed)  # Refuses half of a surrogate pair.
+        parsed = mended(parsed) if b"\\ud" in value.lower() else parsed
     except (ValueError, RecursionError):
         return None
     return parsed if isinstance(parsed, dict) else None

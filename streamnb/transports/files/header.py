@@ -136,7 +136,7 @@ def _explain_absence(
                 )
     remedy = "if the file has no header, name its columns with --columns"
     if (events := fields.events) and fields.needed_id in _respell(names, fields):
-        own = ", ".join(events.model_dump().values())
+        own = ", ".join(events.fields)
         remedy = f"if this is feedback by id, keep only columns among {own}"
     if len(names) == 1:
         remedy = f"if it has more than one column, pass --separator; {remedy}"

@@ -21,6 +21,8 @@ class ReadOptions:
     quotes: str | None = None
     decimal: str | None = None
     skip_rows: int = 0
+    topic: str | None = None
+    """The input topic whose shape the file has."""
 
     def __post_init__(self) -> None:
         try:

@@ -1,6 +1,7 @@
 """The partitions that a worker holds, and where each is to be read from."""
 
 import logging
+import time
 from collections.abc import Collection
 
 from streamnb.positions import Move, Position, PositionStore
@@ -39,7 +40,7 @@ class Assignment:
         """Have these partitions placed again before any more of their records are offered."""
         self.unplaced.update(partitions)
         for partition in self.cursors.keys() & partitions:
-            self.cursors[partition].waiting = None
+            self.cursors[partition].waiting.clear()
 
     def unpublish(self) -> None:
         """Whatever was published since the last commit may be lost: go back for it."""
@@ -66,7 +67,7 @@ class Assignment:
         commits = self._consumer.committed(partitions)
         stored = self._store.positions(map(stream, partitions))
         topics = describe(self._admin, {topic for topic, _ in partitions})
-        logs = self._admin.logs(partitions)
+        asked_at, logs = time.time(), self._admin.logs(partitions)
 
         cursors, first_moves, first_commits = {}, {}, {}
         for partition in partitions:
@@ -83,7 +84,8 @@ class Assignment:
             check_identity(name, learned.identity, identity)
             check_in_log(name, learned.offset, commit.offset, log)
             start = max(log.first, min(learned.offset, commit.offset))
-            cursors[partition] = Cursor(learned, commit.offset, commit.offset, start, log.end)
+            offsets = commit.offset, commit.offset, start, log.end
+            cursors[partition] = Cursor(learned, *offsets, end=(log.end, asked_at))
 
         if first_moves:
             self._store.advance(first_moves)

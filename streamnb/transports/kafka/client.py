@@ -149,7 +149,11 @@ class Client(Protocol):
 
     def admin(self) -> Admin: ...
 
-    def consumer(self, group_id: str) -> Consumer: ...
+    def consumer(self, group_id: str, round_robin: bool = False) -> Consumer:
+        """Assignment is cooperative and sticky, which evens out only the total of partitions.
+
+        `round_robin` spreads each topic's, at the price of a pause for all at each rebalance.
+        """
 
     def producer(self, transactional_id: str | None = None, *, compress: bool = False) -> Producer:
         """A producer that has fenced any earlier one of this id, and ended its transaction."""

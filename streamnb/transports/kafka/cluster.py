@@ -8,6 +8,7 @@ from streamnb.config import KafkaSection
 from streamnb.errors import ConfigError, KafkaUnavailableError, StreamnbError
 from streamnb.limits import EVENT_BYTES
 from streamnb.transports.kafka.client import REQUEST_SECONDS, Admin, Client, Log, Partition, Topic
+from streamnb.transports.kafka.oauth import Tokens
 from streamnb.transports.kafka.settings import check_security, further_settings
 
 _PROBE_SECONDS = 1.0
@@ -17,10 +18,11 @@ _SILENCE_SECONDS = 4.0
 def open_client(section: KafkaSection) -> Client:
     settings = further_settings(section)
     check_security(section)
+    tokens = Tokens(section) if section.sasl_mechanism == "OAUTHBEARER" else None
     if section.client == "kafka-python":
         from streamnb.transports.kafka.kafka_python import PythonClient
 
-        return PythonClient(section, settings)
+        return PythonClient(section, settings, tokens)
     try:
         from streamnb.transports.kafka.confluent import ConfluentClient
     except ModuleNotFoundError:
@@ -28,7 +30,7 @@ def open_client(section: KafkaSection) -> Client:
             'kafka.client: "confluent" is not installed; it comes with streamnb[fast], '
             "or with `pip install confluent-kafka`"
         ) from None
-    return ConfluentClient(section, settings)
+    return ConfluentClient(section, settings, tokens)
 
 
 def require_topics(admin: Admin, names: Collection[str], *, create: bool) -> None:
@@ -70,6 +72,8 @@ class Watch:
         self.partitions: Collection[Partition] = ()
         self.topics = topics
         self.logs: dict[Partition, Log] = {}
+        self.logs_as_of = 0.0
+        """Set after `logs`, so whoever reads it first never takes them for newer than they are."""
         self.error: StreamnbError | None = None
         self._admin = admin
         self._answered_at = time.monotonic()
@@ -87,8 +91,9 @@ class Watch:
         while not self._stop.wait(_PROBE_SECONDS):
             try:
                 self.topics = describe(self._admin, list(self.topics))
-                partitions = self.partitions
+                partitions, asked_at = self.partitions, time.time()
                 self.logs = self._admin.logs(partitions) if partitions else {}
+                self.logs_as_of = asked_at
             except StreamnbError as error:
                 self.error = error
             else:

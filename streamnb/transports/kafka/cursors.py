@@ -1,8 +1,9 @@
 """The two cursors of a partition: how far it is learned, and how far it is published."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
-from itertools import accumulate
+from collections import deque
+from dataclasses import dataclass, field
+from itertools import accumulate, takewhile
 
 from streamnb.errors import UnsafeError
 from streamnb.positions import Position
@@ -30,32 +31,54 @@ class Cursor:
     """Where the next run starts."""
     target: int
     """The end of the log when the partition was assigned."""
-    waiting: Run | None = None
+    end: tuple[int, float]
+    """The end of the log when it was last asked for, and when that was."""
+    waiting: deque[Run] = field(default_factory=deque)
     """Read from Kafka and not yet done."""
+    last_time: float = 0.0
+    """That of the last record that is done."""
+
+    @property
+    def read_to(self) -> int:
+        return self.waiting[-1].end if self.waiting else self.handled
+
+    @property
+    def next_time(self) -> float | None:
+        return next((run.timestamps[0] for run in self.waiting if run.timestamps), None)
+
+    @property
+    def time_reached(self) -> float:
+        """The records of earlier times are done, as far as their times rise. 0 if unknown."""
+        end, asked_at = self.end
+        return self.next_time or max(self.last_time, asked_at if self.handled >= end else 0)
 
     @property
     def commit(self) -> Commit:
         return commit_at(self.published, self.learned.identity)
 
-    def offer(self, records: int, size: int) -> Run | None:
-        """The first waiting records: at most so many, and none once `size` bytes are reached."""
-        if self.waiting is None:
+    def offer(self, records: int, size: int, until: float | None = None) -> Run | None:
+        """The first waiting records: at most so many, and none past `size` bytes or `until`."""
+        if not self.waiting:
             return None
-        values = self.waiting.values[:records]
+        first = self.waiting[0]
+        if until is not None and first.timestamps:
+            records = min(records, len(list(takewhile(lambda at: at <= until, first.timestamps))))
+            if not records:
+                return None
+        values = first.values[:records]
         if sum(map(len, values)) > size:
             records = bisect_left(list(accumulate(map(len, values))), size) + 1
-        run = _part(self.waiting, 0, records)
+        run = _part(first, 0, records)
         run.learn_from, run.publish_from = self.learned.offset, self.published
         return run
 
     def pass_over(self, run: Run) -> None:
         self.handled = run.end
         self.published = max(self.published, run.end)
-        if self.waiting is None or run.end >= self.waiting.end:
-            self.waiting = None
-        else:
-            offsets = self.waiting.offsets
-            self.waiting = _part(self.waiting, bisect_left(offsets, run.end), len(offsets))
+        self.last_time = run.timestamps[-1] if run.timestamps else self.last_time
+        if self.waiting and run.end < (first := self.waiting.popleft()).end:
+            rest = _part(first, bisect_left(first.offsets, run.end), len(first.offsets))
+            self.waiting.appendleft(rest)
 
 
 def _part(run: Run, start: int, stop: int) -> Run:

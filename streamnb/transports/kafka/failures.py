@@ -25,7 +25,8 @@ _INCURABLE = {
     MESSAGE_TOO_LARGE: _TOO_LARGE,
     17: "the topic's name is not allowed; choose another",
     18: _TOO_LARGE,
-    23: "the group has members of another kind; give streamnb a kafka.group_id of its own",
+    23: "the group has members of another kind; stop any that read another number of topics, "
+    "or give streamnb a kafka.group_id of its own",
     26: "the broker does not allow this session.timeout.ms; change it in kafka.settings",
     29: "not authorised for the topic; grant access in the broker's ACLs",
     30: "not authorised for the group; grant access in the broker's ACLs",
@@ -37,8 +38,8 @@ _INCURABLE = {
     44: "the broker's policy forbids it; create the topic yourself",
     50: "the broker does not allow this transaction.timeout.ms; change it in kafka.settings",
     53: "not authorised for transactional ids that start with the group's; grant access",
-    LOGIN_REFUSED: "the login was refused; check kafka.sasl_username, sasl_password "
-    "and sasl_mechanism",
+    LOGIN_REFUSED: "the login was refused; check kafka.sasl_mechanism, "
+    "and sasl_username and sasl_password or the token",
     82: "another worker has the same group.instance.id; give each its own",
     87: "the topic refuses the message, as a compacted one does without a key; "
     "set its cleanup.policy to delete",

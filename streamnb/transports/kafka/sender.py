@@ -1,4 +1,4 @@
-"""`streamnb send`: events to the first input topic."""
+"""`streamnb send`: events to an input topic."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -11,9 +11,9 @@ from streamnb.transports.kafka.outbox import MESSAGE_OVERHEAD, UNSENT_BYTES
 class KafkaSender:
     """A message that was not delivered raises from a later `send`, or from `close`."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, topic: str | None = None) -> None:
         client = open_client(config.kafka)
-        self._topic = config.kafka.input_topics[0]
+        self._topic = topic or config.input_topics[0]
         with closing(client.admin()) as admin:
             require_topics(admin, [self._topic], create=config.kafka.create_topics)
         # Uncompressed, the largest event and its framing exceed what a topic takes by default.

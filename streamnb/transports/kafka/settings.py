@@ -1,7 +1,6 @@
 """Checks of `kafka.settings` and of the security options, the same for either client."""
 
 import re
-import ssl
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -72,35 +71,18 @@ def check_security(section: KafkaSection) -> None:
     """Refuse options that are incomplete, unreadable, or would silently protect nothing."""
     protocol = section.security_protocol
     login = (section.sasl_username, section.secret("sasl_password"))
-    if "SASL" in protocol and not all(login):
+    by_token = section.sasl_mechanism == "OAUTHBEARER"
+    if by_token and any(login):
+        raise ConfigError("kafka: OAUTHBEARER sends a token, not sasl_username and sasl_password")
+    if not by_token and (section.sasl_token_url or section.sasl_token_file):
+        raise ConfigError('kafka: a token needs sasl_mechanism = "OAUTHBEARER"')
+    if "SASL" in protocol and not (by_token or all(login)):
         raise ConfigError(f"kafka: {protocol} needs sasl_username and sasl_password")
-    if "SASL" not in protocol and any(login):
+    if "SASL" not in protocol and (by_token or any(login)):
         raise ConfigError(f'kafka: {protocol} sends no login; set security_protocol = "SASL_SSL"')
     if "SSL" in protocol:
-        _check_certificates(section)
+        section.tls("kafka")
     elif section.ssl_ca_file or section.ssl_cert_file or section.ssl_key_file:
         raise ConfigError(
             f'kafka: {protocol} uses no certificates; set security_protocol to "SSL" or "SASL_SSL"'
         )
-
-
-def _check_certificates(section: KafkaSection) -> None:
-    try:
-        context = ssl.create_default_context(cafile=section.ssl_ca_file)
-    except OSError as error:
-        raise ConfigError(
-            f"kafka.ssl_ca_file: cannot load {section.ssl_ca_file} as PEM: {error.strerror}"
-        ) from None
-    if section.ssl_cert_file is None:
-        if section.ssl_key_file:
-            raise ConfigError("kafka: ssl_key_file needs ssl_cert_file")
-        return
-    # Given no password at all, OpenSSL would ask for one at the terminal.
-    password = section.secret("ssl_key_password") or ""
-    try:
-        context.load_cert_chain(section.ssl_cert_file, section.ssl_key_file, password)
-    except OSError as error:
-        raise ConfigError(
-            f"kafka.ssl_cert_file: cannot load {section.ssl_cert_file} with its key: "
-            f"{error.strerror}; check ssl_key_file and ssl_key_password"
-        ) from None

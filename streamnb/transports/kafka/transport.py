@@ -7,11 +7,10 @@ from contextlib import ExitStack, suppress
 
 from streamnb.config import Config
 from streamnb.errors import StreamnbError, UnavailableError
-from streamnb.limits import BATCH_BYTES
 from streamnb.positions import Move, Moves, Position, PositionStore
 from streamnb.transports.kafka.assignment import Assignment
 from streamnb.transports.kafka.checkpoints import Checkpoints
-from streamnb.transports.kafka.client import Topic
+from streamnb.transports.kafka.client import Topic, stream
 from streamnb.transports.kafka.cluster import (
     Watch,
     describe,
@@ -22,6 +21,7 @@ from streamnb.transports.kafka.cluster import (
 from streamnb.transports.kafka.cursors import Cursor, check_identity
 from streamnb.transports.kafka.failures import OutOfRangeError, RebalancedError
 from streamnb.transports.kafka.group import Drain, Rebalances
+from streamnb.transports.kafka.order import ArrivalOrder, TimeOrder
 from streamnb.transports.kafka.outbox import Outbox
 from streamnb.transports.kafka.recovery import recover
 from streamnb.transports.protocol import Channel, Headers, Run, SourceStatus
@@ -38,7 +38,7 @@ class KafkaTransport:
     def __init__(self, config: Config, positions: PositionStore, *, drain: bool) -> None:
         kafka = config.kafka
         self._store = positions
-        self._inputs = list(dict.fromkeys(kafka.input_topics))
+        self._inputs = config.input_topics
         self._outputs: dict[Channel, str] = {
             "predictions": kafka.predictions_topic,
             "dead_letters": kafka.dead_letter_topic,
@@ -53,7 +53,7 @@ class KafkaTransport:
             stack.callback(admin.close)
             names = {*self._inputs, *self._outputs.values()}
             require_topics(admin, names, create=kafka.create_topics)
-            self._consumer = consumer = client.consumer(config.group_id)
+            self._consumer = consumer = client.consumer(config.group_id, len(self._inputs) > 1)
             stack.callback(consumer.close)
             transactional = kafka.delivery == "exactly_once"
             self._outbox = Outbox(client, config.group_id, transactional=transactional)
@@ -65,6 +65,8 @@ class KafkaTransport:
         self._checkpoints = Checkpoints(self._held, self._outbox, consumer)
         self._rebalances = Rebalances(self._held, self._checkpoints)
         self._drain = Drain(self._held, self._checkpoints, consumer, positions) if drain else None
+        bounds = config.feedback
+        self._order = TimeOrder(bounds.window / 100) if bounds and bounds.assume else ArrivalOrder()
         self._watch: Watch | None = None
         self._topics: dict[str, Topic] = {}
         self._check_at = 0.0
@@ -91,9 +93,9 @@ class KafkaTransport:
                 self._held.place()
         if self._drain and self._drain.is_over():
             return None
-        if not any(cursor.waiting for cursor in self._held.cursors.values()):
+        if self._order.wants_more(self._held.cursors.values()):
             self._read(limit)
-        runs = self._offer(limit)
+        runs = self._order.offer(self._held.cursors.values(), limit)
         if not runs and (error := watch.error):
             raise type(error)(*error.args)
         return runs
@@ -119,7 +121,7 @@ class KafkaTransport:
 
     def status(self) -> SourceStatus:
         if self._watch is None:
-            return SourceStatus(ready=False)
+            return SourceStatus(ready=False, streams=self._inputs)  # None of which has a time.
         logs = self._watch.logs
         return SourceStatus(
             ready=self._consumer.joined and self._watch.healthy and self._outbox.is_open,
@@ -130,6 +132,12 @@ class KafkaTransport:
                 for key, cursor in self._held.cursors.items()
             },
             losses=self._held.losses,
+            streams=list(map(stream, partitions_of(self._watch.topics))),
+            reached={
+                stream(key): (cursor.learned, at)
+                for key, cursor in self._held.cursors.items()
+                if key not in self._held.unplaced and (at := cursor.time_reached)
+            },
         )
 
     def publish(
@@ -176,7 +184,9 @@ class KafkaTransport:
 
     def _check_cursors(self, watch: Watch) -> None:
         self._held.follow_store()
-        cursors, logs = self._held.cursors, watch.logs
+        cursors, as_of, logs = self._held.cursors, watch.logs_as_of, watch.logs
+        for key in cursors.keys() & logs:
+            cursors[key].end = max(cursors[key].end, (logs[key].end, as_of))
         watch.partitions = [*cursors.keys() | self._held.unplaced]
         self._held.place_again(
             [key for key in cursors.keys() & logs if cursors[key].learned.offset < logs[key].first]
@@ -194,9 +204,9 @@ class KafkaTransport:
         else:
             for partition in runs.keys() & self._held.cursors.keys() - self._held.unplaced:
                 cursor = self._held.cursors[partition]
-                if runs[partition].end > cursor.handled:
-                    cursor.waiting = runs[partition]
-                elif runs[partition].end < cursor.handled:  # The client has jumped back.
+                if runs[partition].end > cursor.read_to:
+                    cursor.waiting.append(runs[partition])
+                elif runs[partition].end < cursor.read_to:  # The client has jumped back.
                     self._held.place_again([partition])
         self._rebalances.raise_failure()
 
@@ -208,15 +218,6 @@ class KafkaTransport:
         ]:
             self._check_identities(describe(self._admin, quiet))
         self._last_read_at.update(dict.fromkeys(topics, now))
-
-    def _offer(self, limit: int) -> list[Run]:
-        runs, size = [], BATCH_BYTES
-        for cursor in self._held.cursors.values():
-            if limit > 0 and size > 0 and (run := cursor.offer(limit, size)):
-                runs.append(run)
-                limit -= len(run.values)
-                size -= sum(map(len, run.values))
-        return runs
 
     def _cursor(self, run: Run) -> Cursor:
         topic, _, number = run.place.rpartition(":")

@@ -14,6 +14,7 @@ from streamnb.transports.kafka.confluent.consumer import ConfluentConsumer
 from streamnb.transports.kafka.confluent.failures import Complaints
 from streamnb.transports.kafka.confluent.producer import ConfluentProducer
 from streamnb.transports.kafka.failures import bad_settings
+from streamnb.transports.kafka.oauth import Tokens
 from streamnb.transports.kafka.settings import DEFAULTS
 
 _NAMES = {"fetch.max.wait.ms": "fetch.wait.max.ms", "max.request.size": "message.max.bytes"}
@@ -26,7 +27,9 @@ _SILENT.disabled = True
 class ConfluentClient:
     """Makes confluent-kafka's clients from the config."""
 
-    def __init__(self, section: KafkaSection, settings: dict[str, str]) -> None:
+    def __init__(
+        self, section: KafkaSection, settings: dict[str, str], tokens: Tokens | None
+    ) -> None:
         self._servers = section.bootstrap_servers
         self._given = list(settings)
         security = {
@@ -35,7 +38,7 @@ class ConfluentClient:
             "ssl.certificate.location": section.ssl_cert_file,
             "ssl.key.location": section.ssl_key_file or section.ssl_cert_file,
             "ssl.key.password": section.secret("ssl_key_password"),
-            "sasl.mechanism": section.sasl_username and section.sasl_mechanism,
+            "sasl.mechanism": (section.sasl_username or tokens) and section.sasl_mechanism,
             "sasl.username": section.sasl_username,
             "sasl.password": section.secret("sasl_password"),
         }
@@ -51,12 +54,15 @@ class ConfluentClient:
             "bootstrap.servers": ",".join(section.bootstrap_servers),
             "log_level": 0,
         }
+        if tokens:
+            extensions = section.sasl_extensions
+            self._options["oauth_cb"] = lambda _: (*tokens.current(), "streamnb", extensions)
 
     def admin(self) -> ConfluentAdmin:
         complaints = Complaints(self._servers)
         return ConfluentAdmin(self._make(AdminClient, {"error_cb": complaints.add}), complaints)
 
-    def consumer(self, group_id: str) -> ConfluentConsumer:
+    def consumer(self, group_id: str, round_robin: bool = False) -> ConfluentConsumer:
         own = {
             "group.id": group_id,
             "auto.offset.reset": "error",
@@ -64,10 +70,10 @@ class ConfluentClient:
             "enable.auto.offset.store": False,
             "enable.partition.eof": True,
             "isolation.level": "read_committed",
-            "partition.assignment.strategy": "cooperative-sticky",
+            "partition.assignment.strategy": "roundrobin" if round_robin else "cooperative-sticky",
         }
         return ConfluentConsumer(
-            lambda more: self._make(confluent_kafka.Consumer, own | more), group_id
+            lambda more: self._make(confluent_kafka.Consumer, own | more), group_id, round_robin
         )
 
     def producer(

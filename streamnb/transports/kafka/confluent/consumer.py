@@ -33,8 +33,9 @@ _COMMIT_ATTEMPTS = 5
 class ConfluentConsumer:
     """Reads records and commits offsets."""
 
-    def __init__(self, make: Callable[[dict[str, Any]], Any], group_id: str) -> None:
-        self.joined = False
+    def __init__(self, make: Callable[[dict[str, Any]], Any], group_id: str, eager: bool) -> None:
+        """With `eager`, every rebalance takes all partitions away before it gives any."""
+        self.joined, self._eager = False, eager
         self._confirmations = Confirmations()
         self._consumer = make({"on_commit": self._answered})
         self._group = f"group {group_id}"
@@ -46,7 +47,7 @@ class ConfluentConsumer:
             # end, which would skip records.
             for partition in partitions:
                 partition.offset = OFFSET_BEGINNING
-            consumer.incremental_assign(partitions)
+            (consumer.assign if self._eager else consumer.incremental_assign)(partitions)
             self.joined = True
             listener.assigned(_keys(partitions))
 
@@ -54,13 +55,12 @@ class ConfluentConsumer:
             self.joined = False
             listener.lost(_keys(partitions))
 
+        def revoked(_: Any, partitions: list[Any]) -> None:
+            listener.revoked(_keys(partitions))
+            self.joined &= not self._eager
+
         self._one_topic = len(topics) == 1
-        self._consumer.subscribe(
-            topics,
-            on_assign=assigned,
-            on_revoke=lambda _, partitions: listener.revoked(_keys(partitions)),
-            on_lost=lost,
-        )
+        self._consumer.subscribe(topics, on_assign=assigned, on_revoke=revoked, on_lost=lost)
 
     def read(self, limit: int) -> dict[Partition, Run]:
         with translated(_READING):

@@ -5,15 +5,18 @@ from typing import Any
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka import errors as kafka_errors
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
+from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from streamnb.config import KafkaSection
-from streamnb.errors import ConfigError, nearest, quote
+from streamnb.errors import ConfigError, StreamnbError, nearest, quote
 from streamnb.transports.kafka.client import REQUEST_SECONDS
 from streamnb.transports.kafka.failures import bad_settings
 from streamnb.transports.kafka.kafka_python.admin import PythonAdmin
 from streamnb.transports.kafka.kafka_python.consumer import PythonConsumer
 from streamnb.transports.kafka.kafka_python.failures import FirstContact, translated
 from streamnb.transports.kafka.kafka_python.producer import PythonProducer
+from streamnb.transports.kafka.oauth import Tokens
 from streamnb.transports.kafka.settings import DEFAULTS
 
 _TYPES: dict[str, type] = {
@@ -30,7 +33,9 @@ _TYPES |= dict.fromkeys(
 class PythonClient:
     """Makes kafka-python's clients from the config."""
 
-    def __init__(self, section: KafkaSection, settings: dict[str, str]) -> None:
+    def __init__(
+        self, section: KafkaSection, settings: dict[str, str], tokens: Tokens | None
+    ) -> None:
         self._servers = section.bootstrap_servers
         self._given = list(settings)
         self._options: dict[str, Any] = {
@@ -50,20 +55,23 @@ class PythonClient:
             self._options["sasl_mechanism"] = section.sasl_mechanism
             self._options["sasl_plain_username"] = section.sasl_username
             self._options["sasl_plain_password"] = section.secret("sasl_password")
+        if tokens:
+            self._options["sasl_oauth_token_provider"] = _Provider(tokens, section.sasl_extensions)
 
     def admin(self) -> PythonAdmin:
         return PythonAdmin(self._connect(KafkaAdminClient))
 
-    def consumer(self, group_id: str) -> PythonConsumer:
+    def consumer(self, group_id: str, round_robin: bool = False) -> PythonConsumer:
+        assignor = RoundRobinPartitionAssignor if round_robin else CooperativeStickyAssignor
         consumer = self._connect(
             KafkaConsumer,
             group_id=group_id,
             auto_offset_reset="none",
             enable_auto_commit=False,
             isolation_level="read_committed",
-            partition_assignment_strategy=[CooperativeStickyAssignor],
+            partition_assignment_strategy=[assignor],
         )
-        return PythonConsumer(consumer, group_id)
+        return PythonConsumer(consumer, group_id, eager=round_robin)
 
     def producer(
         self, transactional_id: str | None = None, *, compress: bool = False
@@ -90,6 +98,22 @@ class PythonClient:
             finally:
                 contact.end(connected=connected is not None)
         return connected
+
+
+class _Provider(AbstractTokenProvider):  # type: ignore[misc]
+    """Tokens, in the form that the client asks for them."""
+
+    def __init__(self, tokens: Tokens, extensions: dict[str, str]) -> None:
+        self._tokens, self._extensions = tokens, extensions
+
+    def token(self) -> str:
+        try:
+            return self._tokens.current()[0]
+        except StreamnbError as error:  # The client tries again after this kind.
+            raise kafka_errors.KafkaConnectionError(str(error)) from None
+
+    def extensions(self) -> dict[str, str]:
+        return self._extensions
 
 
 def _typed(name: str, text: str) -> tuple[str, object]:

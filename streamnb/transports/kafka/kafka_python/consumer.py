@@ -38,8 +38,9 @@ _OFFSET, _KEY, _HEADERS = map(attrgetter, ("offset", "key", "headers"))
 class PythonConsumer:
     """Reads records and commits offsets."""
 
-    def __init__(self, consumer: Any, group_id: str) -> None:
-        self.joined = False
+    def __init__(self, consumer: Any, group_id: str, eager: bool) -> None:
+        """With `eager`, every rebalance takes all partitions away before it gives any."""
+        self.joined, self._eager = False, eager
         self._consumer = consumer
         self._group = f"group {group_id}"
         self._coordinator = consumer._coordinator
@@ -144,7 +145,9 @@ class PythonConsumer:
     def _rebalance(self) -> None:
         """Join on the I/O thread with no time limit, and tell the listener once that has ended."""
         if self._join is None:
-            self._listener.revoked([])
+            self._listener.revoked(self._held if self._eager else [])
+            if self._eager:
+                self._held, self._positions, self.joined = set(), {}, False
             self._start_join()
         if not self._join_ended.wait(IDLE_SECONDS):
             return

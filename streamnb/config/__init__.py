@@ -1,0 +1,27 @@
+"""The config: a TOML file, overlaid by `STREAMNB_SECTION__KEY` variables."""
+
+from streamnb.config.loading import load_config
+from streamnb.config.sections import (
+    Config,
+    FeedbackSection,
+    LogSection,
+    MetricsSection,
+    OutputSection,
+    ReviewSection,
+)
+from streamnb.config.servers import KafkaSection, RegistrySection, StoreSection
+from streamnb.config.shapes import EventsSection
+
+__all__ = [
+    "Config",
+    "EventsSection",
+    "FeedbackSection",
+    "KafkaSection",
+    "LogSection",
+    "MetricsSection",
+    "OutputSection",
+    "RegistrySection",
+    "ReviewSection",
+    "StoreSection",
+    "load_config",
+]

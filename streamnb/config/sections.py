@@ -1,0 +1,164 @@
+"""The whole config, and the checks that its sections agree."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
+
+from streamnb.config.servers import KafkaSection, RegistrySection, StoreSection, Topic
+from streamnb.config.shapes import Derived, EventsSection
+from streamnb.errors import ConfigError, nearest, quote
+from streamnb.model.spec import ModelSpec
+from streamnb.options import Commas, Name, Options, Text, seconds
+
+
+def _fields(value: object) -> object:
+    names = isinstance(value, list) and all(isinstance(name, str) and name for name in value)
+    if not names and value not in ("all", "configured"):
+        raise ValueError('expected "all", "configured" or a list of fields')
+    return value
+
+
+class FeedbackSection(Options):
+    """The config's `[feedback]`: the bounds of the ledger."""
+
+    window: Annotated[float, BeforeValidator(seconds), Field(gt=0)] = 86_400.0
+    max_events: Annotated[int, Field(ge=1)] = 1_000_000
+    assume: dict[Name, Name] = {}
+    """By decision: the label of an event whose window ends without one."""
+
+
+class ReviewSection(Options):
+    """The config's `[review]`: which events go to a person."""
+
+    actions: Annotated[list[Name], Commas] = []
+    audit_share: Annotated[float, Field(ge=0, le=1)] = 0.0
+    fields: Annotated[list[Text] | Literal["all", "configured"], BeforeValidator(_fields)] = "all"
+
+
+class OutputSection(Options):
+    """The config's `[output]`: what a prediction holds besides the answer."""
+
+    copied: Annotated[list[Text], Commas, Field(alias="copy")] = []
+    reasons: Annotated[int, Field(ge=0, le=100)] = 0
+    stamp: bool = False
+    format: Literal["json", "avro"] = "json"
+
+
+class WorkerSection(Options):
+    """The config's `[worker]`."""
+
+    batch_size: Annotated[int, Field(ge=1, le=100_000)] = 2_000
+
+
+class MetricsSection(Options):
+    """The config's `[metrics]`."""
+
+    host: Text = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65_535)] = 9108
+
+
+class LogSection(Options):
+    """The config's `[log]`."""
+
+    format: Literal["plain", "json"] = "plain"
+    level: Literal["debug", "info", "warning", "error"] = "info"
+
+
+class Config(ModelSpec):
+    """The whole config, checked."""
+
+    events: EventsSection = EventsSection()
+    inputs: dict[Topic, EventsSection] = {}
+    registry: RegistrySection | None = None
+    output: OutputSection = OutputSection()
+    store: StoreSection = StoreSection()
+    kafka: KafkaSection = KafkaSection()
+    feedback: FeedbackSection | None = None
+    review: ReviewSection | None = None
+    worker: WorkerSection = WorkerSection()
+    metrics: MetricsSection = MetricsSection()
+    log: LogSection = LogSection()
+
+    _folder: Path = PrivateAttr(default_factory=Path)
+
+    @property
+    def folder(self) -> Path:
+        """Where a relative SQLite path starts."""
+        return self._folder
+
+    @property
+    def store_files(self) -> list[Path]:
+        """The store's file, if it has one, which no output may overwrite."""
+        scheme, _, place = self.store.url.get_secret_value().strip().partition(":///")
+        return [self.folder / place] if scheme.lower() == "sqlite" else []
+
+    @property
+    def group_id(self) -> str:
+        return self.kafka.group_id or f"streamnb-{self.model.name}"
+
+    @cached_property
+    def input_topics(self) -> list[str]:
+        """Those of `[kafka]` and of `[inputs]`. The default topic is read only without either."""
+        listed = "input_topics" in self.kafka.model_fields_set or not self.inputs
+        return list(dict.fromkeys([*(self.kafka.input_topics if listed else ()), *self.inputs]))
+
+    @cached_property
+    def shapes(self) -> dict[str, EventsSection]:
+        """By topic of `[inputs]`. Any other topic, and a file, has the shape `events`."""
+        return {topic: self.events.under(own) for topic, own in self.inputs.items()}
+
+    def for_files(self, topic: str | None) -> Self:
+        """The config for reading a file, which may be given the shape of an input topic."""
+        if topic is not None and topic not in self.input_topics:
+            raise ConfigError(
+                f"--as: {quote(topic)} is not an input topic; "
+                f"the nearest is {quote(nearest(topic, self.input_topics))}"
+            )
+        shape = self.shapes.get(topic or "", self.events)
+        # A file has no keys, but what a key's field holds is in the event too.
+        own_id = shape.id.rpartition(".")[2] if shape.id.startswith("$key.") and topic else shape.id
+        events = shape.model_copy(update={"format": "json", "id": own_id})
+        output = self.output.model_copy(update={"format": "json"})
+        return self.model_copy(update={"events": events, "output": output})
+
+    @model_validator(mode="after")
+    def _check_sections_agree(self) -> Self:
+        for topic, shape in (("", self.events), *self.shapes.items()):
+            self._check_shape(f'inputs."{topic}"' if topic else "events", shape)
+        self._check_topics()
+        for action in self.review.actions if self.review else ():
+            self.check_action("review.actions", action)
+        for action, label in self.feedback.assume.items() if self.feedback else ():
+            self.check_action("feedback.assume", action)
+            self.check_class(f"feedback.assume.{action}", label)
+        if self.output.format == "avro" and not self.registry:
+            raise ValueError('output.format: "avro" needs a [registry]')
+        for name, spec in self.features.items() if self.store.read == "lazy" else ():
+            if option := spec.needs_replica(forgets=self.model.half_life is not None):
+                raise ValueError(
+                    f'store.read: "lazy" cannot serve features.{name} with {option}, '
+                    'which needs the whole table; use "replica"'
+                )
+        return self
+
+    def _check_topics(self) -> None:
+        if not self.input_topics:
+            raise ValueError("kafka.input_topics: name a topic here, or in [inputs]")
+        for key in ("predictions_topic", "metrics_topic", "dead_letter_topic", "review_topic"):
+            if getattr(self.kafka, key) in self.input_topics:
+                raise ValueError(
+                    f"kafka: {key} is also an input topic: the worker would read itself"
+                )
+
+    def _check_shape(self, key: str, shape: EventsSection) -> None:
+        if shape.role == "any" and shape.label_field in self.feature_fields:
+            raise ValueError(f"features: {quote(shape.label_field)} is the label, not a feature")
+        if shape.format != "json" and not self.registry:
+            raise ValueError(f'{key}.format: "{shape.format}" needs a [registry]')
+        if shape.role == "feedback" and not self.feedback:
+            raise ValueError(f'{key}.role: "feedback" needs a [feedback] section')
+        if isinstance(label := shape.label, Derived):
+            for name in filter(None, (label.value, *label.map.values())):
+                self.check_class(f"{key}.label", name)

@@ -1,0 +1,127 @@
+"""The sections that say where the servers are, and how to log in to them."""
+
+import re
+import ssl
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, SecretStr
+
+from streamnb.errors import ConfigError
+from streamnb.options import Commas, Options, Text
+
+Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+
+
+def _web_address(url: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"https?://([!-~]*@)?[\w.:\[\]-]+([/?][!-~]*)?", url.get_secret_value()):
+        raise ValueError("expected one address that begins with http:// or https://")
+    return url
+
+
+WebAddress = Annotated[SecretStr, AfterValidator(_web_address)]
+
+
+class _Secured(Options):
+    """A server's section. Paths start at the config's folder."""
+
+    ssl_ca_file: Path | None = None
+    ssl_cert_file: Path | None = None
+    ssl_key_file: Path | None = None
+    ssl_key_password: SecretStr | None = None
+    ssl_key_password_file: Path | None = None
+
+    def secret(self, key: str) -> str | None:
+        """The secret given as `key`, or in the file that `key_file` names."""
+        value: SecretStr | None = getattr(self, key)
+        if value is not None and getattr(self, f"{key}_file"):
+            raise ConfigError(f"give {key} or {key}_file, not both")
+        return self.text_of(f"{key}_file") if value is None else value.get_secret_value()
+
+    def text_of(self, key: str) -> str | None:
+        """What is in the file that `key` names."""
+        path: Path | None = getattr(self, key)
+        if path is None:
+            return None
+        try:
+            return path.read_text(encoding="utf-8-sig").rstrip("\r\n")
+        except (OSError, UnicodeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+            raise ConfigError(f"{key}: cannot read {path}: {cause}") from None
+
+    def tls(self, section: str) -> ssl.SSLContext:
+        """The system's authorities, with this section's authority and certificate."""
+        context = ssl.create_default_context()
+        try:
+            if self.ssl_ca_file:
+                context.load_verify_locations(self.ssl_ca_file)
+        except OSError as error:
+            raise ConfigError(
+                f"{section}.ssl_ca_file: cannot load {self.ssl_ca_file} as PEM: {error.strerror}"
+            ) from None
+        if self.ssl_cert_file is None:
+            if self.ssl_key_file:
+                raise ConfigError(f"{section}: ssl_key_file needs ssl_cert_file")
+            return context
+        # Given no password at all, OpenSSL would ask for one at the terminal.
+        password = self.secret("ssl_key_password") or ""
+        try:
+            context.load_cert_chain(self.ssl_cert_file, self.ssl_key_file, password)
+        except OSError as error:
+            raise ConfigError(
+                f"{section}.ssl_cert_file: cannot load {self.ssl_cert_file} with its key: "
+                f"{error.strerror}; check ssl_key_file and ssl_key_password"
+            ) from None
+        return context
+
+
+class StoreSection(_Secured):
+    """The config's `[store]`."""
+
+    url: SecretStr = SecretStr("sqlite:///streamnb.db")
+    read: Literal["replica", "lazy"] = "replica"
+    username: str | None = None
+    password: SecretStr | None = None
+    password_file: Path | None = None
+    sentinel_username: str | None = None
+    sentinel_password: SecretStr | None = None
+    sentinel_password_file: Path | None = None
+
+
+class RegistrySection(_Secured):
+    """The config's `[registry]`: a Confluent-compatible schema registry."""
+
+    url: WebAddress
+    username: str | None = None
+    password: SecretStr | None = None
+    password_file: Path | None = None
+
+
+class KafkaSection(_Secured):
+    """The config's `[kafka]`."""
+
+    bootstrap_servers: Annotated[list[Text], Commas, Field(min_length=1)] = ["localhost:9092"]
+    group_id: Text | None = None
+    input_topics: Annotated[list[Topic], Commas] = ["streamnb.events"]
+    """See `Config.input_topics`, which adds those of `[inputs]`."""
+    predictions_topic: Topic = "streamnb.predictions"
+    metrics_topic: Topic = "streamnb.metrics"
+    dead_letter_topic: Topic = "streamnb.dead-letters"
+    review_topic: Topic = "streamnb.review"
+    create_topics: bool = False
+    start: Literal["earliest", "latest"] = "earliest"
+    delivery: Literal["at_least_once", "exactly_once"] = "at_least_once"
+    client: Literal["kafka-python", "confluent"] = "kafka-python"
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "PLAIN"
+    sasl_username: str | None = None
+    sasl_password: SecretStr | None = None
+    sasl_password_file: Path | None = None
+    sasl_token_url: WebAddress | None = None
+    sasl_client_id: str | None = None
+    sasl_client_secret: SecretStr | None = None
+    sasl_client_secret_file: Path | None = None
+    sasl_scope: str | None = None
+    sasl_token_file: Path | None = None
+    sasl_extensions: dict[Text, Text] = {}
+    settings: Annotated[dict[str, Any], Field(repr=False)] = {}

@@ -1,0 +1,180 @@
+"""The shape stage: where a message's event, id and label are, and who gave that label when."""
+
+import math
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from streamnb import limits
+from streamnb.config import Config, EventsSection
+from streamnb.config.shapes import Derived
+from streamnb.errors import InputError, quote
+from streamnb.events.batch import Batch
+from streamnb.events.codec import Decoded
+from streamnb.events.records import Records
+from streamnb.events.rejects import Reason, Reject, Rejects
+from streamnb.fields.parsing import BadValues, CachedParser, by_event, parse_each
+from streamnb.fields.paths import Event, field_values, lookup
+from streamnb.fields.values import canonical, flag, kind, label_text, moment, spell, utf8
+
+_Value = TypeVar("_Value")
+_label, _labeler = CachedParser(label_text), CachedParser(spell)
+
+
+def shape(records: Records, decoded: Decoded, config: Config) -> Batch:
+    """Find the fields that say what each record is."""
+    batch = Batch(records, Rejects(decoded.rejects), decoded.damaged)
+    for names, stretch in records.by_shape(config):
+        part = _Stretch(batch, decoded, names, stretch)
+        part.add_ids()
+        part.add_labels()
+        if config.feedback or isinstance(config.model.half_life, timedelta):
+            part.add_attribution()
+        part.add_events([*names.fields, *config.feature_fields, *config.cost_fields])
+    return batch
+
+
+class _Stretch:
+    """Consecutive records of one shape, whose columns it adds to a batch that is being made."""
+
+    def __init__(self, batch: Batch, decoded: Decoded, names: EventsSection, records: range):
+        self._batch, self._keys, self._names, self._records = batch, decoded.keys, names, records
+        self._events = decoded.events[records.start : records.stop]
+        if names.on_delete == "skip":
+            for record in (record for record in records if not batch.records.values[record]):
+                batch.rejects.pop(record, None)
+                batch.skipped.add(record)
+        if names.root:
+            self._events = list(map(self._root, records, self._events))
+
+    def add_ids(self) -> None:
+        batch, ids = self._batch, self._values(self._names.id)
+        if batch.damaged or self._names.id[0] == "$" or not _are_plain_ids(ids):
+            ids = self._column(self._names.id, _id, "bad_value")
+            for place in (place for place, given in enumerate(ids) if given is None):
+                ids[place] = batch.records.places[self._records[place]]
+                batch.nameless.add(self._records[place])
+        batch.ids.extend(ids)
+
+    def add_labels(self) -> None:
+        batch, names, start = self._batch, self._names, self._records.start
+        if names.role == "events":
+            batch.labels.extend([""] * len(self._records))
+            return
+        labels, unmapped = self._derived(names.label, _label, "unknown_label")
+        if any(self._values(names.retract)):
+            for place, retracts in enumerate(self._column(names.retract, flag, "bad_value")):
+                if retracts:
+                    batch.retractions.add(start + place)
+                    labels[place] = ""
+        batch.labels.extend(labels)
+        if names.role == "feedback":
+            unmapped = [record for record in self._records if not batch.labels[record]]
+        for record in set(unmapped) - batch.retractions - batch.skipped - batch.rejects.keys():
+            if self._value(record, field := names.label_field or "") is ...:
+                self._reject(record, "bad_value", f"feedback needs the field {quote(field)}")
+            else:
+                batch.skipped.add(record)
+
+    def add_attribution(self) -> None:
+        batch, names, count = self._batch, self._names, len(self._records)
+        if names.role == "events":
+            batch.labelers.extend([""] * count)
+            batch.labeled_at.extend([None] * count)
+        else:
+            batch.labelers.extend(self._derived(names.labeler, _labeler, "bad_value")[0])
+            batch.labeled_at.extend(self._column(names.labeled_at, moment, "bad_value"))
+
+    def add_events(self, fields: list[str]) -> None:
+        batch, is_feedback = self._batch, self._names.role == "feedback"
+        batch.events.extend([{}] * len(self._records) if is_feedback else self._events)
+        batch.feedback.update(self._records if is_feedback else ())
+        batch.lenient.update(self._records if self._names.on_bad_value == "missing" else ())
+        # In another encoding, a name that is not ASCII would pass for a field that is missing.
+        for record in filter(self._records.__contains__, batch.damaged):
+            if any(self._value(record, field) is ... for field in fields if not field.isascii()):
+                batch.rejects.setdefault(record, batch.damaged[record])
+
+    def _root(self, record: int, message: Event) -> Event:
+        root = self._names.root or ""
+        if isinstance(event := lookup(message, root, ...), dict):
+            return event
+        if event is None and self._names.on_delete == "skip":
+            self._batch.skipped.add(record)
+        elif event is None:
+            why = f'{quote(root)} is null, as in a delete; to skip those, set on_delete = "skip"'
+            self._reject(record, "malformed", why)
+        elif event is ... and self._batch.records.from_file:
+            return message  # An export of a table has no envelope.
+        else:
+            found = "missing" if event is ... else kind(event)
+            self._reject(record, "malformed", f"the root {quote(root)} is {found}, not an object")
+        return {}
+
+    def _derived(
+        self, source: str | Derived, parse: Callable[[Any], str], reason: Reason
+    ) -> tuple[list[str], list[int]]:
+        """A column of labels or labelers, and the records whose value its map lacks."""
+        if isinstance(source, str):
+            return self._column(source, parse, reason), []
+        if source.field is None:
+            return [source.value or ""] * len(self._records), []
+        given = self._column(source.field, parse, reason)
+        if not source.map:
+            return given, []
+        table = {canonical(key): value for key, value in source.map.items()}
+        mapped = {text: table.get(canonical(text), "") for text in set(given)}
+        pairs = zip(self._records, given, strict=True)
+        return [mapped[text] for text in given], [
+            i for i, text in pairs if text and not mapped[text]
+        ]
+
+    def _column(self, field: str, parse: Callable[[Any], _Value], reason: Reason) -> list[_Value]:
+        values = self._values(field)
+        if values.count(None) == len(values):
+            return [parse(None)] * len(values)
+        problems: BadValues = {}
+        parsed = parse_each(values, parse, field, problems)
+        for place, why in by_event(problems).items():
+            self._reject(self._records[place], reason, why)
+        return parsed
+
+    def _values(self, field: str) -> list[Any]:
+        if not field.startswith("$"):
+            return field_values(self._events, field)
+        return [None if (value := self._value(i, field)) is ... else value for i in self._records]
+
+    def _value(self, record: int, field: str) -> Any:
+        """A field of the event, or else of the record's key or headers; the ellipsis if absent."""
+        if (value := lookup(self._events[record - self._records.start], field, ...)) is not ...:
+            return value
+        if field.startswith("$header."):
+            headers = dict(self._batch.records.headers[record] or ())
+            found = headers.get(field.removeprefix("$header."))
+            return ... if found is None else found.decode(errors="surrogateescape")
+        return lookup({"$key": self._keys[record]}, field, ...) if record in self._keys else ...
+
+    def _reject(self, record: int, reason: Reason, why: str) -> None:
+        if record not in self._batch.skipped:
+            self._batch.rejects.setdefault(record, Reject(reason, why))
+
+
+def _are_plain_ids(values: list[Any]) -> bool:
+    """Whether `_id` would return them all as they are, which is quick to see for a batch."""
+    kinds = set(map(type, values))
+    if kinds == {str}:
+        return max(map(len, values)) <= limits.NAME_BYTES // 4 and all(map(str.strip, values))
+    return kinds == {int} and max(map(abs, values)) <= limits.MAGNITUDE
+
+
+def _id(value: object) -> object:
+    if isinstance(value, str):
+        if len(utf8(value)) > limits.NAME_BYTES:
+            raise InputError(f"an id is at most {limits.NAME_BYTES} bytes long")
+        return value if value and not value.isspace() else None
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise InputError(f"an id is text or a number, not {kind(value)}")
+    spell(value)  # Refuses a number that is out of range.
+    return value

@@ -1,0 +1,92 @@
+"""The log odds of each event's class against its runner-up, as a sum of shares."""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from streamnb.model.tables.arrays import Floats, Ints
+from streamnb.model.tables.keys import Keys
+from streamnb.model.tables.vocabulary import Vocabulary
+
+_ROUNDING = 1e-9
+
+
+class Reason(Struct, gc=False):
+    """What a token, or a feature that has none, adds to the log odds."""
+
+    feature: str
+    token: str | None
+    share: float
+
+
+class Terms(NamedTuple):
+    """What the tokens of one feature add, with an item for each distinct token of each event."""
+
+    events: Ints
+    shares: Floats
+    counts: Ints
+    keys: Keys
+    places: Ints
+    """Where in `keys` each token is."""
+
+    @classmethod
+    def of(cls, keys: Keys, logs: Floats, pairs: Ints) -> "Terms":
+        """`logs` is (keys, slots), and `pairs` has the two rival slots of each event."""
+        seen, events = Vocabulary(), keys.events()
+        rows = seen.add(keys)
+        _, first, token, counts = np.unique(events * seen.size + rows, True, True, True)
+        shares = np.bincount(token, odds(logs, pairs[events]), len(first)).astype(np.float64)
+        return cls(events[first], shares, counts, keys, first)
+
+    def tokens(self, chosen: Any) -> list[str]:
+        return [key.decode() for key in self.keys.only(self.places[chosen]).to_bytes()]
+
+
+class Shares(NamedTuple):
+    """How the features bear on some events' two likeliest classes."""
+
+    pairs: Ints
+    """(events, 2): the places of those two among the listed classes."""
+    features: dict[str, Floats]
+    """Each feature's whole share of each event."""
+    terms: dict[str, Terms]
+
+    def rest(self, feature: str) -> Floats:
+        """The share that no token of the event accounts for."""
+        whole = self.features[feature]
+        if (terms := self.terms.get(feature)) is None:
+            return whole
+        present = np.bincount(terms.events, terms.shares, len(whole))
+        with np.errstate(invalid="ignore"):
+            rest = whole - present
+        return np.where(np.abs(rest) > _ROUNDING * np.maximum(np.abs(present), 1), rest, 0)
+
+    def largest(self, most: int) -> list[list[Reason]]:
+        """For each event, the shares that are largest in size. None of them is zero."""
+        count, names = len(self.pairs), [*self.terms, *self.features]
+        shares = [*(terms.shares for terms in self.terms.values()), *map(self.rest, self.features)]
+        owners = [terms.events for terms in self.terms.values()]
+        events = np.concatenate([*owners, *[np.arange(count)] * len(self.features)])
+        values, starts = np.concatenate(shares), np.cumsum([0, *map(len, shares)])
+        order = np.flatnonzero(np.abs(values) > 0)
+        order = order[np.argsort(-np.abs(values[order]), kind="stable")]
+        order = order[np.argsort(events[order].astype(np.min_scalar_type(count)), kind="stable")]
+        firsts = events[order].searchsorted(np.arange(count))
+        order = order[np.arange(len(order)) - firsts[events[order]] < most]
+
+        sources, tokens = starts.searchsorted(order, "right") - 1, np.full(len(order), None)
+        for source, terms in enumerate(self.terms.values()):
+            tokens[sources == source] = terms.tokens(order[sources == source] - starts[source])
+        features = map(names.__getitem__, sources.tolist())
+        reasons = list(map(Reason, features, tokens.tolist(), values[order].tolist()))
+        bounds = events[order].searchsorted(np.arange(count + 1)).tolist()
+        return [reasons[start:stop] for start, stop in pairwise(bounds)]
+
+
+def odds(logs: Floats, pairs: Ints) -> Floats:
+    """For each row, its value at the first of a pair less that at the second."""
+    ours, theirs = np.take_along_axis(logs, pairs, axis=1).T
+    with np.errstate(invalid="ignore"):
+        return np.asarray(ours - theirs)

@@ -1,0 +1,1 @@
+"""Messages whose schema is in a registry: Avro, Protobuf and framed JSON."""
