@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from streamnb.cli import main
 from tests.servers.redis import plain_redis
 
-pytest_plugins = ["tests.servers.kafka"]
+pytest_plugins = ["tests.servers.kafka", "tests.servers.registry"]
 
 settings.register_profile(
     "quick",
@@ -24,6 +24,12 @@ def pytest_configure():
     for variable in list(os.environ):
         if variable.startswith("STREAMNB_") and "__" in variable:
             del os.environ[variable]
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"kafka_server", "registry_server", "data_dir"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")

@@ -98,11 +98,17 @@ def test_the_manual_lists_every_key_and_no_other():
         first_cells = " ".join(re.findall(r"^\| (`[^|]+)\|", section, flags=re.MULTILINE))
         documented[section.split("\n")[0]] = set(re.findall(r"`(\w+)`", first_cells))
     options = {key for name in TYPES for key in module_of(name).Spec.model_fields}
-    expected = {"`[features]`": options | set(TYPES), "`[loss]`": {"field", "times", "plus"}}
+    expected = {
+        "`[features]`": options | set(TYPES),
+        "`[loss]`": {"field", "times", "plus", "default"},
+    }
     for name, field in Config.model_fields.items():
         for kind in getattr(field.annotation, "__args__", [field.annotation]):
             if isinstance(kind, type) and issubclass(kind, BaseModel):
-                expected[f"`[{name}]`"] = set(kind.model_fields)
+                expected[f"`[{name}]`"] = {
+                    one.alias or key for key, one in kind.model_fields.items()
+                }
+    del expected["`[inputs]`"]  # It has the keys of [events].
     assert {name: keys for name, keys in documented.items() if keys} == expected
 
 

@@ -104,6 +104,20 @@ tests:
             exp_annotations:
               summary: Workers of m are waiting for Kafka.
 
+  - name: a moment without the registry is let pass
+    interval: 1m
+    input_series:
+      - series: streamnb_outage{model="m", part="registry"}
+        values: 0x4 1 0x9 1x10
+    alert_rule_test:
+      - {alertname: StreamnbRegistryFailing, eval_time: 6m}
+      - alertname: StreamnbRegistryFailing
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {model: m, severity: critical}
+            exp_annotations:
+              summary: Workers of m are waiting for the schema registry.
+
   - name: a store with a limit fills up
     interval: 1m
     input_series:

@@ -48,6 +48,13 @@ groups:
         annotations:
           summary: Workers of {{ $labels.model }} are waiting for Kafka.
 
+      - alert: StreamnbRegistryFailing
+        expr: max by (model) (avg_over_time(streamnb_outage{part="registry"}[2m])) > 0.5
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Workers of {{ $labels.model }} are waiting for the schema registry.
+
       - alert: StreamnbStoreNearlyFull
         expr: max by (model) (streamnb_store_used_bytes / streamnb_store_limit_bytes) > 0.85
         for: 5m

@@ -3,6 +3,7 @@
 import logging
 import signal
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -55,6 +56,7 @@ def command(
 
 
 def _on_kafka(config: "Config", *, drain: bool) -> None:
+    from streamnb.ledger.progress import pace
     from streamnb.monitoring.telemetry import Telemetry
     from streamnb.replica.replica import emptied
     from streamnb.stores import open_store
@@ -64,7 +66,8 @@ def _on_kafka(config: "Config", *, drain: bool) -> None:
     with ExitStack() as stack:
         telemetry = stack.enter_context(closing(Telemetry(config)))
         store = stack.enter_context(closing(open_store(config)))
-        kafka = stack.enter_context(closing(KafkaTransport(config, store, drain=drain)))
+        paced = partial(pace, store, config) if config.keeps_stream_time else None
+        kafka = stack.enter_context(closing(KafkaTransport(config, store, drain=drain, pace=paced)))
         # The group is asked only if need be, as a dead worker's transaction holds up the answer.
         # The store is asked again, as another worker fills it before it commits an offset.
         if store.head() is None and kafka.has_committed() and store.head() is None:

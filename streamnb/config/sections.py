@@ -109,6 +109,11 @@ class Config(ModelSpec):
         """By topic of `[inputs]`. Any other topic, and a file, has the shape `events`."""
         return {topic: self.events.under(own) for topic, own in self.inputs.items()}
 
+    @property
+    def keeps_stream_time(self) -> bool:
+        """Whether the window is measured, and a backlog read, by the times of the records."""
+        return bool(self.feedback and (self.feedback.assume or len(self.input_topics) > 1))
+
     def for_files(self, topic: str | None) -> Self:
         """The config for reading a file, which may be given the shape of an input topic."""
         if topic is not None and topic not in self.input_topics:

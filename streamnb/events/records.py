@@ -60,6 +60,12 @@ class Records:
         now = self.now
         return [at if at and at < now else now for at in self._joined(lambda run: run.timestamps)]
 
+    @cached_property
+    def first_seen(self) -> list[float]:
+        """Now, or for a record of a backlog, when a worker that kept up would have read it."""
+        old = self._joined(lambda run: [offset < run.backlog_end for offset in run.offsets])
+        return [at if is_old else self.now for at, is_old in zip(self.timestamps, old, strict=True)]
+
     def _joined(self, column: Callable[[Run], Sequence[Any] | None]) -> list[Any]:
         joined: list[Any] = []
         for run in self.runs:

@@ -117,8 +117,9 @@ class Ledger(NoLedger):
 
     def expire(self, now: float, source: SourceStatus) -> Iterable[Report]:
         store, bounds, claim = self._store, self._bounds, Claim(self._worker, now)
-        topics = self._replica.config.input_topics
-        reached = stream_time(store, source, topics, now) if bounds.assume else now
+        config, reached = self._replica.config, now
+        if config.keeps_stream_time:
+            reached = stream_time(store, source, config.input_topics, now)
         while OLD_WINDOW in (counters := window.read_counters(store)):
             upgrade(self._writer, now)
         with suppress(ConflictError):  # Another worker is at it.
@@ -184,7 +185,9 @@ class Ledger(NoLedger):
         )
 
     def _time_of(self, records: Records, some: Iterable[int]) -> float:
-        """When the window of these records begins: see `progress` for why `assume` differs."""
-        return (
-            max(map(records.timestamps.__getitem__, some)) if self._bounds.assume else records.now
-        )
+        """When the window of these records begins."""
+        if not self._replica.config.keeps_stream_time:
+            return records.now
+        # What is assumed must not depend on whether a record was read live or in a replay.
+        times = records.timestamps if self._bounds.assume else records.first_seen
+        return max(map(times.__getitem__, some))

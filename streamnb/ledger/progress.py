@@ -1,13 +1,16 @@
 """The stream's own time: how far all input partitions have been read, by their records' times.
 
-A label may be assumed only once every record of the event's window has been read. The wall clock
-cannot tell that, in a replay or while a partition waits for a worker.
+An event's window has ended only once every record within it has been read. The wall clock cannot
+tell that, in a replay or while a partition waits for a worker.
 """
 
+import time
 from collections.abc import Collection
 from contextlib import suppress
 
+from streamnb.config import Config
 from streamnb.errors import ConflictError
+from streamnb.ledger import window
 from streamnb.positions import Move
 from streamnb.stores.protocol import Edit, Store
 from streamnb.transports.protocol import SourceStatus
@@ -18,7 +21,7 @@ PROGRESS = "progress"
 def stream_time(store: Store, source: SourceStatus, topics: Collection[str], now: float) -> float:
     """Store how far this worker is, and return how far the slowest partition is."""
     if source.reached:
-        rows = {stream.encode(): b"%f" % at for stream, (_, at) in source.reached.items()}
+        rows = {stream.encode(): b"%r" % at for stream, (_, at) in source.reached.items()}
         unmoved = {stream: Move(held, held) for stream, (held, _) in source.reached.items()}
         with suppress(ConflictError):  # The store has gone back, or another worker has taken over.
             store.advance(unmoved, Edit(rows={PROGRESS: rows}))
@@ -27,3 +30,16 @@ def stream_time(store: Store, source: SourceStatus, topics: Collection[str], now
     # A run over a file knows no partitions, and must not get ahead of the workers either.
     streams = source.streams or [name for name in times if name.rpartition(":")[0] in topics]
     return min([now, *(times.get(stream, 0) for stream in streams)])
+
+
+def pace(store: Store, config: Config, source: SourceStatus) -> tuple[float, float]:
+    """The stream's time, and how far past it a batch may reach without upsetting the ledger.
+
+    That is a small part of the window, and of the time that it takes to fill `max_events`.
+    """
+    assert config.feedback, "only a ledger needs records in order"
+    reached = stream_time(store, source, config.input_topics, time.time())
+    held, oldest = window.Window.of(window.read_counters(store)), window.oldest(store) or reached
+    to_fill = (reached - oldest) * config.feedback.max_events / max(held.size, 1)
+    most = config.feedback.window / 100
+    return reached, most if to_fill < 0 else min(to_fill / 20, most)

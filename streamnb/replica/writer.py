@@ -31,6 +31,9 @@ class Writer:
             with suppress(ConflictError):  # Another worker was first.
                 self._store.commit(None, Head.first(), self.replica.take_changes(), NO_EDIT, {})
         self.replica.sync()
+        # This marks the store's format, at which workers of an earlier one stop and leave the group.
+        with suppress(ConflictError, UnavailableError):
+            self._store.advance({})
 
     @contextmanager
     def turn(self, *inputs: Inputs) -> Iterator[None]:

@@ -26,6 +26,8 @@ class Run(Struct, kw_only=True):
     """Records below this offset are already in the store."""
     publish_from: int = 0
     """Records below this offset already have their messages out."""
+    backlog_end: int = 0
+    """Records below this offset were there before the worker began to read."""
     keys: list[bytes | None] | None = None
     headers: list[Headers | None] | None = None
     timestamps: list[float] | None = None

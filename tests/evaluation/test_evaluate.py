@@ -55,7 +55,7 @@ def test_a_good_model_on_a_good_file_draws_no_note(evaluate):
         (stream(30, labels="a"), {}, "needs two classes"),
         ([e | {"text": f"{e['text']} " * 9} for e in stream(300)], {"loss": LOSS}, "calibrate ="),
         ([*stream(50), "{", {"text": "x"}], {}, "1 rejected, 1 with no label"),
-        ([*stream(50), {"text": 5, "label": "a"}], {}, "Record 51 is rejected (bad_value)"),
+        ([*stream(50), {"text": {}, "label": "a"}], {}, "Record 51 is rejected (bad_value)"),
         ([*stream(50), {"id": 1, "label": "a"}], {"feedback": {}}, "1 of feedback by id"),
     ],
 )

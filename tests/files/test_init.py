@@ -48,13 +48,15 @@ COLUMNS = {
     "email": (lambda r, n: f"user{n}@example.org", "different in every"),
     "account": (lambda r, n: r.randrange(10**10, 10**11), "different in every"),
     "line": (lambda r, n: n + 100, "serial"),
-    "sent": (lambda r, n: f"2024-01-{n % 28 + 1:02}T10:00:00Z", "timestamp"),
+    "sent": (lambda r, n: f"2024-01-{n % 28 + 1:02}T10:00:00Z", "time"),
     "day": (lambda r, n: f"{n % 28 + 1} Jan 2024", "timestamp"),
-    "seen": (lambda r, n: 1_700_000_000_000 + r.randrange(10**9), "timestamp"),
+    "seen": (lambda r, n: 1_700_000_000_000 + r.randrange(10**9), "time"),
+    "within_a_day": (lambda r, n: f"2024-01-01T{n % 24:02}:00:00Z", "too little time"),
     "Date": (lambda r, n: 45_000 + r.randrange(300), "timestamp"),
     "DAY": (lambda r, n: 45_000 + r.randrange(30), "timestamp"),
     "sales_per_day": (lambda r, n: 45_000 + r.randrange(9_000), "gaussian"),
-    "items": (lambda r, n: [{"a": n}], "objects"),
+    "codes": (lambda r, n: [n % 7, 31], "text"),
+    "vector": (lambda r, n: [r.random()], "not of words"),
     "labeler": (lambda r, n: r.choice("ab"), "describes the label"),
 }
 

@@ -28,6 +28,10 @@ KINDS = {
     "poisson": ("poisson", lambda random: random.choice([0, 0, 1, 3, 400])),
     "histogram": ({"type": "histogram", "edges": [10, 11, 50]}, number),
     "multivariate": ({"type": "multivariate_gaussian", "fields": ["x", "y"]}, number),
+    "time": (
+        {"type": "time", "zone": "Asia/Kolkata"},
+        lambda random: 1.7e9 + 3e4 * random.random(),
+    ),
     "likelihood": ("likelihood", lambda random: {name: -random.random() for name in "abc"}),
 }
 

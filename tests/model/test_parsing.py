@@ -16,7 +16,7 @@ def test_a_number_is_read_alike_whatever_else_is_in_its_batch(neighbour):
     values = [Decimal("1.5"), np.float32(1.5), np.int8(1), 10**30, None, neighbour]
     problems = {}
     numbers = read_numbers([{"x": x} for x in [*values, True, 10**101]], ["x"], problems)
-    assert sorted(problems) == [6, 7]
+    assert sorted(problems) == [(6, "x"), (7, "x")]
     alone = read_numbers([{"x": x} for x in values], ["x"], problems)
     np.testing.assert_array_equal(alone[:, 0], [1.5, 1.5, 1, 1e30, np.nan, 2])
     np.testing.assert_array_equal(numbers[:6], alone)

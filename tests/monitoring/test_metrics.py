@@ -111,8 +111,11 @@ def test_gauges_describe_the_whole_model(judged):
 
 
 def test_every_record_has_one_outcome():
-    worker = Watched(feedback={"window": "1m"}, model={"classes": ["ham", "spam"]})
+    worker = Watched(
+        feedback={"window": "1m"}, model={"classes": ["ham", "spam"]}, events={"on_delete": "skip"}
+    )
     for event in [
+        b"",
         {"id": 1, "text": "win"},
         {"id": 1, "label": "ham"},
         {"id": 1, "label": "ham"},
@@ -131,7 +134,7 @@ def test_every_record_has_one_outcome():
     worker.feed()
     reasons = ("unknown_label", "malformed", "unmatched_feedback")
     assert worker.nonzero("rejects_total") == dict.fromkeys(reasons, 1)
-    assert sum(worker.metric("events_total").values()) == 8
+    assert sum(worker.metric("events_total").values()) == 9
     assert worker.metric("waiting_feedback") == worker.metric("ledger_size") == 0
 
 

@@ -142,7 +142,7 @@ class Deployment:
     def ends(self):
         return {
             (topic, number): end
-            for topic in self.kafka.input_topics
+            for topic in self.config.input_topics
             for number, end in self.server.end_offsets(topic).items()
         }
 

@@ -310,6 +310,10 @@ class KafkaServer:
         modules = "org.apache.kafka.common.security"
         logins = {"PLAIN": f'{modules}.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'}
         logins |= dict.fromkeys(SCRAM, f"{modules}.scram.ScramLoginModule required;")
+        logins["OAUTHBEARER"] = (
+            f"{modules}.oauthbearer.OAuthBearerLoginModule required "
+            'unsecuredLoginStringClaim_sub="broker";'
+        )
         return {
             "process.roles": "broker,controller",
             "node.id": 1,
@@ -331,6 +335,8 @@ class KafkaServer:
                 for listener in ("sasl_plaintext", "sasl_ssl")
                 for mechanism, login in logins.items()
             },
+            "listener.name.sasl_plaintext.oauthbearer.connections.max.reauth.ms": 60_000,
+            "log.retention.ms": -1,  # Some tests give their records old times.
             "auto.create.topics.enable": "false",
             "num.network.threads": 1,
             "offsets.topic.num.partitions": 1,

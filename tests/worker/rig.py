@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 import pytest
 
@@ -15,6 +16,14 @@ from streamnb.worker.loop import Worker
 FEATURES = {"text": "text", "colour": "categorical", "size": "gaussian"}
 
 
+class Message(NamedTuple):
+    """A record with more than a value."""
+
+    value: object
+    key: bytes | None = None
+    headers: list | None = None
+
+
 def configured(url="memory://", features=FEATURES, read="replica", **sections):
     return Config.parse({"features": features, "store": {"url": url, "read": read}, **sections})
 
@@ -26,6 +35,7 @@ class Rig:
         self.config, self.store, self.stream = config, store or open_store(config), stream
         self.now, self.timestamp = 1_000.0, None
         self.records, self.cursor, self.published = [], 0, 0
+        self.envelopes = defaultdict(lambda: Message(None))
         self.messages, self.reports, self.outages = defaultdict(list), [], []
         self.worker = Worker(config, self.store, self, self, self, clock=lambda: self.now)
         self.worker.writer.open()
@@ -46,6 +56,9 @@ class Rig:
     def feed(self, *events):
         """Run the worker over more records, and return the predictions that they got."""
         before = len(self.messages["predictions"])
+        for offset, event in enumerate(events, len(self.records)):
+            self.envelopes[offset] = event if isinstance(event, Message) else Message(None)
+        events = [event.value if isinstance(event, Message) else event for event in events]
         self.records += [e if isinstance(e, bytes) else json.dumps(e).encode() for e in events]
         self.worker.run()
         return self.messages["predictions"][before:]
@@ -53,6 +66,13 @@ class Rig:
     def restarted(self, config):
         """Another worker on the same store, which reads a stream of its own."""
         return Rig(config, self.store, self.stream + "+")
+
+    def beside(self, topic):
+        """Another worker on the same store, which reads this topic."""
+        return Rig(self.config, self.store, f"{topic}:0")
+
+    def letters(self):
+        return [(letter["reason"], letter["message"]) for letter in self.messages["dead_letters"]]
 
     def counts(self):
         classes = self.model.classes
@@ -78,6 +98,8 @@ class Rig:
                 offsets=offsets,
                 values=values,
                 end=offsets.stop,
+                keys=[self.envelopes[offset].key for offset in offsets],
+                headers=[self.envelopes[offset].headers for offset in offsets],
                 learn_from=learned,
                 publish_from=self.published,
                 timestamps=self.timestamp and [self.timestamp] * len(values),
@@ -98,7 +120,7 @@ class Rig:
         return SourceStatus()
 
     def publish(self, channel, values, keys=None, headers=None):
-        self.messages[channel] += map(json.loads, values)
+        self.messages[channel] += (json.loads(value) if value[0] else value for value in values)
 
     def flush(self):
         pass

@@ -44,7 +44,7 @@ def test_a_prediction_has_the_documented_fields():
         (b"", "malformed", "empty or null"),
         (b"null", "malformed", "not null"),
         (b"[1]", "malformed", "not a list"),
-        (b'{"size": 1' + b"0" * 5000 + b"}", "malformed", "not valid JSON"),
+        (b'{"size": 1' + b"0" * 5000 + b"}", "bad_value", "outside"),
         (b'{"text": "caf\xe9"}', "not_utf8", "byte 14 is 0xe9"),
         (b'{"text": "\\ud83d"}', "not_utf8", "surrogate"),
         (b'{"size": "big"}', "bad_value", "'size': expected a number, not 'big'"),

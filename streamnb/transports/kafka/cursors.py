@@ -70,6 +70,7 @@ class Cursor:
             records = bisect_left(list(accumulate(map(len, values))), size) + 1
         run = _part(first, 0, records)
         run.learn_from, run.publish_from = self.learned.offset, self.published
+        run.backlog_end = self.target
         return run
 
     def pass_over(self, run: Run) -> None:

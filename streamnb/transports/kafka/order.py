@@ -1,16 +1,22 @@
 """Which of the records that have been read go into the next batch."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from streamnb.limits import BATCH_BYTES
 from streamnb.transports.kafka.cursors import Cursor
 from streamnb.transports.protocol import Run
 
-_READ_AHEAD = 200_000, 64 << 20
+Pace = Callable[[], tuple[float, float]]
+"""Gives the time that the slowest partition has reached, and how far a batch may run ahead."""
+
+_READ_AHEAD = 100_000, 64 << 20
 """The most records, and bytes, that wait for an older partition to be read."""
-_PATIENCE_SECONDS = 5.0
-"""For a partition that has a backlog and gives nothing, as when it has no leader."""
+_PATIENCE_SECONDS = 20.0
+"""With a partition that does not move, as when it has no leader or its worker has died."""
+_LIVE_SECONDS = 5.0
+_READ_SECONDS = 0.5
+"""A worker that does not read holds up its group's rebalances."""
 
 
 class ArrivalOrder:
@@ -32,34 +38,50 @@ class ArrivalOrder:
 
 
 class TimeOrder(ArrivalOrder):
-    """Offers the oldest records first, in batches that span at most `step` seconds."""
+    """Offers a backlog in order of time, and in step with the other workers.
 
-    def __init__(self, step: float) -> None:
-        self._step = step
-        self._blocked_since: float | None = None
+    Then a label finds its event in a bounded ledger, as it did when both were new.
+    """
+
+    def __init__(self, pace: Pace) -> None:
+        self._pace = pace
+        self._read_at = 0.0
+        self._slowest, self._moved_at = -1.0, 0.0
 
     def wants_more(self, cursors: Collection[Cursor]) -> bool:
-        return super().wants_more(cursors) or self._is_blocked(cursors)
+        is_due = time.monotonic() - self._read_at > _READ_SECONDS
+        if super().wants_more(cursors) or ((is_due or _unread(cursors)) and _has_room(cursors)):
+            self._read_at = time.monotonic()
+            return True
+        return False
 
     def offer(
         self, cursors: Collection[Cursor], limit: int, until: float | None = None
     ) -> list[Run]:
-        if self._is_blocked(cursors):
+        oldest = min(filter(None, (cursor.next_time for cursor in cursors)), default=None)
+        replaying = any(cursor.handled < cursor.target for cursor in cursors)
+        if oldest is None or not (replaying or time.time() - oldest > _LIVE_SECONDS):
+            return super().offer(cursors, limit)
+        slowest, lead = self._pace()
+        if slowest != self._slowest:
+            self._slowest, self._moved_at = slowest, time.monotonic()
+        is_patient = time.monotonic() - self._moved_at < _PATIENCE_SECONDS
+        if is_patient and _unread(cursors) and _has_room(cursors):
             return []
-        times = {id(cursor): cursor.next_time or 0.0 for cursor in cursors}
-        oldest = min(filter(None, times.values()), default=0)
-        in_order = sorted(cursors, key=lambda cursor: times[id(cursor)])
-        return super().offer(in_order, limit, oldest + self._step)
+        # Once it has caught up, a worker never waits for another: its events want answers.
+        waits = is_patient and replaying and not _unread(cursors)
+        in_order = sorted(cursors, key=lambda cursor: cursor.next_time or 0)
+        if not (runs := super().offer(in_order, limit, (slowest if waits else oldest) + lead)):
+            time.sleep(0.002)
+        return runs
 
-    def _is_blocked(self, cursors: Collection[Cursor]) -> bool:
-        """Whether a partition may hold older records than any that have been read."""
-        if all(cursor.waiting or cursor.handled >= cursor.end[0] for cursor in cursors):
-            self._blocked_since = None
-            return False
-        self._blocked_since = self._blocked_since or time.monotonic()
-        held = [run.values for cursor in cursors for run in cursor.waiting]
-        return (
-            time.monotonic() - self._blocked_since < _PATIENCE_SECONDS
-            and sum(map(len, held)) < _READ_AHEAD[0]
-            and sum(sum(map(len, values)) for values in held) < _READ_AHEAD[1]
-        )
+
+def _unread(cursors: Collection[Cursor]) -> bool:
+    """Whether a partition may hold older records than any that have been read."""
+    return any(not cursor.waiting and cursor.handled < cursor.end[0] for cursor in cursors)
+
+
+def _has_room(cursors: Collection[Cursor]) -> bool:
+    held = [run.values for cursor in cursors for run in cursor.waiting]
+    sizes = (sum(map(len, values)) for values in held)
+    return sum(map(len, held)) < _READ_AHEAD[0] and sum(sizes) < _READ_AHEAD[1]

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 
 from streamnb.config import Config
@@ -35,7 +35,15 @@ _QUIET_SECONDS = 0.05
 class KafkaTransport:
     """A Source and a Sink. The first `poll` joins the group."""
 
-    def __init__(self, config: Config, positions: PositionStore, *, drain: bool) -> None:
+    def __init__(
+        self,
+        config: Config,
+        positions: PositionStore,
+        *,
+        drain: bool,
+        pace: Callable[[SourceStatus], tuple[float, float]] | None = None,
+    ) -> None:
+        """With `pace`, a backlog is read in order of time: see `order.Pace`."""
         kafka = config.kafka
         self._store = positions
         self._inputs = config.input_topics
@@ -65,8 +73,7 @@ class KafkaTransport:
         self._checkpoints = Checkpoints(self._held, self._outbox, consumer)
         self._rebalances = Rebalances(self._held, self._checkpoints)
         self._drain = Drain(self._held, self._checkpoints, consumer, positions) if drain else None
-        bounds = config.feedback
-        self._order = TimeOrder(bounds.window / 100) if bounds and bounds.assume else ArrivalOrder()
+        self._order = TimeOrder(lambda: pace(self.status())) if pace else ArrivalOrder()
         self._watch: Watch | None = None
         self._topics: dict[str, Topic] = {}
         self._check_at = 0.0

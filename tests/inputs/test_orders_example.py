@@ -1,0 +1,53 @@
+"""The orders-and-chargebacks example on real servers, with a worker killed in mid-stream."""
+
+import runpy
+import time
+import tomllib
+from contextlib import closing
+from pathlib import Path
+
+from streamnb.ledger.entry import ENTRIES, decode_entry
+from streamnb.replica.replica import stored_model
+from streamnb.stores import open_store
+from tests.servers.deployment import PATIENCE, QUICK_GROUP, Deployment
+from tests.servers.support import wait_until
+from tests.worker.rig import fresh_fit
+
+FOLDER = Path(__file__).parents[2] / "examples/orders-and-chargebacks"
+
+
+def test_it_ends_equal_to_a_fresh_fit(kafka_server, registry_server, redis_url, tmp_path):
+    shop, now = runpy.run_path(str(FOLDER / "produce.py")), time.time() - 600
+    shop["produce"](kafka_server.address(), registry_server, now)
+    config = tomllib.loads((FOLDER / "streamnb.toml").read_text())
+    config["kafka"] |= {"bootstrap_servers": kafka_server.address(), "delivery": "exactly_once"}
+    config["kafka"]["settings"] = QUICK_GROUP | {"transaction.timeout.ms": 3_000}
+    config |= {"registry": {"url": registry_server}, "store": {"url": redis_url}}
+
+    with closing(Deployment(tmp_path, kafka_server, **config)) as site:
+        doomed = site.start(STREAMNB_WORKER__BATCH_SIZE="3")
+        wait_until(lambda: doomed.metric("assumed_labels_total"), "assumptions", timeout=PATIENCE)
+        doomed.kill()
+        assert sum(site.positions().values()) < 6_000
+        for worker in [site.start("--drain"), site.start("--drain")]:
+            worker.ends_with(0)
+        decisions = site.messages("predictions")
+        assert site.messages("dead_letter") == []
+        model = stored_model(site.config).model
+        with closing(open_store(site.config)) as store:
+            rows = [row for page in store.scan(ENTRIES) for row in page.values()]
+        # After a replay, a window may end up to 3% of its length late.
+        pending = {int(entry.id) for entry in map(decode_entry, rows) if not entry.counted}
+
+    served = {decision["id"]: decision for decision in decisions}
+    assert len(served) == len(decisions) == 6_000
+    assert all(one["fields"]["order_id"] == one["id"] for one in decisions)
+    labelled = []
+    for order, at, disputed in shop["history"](now):
+        days, number = (now - at) / shop["DAY"], order["order_id"]
+        has_ended = days > 31 or (days >= 30 and number not in pending)
+        if disputed or (has_ended and served[number]["decision"] == "approve"):
+            labelled.append(order | {"label": "fraud" if disputed else "legit"})
+    assert 0 < sum(one["decision"] == "block" for one in decisions) < 1_000
+    found = model.predict(model.read(labelled[::20], {})).probability_dicts()
+    assert found == fresh_fit(labelled, labelled[::20], config["features"])
