@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 DEMO_VENV ?= .venv-demo
 BENCH_VENV ?= .venv-bench
+# Most of the slow tests wait for servers, so three processes suit even two cores.
+PYTEST = $(VENV)/bin/python -m pytest --numprocesses 3 --dist loadfile
 
 .PHONY: bench dashboard demo quick soak test lint
 
@@ -10,14 +12,14 @@ demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/streamnb demo
 
 test: $(VENV)/.installed
-	$(VENV)/bin/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 ifndef ARGS
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels \
-		$(VENV)/bin/python -m pytest tests/model -m 'not slow'
+		$(PYTEST) tests/model -m 'not slow'
 endif
 
 quick: $(VENV)/.installed
-	$(VENV)/bin/python -m pytest -m 'not slow' $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
 
 # SEED=N repeats an earlier run's order of faults.
 soak: $(VENV)/.installed

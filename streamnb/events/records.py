@@ -42,6 +42,12 @@ class Records:
         """Those that the store does not hold yet."""
         return _without(records, self._learned)
 
+    def interrupted(self, records: list[int]) -> list[int]:
+        """Those that the store holds, and whose messages a crash kept from going out."""
+        return (
+            self.unpublished(sorted(self._learned.intersection(records))) if self._learned else []
+        )
+
     def unpublished(self, records: list[int]) -> list[int]:
         """Those whose messages are not out yet."""
         return _without(records, self._published)

@@ -6,6 +6,8 @@ from contextlib import suppress
 from itertools import chain, compress
 from typing import Any
 
+from msgspec import structs
+
 from streamnb.config import FeedbackSection
 from streamnb.errors import ConflictError, UnavailableError
 from streamnb.events.batch import Batch, id_bytes
@@ -13,7 +15,7 @@ from streamnb.events.features import Features
 from streamnb.events.records import Records
 from streamnb.ledger import unsent, window
 from streamnb.ledger.assumption import assume
-from streamnb.ledger.entry import ENTRIES, encode, keys_of
+from streamnb.ledger.entry import ENTRIES, decode_entry, encode, keys_of
 from streamnb.ledger.plan import Arrivals, Plan, count_each_label, with_entries
 from streamnb.ledger.planning import Planner, configured_fields
 from streamnb.ledger.progress import stream_time
@@ -42,6 +44,9 @@ class NoLedger:
 
     def keep(self, arrivals: Arrivals, made: Predictions, times: list[float]) -> None:
         """Store the predictions of the events that were remembered."""
+
+    def keep_instead(self, batch: Batch, records: list[int], made: Predictions) -> None:
+        """Replace the stored predictions of events whose first ones a crash left unpublished."""
 
     def expire(self, now: float, source: SourceStatus) -> Iterable[Report]:
         """Forget the ids that are past the bounds, and tell of any labels that are assumed."""
@@ -107,13 +112,28 @@ class Ledger(NoLedger):
         self._cautious = _CAUTIOUS_BATCHES
 
     def keep(self, arrivals: Arrivals, made: Predictions, times: list[float]) -> None:
-        has_logs = self._replica.model.calibration is not None
-        blocks = to_blocks(made, times, arrivals.block_size, has_logs)
+        blocks = to_blocks(self._replica.model, made, times, arrivals.block_size)
         rows = {SERVED: dict(zip(arrivals.blocks, blocks, strict=True))}
         # Without its prediction a label is judged by a new one, so this is not worth a second try.
         with suppress(ConflictError, UnavailableError):
             unfilled = {SERVED: dict.fromkeys(arrivals.blocks, UNFILLED)}
             self._store.advance({}, Edit(unfilled, rows=rows))
+
+    def keep_instead(self, batch: Batch, records: list[int], made: Predictions) -> None:
+        if not self._bounds.assume:  # Only an assumed label must follow the published decision.
+            return
+        keys = keys_of(id_bytes([batch.ids[record] for record in records]))
+        times = [batch.records.timestamps[record] for record in records]
+        blocks = dict(zip(keys, to_blocks(self._replica.model, made, times, 1), strict=True))
+        with suppress(ConflictError, UnavailableError):
+            stored = self._store.read({ENTRIES: keys})[1][ENTRIES]
+            entries = ((key, decode_entry(row)) for key, row in stored.items() if row)
+            rows = {
+                key: encode(structs.replace(entry, served=blocks[key]))
+                for key, entry in entries
+                if entry.served is not None
+            }
+            self._store.advance({}, Edit({ENTRIES: stored}, rows={ENTRIES: rows}))
 
     def expire(self, now: float, source: SourceStatus) -> Iterable[Report]:
         store, bounds, claim = self._store, self._bounds, Claim(self._worker, now)

@@ -64,8 +64,9 @@ def block_size(model: Model) -> int:
     return min(max(_BLOCK_BYTES // (8 * len(model.classes.listed) or 8), 8), MOST_IN_BLOCK)
 
 
-def to_blocks(made: Predictions, times: Sequence[float], size: int, has_logs: bool) -> list[bytes]:
+def to_blocks(model: Model, made: Predictions, times: Sequence[float], size: int) -> list[bytes]:
     """Predictions as blocks of `size` each."""
+    has_logs = model.calibration is not None
     places = {decision: place for place, decision in enumerate(set(made.decisions))}
     rows, start = np.empty(len(made), row_type(len(made.slots), has_logs)), min(times)
     rows["seconds"] = np.array(times) - start

@@ -31,7 +31,7 @@ class Writer:
             with suppress(ConflictError):  # Another worker was first.
                 self._store.commit(None, Head.first(), self.replica.take_changes(), NO_EDIT, {})
         self.replica.sync()
-        # This marks the store's format, at which workers of an earlier one stop and leave the group.
+        # This marks the store's format, so workers of an earlier one stop and leave the group.
         with suppress(ConflictError, UnavailableError):
             self._store.advance({})
 

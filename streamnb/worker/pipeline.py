@@ -71,6 +71,8 @@ class Pipeline:
             if remembered := plan.arrivals.records:
                 times = list(map(records.timestamps.__getitem__, remembered))
                 ledger.keep(plan.arrivals, scored[0].of(remembered).predictions, times)
+            if again := records.interrupted(features.unlabelled):
+                ledger.keep_instead(batch, again, scored[0].of(again).predictions)
 
         # 4. Publish. After a crash the messages are published again: see `kafka.delivery`.
         with timed("publish"):

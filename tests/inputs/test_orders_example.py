@@ -31,6 +31,10 @@ def test_it_ends_equal_to_a_fresh_fit(kafka_server, registry_server, redis_url, 
         assert sum(site.positions().values()) < 6_000
         for worker in [site.start("--drain"), site.start("--drain")]:
             worker.ends_with(0)
+        # Nothing past the killed worker's transaction can be read until the broker has aborted it.
+        wait_until(
+            lambda: len(site.messages("predictions")) >= 6_000, "the abort", timeout=PATIENCE
+        )
         decisions = site.messages("predictions")
         assert site.messages("dead_letter") == []
         model = stored_model(site.config).model

@@ -1,27 +1,30 @@
 """What every test server needs: a port, certificates, patience, and a way to be missing."""
 
 import functools
+import itertools
 import os
 import shutil
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-_given_ports = set()
+# Each test process has its own 2,000 ports, below those that outgoing connections take.
+_FIRST_PORT = 12_000 + 2_000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 10)
+_turns = itertools.count(os.getpid() * 97)
 
 
 def free_port():
-    """Never the same one twice, since an earlier one may be waiting for its server."""
+    """Not one of the latest, since an earlier one may be waiting for its server."""
     while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            if (port := probe.getsockname()[1]) not in _given_ports:
-                _given_ports.add(port)
-                return port
+        port = _FIRST_PORT + next(_turns) % 2_000
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 @functools.cache
