@@ -4,7 +4,7 @@ VENV ?= .venv
 DEMO_VENV ?= .venv-demo
 BENCH_VENV ?= .venv-bench
 # Most of the slow tests wait for servers, so three processes suit even two cores.
-PYTEST = $(VENV)/bin/python -m pytest --numprocesses 3 --dist loadfile
+PYTEST = OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest --numprocesses 3 --dist loadfile
 
 .PHONY: bench dashboard demo quick soak test lint
 
@@ -25,7 +25,7 @@ quick: $(VENV)/.installed
 soak: $(VENV)/.installed
 	$(VENV)/bin/python -m pytest -s tests/faults/soak.py $(ARGS)
 
-# ARGS may name parts: library, pipeline, latency, growth, startup.
+# ARGS may name parts: quality, library, pipeline, latency, growth, startup.
 bench: $(BENCH_VENV)/.installed
 	$(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
 

@@ -65,6 +65,8 @@ class Classifier:
         fallback: str | None = None,
         calibrate: bool = False,
         half_life: float | str | None = None,
+        weigh: bool = False,
+        recent: int | None = None,
     ) -> None:
         section = {
             "name": name,
@@ -75,6 +77,8 @@ class Classifier:
             "fallback": fallback,
             "calibrate": calibrate,
             "half_life": half_life,
+            "weigh": weigh,
+            "recent": recent,
         }
         self._model = Model(ModelSpec.parse({"model": section, "features": features, "loss": loss}))
 
@@ -106,7 +110,7 @@ class Classifier:
         if surplus := model.classes.surplus(labels):
             too_many = f"a model has at most {limits.CLASSES:,} classes"
             _refuse(dict.fromkeys(map(labels.index, surplus), too_many), len(xs))
-        if model.calibration:
+        if model.meta_learner:
             apply(model, Changes(inputs, labels, times))
         else:
             model.learn(inputs, labels, times)
@@ -117,7 +121,7 @@ class Classifier:
 
     def predict_many(self, xs: Sequence[Event]) -> list[str | None]:
         model = self._model
-        _, probabilities = model.posterior(model.evidence(self._read(xs)))
+        _, probabilities, _ = model.posterior(model.evidence(self._read(xs)))
         return first_least(model.classes.listed, -probabilities)
 
     def predict_proba_one(self, x: Event) -> dict[str, float]:
@@ -132,7 +136,7 @@ class Classifier:
 
     def predict_proba_many(self, xs: Sequence[Event]) -> list[dict[str, float]]:
         model = self._model
-        _, probabilities = model.posterior(model.evidence(self._read(xs)))
+        _, probabilities, _ = model.posterior(model.evidence(self._read(xs)))
         return by_name(model.classes.listed, probabilities)
 
     def decide_one(self, x: Event) -> Decision:

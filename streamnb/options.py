@@ -108,6 +108,9 @@ class Options(BaseModel):
         return settings
 
 
+NUMBER_VIEWS = ("bands", "pairs", "joint", "recent")
+
+
 class FeatureSpec(Options):
     """The options that every feature type has. Each type's file extends them."""
 
@@ -115,9 +118,22 @@ class FeatureSpec(Options):
     """Whether its fields hold numbers."""
     counted_by: ClassVar[frozenset[str]] = frozenset()
     """The options that decide what is counted, and so cannot change on a trained model."""
+    offers: ClassVar[tuple[str, ...]] = ()
+    """The views that it has under `model.weigh`."""
 
     type: str
     field: Annotated[str, Field(min_length=1)] | None = None
+    views: Annotated[list[str], Commas] | None = None
+
+    @model_validator(mode="after")
+    def _check_views(self) -> Self:
+        for view in (view for view in self.views or () if view not in self.offers):
+            offered = ", ".join(self.offers) or "none"
+            raise ValueError(f"views: {quote(view)} is not one of this type's views ({offered})")
+        return self
+
+    def has_view(self, view: str) -> bool:
+        return view in (self.offers if self.views is None else self.views)
 
     def reads(self, name: str) -> list[str]:
         """The fields of an event that the feature of this name reads."""

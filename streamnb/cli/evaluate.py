@@ -91,6 +91,8 @@ def _overall(evaluation: "Evaluation") -> Iterator[str]:
         ("the model", scores.accuracy, scores.mean_loss),
         ("  as it expected", scores.expected_accuracy, scores.expected_loss),
     ]
+    if plain := scores.plain:
+        rows.append(("plain naive Bayes, unweighed", plain.accuracy, plain.mean_loss))
     if evaluation.has_costs:  # The best action need not be the commonest class, or a class at all.
         rows += [
             ("  acting on the most probable class", None, scores.most_probable_loss),
@@ -105,7 +107,8 @@ def _overall(evaluation: "Evaluation") -> Iterator[str]:
     cells = ((name, percent(accuracy), amount(loss)) for name, accuracy, loss in rows)
     yield from table([("", "accuracy", "mean loss"), *cells], "<>>")
     yield ""
-    yield f"Log loss {amount(scores.log_loss)}, calibration error {scores.calibration_error:.4f}."
+    log_loss = amount(scores.log_loss) + (f" (unweighed {amount(plain.log_loss)})" if plain else "")
+    yield f"Log loss {log_loss}, calibration error {scores.calibration_error:.4f}."
     if evaluation.has_costs:
         shares = (f"{action} {n / scores.events:.1%}" for action, n in scores.decisions.items())
         yield f"Decisions: {', '.join(shares)}."

@@ -15,7 +15,7 @@ from streamnb.cli.options import (
 from streamnb.cli.printing import print_json, print_lines, table
 
 if TYPE_CHECKING:
-    from streamnb.model.analysis.information import FeatureSummary
+    from streamnb.model.analysis.information import FeatureSummary, Weight
 
 
 def command(
@@ -24,7 +24,7 @@ def command(
     store_url: StoreOption = None,
 ) -> None:
     """Show what was learned: classes, features and telling tokens."""
-    from streamnb.model.analysis.information import entropy, summarise
+    from streamnb.model.analysis.information import entropy, summarise, weights_of
     from streamnb.replica.replica import stored_model
 
     config = configure(config_path, store_url)
@@ -33,14 +33,16 @@ def command(
     classes = dict(zip(held.listed, held.labels[held.order].tolist(), strict=True))
     features, bits = summarise(replica.model), entropy(held.weights)
     status = "warming_up" if held.warming_up else "ok"
+    weights = weights_of(replica.model)
     if as_json:
         head = {"model": name, "model_epoch": replica.epoch or None, "model_version": held.version}
         body = {"status": status, "classes": classes, "class_entropy": bits, "features": features}
-        print_json([head | body], indent=2)
+        print_json([head | body | ({"weights": weights} if weights else {})], indent=2)
     else:
         labels = counted(sum(classes.values()), "label")
         title = f"The model {name} is at version {held.version:,}, with {labels} ({status})."
         print_lines([title, *(_tables(classes, features, bits) if any(classes.values()) else ())])
+        print_lines(_weights(weights) if weights and any(classes.values()) else ())
     if replica.head is None:
         say(f"{replica.store.name} holds no such model yet; `streamnb run` starts it.")
 
@@ -61,8 +63,19 @@ def _tables(
     yield ""
     yield from table(rows, "<<>><")
     yield f"Bits are mutual information with the class, of which there are {bits:.3f} to tell."
+    if old := [name for name, feature in features.items() if feature.text_rules]:
+        yield (
+            f"Trained in format 1, and still cut into tokens by its rules: {', '.join(old)}. "
+            "A feature with a new name gets today's."
+        )
     for name, feature in features.items():
         if feature.top_tokens:
             tokens = ((label, ", ".join(top)) for label, top in feature.top_tokens.items())
             yield ""
             yield from table([("class", f"most telling tokens of {name}"), *tokens], "<<")
+
+
+def _weights(weights: "list[Weight]") -> Iterator[str]:
+    rows = ((one.feature or "", one.view, f"{one.weight:+.3f}") for one in weights)
+    yield ""
+    yield from table([("feature", "view", "weight"), *rows], "<<>")

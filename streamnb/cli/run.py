@@ -118,7 +118,12 @@ def _warn_of_labels(tally: "Tally", config: "Config", classes: list[str]) -> Non
 
     for doubt in doubts(classes) if tally.labels.counts and not config.classes else ():
         say(f"Warning: {doubt}.")
-    if tally.labels.is_sorted and (config.model.calibrate or config.model.half_life):
+    if tally.labels.is_sorted and config.model.weigh and not config.model.half_life:
+        say(
+            "Warning: these records are sorted by label. They are counted, but the weights learn "
+            "only from labels that come mixed."
+        )
+    elif tally.labels.is_sorted and (config.model.calibrate or config.model.half_life):
         say(
             "Warning: these records are sorted by label, which misleads calibration and "
             "forgetting. Shuffle them, and learn them under a new model.name."

@@ -146,6 +146,11 @@ class Config(ModelSpec):
                     f'store.read: "lazy" cannot serve features.{name} with {option}, '
                     'which needs the whole table; use "replica"'
                 )
+        if self.store.read == "lazy" and self.model.weigh and self.model.half_life:
+            raise ValueError(
+                'store.read: "lazy" cannot serve model.weigh with model.half_life, since only a '
+                'whole table can be cleared of faded keys; use "replica"'
+            )
         return self
 
     def _check_topics(self) -> None:

@@ -1,10 +1,9 @@
 """The three ways to keep a model from the labels that it is judged on."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-import msgspec
 import numpy as np
 
 from streamnb.errors import InputError
@@ -19,11 +18,13 @@ from streamnb.model.tables.counts import Counts
 from streamnb.model.verdicts import judge
 from streamnb.transports.files import Progress
 
+Judge = Callable[[Model, Examples, Predictions], None]
+
 
 def prequential(data: Dataset, batch: int | None = None, delay: int = 0) -> Evaluation:
     """Test, then train: predict each event before its label is learned, `delay` events later."""
     board = Scoreboard(data.decoder.loss, delay)
-    _stream(Model(data.config), data, board, batch, delay)
+    predict_then_learn(Model(data.config), data, _onto(board), batch, delay)
     sizes = {None: "in growing batches", 1: "one event at a time"}
     method = f"test-then-train, {sizes.get(batch) or f'in batches of {batch:,}'}"
     if delay:
@@ -35,9 +36,8 @@ def hold_out(train: Dataset, test: Dataset) -> Evaluation:
     """Learn one file, and predict the other."""
     model, test.decoder = Model(train.config), train.decoder
     learning, board = Scoreboard(model.loss), Scoreboard(model.loss)
-    _stream(model, train, learning)
-    for examples in test:
-        _judge(model, examples, board)
+    predict_then_learn(model, train, _onto(learning))
+    _test(model, test, _onto(board))
     return _noted(conclude(f"after learning {train.name}", board, learning, [train, test]))
 
 
@@ -50,15 +50,14 @@ def cross_validate(data: Dataset, folds: int, progress: Progress | None = None) 
         raise InputError(f"{data.name}: {events:,} labelled events cannot fill {folds:,} folds")
     learning, board = Scoreboard(data.decoder.loss), Scoreboard(data.decoder.loss, delay=None)
     whole = Model(data.config)
-    _stream(whole, chunks, learning)
+    predict_then_learn(whole, chunks, _onto(learning))
     for done, fold in enumerate(filled):
         if progress:
             progress(f"Cross-validating {data.name}", done, len(filled))
         inside = [_where(chunk, chunk.records % folds == fold) for chunk in chunks]
         outside = (_where(chunk, chunk.records % folds != fold) for chunk in chunks)
         with _without(whole, inside, outside) as model:
-            for examples in inside:
-                _judge(model, examples, board)
+            _test(model, inside, _onto(board))
     for chunk in chunks:
         board.baselines.add(chunk.labels, chunk.inputs.amounts)
     return _noted(conclude(f"{folds:,}-fold cross-validation", board, learning, [data]))
@@ -68,9 +67,9 @@ def cross_validate(data: Dataset, folds: int, progress: Progress | None = None) 
 def _without(whole: Model, fold: list[Examples], others: Iterable[Examples]) -> Iterator[Model]:
     """A model of the other folds. Where order cannot matter, subtracting this one gives it."""
     pruned = any(isinstance(table, Counts) and table.pruned.any() for table in whole.tables)
-    if whole.calibration or whole.classes.rate or pruned:
+    if whole.meta_learner or whole.classes.rate or pruned:
         model = Model(whole.spec)
-        _stream(model, others, None)
+        predict_then_learn(model, others, lambda *_: None)
         yield model
         return
     for inputs, labels, *_ in fold:
@@ -89,20 +88,25 @@ def _where(examples: Examples, kept: Bools) -> Examples:
     return examples.take(np.flatnonzero(kept).tolist())
 
 
-def _judge(model: Model, examples: Examples, board: Scoreboard | None) -> Predictions:
-    predictions = model.predict(examples.inputs)
-    if board and examples.labels:
-        amounts = examples.inputs.amounts
-        board.add(judge(model, predictions, examples.labels, amounts), amounts)
-    return predictions
+def _onto(board: Scoreboard) -> Judge:
+    def note(model: Model, examples: Examples, made: Predictions) -> None:
+        labels, amounts = examples.labels, examples.inputs.amounts
+        board.add(judge(model, made, labels, amounts), amounts)
+        if model.weighing:
+            plain = model.plain().predict(examples.inputs)
+            board.plain.add(judge(model, plain, labels, amounts), amounts)
+
+    return note
 
 
-def _stream(
-    model: Model,
-    chunks: Iterable[Examples],
-    board: Scoreboard | None,
-    batch: int | None = None,
-    delay: int = 0,
+def _test(model: Model, chunks: Iterable[Examples], note: Judge) -> None:
+    for examples in chunks:
+        if examples.labels:
+            note(model, examples, model.predict(examples.inputs))
+
+
+def predict_then_learn(
+    model: Model, chunks: Iterable[Examples], note: Judge, batch: int | None = None, delay: int = 0
 ) -> None:
     """Predict a batch, then learn all but the latest `delay` labels. A batch may span chunks."""
     waiting = _Waiting(model)
@@ -111,7 +115,8 @@ def _stream(
         start = 0
         while start < len(chunk.labels):
             examples = chunk.cut(start, start + left)
-            waiting.add(examples, _judge(model, examples, board))
+            note(model, examples, made := model.predict(examples.inputs))
+            waiting.add(examples, made)
             start += len(examples.labels)
             left -= len(examples.labels)
             if not left:
@@ -136,13 +141,10 @@ class _Waiting:
         while (due := self._count - keep) > 0:
             examples, made = self._parts.popleft()
             if due < len(examples.labels):
-                # Calibration reads nothing else of a prediction that varies by event.
-                logs = made.log_posterior
-                later = msgspec.structs.replace(made, log_posterior=logs[due:])
+                later = made.take(list(range(due, len(made))))
                 self._parts.appendleft((examples.cut(due), later))
-                examples = examples.cut(0, due)
-                made = msgspec.structs.replace(made, log_posterior=logs[:due])
-            if self._model.calibration:
-                self._model.calibration.observe(made, examples.labels)
+                examples, made = examples.cut(0, due), made.take(list(range(due)))
+            if self._model.meta_learner:
+                self._model.meta_learner.observe(made, examples.labels)
             self._model.learn(examples.inputs, examples.labels, examples.times)
             self._count -= len(examples.labels)

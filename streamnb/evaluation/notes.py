@@ -44,6 +44,8 @@ def _left_out(file: Dataset) -> Iterator[str]:
 
 def _sorted(file: Dataset, *, held_out: bool) -> str:
     fact, section = f"{file.name} is sorted by label", file.config.model
+    if section.weigh and not section.half_life:
+        return f"{fact}, so the weights can learn nothing from it. Shuffle it, for `run` too."
     if section.calibrate or section.half_life:
         return (
             f"{fact}, which distorts these figures and misleads calibration and forgetting. "
@@ -61,9 +63,10 @@ def _against_baselines(evaluation: Evaluation) -> Iterator[str]:
     constant, repeat = scores.baselines.best_constant, scores.baselines.repeat_last_label
     rivals = [(constant, f"always deciding {quote(constant.action)}", "")]
     if not (evaluation.held_out or evaluation.files[0].labels.is_sorted):
-        forgets = evaluation.files[0].config.model.half_life
-        in_runs = repeat.accuracy > constant.accuracy and not forgets
-        advice = " Labels come in runs: try model.half_life." if in_runs else ""
+        section = evaluation.files[0].config.model
+        in_runs = repeat.accuracy > constant.accuracy and not (section.half_life or section.recent)
+        remedy = "recent" if section.weigh else "half_life"
+        advice = f" Labels come in runs: try model.{remedy}." if in_runs else ""
         rivals.append((repeat, "repeating the last label", advice))
     for baseline, name, advice in rivals:
         ours, theirs = scores.mean_loss, baseline.mean_loss
@@ -74,10 +77,11 @@ def _against_baselines(evaluation: Evaluation) -> Iterator[str]:
 
 def _overconfidence(evaluation: Evaluation) -> Iterator[str]:
     realised, expected = evaluation.scores.mean_loss, evaluation.scores.expected_loss
-    if not evaluation.has_costs or evaluation.files[0].config.model.calibrate:
+    section = evaluation.files[0].config.model
+    if not evaluation.has_costs or section.calibrate or section.weigh:
         return
     if realised and expected is not None and realised > 1.25 * expected:
         yield (
             f"The model expected a loss of {expected:.3g} and incurred {realised:.3g}. "
-            "Overconfidence defeats a loss matrix: set model.calibrate = true."
+            "Overconfidence defeats a loss matrix: set model.weigh = true, or model.calibrate."
         )

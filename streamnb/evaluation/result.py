@@ -35,7 +35,15 @@ class Baselines(Struct):
     repeat_last_label: Baseline
 
 
-class Scores(Struct):
+class Plain(Struct):
+    """Under `weigh`: what the textbook's naive Bayes achieved with the same counts."""
+
+    accuracy: float | None
+    log_loss: float | None
+    mean_loss: float | None
+
+
+class Scores(Struct, omit_defaults=True):
     """What `evaluate --json` prints. Losses are None if no event's costs are known."""
 
     events: int
@@ -53,6 +61,7 @@ class Scores(Struct):
     unlabelled: int
     rejected: int
     notes: list[str]
+    plain: Plain | None = None
 
 
 class Bin(NamedTuple):
@@ -119,6 +128,10 @@ def conclude(
         rejected=sum(file.rejected for file in files),
         notes=[],
     )
+    if files[0].config.model.weigh:
+        board.plain.settle()
+        plain = board.plain.sums.quality()
+        scores.plain = Plain(plain.accuracy, plain.log_loss, plain.mean_loss)
     curve, held_out = learning.curve.stretches(), learning is not board
     return Evaluation(method, files, scores, _reliability(board), curve, held_out, events - costed)
 

@@ -1,6 +1,7 @@
 """Running sums of how a model and the baselines fare, in memory that does not grow."""
 
 from collections import Counter, deque
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -20,7 +21,7 @@ class Scoreboard:
     """With a `delay` of None, events come out of order, and the caller feeds the baselines."""
 
     def __init__(self, loss: ZeroOneLoss, delay: int | None = 0) -> None:
-        self.sums = Sums()
+        self._loss, self.sums = loss, Sums()
         self.decisions: Counter[str] = Counter()
         self.baselines = Baselines(loss, delay or 0)
         self.curve = Curve()
@@ -28,6 +29,11 @@ class Scoreboard:
         self._held: list[Verdicts] = []
         self._amounts: list[Floats] = []
         self._count = 0
+
+    @cached_property
+    def plain(self) -> "Scoreboard":
+        """Beside a weighed model: how the textbook's fares on the same counts."""
+        return Scoreboard(self._loss, delay=None)
 
     def add(self, verdicts: Verdicts, amounts: Floats) -> None:
         self._held.append(verdicts)

@@ -28,11 +28,19 @@ class LabelsSeen:
     @property
     def is_sorted(self) -> bool:
         """Whether the label changes hardly more often than it must, and far less than by chance."""
-        if not self._changes:
-            return False
+        by_chance = self._changes_by_chance()
+        return 0 < self._changes <= min(max(len(self.counts) - 1, by_chance / 50), by_chance / 3)
+
+    @property
+    def drifts(self) -> bool:
+        """Whether labels come in runs: they change a tenth less than by chance, and surely so."""
+        by_chance = self._changes_by_chance()
+        lacking = by_chance - self._changes
+        return not self.is_sorted and lacking > max(by_chance / 10, 5 * by_chance**0.5)
+
+    def _changes_by_chance(self) -> float:
         events = self.counts.total()
-        by_chance = events - sum(count * count for count in self.counts.values()) / events
-        return self._changes <= min(max(len(self.counts) - 1, by_chance / 50), by_chance / 3)
+        return events - sum(count * count for count in self.counts.values()) / (events or 1)
 
 
 def doubts(classes: Iterable[str]) -> Iterator[str]:

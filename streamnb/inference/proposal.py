@@ -36,7 +36,7 @@ class Proposal:
     classes: dict[str, int]
     """With their counts, the commonest first."""
     id: str | None = None
-    is_sorted: bool = False
+    drifts: bool = False
     features: list[Column] = field(default_factory=list)
     left_out: list[Column] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -73,9 +73,11 @@ def propose(
             f"{sample.bad:,} record(s) will be rejected; the first: {sample.first_problem}"
         )
     proposal.warnings += doubts(classes)
+    proposal.drifts = sample.labels.drifts
     if sample.labels.is_sorted:
-        proposal.is_sorted = True
-        proposal.warnings.append("the file is sorted by label, so calibration is left off")
+        proposal.warnings.append(
+            "the file is sorted by label; shuffle it, so that weights can learn"
+        )
     if len(classes) == 1:
         proposal.warnings.append("there is only one class, and a model needs two")
     elif len(classes) > max(10, sample.labels.counts.total() / 2):

@@ -23,10 +23,9 @@ def _lines(proposal: Proposal) -> Iterator[str]:
     if proposal.flags:
         yield _comment(f"Commands that read that file need: {proposal.flags}")
     yield from ("", "[model]")
-    if proposal.is_sorted:
-        yield "calibrate = false  # Costs need it, but shuffle the file first: it is sorted."
-    else:
-        yield "calibrate = true  # Naive Bayes is overconfident, and costs need honest odds."
+    yield "weigh = true  # Learn how far to trust each piece of evidence, for honest odds."
+    if proposal.drifts:
+        yield "recent = 20  # The labels come in runs, so also heed the latest ones."
     yield from ("", "[events]")
     if proposal.id:
         yield f"id = {_string(proposal.id)}"

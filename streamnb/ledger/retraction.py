@@ -100,7 +100,7 @@ def _commit(writer: Writer, keys: list[bytes], labeler: str, since: float | None
             with writer.turn(*changes.all_inputs()):
                 edit = with_entries(Edit({ENTRIES: stored}), entries, model.classes.clock)
                 writer.apply(changes)
-                if model.calibration:
-                    model.calibration.restart()
+                if model.meta_learner:
+                    model.meta_learner.restart()
                 writer.commit(edit)
             return outcomes

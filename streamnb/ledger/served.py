@@ -40,6 +40,8 @@ class Block(msgspec.Struct, array_like=True):
     start: float
     rows: bytes
     """See `row_type`."""
+    weights: int = 0
+    """Under `weigh`, how many views each class has in a row."""
 
 
 class Recalled(NamedTuple):
@@ -54,28 +56,40 @@ encode_block = msgspec.msgpack.Encoder().encode
 
 
 @cache
-def row_type(classes: int, has_logs: bool) -> np.dtype[Any]:
-    """Seconds from the block's start, the decision's place in its list, and the posterior."""
+def row_type(classes: int, has_logs: bool, weights: int = 0) -> np.dtype[Any]:
+    """Seconds from the block's start, the decision's place in its list, and the posterior.
+
+    Last come any views: each class's less the first's, to the three digits that learning needs.
+    """
     floats = [("probabilities", "<f8", (classes,)), ("logs", "<f8", (classes * has_logs,))]
-    return np.dtype([("seconds", "<f4"), ("decision", "<u2"), *floats])
+    views = ("views", "<f2", (max(classes - 1, 0), weights))
+    return np.dtype([("seconds", "<f4"), ("decision", "<u2"), *floats, views])
 
 
 def block_size(model: Model) -> int:
-    return min(max(_BLOCK_BYTES // (8 * len(model.classes.listed) or 8), 8), MOST_IN_BLOCK)
+    classes = len(model.classes.listed) or 1
+    size = 8 * classes + 2 * (classes - 1) * _weights(model)
+    return min(max(_BLOCK_BYTES // size, 8), MOST_IN_BLOCK)
+
+
+def _weights(model: Model) -> int:
+    return len(model.weighing.weights.values) if model.weighing else 0
 
 
 def to_blocks(model: Model, made: Predictions, times: Sequence[float], size: int) -> list[bytes]:
     """Predictions as blocks of `size` each."""
-    has_logs = model.calibration is not None
+    has_logs, weights = model.calibration is not None, _weights(model)
     places = {decision: place for place, decision in enumerate(set(made.decisions))}
-    rows, start = np.empty(len(made), row_type(len(made.slots), has_logs)), min(times)
+    rows, start = np.empty(len(made), row_type(len(made.slots), has_logs, weights)), min(times)
     rows["seconds"] = np.array(times) - start
     rows["decision"] = list(map(places.__getitem__, made.decisions))
     rows["probabilities"] = made.probabilities
     rows["logs"] = made.log_posterior[:, : rows["logs"].shape[1]]
+    if made.views is not None:
+        rows["views"] = np.clip(made.views[:, 1:] - made.views[:, :1], -6e4, 6e4)
     shared = (made.model_version, made.slots.tolist(), has_logs, list(places), start)
     return [
-        encode_block(Block(*shared, rows[first : first + size].tobytes()))
+        encode_block(Block(*shared, rows[first : first + size].tobytes(), weights))
         for first in range(0, len(rows), size)
     ]
 
@@ -90,19 +104,19 @@ def recall(
     keys = {b"%d" % (at // MOST_IN_BLOCK) for at in served.values() if isinstance(at, int)}
     stored = store.read({SERVED: list(keys)})[1][SERVED] if keys else {}
     blocks = {int(key): _decode(row) for key, row in stored.items() if row not in (b"", UNFILLED)}
-    since = model.calibration.since if model.calibration else 0
+    since = model.meta_learner.since if model.meta_learner else 0
     alike: dict[tuple[Any, ...], list[tuple[int, Block, int]]] = defaultdict(list)
     for change, at in served.items():
         number, place = divmod(at, MOST_IN_BLOCK) if isinstance(at, int) else (-1, 0)
         if block := blocks.get(number) if isinstance(at, int) else _decode(at):
-            kind = (block.has_logs, block.model_version >= since, *block.slots)
+            kind = (block.has_logs, block.weights, block.model_version >= since, *block.slots)
             alike[kind].append((change, block, place))
 
     recalled = Recalled([], {})
-    for (has_logs, is_recent, *slots), found in alike.items():
+    for (has_logs, weights, is_recent, *slots), found in alike.items():
         if max(slots, default=-1) >= model.classes.slots:  # The store has lost that class since.
             continue
-        size = (dtype := row_type(len(slots), has_logs)).itemsize
+        size = (dtype := row_type(len(slots), has_logs, weights)).itemsize
         data = b"".join([block.rows[at * size : (at + 1) * size] for _, block, at in found])
         rows, changes, decisions = np.frombuffer(data, dtype), [], []
         for (change, block, _), seconds, decision in zip(
@@ -112,7 +126,10 @@ def recall(
             decisions.append(block.decisions[decision])
             recalled.times[change] = block.start + seconds
         made = _predictions(model, slots, rows, decisions, amounts[changes])
-        recalled.tests.append(Test(changes, made, has_logs and is_recent))
+        if weights and slots:
+            made.views = np.pad(rows["views"].astype(np.float64), [(0, 0), (1, 0), (0, 0)])
+        fits = weights == _weights(model) if model.weighing else has_logs
+        recalled.tests.append(Test(changes, made, fits and is_recent))
     return recalled
 
 

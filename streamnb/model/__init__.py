@@ -1,6 +1,6 @@
 """The mathematics. Nothing here does I/O, reads a clock or logs.
 
 `naive_bayes` puts it together: prior × likelihoods → posterior → risk. `learning` applies labels,
-and `calibration` corrects the posterior. `families` is what several likelihoods have in common,
-`analysis` explains a model, and `tokens` and `tables` are the machinery beneath it all.
+and `calibration` or `weighing` improves on the posterior. `families` is what several likelihoods
+have in common, `analysis` explains a model, and `tokens` and `tables` are the machinery beneath.
 """

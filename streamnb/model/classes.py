@@ -19,7 +19,7 @@ from streamnb.model.tables.stored import SUMMARY, Rows, Tables
 RESIDUE = 1e-9
 """What is left after a subtraction is rounding error, and so zero, below this share."""
 
-_MOST_HALVINGS = 600
+MOST_HALVINGS = 600
 """So that a very old label has a weight above zero, which merging moments divides by."""
 _NO_TICKS = np.empty(0, np.int64)
 
@@ -252,7 +252,7 @@ def _tally(
     for event, slot in enumerate(slots):
         tick = ticks[event] if len(ticks) else clock + 1 - len(slots) + event
         age = now - (stamps[event] if len(stamps) else tick)
-        weight = sign * 2.0 ** -min(age * rate, _MOST_HALVINGS) if rate else sign
+        weight = sign * 2.0 ** -min(age * rate, MOST_HALVINGS) if rate else sign
         into[event, CLASS], into[event, WEIGHT], into[event, TICK] = slot, weight, tick
         labels[slot] += sign
         totals[slot] += weight

@@ -30,8 +30,8 @@ class Test(Struct):
 
     changes: list[int]
     predictions: Predictions
-    calibrates: bool = True
-    """False for predictions that were made before the calibration last started afresh."""
+    teaches: bool = True
+    """False for predictions that were made before the meta-learner last started afresh."""
 
 
 class Changes(Struct):
@@ -71,8 +71,8 @@ def apply(model: Model, changes: Changes, reasons: int = 0) -> list[Test]:
             own = inputs if len(unjudged) == len(added) else changes.inputs.take(unjudged)
             due.append(Test(unjudged, model.predict(own, reasons)))
         for test in due:
-            if model.calibration and test.calibrates:
-                model.calibration.observe(test.predictions, [labels[i] for i in test.changes])
+            if model.meta_learner and test.teaches:
+                model.meta_learner.observe(test.predictions, [labels[i] for i in test.changes])
         tests += due
 
         for removals in changes.removals:
@@ -107,11 +107,11 @@ def resolve(tick: int, clock: int) -> int:
 
 
 def _steps(model: Model, changes: Changes) -> Iterator[range]:
-    """Under calibration the steps are small, since each prediction should know recent labels."""
+    """For a meta-learner the steps are small, since each prediction should know recent labels."""
     start, ends = 0, [*changes.barriers, len(changes.labels)]
     while start < len(changes.labels):
         stop = ends[bisect_right(ends, start)]
-        if model.calibration:
+        if model.meta_learner:
             stop = min(stop, start + model.step())
         yield range(start, stop)
         start = stop
@@ -125,4 +125,4 @@ def _within(changes: list[int], step: range) -> range:
 def _test_within(test: Test, step: range) -> Test | None:
     if not (places := list(_within(test.changes, step))):
         return None
-    return Test([test.changes[p] for p in places], test.predictions.take(places), test.calibrates)
+    return Test([test.changes[p] for p in places], test.predictions.take(places), test.teaches)

@@ -1,14 +1,15 @@
 """The model: a prior, a likelihood for each feature, and a loss matrix."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 
 from streamnb.errors import quote
 from streamnb.fields.parsing import BadValues, Problems, read_numbers
 from streamnb.fields.paths import Event, lookup
-from streamnb.model.analysis.shares import Shares, Terms, odds
+from streamnb.model.analysis.shares import Shares, Terms, Tokens, odds
 from streamnb.model.calibration import Calibration
 from streamnb.model.classes import Classes
 from streamnb.model.families.base import Evidence, Likelihood
@@ -20,6 +21,8 @@ from streamnb.model.prior import log_prior
 from streamnb.model.risk import LossMatrix, ZeroOneLoss, first_least
 from streamnb.model.spec import ModelSpec
 from streamnb.model.tables.arrays import Bools, Floats, log
+from streamnb.model.weighing.combination import Weighing
+from streamnb.model.weighing.plan import planned, views_of
 
 
 class Model:
@@ -28,12 +31,26 @@ class Model:
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
         self.classes = Classes(spec)
-        self.likelihoods = likelihoods_of(spec.features, self.classes, spec.model.alpha)
-        self.loss = LossMatrix(self.classes, spec) if spec.loss else ZeroOneLoss(self.classes)
-        self.calibration = Calibration(spec, self.classes) if spec.model.calibrate else None
-        self.features = [name for likelihood in self.likelihoods for name in likelihood.specs]
-        """The features' names, in the order of the likelihoods."""
+        self.own = likelihoods_of(spec.features, self.classes, spec.model.alpha)
+        """The likelihoods of the configured features."""
+        self.features = [name for likelihood in self.own for name in likelihood.specs]
+        """Those features' names, in the same order."""
+        views = views_of(planned(spec), self.classes)
+        self.likelihoods = [*self.own, *views]
+        """All that counts labels."""
         self.tables = [table for likelihood in self.likelihoods for table in likelihood.tables]
+        self.loss = LossMatrix(self.classes, spec) if spec.loss else ZeroOneLoss(self.classes)
+        self.weighing = Weighing(spec, self.own, views) if spec.model.weigh else None
+        calibrates = spec.model.calibrate and not self.weighing
+        self.calibration = Calibration(spec, self.classes) if calibrates else None
+        self.meta_learner = self.weighing.weights if self.weighing else self.calibration
+        """What learns from predictions once their labels come, if anything does."""
+
+    def plain(self) -> Self:
+        """The textbook's model over the same counts, for scoring."""
+        plain = copy(self)
+        plain.weighing = plain.calibration = plain.meta_learner = None
+        return plain
 
     def read(self, events: Sequence[Event], problems: BadValues) -> Inputs:
         """Read the events' values, noting in `problems` each that is refused."""
@@ -43,7 +60,7 @@ class Model:
     def predict(self, inputs: Inputs, reasons: int = 0) -> Predictions:
         """The posterior of each event, and the action of least risk under it."""
         evidence = self.evidence(inputs)
-        log_posterior, probabilities = self.posterior(evidence)
+        log_posterior, probabilities, views = self.posterior(evidence)
         classes, actions = self.classes, self.loss.actions
         risks = self.loss.risks(probabilities, inputs.amounts)
         predicted = first_least(classes.listed, -probabilities)
@@ -62,9 +79,10 @@ class Model:
             decisions,
             warming_up,
             classes.version,
+            views=views,
             lookups={
                 name: (keys, unseen)
-                for likelihood, part in zip(self.likelihoods, evidence, strict=True)
+                for likelihood, part in zip(self.own, evidence, strict=False)
                 if part.lookups is not None
                 for name, (keys, unseen) in zip(
                     likelihood.specs, part.lookups.tolist(), strict=True
@@ -83,6 +101,8 @@ class Model:
         others = np.maximum(final, -1e308)
         others[np.arange(len(first)), first] = -np.inf
         pairs = np.stack([first, others.argmax(axis=1)], axis=1)
+        if self.weighing:
+            return self.weighing.shares(inputs.columns, evidence, pairs)
 
         logs = np.concatenate([part.log_likelihood for part in evidence], axis=1)
         # If no class is possible, the posterior is the prior, and the features have had no say.
@@ -90,25 +110,31 @@ class Model:
         shares, slots = Shares(pairs, {}, {}), made.slots[pairs]
         for place, name in enumerate(self.features):
             shares.features[name] = np.where(possible, odds(logs[:, place], slots), 0)
-        for likelihood, column in zip(self.likelihoods, inputs.columns, strict=True):
+        for likelihood, column in zip(self.own, inputs.columns, strict=False):
             if parts := likelihood.terms(column):
-                kept = possible[parts[0].events()]
-                [name] = likelihood.specs
-                shares.terms[name] = Terms.of(parts[0].where(kept), parts[1][kept], slots)
+                keys = parts[0].where(kept := possible[parts[0].events()])
+                events, [name] = keys.events(), likelihood.specs
+                tokens = Tokens(keys, events, odds(parts[1][kept], slots[events]))
+                shares.terms[name] = Terms.of(tokens)
         return shares
 
     def evidence(self, inputs: Inputs) -> list[Evidence]:
-        pairs = zip(self.likelihoods, inputs.columns, strict=True)
-        return [likelihood.score(column) for likelihood, column in pairs]
+        if self.weighing:
+            return self.weighing.evidence(inputs.columns)
+        return [part.score(inputs.columns[place]) for place, part in enumerate(self.own)]
 
     def log_prior(self) -> Floats:
         return log_prior(self.classes, self.spec.model)
 
-    def posterior(self, evidence: list[Evidence]) -> tuple[Floats, Floats]:
-        """(events, classes) twice: log P(c|x), and the probabilities after any calibration."""
-        likelihoods = [part.log_likelihood for part in evidence]
-        logs, probabilities = posterior(self.log_prior(), likelihoods, self.classes.order)
-        return logs, self.calibration.apply(logs) if self.calibration else probabilities
+    def posterior(self, evidence: list[Evidence]) -> tuple[Floats, Floats, Floats | None]:
+        """log P(c|x); the probabilities after any calibration; and any views that were weighed."""
+        prior, order = self.log_prior(), self.classes.order
+        if self.weighing:
+            views = self.weighing.stacked(prior, evidence)
+            logits = (views @ self.weighing.weights.values)[:, None]
+            return *posterior(np.zeros(len(order)), [logits], np.arange(len(order))), views
+        logs, probabilities = posterior(prior, [part.log_likelihood for part in evidence], order)
+        return logs, self.calibration.apply(logs) if self.calibration else probabilities, None
 
     def learn(self, inputs: Inputs, labels: Sequence[str], times: Sequence[float] = ()) -> range:
         """Count labelled events. Returns the tick of each, which `unlearn` needs."""
@@ -136,11 +162,12 @@ class Model:
 
     def step(self) -> int:
         """So many labels, about 1% of those held, can be learned at once much as one by one."""
-        return max(int(self.classes.weights.sum()) // 100, 1)
+        held = min(self.classes.weights.sum(), self.spec.model.recent or np.inf)
+        return max(int(held) // 100, 1)
 
     def present(self, inputs: Inputs) -> Bools:
         """(events, features): where there is a value."""
-        pairs = zip(self.likelihoods, inputs.columns, strict=True)
+        pairs = zip(self.own, inputs.columns, strict=False)
         return np.hstack([likelihood.present(column) for likelihood, column in pairs])
 
     def fieldless(self, events: Sequence[Event]) -> Problems:

@@ -29,6 +29,8 @@ class Predictions(Struct):
     """By feature: how many tokens or values were looked up, and how many were unseen."""
     reasons: list[list[Reason]] = []
     """For each event, if they were asked for."""
+    views: Floats | None = None
+    """(events, classes, weights): under `weigh`, the evidence that each weight multiplied."""
 
     def __len__(self) -> int:
         return len(self.decisions)
@@ -44,6 +46,7 @@ class Predictions(Struct):
             risks=self.risks[events],
             predicted=[self.predicted[event] for event in events],
             decisions=[self.decisions[event] for event in events],
+            views=None if self.views is None else self.views[events],
             reasons=self.reasons and [self.reasons[event] for event in events],
         )
 

@@ -75,6 +75,15 @@ class ModelSection(Options):
     calibrate: bool = False
     half_life: Annotated[float | timedelta | None, PlainValidator(_half_life)] = None
     """In labels, or in the time of the labels."""
+    weigh: bool = False
+    recent: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    """The half-life, in labels, of the views that follow drift."""
+
+    @model_validator(mode="after")
+    def _check_recent(self) -> Self:
+        if self.recent and not self.weigh:
+            raise ValueError("recent adds views, so it needs weigh = true")
+        return self
 
 
 class ModelSpec(Options):

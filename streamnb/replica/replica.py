@@ -13,7 +13,7 @@ from streamnb.replica.schema import Schema
 from streamnb.stores import open_store
 from streamnb.stores.protocol import Head, LogEndedError, Store, Tables
 
-_SMALL_TABLES = {name: [SUMMARY] for name in ("schema", "classes", "calibration")}
+_SMALL_TABLES = {name: [SUMMARY] for name in ("schema", "classes", "calibration", "weights")}
 
 
 class Replica:
@@ -28,8 +28,8 @@ class Replica:
         self.epoch_is_stale = False
         """The store has lost writes, so model versions may repeat until the epoch is renewed."""
         self.lazy = config.store.read == "lazy"
-        calibration = [model.calibration] if model.calibration else []
-        self._parts: list[Stored] = [self.schema, model.classes, *calibration, *model.tables]
+        learner = [model.meta_learner] if model.meta_learner else []
+        self._parts: list[Stored] = [self.schema, model.classes, *learner, *model.tables]
         self._uncommitted: dict[str, list[bytes]] = {}
         for table in model.tables:
             table.tracked, table.whole = True, not self.lazy
@@ -40,13 +40,13 @@ class Replica:
 
     def sync(self, *inputs: Inputs) -> None:
         """Come up to the store's head, ready to learn or score these inputs."""
-        verbatim = self.schema.verbatim
+        format_1 = self.schema.format_1
         if self.lazy:
             self._start_afresh(self._needs(inputs or [self.model.read([], {})]))
         else:
             self._catch_up()
         self.schema.adopt()
-        if inputs and verbatim != self.schema.verbatim:
+        if inputs and format_1 != self.schema.format_1:
             raise ConflictError("the model was replaced by one that reads events differently")
 
     def take_changes(self) -> Tables:

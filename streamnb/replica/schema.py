@@ -13,11 +13,12 @@ from streamnb.fields.paths import Event
 from streamnb.model.families.base import NO_FIELD, Likelihood
 from streamnb.model.families.grouping import likelihoods_of
 from streamnb.model.inputs import Inputs
-from streamnb.model.likelihoods import parse_feature
+from streamnb.model.likelihoods import from_fingerprint
 from streamnb.model.likelihoods.text import Text
 from streamnb.model.naive_bayes import Model
 from streamnb.model.tables.stored import SUMMARY, Tables
-from streamnb.options import FeatureSpec
+from streamnb.model.weighing.plan import views_of
+from streamnb.model.weighing.views import ViewSpec
 
 
 class SchemaRow(msgspec.Struct):
@@ -27,22 +28,23 @@ class SchemaRow(msgspec.Struct):
     features: dict[str, dict[str, Any]] = {}
     """The fingerprint of every feature that was ever counted. A dropped one keeps its counts."""
     folded: list[str] = []
-    """The features that fold ready tokens: all but those that were trained in format 1."""
+    """The features that follow today's rules for text: all but those trained in format 1."""
     feature_sets: dict[str, list[str]] = {}
     """Each set of features that has counted labels together, by the name that the ledger uses."""
 
 
 class Schema:
-    """How every stored feature counts, including those that have left the config."""
+    """How every stored feature and view counts, including those that have left the config."""
 
     def __init__(self, model: Model) -> None:
-        self._model, features = model, model.spec.features
+        self._model = model
+        features = {name: spec for part in model.likelihoods for name, spec in part.specs.items()}
         self._own = {name: options.fingerprint(name) for name, options in features.items()}
         self._stored, self._feature_sets = SchemaRow(), dict[str, list[str]]()
         self.feature_set = self.name_feature_set(features)
         """The name of the config's set of features."""
-        self.verbatim: set[str] = set()
-        """The features that take ready tokens as they are."""
+        self.format_1: set[str] = set()
+        """The features that were trained in format 1, and keep its rules for text."""
 
     def name_feature_set(self, features: Iterable[str]) -> str:
         """A short name for a set of features, which the next commit stores."""
@@ -54,8 +56,11 @@ class Schema:
     def retired(self, feature_sets: Iterable[str]) -> list[Likelihood[Any, Any]]:
         """Empty likelihoods for those features of these sets that have left the config."""
         names = {name for one in feature_sets for name in self._members(one)} - self._own.keys()
-        specs = {name: _spec(self._stored.features[name]) for name in sorted(names)}
-        retired = likelihoods_of(specs, self._model.classes, self._model.spec.model.alpha)
+        stored = {name: self._stored.features[name] for name in sorted(names)}
+        views = {name: ViewSpec(**stored.pop(name)) for name in [*stored] if "kind" in stored[name]}
+        specs = {name: from_fingerprint(fingerprint) for name, fingerprint in stored.items()}
+        classes = self._model.classes
+        retired = [*likelihoods_of(specs, classes, 0), *views_of(views, classes)]
         self._set_rules(retired)
         return retired
 
@@ -77,7 +82,7 @@ class Schema:
     def adopt(self) -> None:
         """Follow the stored rules, or refuse a config that would count something else."""
         stored, trained = self._stored, self._model.classes.clock > 0
-        self.verbatim = stored.features.keys() - set(stored.folded) if trained else set()
+        self.format_1 = stored.features.keys() - set(stored.folded) if trained else set()
         self._set_rules(self._model.likelihoods)
         if trained:
             self._check()
@@ -88,7 +93,7 @@ class Schema:
 
     def changes(self) -> Tables:
         before, features = self._stored, self._stored.features | self._own
-        folded = [name for name in features if name not in self.verbatim]
+        folded = [name for name in features if name not in self.format_1]
         feature_sets = before.feature_sets | self._feature_sets
         self._stored = SchemaRow(self._model.spec.model.half_life, features, folded, feature_sets)
         unchanged = self._stored == before
@@ -102,7 +107,7 @@ class Schema:
     def _set_rules(self, likelihoods: list[Likelihood[Any, Any]]) -> None:
         for likelihood in likelihoods:
             if isinstance(likelihood, Text):
-                likelihood.verbatim = not self.verbatim.isdisjoint(likelihood.specs)
+                likelihood.keep_to(format_1=not self.format_1.isdisjoint(likelihood.specs))
 
     def _check(self) -> None:
         stored, half_life = self._stored, self._model.spec.model.half_life
@@ -120,14 +125,6 @@ class Schema:
                     f"was trained with {_shown(trained.get(key))}; put it back, or give the "
                     "feature a new name (and `field`), under which it starts empty"
                 )
-
-
-def _spec(fingerprint: dict[str, Any]) -> FeatureSpec:
-    """Options that count just as the feature with this fingerprint did."""
-    options = dict(fingerprint)
-    if options["type"] != "multivariate_gaussian":
-        [options["field"]] = options.pop("fields")
-    return parse_feature(options)
 
 
 def _shown(value: object) -> str:

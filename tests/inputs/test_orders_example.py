@@ -4,6 +4,7 @@ import runpy
 import time
 import tomllib
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from streamnb.ledger.entry import ENTRIES, decode_entry
@@ -26,7 +27,8 @@ def test_it_ends_equal_to_a_fresh_fit(kafka_server, registry_server, redis_url, 
 
     with closing(Deployment(tmp_path, kafka_server, **config)) as site:
         doomed = site.start(STREAMNB_WORKER__BATCH_SIZE="3")
-        wait_until(lambda: doomed.metric("assumed_labels_total"), "assumptions", timeout=PATIENCE)
+        assumed = partial(doomed.metric, "assumed_labels_total")
+        wait_until(assumed, "assumptions", timeout=PATIENCE, interval=0.1)
         doomed.kill()
         assert sum(site.positions().values()) < 6_000
         for worker in [site.start("--drain"), site.start("--drain")]:

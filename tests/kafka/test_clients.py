@@ -66,7 +66,7 @@ def test_a_confluent_call_that_overruns_its_time_limit_is_left_behind(monkeypatc
 
 def test_an_assignment_that_overrides_a_seek_cannot_take_confluent_forwards():
     inner, partitions = Mock(), [TopicPartition("events", 0)]
-    ConfluentConsumer(lambda _: inner, "group").subscribe(["events"], Mock())
+    ConfluentConsumer(lambda _: inner, "group", eager=False).subscribe(["events"], Mock())
     inner.subscribe.call_args.kwargs["on_assign"](inner, partitions)
     assert inner.incremental_assign.call_args.args[0][0].offset == OFFSET_BEGINNING
 

@@ -3,7 +3,8 @@
 import json
 import time
 from base64 import b64encode, urlsafe_b64encode
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from threading import Event, Thread
 
 import pytest
 
@@ -32,10 +33,30 @@ def issue(_, headers, body):
     return 200, {"access_token": token(), "expires_in": LIFE}
 
 
+@contextmanager
+def renewed(file):
+    """Keep a fresh token in a file, as a sidecar would."""
+    done = Event()
+
+    def renew():
+        while True:
+            file.with_name("next").write_text(token(2 * LIFE) + "\n")
+            file.with_name("next").replace(file)
+            if done.wait(1):
+                return
+
+    (thread := Thread(target=renew)).start()
+    wait_until(file.exists)
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
 def test_workers_outlive_their_tokens(kafka_server, new_rig, tmp_path):
     file, rigs = tmp_path / "token", {}
-    file.write_text(token(2 * LIFE) + "\n")
-    with ExitStack() as stack:
+    with renewed(file), ExitStack() as stack:
         issuer = {"sasl_token_url": stack.enter_context(answering(issue)), "sasl_scope": "kafka"}
         issuer |= {"sasl_client_id": "app", "sasl_client_secret": "s&cret"}
         kafka = OAUTH | {"bootstrap_servers": kafka_server.address("SASL_PLAINTEXT")}
@@ -46,8 +67,6 @@ def test_workers_outlive_their_tokens(kafka_server, new_rig, tmp_path):
                 rigs[rig] = rig.echo(drain=False)
                 stack.enter_context(rigs[rig].running())
         for step in range(2 * LIFE + 2):
-            (tmp_path / "next").write_text(token(2 * LIFE))
-            (tmp_path / "next").replace(file)
             for rig in rigs:
                 rig.produce(numbered(step, step + 1))
             time.sleep(1)

@@ -1,7 +1,7 @@
 """Why a class won: its log odds against the runner-up, as a sum of shares."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
@@ -23,9 +23,9 @@ class Token(Struct):
 
 
 class Contribution(Struct, omit_defaults=True):
-    """What the prior, a feature or the calibration adds to the log odds."""
+    """What the prior, a feature, a view of several or the calibration adds to the log odds."""
 
-    source: Literal["prior", "feature", "calibration"]
+    source: Literal["prior", "feature", "view", "calibration"]
     share: float
     feature: str | None = None
     tokens: list[Token] | None = None
@@ -45,7 +45,10 @@ def explain(model: Model, inputs: Inputs, made: Predictions) -> list[Explanation
     if len(made.classes) < 2:
         return [Explanation(None, None, []) for _ in made.predicted]
     shares = model.shares(inputs, model.evidence(inputs), made)
-    prior = odds(np.tile(model.log_prior(), (len(made), 1)), shares.pairs).tolist()
+    logs = model.weighing.weighed_prior(model.log_prior()) if model.weighing else model.log_prior()
+    prior = odds(np.tile(logs, (len(made), 1)), shares.pairs).tolist()
+    sources: dict[str, Any] = dict.fromkeys(model.spec.features, "feature")
+    sources |= {name: "view" for name in shares.features if name not in sources}
     plain = odds(made.log_posterior, shares.pairs).tolist()
     final = odds(log(made.probabilities), shares.pairs).tolist() if model.calibration else plain
     tokens = {name: _tokens(shares, name) for name in shares.terms}
@@ -54,9 +57,9 @@ def explain(model: Model, inputs: Inputs, made: Predictions) -> list[Explanation
     for event, against in enumerate(shares.pairs[:, 1].tolist()):
         features = [
             Contribution(
-                "feature", float(shares.features[name][event]), name, own[event] if own else None
+                source, float(shares.features[name][event]), name, own[event] if own else None
             )
-            for name in model.spec.features
+            for name, source in sources.items()
             for own in [tokens.get(name)]
         ]
         parts = [Contribution("prior", prior[event]), *sorted(features, key=_size)]

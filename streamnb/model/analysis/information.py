@@ -30,11 +30,31 @@ class FeatureSummary(Struct, omit_defaults=True):
     mutual_information: float | None
     """In bits. None if nothing is counted."""
     top_tokens: dict[str, list[str]] | None = None
+    text_rules: str | None = None
+    """`format 1` for a text that is still spelt and cut as it was trained to be."""
+
+
+class Weight(Struct):
+    """How much one view counts."""
+
+    feature: str | None
+    view: str
+    weight: float
+
+
+def weights_of(model: Model) -> list[Weight]:
+    """Under `weigh`, each view in the order of the features."""
+    if not model.weighing:
+        return []
+    weights, places = model.weighing.weights, ["", *model.spec.features]
+    pairs = zip(model.weighing.outputs, weights.values[weights.columns].tolist(), strict=True)
+    found = sorted(pairs, key=lambda pair: [*places, pair[0].owner].index(pair[0].owner))
+    return [Weight(output.owner or None, output.kind, weight) for output, weight in found]
 
 
 def summarise(model: Model) -> dict[str, FeatureSummary]:
     """Each feature by name, the most informative first."""
-    summaries = {name: own for part in model.likelihoods for name, own in _summaries(part)}
+    summaries = {name: own for part in model.own for name, own in _summaries(part)}
     in_order = [(name, summaries[name]) for name in model.spec.features]
     return dict(sorted(in_order, key=lambda item: -(item[1].mutual_information or 0)))
 
@@ -52,7 +72,8 @@ def _summaries(likelihood: Likelihood[Any, Any]) -> Iterator[tuple[str, FeatureS
     for place, (name, spec) in enumerate(likelihood.specs.items()):
         if isinstance(likelihood, Text):
             size, bits = int(likelihood.counts.sizes[0]), _drawn(likelihood, 0, weights)
-            yield name, FeatureSummary(kind, size, bits, _top_tokens(likelihood))
+            rules = "format 1" if likelihood.format_1 else None
+            yield name, FeatureSummary(kind, size, bits, _top_tokens(likelihood), rules)
         elif isinstance(likelihood, Frequencies):
             rows = likelihood.counts.filled(place)
             keys, slots, counts = likelihood.counts.nonzero(rows)

@@ -1,5 +1,6 @@
 """The log odds of each event's class against its runner-up, as a sum of shares."""
 
+from functools import reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -21,6 +22,14 @@ class Reason(Struct, gc=False):
     share: float
 
 
+class Tokens(NamedTuple):
+    """Keys, each with its event and what it adds to that event's log odds."""
+
+    keys: Keys
+    events: Ints
+    shares: Floats
+
+
 class Terms(NamedTuple):
     """What the tokens of one feature add, with an item for each distinct token of each event."""
 
@@ -32,13 +41,15 @@ class Terms(NamedTuple):
     """Where in `keys` each token is."""
 
     @classmethod
-    def of(cls, keys: Keys, logs: Floats, pairs: Ints) -> "Terms":
-        """`logs` is (keys, slots), and `pairs` has the two rival slots of each event."""
-        seen, events = Vocabulary(), keys.events()
+    def of(cls, *parts: Tokens) -> "Terms":
+        """Add up the shares of the same token. Only the first part tells how often it was used."""
+        keys = reduce(Keys.followed_by, (part.keys for part in parts))
+        seen, events = Vocabulary(), np.concatenate([part.events for part in parts])
         rows = seen.add(keys)
-        _, first, token, counts = np.unique(events * seen.size + rows, True, True, True)
-        shares = np.bincount(token, odds(logs, pairs[events]), len(first)).astype(np.float64)
-        return cls(events[first], shares, counts, keys, first)
+        _, first, token = np.unique(events * seen.size + rows, True, True)
+        shares = np.bincount(token, np.concatenate([part.shares for part in parts]), len(first))
+        counts = np.bincount(token[: len(parts[0].events)], minlength=len(first))
+        return cls(events[first], shares.astype(np.float64), np.maximum(counts, 1), keys, first)
 
     def tokens(self, chosen: Any) -> list[str]:
         return [key.decode() for key in self.keys.only(self.places[chosen]).to_bytes()]

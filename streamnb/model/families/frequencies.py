@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any, Generic, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -41,6 +41,8 @@ class SmoothedSpec(FeatureSpec):
 
 class FrequenciesSpec(SmoothedSpec):
     """The options of a feature that counts keys."""
+
+    offers: ClassVar[tuple[str, ...]] = ("value", "pairs")
 
     p: dict[str, Share] | None = None
 

@@ -13,7 +13,7 @@ from streamnb.model.families.base import Likelihood
 from streamnb.model.tables.arrays import Bools, Floats, Ints, kernel
 from streamnb.model.tables.moments import Merged, Moments
 from streamnb.model.tables.table import Table
-from streamnb.options import FeatureSpec
+from streamnb.options import NUMBER_VIEWS, FeatureSpec
 
 NARROWEST = 1e-9
 """The least variance of a class, as a share of the pooled one."""
@@ -23,6 +23,7 @@ class NormalSpec(FeatureSpec):
     """The options of a feature that is normal within each class."""
 
     numeric = True
+    offers = ("gaussian", *NUMBER_VIEWS)
 
     variance: Literal["mle", "sample"] = "mle"
 

@@ -7,6 +7,7 @@ import pkgutil
 from collections.abc import Mapping
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 from streamnb.errors import nearest, quote
 from streamnb.options import FeatureSpec
@@ -37,3 +38,11 @@ def parse_feature(definition: object) -> FeatureSpec:
         )
     spec: FeatureSpec = module_of(given).Spec.model_validate(definition)
     return spec
+
+
+def from_fingerprint(fingerprint: Mapping[str, Any]) -> FeatureSpec:
+    """Options that count just as the feature with this fingerprint did."""
+    options = dict(fingerprint)
+    if options["type"] != "multivariate_gaussian":
+        [options["field"]] = options.pop("fields")
+    return parse_feature(options)

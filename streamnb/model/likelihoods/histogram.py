@@ -16,6 +16,7 @@ from streamnb.fields.values import number
 from streamnb.model.families.frequencies import Frequencies, FrequenciesSpec
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.table import Table
+from streamnb.options import NUMBER_VIEWS
 
 
 def _rising(edges: list[float]) -> list[float]:
@@ -28,6 +29,7 @@ class Spec(FrequenciesSpec):
     """The options of a number that is counted by its bin."""
 
     numeric = True
+    offers = ("value", *NUMBER_VIEWS)
     counted_by = frozenset({"edges"})
 
     edges: Annotated[list[float], Field(min_length=1, max_length=10_000), AfterValidator(_rising)]

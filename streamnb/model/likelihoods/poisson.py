@@ -13,13 +13,14 @@ from streamnb.model.families.frequencies import SmoothedSpec
 from streamnb.model.tables.arrays import Floats, Ints, log
 from streamnb.model.tables.moments import Moments
 from streamnb.model.tables.table import Table
-from streamnb.options import Amount
+from streamnb.options import NUMBER_VIEWS, Amount
 
 
 class Spec(SmoothedSpec):
     """The options of a count."""
 
     numeric = True
+    offers = ("value", *NUMBER_VIEWS)
 
     p: Amount | None = None
     """The rate to expect before any label (default 1)."""

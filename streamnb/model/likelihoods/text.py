@@ -17,14 +17,16 @@ from streamnb.model.tables.counts import PSEUDO, Counts
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.stored import Wanted
 from streamnb.model.tables.table import Table
+from streamnb.model.tables.vocabulary import distinct
 from streamnb.model.tokens.characters import Tokenizer
-from streamnb.model.tokens.tokenizer import distinct, prepare, tokenize
+from streamnb.model.tokens.tokenizer import prepare, tokenize
 
 
 class Spec(FrequenciesSpec):
     """The options of a text."""
 
     counted_by = frozenset({"tokenizer", "ngrams", "event_model", "case_sensitive"})
+    offers = ("words", "pairs", "runs", "length")
 
     tokenizer: Tokenizer = "words"
     ngrams: Annotated[int, Field(ge=1, le=8)] = 1
@@ -65,15 +67,21 @@ class Spec(FrequenciesSpec):
 class Text(Frequencies[Spec]):
     """The multinomial event model, and the binary one, which takes a token once in an event."""
 
-    verbatim = False
-    """Whether ready tokens are taken as they are, as by a feature that was begun in format 1."""
+    format_1 = False
+    """Whether it was begun in format 1, and so goes on spelling and cutting text as that did."""
+
+    def keep_to(self, *, format_1: bool) -> None:
+        if format_1 != self.format_1:
+            self.format_1, case_sensitive = format_1, self.spec.case_sensitive
+            given = (self.spec.p or {}).items()
+            self._shares = {prepare(word, case_sensitive, format_1): p for word, p in given}
 
     def read(self, events: Sequence[Event], fields: list[str], problems: BadValues) -> Keys:
         spec, parse = self.spec, prepare
-        if spec.case_sensitive or self.verbatim:  # Else without `partial`, which costs a tenth.
-            parse = partial(prepare, case_sensitive=spec.case_sensitive, verbatim=self.verbatim)
+        if spec.case_sensitive or self.format_1:  # Else without `partial`, which costs a tenth.
+            parse = partial(prepare, case_sensitive=spec.case_sensitive, format_1=self.format_1)
         texts = parse_each(cells_of(events, fields), parse, fields[0], problems)
-        keys = tokenize(texts, spec.tokenizer, spec.ngrams)
+        keys = tokenize(texts, spec.tokenizer, spec.ngrams, self.format_1)
         return distinct(keys) if spec.event_model in ("binary", "bernoulli") else keys
 
     def terms(self, column: Keys) -> tuple[Keys, Floats]:

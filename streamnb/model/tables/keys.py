@@ -54,6 +54,10 @@ class Keys(Struct):
         per_event = np.diff(self.offsets[:: self.present.shape[1]])
         return np.repeat(np.arange(len(self.present)), per_event)
 
+    def values(self) -> Ints:
+        """The value of each key."""
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
     def where(self, kept: Bools) -> Self:
         before = np.concatenate([[0], np.cumsum(kept)])
         return type(self)(self.data, self.spans[kept], before[self.offsets], self.present)

@@ -64,8 +64,13 @@ class Vocabulary:
             self.grow()
 
 
+def distinct(keys: Keys) -> Keys:
+    """Each key once in each value."""
+    return Keys(keys.data, *_first_uses(keys.data, keys.spans, keys.offsets, SEED), keys.present)
+
+
 @inline
-def _mix(value: int) -> int:
+def mix(value: int) -> int:
     value *= 0x2545F4914F6CDD1D
     value = (value ^ (value >> 32)) * 0x5851F42D4C957F2D
     return value ^ (value >> 32)
@@ -94,7 +99,7 @@ def _mark(data: Bytes, start: int, end: int, seed: int) -> int:
     if end - start <= _WORD:
         return _word(data, start, end)
     for at in range(start, end, _WORD):
-        seed = _mix(seed ^ _word(data, at, end))
+        seed = mix(seed ^ _word(data, at, end))
     return seed | END
 
 
@@ -125,11 +130,11 @@ def look_up(
         later = key + AHEAD
         if later < len(spans):  # Its mark waits where its row will go.
             rows[later] = _mark(data, spans[later, 0], spans[later, 1], seed)
-            prefetch(index, _mix(rows[later] ^ seed) & mask, _MARK)
+            prefetch(index, mix(rows[later] ^ seed) & mask, _MARK)
         if key < first:
             continue
         start, end, mark = spans[key, 0], spans[key, 1], rows[key]
-        place = _mix(mark ^ seed) & mask
+        place = mix(mark ^ seed) & mask
         while index[place, _NUMBER]:
             row = index[place, _NUMBER] - 1
             if index[place, _MARK] == mark and (
@@ -154,7 +159,37 @@ def _spread(index: Ints, larger: Ints, seed: int) -> None:
     mask = len(larger) - 1
     for old in range(len(index)):
         if index[old, _NUMBER]:
-            place = _mix(index[old, _MARK] ^ seed) & mask
+            place = mix(index[old, _MARK] ^ seed) & mask
             while larger[place, _NUMBER]:
                 place = (place + 1) & mask
             larger[place, _MARK], larger[place, _NUMBER] = index[old, _MARK], index[old, _NUMBER]
+
+
+@kernel
+def _first_uses(data: Bytes, spans: Ints, offsets: Ints, seed: int) -> tuple[Ints, Ints]:
+    kept, kept_offsets = np.empty(spans.shape, np.int64), np.zeros(len(offsets), np.int64)
+    mask = 63
+    for value in range(len(offsets) - 1):
+        while mask < 4 * (offsets[value + 1] - offsets[value]):
+            mask = 2 * mask + 1
+    # The index is never cleared: a place is free if its key belongs to an earlier value.
+    index, count = np.zeros((mask + 1, 2), np.int64), 0
+    for value in range(len(offsets) - 1):
+        for key in range(offsets[value], offsets[value + 1]):
+            start, end = spans[key, 0], spans[key, 1]
+            mark = _mark(data, start, end, seed)
+            place = mix(mark ^ seed) & mask
+            while index[place, _NUMBER] > kept_offsets[value]:
+                old = index[place, _NUMBER] - 1
+                if index[place, _MARK] == mark and (
+                    end - start <= _WORD
+                    or _same(data, start, end, data, kept[old, 0], kept[old, 1])
+                ):
+                    break
+                place = (place + 1) & mask
+            if index[place, _NUMBER] <= kept_offsets[value]:
+                kept[count, 0], kept[count, 1] = start, end
+                count += 1
+                index[place, _MARK], index[place, _NUMBER] = mark, count
+        kept_offsets[value + 1] = count
+    return kept[:count], kept_offsets

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Literal
 
 import numpy as np
+import regex
 
 from streamnb.model.tables.arrays import Bytes
 
@@ -36,19 +37,25 @@ _CJK = (
 )
 
 
+_UNSPACED = regex.compile(r"[\p{lb=SA}\p{lb=ID}\p{lb=AK}\p{lb=AS}]")
+"""By their Line_Break property, the scripts that put no space between words. Format 1 knew only
+those above."""
+
+
 @cache
-def parts(tokenizer: Tokenizer) -> Bytes:
+def parts(tokenizer: Tokenizer, format_1: bool) -> Bytes:
     """The part of every code point, as far as they are sorted."""
     return np.zeros(0x110000, np.uint8)
 
 
-def sort_block(tokenizer: Tokenizer, code: int) -> None:
+def sort_block(tokenizer: Tokenizer, format_1: bool, code: int) -> None:
     """Look up a code point and its neighbours."""
     codes = range(code - code % _BLOCK, code - code % _BLOCK + _BLOCK)
-    parts(tokenizer)[codes.start : codes.stop] = [_part(tokenizer, chr(code)) for code in codes]
+    found = [_part(tokenizer, format_1, chr(code)) for code in codes]
+    parts(tokenizer, format_1)[codes.start : codes.stop] = found
 
 
-def _part(tokenizer: Tokenizer, char: str) -> int:
+def _part(tokenizer: Tokenizer, format_1: bool, char: str) -> int:
     category = unicodedata.category(char)
     if char.isspace():
         return SINGLE if tokenizer == "characters" else GAP
@@ -59,5 +66,6 @@ def _part(tokenizer: Tokenizer, char: str) -> int:
     if category[0] == "M":
         return MARK
     if category[0] in "LN" or char == "_":
-        return PAIRED if any(low <= ord(char) <= high for low, high in _CJK) else WORD
+        unspaced = not format_1 and category != "Nd" and _UNSPACED.match(char)
+        return PAIRED if unspaced or any(low <= ord(char) <= high for low, high in _CJK) else WORD
     return SINGLE if tokenizer == "symbols" and category[0] in "PS" else GAP

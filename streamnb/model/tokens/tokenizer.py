@@ -1,19 +1,16 @@
 """Cuts a batch of texts into tokens."""
 
-import unicodedata
 from collections.abc import Sequence
-from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from streamnb.errors import InputError
-from streamnb.fields.values import fold, kind, spell, utf8
+from streamnb.fields.values import kind, spell, utf8
 from streamnb.limits import TOKEN_BYTES
 from streamnb.model.tables.arrays import Bools, Bytes, Ints, grown, inline, kernel
 from streamnb.model.tables.keys import END, Keys, join
-from streamnb.model.tables.vocabulary import Vocabulary
 from streamnb.model.tokens.characters import (
     GAP,
     MARK,
@@ -24,31 +21,30 @@ from streamnb.model.tokens.characters import (
     parts,
     sort_block,
 )
+from streamnb.model.tokens.spelling import speller
 
-_READY = 0xFE
+READY = 0xFE
 """Starts each token of a ready list. UTF-8 never holds this byte."""
 _SPACE = ord(" ")
 _DONE, _FULL = -1, -2
 
-_normalise = partial(unicodedata.normalize, "NFKC")
 
-
-def prepare(value: object, case_sensitive: bool = False, verbatim: bool = False) -> bytes:
+def prepare(value: object, case_sensitive: bool = False, format_1: bool = False) -> bytes:
     """A field's value in the form that `tokenize` takes; empty if it is missing.
 
-    Ready tokens are normalised as text is, unless they are to be taken `verbatim`.
+    Ready tokens are spelt as text is, except by the rules of format 1, which take them as they are.
     """
     if isinstance(value, str):
         text = value.strip()
-        if case_sensitive:
-            return utf8(_normalise(text))
-        return text.encode().lower() if text.isascii() else utf8(fold(text))
+        if text.isascii():
+            return text.encode() if case_sensitive else text.encode().lower()
+        return utf8(speller(case_sensitive=case_sensitive, format_1=format_1)(text))
     if isinstance(value, list | tuple):
         if not all(isinstance(token, str) for token in value):
             value = [token if isinstance(token, str) else spell(token) for token in value]
-        if not verbatim:
-            value = map(_normalise if case_sensitive else fold, value)
-        return bytes((_READY,)).join([b"", *map(utf8, value)])
+        if not format_1:
+            value = map(speller(case_sensitive=case_sensitive), value)
+        return bytes((READY,)).join([b"", *map(utf8, value)])
     if value is None or value != value:
         return b""
     if isinstance(value, Real) and not isinstance(value, bool):
@@ -56,7 +52,9 @@ def prepare(value: object, case_sensitive: bool = False, verbatim: bool = False)
     raise InputError(f"expected text or a list of tokens, not {kind(value)}")
 
 
-def tokenize(texts: Sequence[bytes], tokenizer: Tokenizer = "words", ngrams: int = 1) -> Keys:
+def tokenize(
+    texts: Sequence[bytes], tokenizer: Tokenizer = "words", ngrams: int = 1, format_1: bool = False
+) -> Keys:
     """The tokens of each prepared text, then its runs of up to `ngrams` tokens.
 
     >>> tokens = tokenize([prepare("Straße, 很好!")]).to_bytes()
@@ -67,9 +65,9 @@ def tokenize(texts: Sequence[bytes], tokenizer: Tokenizer = "words", ngrams: int
     spans = np.empty((len(data) // 2 + 8, 2), np.int64)
     offsets = np.zeros(len(texts) + 1, np.int64)
     present = np.empty((len(texts), 1), np.bool_)
-    event = start = 0
+    event, start, known = 0, 0, parts(tokenizer, format_1)
     while True:
-        event, start, why = _scan(data, parts(tokenizer), spans, offsets, present, event, start)
+        event, start, why = _scan(data, known, spans, offsets, present, event, start)
         if event == len(texts):
             cut = data, spans[: offsets[-1]], offsets
             return Keys(*(_with_ngrams(*cut, ngrams) if ngrams > 1 else cut), present)
@@ -78,17 +76,8 @@ def tokenize(texts: Sequence[bytes], tokenizer: Tokenizer = "words", ngrams: int
         else:
             text = texts[event].decode()
             for code in map(ord, set(text)):
-                if parts(tokenizer)[code] == UNSORTED:
-                    sort_block(tokenizer, code)
-
-
-def distinct(keys: Keys) -> Keys:
-    """Each key once in each event."""
-    seen = Vocabulary()
-    rows = seen.add(keys)
-    first = np.zeros(len(rows), np.bool_)
-    first[np.unique(keys.events() * seen.size + rows, return_index=True)[1]] = True
-    return keys.where(first)
+                if known[code] == UNSORTED:
+                    sort_block(tokenizer, format_1, code)
 
 
 @inline
@@ -146,7 +135,7 @@ def _cut(data: Bytes, at: int, parts: Bytes, edges: Ints, edge: int) -> tuple[in
 def _cut_ready(data: Bytes, at: int, edges: Ints, edge: int) -> tuple[int, int, int]:
     while data[at] != END and edge + 2 <= len(edges):
         edges[edge] = at = at + 1
-        while data[at] < _READY:
+        while data[at] < READY:
             at += 1
         edges[edge + 1] = at
         edge += 2
@@ -164,7 +153,7 @@ def _scan(
     edges = spans.reshape(-1)
     for event in range(first, len(offsets) - 1):
         count, present[event, 0] = offsets[event], data[at] != END
-        if data[at] == _READY:
+        if data[at] == READY:
             edge, end, why = _cut_ready(data, at, edges, 2 * count)
         else:
             edge, end, why = _cut(data, at, parts, edges, 2 * count)

@@ -22,6 +22,9 @@ _READ_SECONDS = 0.5
 class ArrivalOrder:
     """Offers whatever has been read, and reads more once that is done."""
 
+    least_read = 1
+    """The fewest records to ask the client for."""
+
     def wants_more(self, cursors: Collection[Cursor]) -> bool:
         return not any(cursor.waiting for cursor in cursors)
 
@@ -42,6 +45,8 @@ class TimeOrder(ArrivalOrder):
 
     Then a label finds its event in a bounded ledger, as it did when both were new.
     """
+
+    least_read = 1_000  # It may take many of one partition to get to those of another.
 
     def __init__(self, pace: Pace) -> None:
         self._pace = pace

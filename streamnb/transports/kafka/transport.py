@@ -101,7 +101,7 @@ class KafkaTransport:
         if self._drain and self._drain.is_over():
             return None
         if self._order.wants_more(self._held.cursors.values()):
-            self._read(limit)
+            self._read(max(limit, self._order.least_read))
         runs = self._order.offer(self._held.cursors.values(), limit)
         if not runs and (error := watch.error):
             raise type(error)(*error.args)

@@ -31,7 +31,7 @@ class ConfluentClient:
         self, section: KafkaSection, settings: dict[str, str], tokens: Tokens | None
     ) -> None:
         self._servers = section.bootstrap_servers
-        self._given = list(settings)
+        self._given, self._tokens = list(settings), tokens
         security = {
             "security.protocol": section.security_protocol,
             "ssl.ca.location": section.ssl_ca_file,
@@ -99,6 +99,8 @@ class ConfluentClient:
             return kind(self._options | own)
         except (confluent_kafka.KafkaException, TypeError, ValueError) as error:
             text = str(error)
+        if self._tokens:
+            self._tokens.current()  # If there is none to be had, this says why.
         if unknown := re.search(r'No such configuration property: "(.*?)"', text):
             raise ConfigError(f"kafka.settings: confluent has no setting {quote(unknown[1])}")
         named = [name for name in self._given if _NAMES.get(name, name) in text]

@@ -48,6 +48,8 @@ class PythonConsumer:
         self._fetcher.PartitionRecords = SturdyRecords
         self._member = consumer.group_metadata()
         self._held: set[Partition] = set()
+        self._given_up: set[Partition] = set()
+        """Under `eager`, what it held before the latest rebalance."""
         self._listener: Listener
         self._confirmations = Confirmations()
         self._join: Any = None
@@ -147,7 +149,8 @@ class PythonConsumer:
         if self._join is None:
             self._listener.revoked(self._held if self._eager else [])
             if self._eager:
-                self._held, self._positions, self.joined = set(), {}, False
+                self._given_up, self._held = self._held, set()
+                self._positions, self.joined = {}, False
             self._start_join()
         if not self._join_ended.wait(IDLE_SECONDS):
             return
@@ -160,7 +163,7 @@ class PythonConsumer:
         if (self._member.member_id, self._member.generation_id) == successor:
             gone, tell = held - self._held, self._listener.revoked
         else:
-            gone, tell = held, self._listener.lost
+            gone, tell = held | self._given_up, self._listener.lost
         for partition in gone:
             self._positions.pop(partition, None)
         if gone:
