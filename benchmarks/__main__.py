@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 from importlib.metadata import version
 
-PARTS = ("quality", "library", "pipeline", "latency", "growth", "startup")
+PARTS = ("quality", "library", "weighed", "pipeline", "formats", "latency", "growth", "startup")
 PACKAGES = "scikit-learn vowpalwabbit river quixstreams kafka-python confluent-kafka numba numpy"
 
 if __name__ == "__main__":

@@ -21,14 +21,16 @@ _RIVER_SCORES = 300
 
 def main():
     for name in ("movie-sentences", "movie-reviews", "takeaway-zh", "banking77", "adult"):
-        train, test = _split(name)
-        task = _task(train + test, chinese=name.endswith("-zh"))
+        train, test = split_of(name)
+        task = task_of(train + test, chinese=name.endswith("-zh"))
         contenders = _contenders(name, task, train + test)
         for contender in contenders.values():  # Let each compile and import.
             model = contender(task)
             model.learn(train[:500])
             model.score(test[:10])
-        trials = {who: partial(_trial, made, task, train, test) for who, made in contenders.items()}
+        trials = {
+            who: partial(trial_of, made, task, train, test) for who, made in contenders.items()
+        }
         figures = medians(trials, ROUNDS)
         _check(task, train, test, figures)
         table(
@@ -41,7 +43,7 @@ def main():
             _test_then_train(task, train[:10_000])
 
 
-def _split(name):
+def split_of(name):
     if name in ("banking77", "adult"):
         return load(f"{name}-train"), load(f"{name}-test")
     events = load(name)
@@ -54,7 +56,7 @@ def _tokens(text):
     return tokenize([prepare(text)]).to_bytes()
 
 
-def _task(events, *, chinese):
+def task_of(events, *, chinese):
     classes = sorted(set(labels_of(events)))
     if "text" in events[0]:
         vocabulary = {token for event in events for token in _tokens(event["text"])}
@@ -83,7 +85,7 @@ def _contenders(name, task, events):
     return contenders
 
 
-def _trial(contender, task, train, test):
+def trial_of(contender, task, train, test):
     if contender is peers.RiverText and len(task.classes) > 2:
         test = test[:_RIVER_SCORES]
     model, lessons, questions = contender(task), batches(train), batches(test)

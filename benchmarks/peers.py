@@ -35,10 +35,10 @@ def labels_of(events):
 
 
 class Streamnb:
-    def __init__(self, task):
+    def __init__(self, task, **options):
         table = dict.fromkeys(task.numbers, "gaussian")
         table |= dict.fromkeys(task.categories or (), "categorical")
-        self.model = Classifier(table or {"text": "text"})
+        self.model = Classifier(table or {"text": "text"}, **options)
 
     def learn(self, events):
         self.model.learn_many(events, labels_of(events))
@@ -109,12 +109,13 @@ class ScikitTable:
 class VowpalWabbit:
     """Logistic regression. It splits at spaces by itself, which is its fastest way."""
 
-    def __init__(self, task):
+    def __init__(self, task, options=""):
         self.task, self.binary = task, len(task.classes) == 2
         output = "--link logistic" if self.binary else f"--oaa {len(task.classes)} --probabilities"
         bits = task.bits + (0 if self.binary else math.ceil(math.log2(len(task.classes))))
         self.model = vowpalwabbit.Workspace(
-            f"--quiet --loss_function logistic {output} -b {bits}" + " --ngram 2" * task.chinese
+            f"--quiet --loss_function logistic {output} -b {bits} "
+            + (options or "--ngram 2" * task.chinese)
         )
         marks = (-1, 1) if self.binary else range(1, len(task.classes) + 1)
         self.marks = {name: f"{mark} " for name, mark in zip(task.classes, marks)}

@@ -21,7 +21,7 @@ _CLASSES = "streamnb:{default}:table:classes"
 
 def main():
     with start() as cluster:
-        mixed, labelled, unlabelled = (_backlog(cluster, every) for every in (10, 1, None))
+        mixed, labelled, unlabelled = (backlog(cluster, every) for every in (10, 1, None))
         rival, fast = cluster.rival, partial(cluster.worker, "confluent")
         runs = {
             "Copy loop, confluent": (rival("copy_with_confluent"), mixed, 1),
@@ -34,8 +34,9 @@ def main():
             "streamnb, confluent, ledger, none labelled": (fast(extra=LEDGER), unlabelled, 1),
             "streamnb, confluent, all labelled": (fast(), labelled, 0),
             "streamnb, confluent, none labelled": (fast(), unlabelled, 1),
+            "streamnb, confluent, weighed": (fast(extra="model.weigh = true"), mixed, 0.9),
         }
-        trials = {name: partial(_trial, cluster, name, *run) for name, run in runs.items()}
+        trials = {name: partial(trial, cluster, name, *run) for name, run in runs.items()}
         figures = medians(trials, ROUNDS)
         overhead = _bytes_an_id(cluster)
     table(
@@ -77,19 +78,19 @@ def _bytes_an_id(cluster, ids=200_000):
     return (used[1] - used[0] - fields) / ids
 
 
-def _backlog(cluster, labelled_every):
+def backlog(cluster, labelled_every, encode=None):
     topic, producer = cluster.topic(partitions=4), cluster.producer()
     for number in range(EVENTS):
         # Even a backlog with no labels begins with some, so that there is a model to score with.
         key, value = cluster.event(number, labelled_every or number < 8_000)
-        producer.produce(topic, value, key)
+        producer.produce(topic, encode(value) if encode else value, key)
         if number % 50_000 == 0:
             producer.flush()
     producer.flush()
     return topic
 
 
-def _trial(cluster, name, command, source, outputs_an_event):
+def trial(cluster, name, command, source, outputs_an_event):
     """The rate at which output appears (with none: labels), once the process is warm."""
     sink = cluster.topic()
     with cluster.reader(None) as watcher, cluster.redis.client() as redis:

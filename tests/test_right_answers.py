@@ -188,3 +188,22 @@ def test_calibration_does_little_harm_over_the_first_100_labels(data_dir, tmp_pa
     configs = (Config.parse({"features": TEXT, "model": {"calibrate": on}}) for on in (False, True))
     plain, calibrated = (prequential(Dataset(start, config)).scores for config in configs)
     assert calibrated.log_loss <= 1.1 * plain.log_loss
+
+
+@pytest.mark.parametrize(
+    ("name", "best_peer"),
+    [
+        ("sms", 0.079),
+        ("movie-sentences", 0.515),
+        ("takeaway-zh", 0.294),
+        ("banking77-train", 1.017),
+        ("adult-train", 0.338),
+        ("german-credit", 0.531),
+    ],
+)
+def test_weighed_it_has_less_log_loss_than_the_best_online_peer(dataset, name, best_peer):
+    """Even in batches and with no floor, where the peers' figures are one at a time and floored."""
+    features = None if name in ("adult-train", "german-credit") else TEXT
+    classes = sorted({label for some in dataset(name, features) for label in some.labels})
+    scores = prequential(dataset(name, features, weigh=True, classes=classes)).scores
+    assert scores.log_loss < best_peer < scores.plain.log_loss

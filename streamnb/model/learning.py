@@ -107,12 +107,17 @@ def resolve(tick: int, clock: int) -> int:
 
 
 def _steps(model: Model, changes: Changes) -> Iterator[range]:
-    """For a meta-learner the steps are small, since each prediction should know recent labels."""
+    """A meta-learner needs small steps, since each new prediction should know the latest labels."""
     start, ends = 0, [*changes.barriers, len(changes.labels)]
+    every = range(len(changes.labels)) if model.meta_learner else ()
+    unjudged = [change for change in every if change not in changes.judged]
     while start < len(changes.labels):
         stop = ends[bisect_right(ends, start)]
         if model.meta_learner:
-            stop = min(stop, start + model.step())
+            # Served predictions need none, but who has labels is told by the counts before a step.
+            stop = min(stop, start + max(model.step(), model.classes.clock // 100))
+            if (last := bisect_left(unjudged, start) + model.step()) < len(unjudged):
+                stop = min(stop, unjudged[last])
         yield range(start, stop)
         start = stop
 

@@ -34,6 +34,7 @@ block = {legit = 1, fraud = 0}
 [feedback]
 window = "36500d"
 """
+WEIGHED = CONFIG.replace("calibrate = true", "weigh = true\nrecent = 10")
 
 
 def generated(draw, name):
@@ -82,11 +83,11 @@ def read_keys(client):
         yield [part.decode("latin-1") for part in command]
 
 
-def record(folder, scratch, redis):
+def record(folder, config, scratch, redis):
     def streamnb(*arguments):
         subprocess.run([sys.executable, "-m", "streamnb", *arguments], cwd=folder, check=True)
 
-    (folder / "streamnb.toml").write_text(CONFIG)
+    (folder / "streamnb.toml").write_text(config)
     write_events(folder)
     streamnb("run", "--input", "stored.jsonl", "--store", "sqlite:///store.sqlite")
     streamnb("export", "snapshot.jsonl", "--store", "sqlite:///store.sqlite")
@@ -99,7 +100,7 @@ def record(folder, scratch, redis):
 
 
 if __name__ == "__main__":
-    target = Path(__file__).with_name(str(FORMAT))
-    target.mkdir()
-    with tempfile.TemporaryDirectory() as temporary, RedisServer(Path(temporary)) as server:
-        record(target, temporary, server)
+    for name, config in ((f"{FORMAT}", CONFIG), (f"{FORMAT}-weighed", WEIGHED)):
+        (target := Path(__file__).with_name(name)).mkdir()
+        with tempfile.TemporaryDirectory() as temporary, RedisServer(Path(temporary)) as server:
+            record(target, config, temporary, server)

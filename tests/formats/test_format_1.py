@@ -81,6 +81,22 @@ def test_its_model_gives_the_same_answers_and_its_labels_can_be_changed(
     assert streamnb(*plan[:-1], "--store", url).out == released(*plan[:-1])
 
 
+def test_its_texts_are_still_spelt_and_cut_as_they_were(streamnb, released):
+    features = 'features.t = {type = "text", m = 2, p = {"مَبْرُوك" = 0.1}}\n'
+    Path("streamnb.toml").write_text(features)
+    texts = ["รับเงินฟรี مَبْرُوك İndirim", "พรุ่งนี้ประชุม fr\u200bee ٥", "รับเงิน مبروك indirim free 5"]
+    stored = [{"t": text, "label": label} for text, label in zip(texts, "abb", strict=True)]
+    released("run", "--input", write("stored.jsonl", stored))
+    probes = write("probes.jsonl", [{"t": word} for text in texts for word in text.split()])
+    then = released("explain", probes, "--json").splitlines()
+    streamnb("run", "--input", write("more.jsonl", [{"t": "a"}]))
+    for now, old in zip(streamnb("explain", probes, "--json").out.splitlines(), then, strict=True):
+        assert json.loads(now)["probabilities"] == pytest.approx(json.loads(old)["probabilities"])
+    assert (
+        "Trained in format 1, and still cut into tokens by its rules: t" in streamnb("inspect").out
+    )
+
+
 def test_an_interrupted_upgrade_loses_nothing(streamnb, released, url, monkeypatch):
     Path("streamnb.toml").write_text(f'features.t = "text"\nstore.url = "{url}"\n[feedback]\n')
     events = [{"id": n, "t": f"w{n}", "label": "ab"[n % 2]} for n in range(1_000)]

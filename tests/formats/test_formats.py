@@ -1,4 +1,4 @@
-"""What any release stored opens whole: counts, calibration, ledger and positions."""
+"""What any release stored opens whole: counts, calibration, weights, ledger and positions."""
 
 import json
 import shutil
@@ -21,7 +21,9 @@ def as_format_1_took_it(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "redis", "snapshot"])
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize(
+    "version", [*range(1, FORMAT + 1), *(f"{n}-weighed" for n in range(2, FORMAT + 1))]
+)
 def test_a_recorded_model_goes_on_as_it_did(
     streamnb, tmp_path, monkeypatch, request, version, kind
 ):

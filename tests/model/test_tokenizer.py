@@ -1,6 +1,5 @@
 import itertools
 import re
-import unicodedata
 
 import pytest
 from hypothesis import given
@@ -22,8 +21,8 @@ def tokens(value, tokenizer="words", ngrams=1):
         ("Don't STOP_me, 24/7!", ["don", "t", "stop_me", "24", "7"]),
         ("Ｆｕｌｌ ﬁne Straße cafe\u0301", ["full", "fine", "strasse", "café"]),
         ("हिन्दी भाषा", ["हिन्दी", "भाषा"]),
-        ("น้ำดื่ม", [unicodedata.normalize("NFKC", "น้ำดื่ม")]),
-        ("مَرْحَبًا بِكَ", ["مَرْحَبًا", "بِكَ"]),
+        ("ดื่ม", ["ดื่", "ม", "ดื่ม"]),
+        ("مَرْحَبًا بِكَ", ["مرحبا", "بك"]),
         ("很好吃，ok吃", ["很", "好", "很好", "吃", "好吃", "ok", "吃"]),
         ("カード 한글", ["カ", "ー", "カー", "ド", "ード", "한", "글", "한글"]),
         ("a" * 256 + " " + "b" * 257, ["a" * 256]),
@@ -35,8 +34,15 @@ def test_words(text, expected):
     assert tokens(text) == expected
 
 
+@pytest.mark.parametrize("text", ["น้ำดื่ม", "مَرْحَبًا", "İı"])
+def test_the_rules_of_format_1_keep_these_whole(text):
+    assert tokenize([prepare(text, format_1=True)], format_1=True).to_bytes() == [
+        fold(text).encode()
+    ]
+
+
 def test_other_tokenizers():
-    assert tokens("Win $5!! ❤️", "symbols") == ["win", "$", "5", "!", "!", "❤️"]
+    assert tokens("Win $5!! ❤️", "symbols") == ["win", "$", "5", "!", "!", "❤"]
     assert tokens("Win $5!!\u2003好吃", "whitespace") == ["win", "$5!!", "好吃"]
     assert tokens("Hé y", "characters") == ["h", "é", " ", "y"]
 
@@ -54,7 +60,7 @@ def test_a_batch_is_cut_as_plain_python_cuts_each_text(texts):
         keys = tokenize(prepared, tokenizer)
         found = [token.decode() for token in keys.to_bytes()]
         assert [found[a:b] for a, b in itertools.pairwise(keys.offsets)] == [
-            cut(fold(text.strip())) for text in texts
+            cut(text.decode()) for text in prepared
         ]
 
 

@@ -17,10 +17,10 @@ def compiled():
     return {f"{kernel.__name__}{types}" for kernel in kernels for types in kernel.signatures}
 
 
-def compiled_before_and_after_traffic(kinds):
+def compiled_before_and_after_traffic(kinds, options):
     random = Random(0)
     features = {kind: KINDS[kind][0] for kind in kinds}
-    rig = Rig(configured(features=features, feedback={}, model={"half_life": 50}))
+    rig = Rig(configured(features=features, feedback={}, model={"half_life": 50} | options))
     rig.feed()
     before = compiled()
     events = events_of("multivariate", random, 100)
@@ -31,9 +31,14 @@ def compiled_before_and_after_traffic(kinds):
     return before, compiled()
 
 
-@pytest.mark.parametrize("kinds", [["text"], list(KINDS)], ids=["text", "every type"])
-def test_traffic_compiles_nothing_more(kinds):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kinds", "options"),
+    [(["text"], {}), (list(KINDS), {}), (list(KINDS), {"weigh": True, "recent": 9})],
+    ids=["text", "every type", "weighed"],
+)
+def test_traffic_compiles_nothing_more(kinds, options):
     with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-        before, after = fresh.submit(compiled_before_and_after_traffic, kinds).result()
+        before, after = fresh.submit(compiled_before_and_after_traffic, kinds, options).result()
     assert before
     assert after - before == set()

@@ -13,8 +13,8 @@ from streamnb.model.tables.sparse import SparseRows, locate
 from streamnb.model.tables.stored import SUMMARY, Tables, Wanted, pack, unpack
 from streamnb.model.tables.vocabulary import SEED, Vocabulary, look_up
 
-MOST_FEATURES = 128
-"""In one table, since one ASCII byte tells their keys apart."""
+MOST_FEATURES = 255
+"""In one table, since one byte, which is never END, tells their keys apart."""
 
 SIZE, PRUNED, AS_OF, TOTALS = range(4)
 """The columns of `summaries`: the fields of `Summary`, with a total for each slot."""

@@ -71,6 +71,7 @@ def distinct(keys: Keys) -> Keys:
 
 @inline
 def mix(value: int) -> int:
+    """The stored keys of pairs of fields are made with this too, so it must never change."""
     value *= 0x2545F4914F6CDD1D
     value = (value ^ (value >> 32)) * 0x5851F42D4C957F2D
     return value ^ (value >> 32)

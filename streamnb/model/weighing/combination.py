@@ -31,9 +31,7 @@ class Weighing:
     ) -> None:
         self._classes, self._parts = own[0].classes, [*own, *views]
         self._keys = {part: part.keys for part in views if isinstance(part, KeyView)} | {
-            part: KeyEvidence(
-                part.counts, [Rule(several=isinstance(part, text.Text))] * len(part.specs)
-            )
+            part: KeyEvidence(part.counts, [_own_rule(part)] * len(part.specs))
             for part in own
             if isinstance(part, Frequencies)
         }
@@ -56,7 +54,7 @@ class Weighing:
         views = np.zeros((len(evidence[0].log_likelihood), len(order), len(weights.values)))
         views[:, :, 0] = _bounded(log_prior)
         for start, part in zip(self._starts, evidence, strict=False):
-            _add(views, part.log_likelihood, order, weights.columns[start:])
+            _add(views, np.ascontiguousarray(part.log_likelihood), order, weights.columns[start:])
         return views
 
     def weighed_prior(self, log_prior: Floats) -> Floats:
@@ -92,6 +90,10 @@ class Weighing:
 
     def _squashed(self, logs: Floats) -> Floats:
         return squashed(logs, self._classes.order)
+
+
+def _own_rule(part: Likelihood[Any, Any]) -> Rule:
+    return Rule(1.0, several=True) if isinstance(part, text.Text) else Rule(2.0)
 
 
 def _own_kind(part: Likelihood[Any, Any]) -> str:

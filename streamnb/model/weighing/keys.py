@@ -13,7 +13,7 @@ import numpy as np
 from streamnb.model.analysis.shares import Tokens
 from streamnb.model.classes import Labels
 from streamnb.model.families.base import Evidence
-from streamnb.model.tables.arrays import AHEAD, Floats, Ints, kernel, prefetch
+from streamnb.model.tables.arrays import AHEAD, Bools, Floats, Ints, kernel, prefetch
 from streamnb.model.tables.counts import Counts
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE
@@ -27,12 +27,12 @@ _MOST_LIFT = 1e15
 class Rule(NamedTuple):
     """How the keys of one feature are scored."""
 
-    doubt: float = 2.0
+    doubt: float
     """The a of the formula."""
     several: bool = False
     """Whether a value has several keys. These overlap, so their sum is divided by √(known + 1)."""
     peak: bool = False
-    """Whether the strongest key for each class is a further output."""
+    """Whether the key that most favours each class, over its evidence for all, is an output too."""
 
 
 class KeyEvidence:
@@ -48,7 +48,9 @@ class KeyEvidence:
         rows = counts.vocabulary.find(keys)
         scales = _scales(counts.summaries, self._doubts, classes.slots)
         table = counts.matrix.rows, counts.matrix.cells, classes.now, classes.rate
-        return Evidence(*_evidence(*table, rows, keys.offsets, scales, self._several, self._peaks))
+        return Evidence(
+            *_evidence(*table, rows, keys.offsets, scales, self._doubts, self._several, self._peaks)
+        )
 
     def shares(self, keys: Keys, rivals: Ints, weights: Floats) -> Floats:
         """What each key adds to the log odds of its event's two rival slots."""
@@ -61,17 +63,20 @@ class KeyEvidence:
             _scales(counts.summaries, self._doubts, counts.classes.slots),
         )
         logs = np.log1p(np.minimum(held * scales[features[owners], slots], _MOST_LIFT))
-        is_known = np.bincount(owners, minlength=len(rows)) > 0
-        known = np.bincount(values, is_known)[values] * self._several[features]
-        in_sum = weights[features] / np.sqrt(known + 1)
+        uses = np.bincount(owners, held, len(rows))
+        known = np.bincount(values, uses > 0)[values] * self._several[features]
+        in_sum, usual = (
+            weights[features] / np.sqrt(known + 1),
+            np.log1p(uses / self._doubts[features]),
+        )
         as_peak = np.where(self._peaked, weights[self._peaks], 0)[features]
         shares = np.zeros(len(rows))
         for side, sign in enumerate((1, -1)):
             own = np.bincount(owners, logs * (slots == rivals[events[owners], side]), len(rows))
-            np.maximum.at(peaks := np.zeros(len(keys.offsets)), values, own)
-            is_peak = own == peaks[values]
-            ties = np.bincount(values, is_peak)[values]
-            shares += sign * own * (in_sum + as_peak * is_peak / ties)
+            np.maximum.at(peaks := np.zeros(len(keys.offsets)), values, own - usual)
+            is_peak = own - usual == peaks[values]
+            ties = np.maximum(np.bincount(values, is_peak)[values], 1)
+            shares += sign * (own * in_sum + peaks[values] * as_peak * is_peak / ties)
         return shares
 
 
@@ -136,7 +141,8 @@ def _evidence(
     rows: Ints,
     offsets: Ints,
     scales: Floats,
-    several: Ints,
+    doubts: Floats,
+    several: Bools,
     peaks: Ints,
 ) -> tuple[Floats, Ints]:
     (features, slots), last = scales.shape, len(rows) - 1
@@ -148,29 +154,32 @@ def _evidence(
             for key in range(offsets[value], offsets[value + 1]):
                 prefetch(table, rows[min(key + 2 * AHEAD, last)], START)
                 prefetch(cells, table[max(rows[min(key + AHEAD, last)], 0), START], SLOT)
-                row, seen = rows[key], False
+                row = rows[key]
                 if row < 0:
                     continue
                 fading = 2.0 ** ((table[row, STAMP] - clock) * rate) if rate else 1.0
-                for cell in range(table[row, START], table[row, START] + table[row, LENGTH]):
-                    if cells[cell, VALUE]:
-                        slot, seen = int(cells[cell, SLOT]), True
-                        lift = min(cells[cell, VALUE] * fading * scales[feature, slot], _MOST_LIFT)
-                        # A logarithm costs many multiplications, so one is taken only when needed.
-                        products[slot] *= 1 + lift
-                        largest[slot] = max(largest[slot], 1 + lift)
-                        if products[slot] > 1e250:
-                            logs[event, feature, slot] += math.log(products[slot])
-                            products[slot] = 1.0
-                known += seen
+                start, end, held = table[row, START], table[row, START] + table[row, LENGTH], 0.0
+                for cell in range(start, end):
+                    held += cells[cell, VALUE]
+                usual = 1 / (1 + held * fading / doubts[feature])
+                for cell in range(start, end):
+                    slot = int(cells[cell, SLOT])
+                    lift = min(cells[cell, VALUE] * fading * scales[feature, slot], _MOST_LIFT)
+                    # A logarithm costs many multiplications, so one is taken only when needed.
+                    products[slot] *= 1 + lift
+                    largest[slot] = max(largest[slot], (1 + lift) * usual)
+                    if products[slot] > 1e250:
+                        logs[event, feature, slot] += math.log(products[slot])
+                        products[slot] = 1.0
+                known += held > 0
             lookups[feature, 0] += offsets[value + 1] - offsets[value]
             lookups[feature, 1] += offsets[value + 1] - offsets[value] - known
             divisor = math.sqrt(known + 1) if several[feature] else 1.0
-            for slot in range(slots):
-                if largest[slot] > 1:
+            for slot in range(slots if known else 0):
+                if products[slot] > 1:
                     logs[event, feature, slot] += math.log(products[slot])
-                    logs[event, feature, slot] /= divisor
-                    if peaks[feature] >= 0:
-                        logs[event, peaks[feature], slot] = math.log(largest[slot])
-                    products[slot] = largest[slot] = 1.0
+                logs[event, feature, slot] /= divisor
+                if peaks[feature] >= 0 and largest[slot] > 1:
+                    logs[event, peaks[feature], slot] = math.log(largest[slot])
+                products[slot] = largest[slot] = 1.0
     return logs, lookups

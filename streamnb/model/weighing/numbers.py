@@ -74,8 +74,10 @@ class Linear(NumberViews):
         squares = self.products.diagonal()
         spreads = np.sqrt(np.where(squares > 0, squares, 1))
         correlations = self.products / spreads / spreads[:, None]
-        np.fill_diagonal(correlations, 1 + len(squares) / max(squares.max(), 1) + 1e-3)
-        slopes = np.linalg.solve(correlations, centres.T)
+        # With few labels for each number, both the correlations and the slopes are mostly noise.
+        scarcity = len(squares) / max(squares.max(), 1)
+        np.fill_diagonal(correlations, 1 + 2 * scarcity + 1e-3)
+        slopes = np.linalg.solve(correlations, centres.T) / math.sqrt(1 + scarcity)
         logs = values @ slopes - ~np.isnan(column) @ (centres.T * slopes) / 2
         best = logs[:, self.classes.order].max(axis=1, keepdims=True, initial=-1e300)
         return Evidence(np.clip(logs - best, -_WIDEST_GAP, 0)[:, None])

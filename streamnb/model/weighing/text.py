@@ -22,6 +22,12 @@ RUN, MOST_RUNS = 4, 500
 """The characters in a run, and the runs that are taken from the start of a text."""
 
 _SPACE, _FIRST, _LAST, _ZERO = b" ^$0"
+_RULES = {
+    "words": Rule(5.0, several=True, peak=True),
+    "pairs": Rule(1.0, several=True, peak=True),  # Most are rare, and must be heard sooner.
+    "runs": Rule(2.0, several=True),
+    "length": Rule(5.0),
+}
 _RUN_SHOWN = "…%b…".encode()
 
 
@@ -31,7 +37,7 @@ class TextViews(KeyView):
     kinds = {"words": WORDS, "pairs": PAIRS, "runs": RUNS, "length": LENGTH}
 
     def rule(self, spec: ViewSpec) -> Rule:
-        return Rule(5.0) if spec.kind == "length" else Rule(several=True, peak=spec.kind != "runs")
+        return _RULES[spec.kind]
 
     def spelt(self, spec: ViewSpec, keys: Keys) -> Keys:
         if spec.kind == "runs":

@@ -26,7 +26,7 @@ _DRIFT = 1e-6
 _LONGEST_STEP = 3.0
 """The most that one step may change any log odds of the events that it learns from."""
 _MOST_AT_ONCE = 256
-_FEWEST_LABELS = 5
+_FEWEST_LABELS = 2
 """A class with fewer has hardly any counts, so its labels say nothing of the views."""
 _MOST_SURPRISE = math.log(1e9)
 
@@ -37,7 +37,7 @@ class WeightsRow(msgspec.Struct):
     basis: str
     since: int
     labels: int
-    run: tuple[int, int]
+    run: tuple[str, int]
     weights: list[float]
     matrices: list[bytes]
     """The upper triangles, as little-endian floats, of the covariance and each `Linear`'s sums."""
@@ -52,8 +52,8 @@ class Weights:
     """Those that it has learned from."""
     values: Floats
     _covariance: Floats
-    _run: tuple[int, int]
-    """The slot of the latest label, and how many in a row were of that class."""
+    _run: tuple[str, int]
+    """The latest label, and how many in a row were of that class."""
 
     def __init__(
         self, basis: str, outputs: list[Output], own: int, classes: Classes, linear: list[Linear]
@@ -69,11 +69,13 @@ class Weights:
 
     def observe(self, made: Predictions, labels: Sequence[str]) -> None:
         """Learn from predictions that were made without these labels."""
+        if not labels or made.views is None:
+            return
         slots = self._classes.slots_of(labels)
-        hits = (slots[:, None] == made.slots) & self._telling(slots)[:, None]
+        hits = (slots[:, None] == made.slots) & self._telling(slots, labels[-1])[:, None]
         events, truths = np.nonzero(hits)
         start, self._stored_at = 0, -1
-        while start < len(events) and made.views is not None:
+        while start < len(events):
             some = slice(start, start + min(self.labels // 16 + 1, _MOST_AT_ONCE))
             self._step(made.views[events[some]], truths[some])
             start = some.stop
@@ -92,15 +94,15 @@ class Weights:
         self.values = self.values + step / max(change / _LONGEST_STEP, 1)
         self.labels += len(truths)
 
-    def _telling(self, slots: Ints) -> Bools:
+    def _telling(self, slots: Ints, latest: str) -> Bools:
         """The labels to learn from: not a class's first, nor a run too long for chance.
 
         A file sorted by label would teach that its latest class is right whatever the evidence.
         """
         (last, carried), places = self._run, np.arange(len(slots))
-        starts = np.where(np.diff(slots, prepend=last) != 0, places, -carried)
-        starts = np.maximum.accumulate(starts)
-        self._run = int(slots[-1]), int(len(slots) - starts[-1])
+        before = np.concatenate([[self._classes.slot(last)], slots[:-1]])
+        starts = np.maximum.accumulate(np.where(slots != before, places, -carried))
+        self._run = latest, int(len(slots) - starts[-1])
         # A class that has no slot yet takes the last, which is empty.
         held, in_run = np.append(self._classes.labels, 0), carried * (starts < 0)
         before, total = np.maximum(held[slots] - in_run, 0), np.maximum(held.sum() - in_run, 0)
@@ -116,13 +118,14 @@ class Weights:
 
     def _clear(self, *, views_are_new: bool = False) -> None:
         """Each kind starts with an equal say, and its outputs are taken to overlap."""
-        self.since, self.labels, self._run = 0, 0, (-2, 0)
+        self.since, self.labels, self._run = 0, 0, ("", 0)
         self._stored_at = self._classes.version
         alike = self._kinds[:, None] == self._kinds
-        sizes, has_say = alike.sum(axis=1), self._is_own | (not views_are_new)
-        values = has_say / np.sqrt(sizes) / len(set(self._kinds[has_say][1:]))
+        sizes = alike.sum(axis=1)
+        # Over a trained model, the features' own counts have all the say until others earn it.
+        values = (self._is_own if views_are_new else 1 / len(set(self._kinds[1:]))) / np.sqrt(sizes)
         values[0] = 1
-        covariance = np.diag(0.5 / sizes) + alike * 0.3 / sizes**0.75
+        covariance = np.diag(0.4 / sizes) + alike * 0.2 / sizes**1.5
         means = self.columns == np.arange(self.columns.max() + 1)[:, None]
         means = means / means.sum(axis=1, keepdims=True)
         self.values, self._covariance = means @ values, means @ covariance @ means.T
