@@ -114,9 +114,11 @@ def _steps(model: Model, changes: Changes) -> Iterator[range]:
     while start < len(changes.labels):
         stop = ends[bisect_right(ends, start)]
         if model.meta_learner:
-            # Served predictions need none, but who has labels is told by the counts before a step.
-            stop = min(stop, start + max(model.step(), model.classes.clock // 100))
-            if (last := bisect_left(unjudged, start) + model.step()) < len(unjudged):
+            # Weights are few, and do not mind evidence that lacks the latest tenth of the labels.
+            step = model.step(0.1) if model.weighing else model.step()
+            # Served predictions need no steps, but the counts must show which classes have labels.
+            stop = min(stop, start + max(step, model.classes.clock // 10))
+            if (last := bisect_left(unjudged, start) + step) < len(unjudged):
                 stop = min(stop, unjudged[last])
         yield range(start, stop)
         start = stop

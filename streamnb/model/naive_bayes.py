@@ -160,10 +160,11 @@ class Model:
         for likelihood, column in zip([*self.likelihoods, *retired], inputs.columns, strict=True):
             likelihood.learn(column, removed)
 
-    def step(self) -> int:
-        """So many labels, about 1% of those held, can be learned at once much as one by one."""
-        held = min(self.classes.weights.sum(), self.spec.model.recent or np.inf)
-        return max(int(held) // 100, 1)
+    def step(self, share: float = 0.01) -> int:
+        """So many labels, a share of those held, can be learned at once much as one by one."""
+        if recent := self.spec.model.recent:
+            return max(recent // 100, 1)
+        return max(int(self.classes.weights.sum() * share), 1)
 
     def present(self, inputs: Inputs) -> Bools:
         """(events, features): where there is a value."""

@@ -34,7 +34,11 @@ block = {legit = 1, fraud = 0}
 [feedback]
 window = "36500d"
 """
-WEIGHED = CONFIG.replace("calibrate = true", "weigh = true\nrecent = 10")
+WEIGHED = """\
+model = {weigh = true, recent = 10}
+features = {memo = "text", country = "categorical", items = "poisson", x = "gaussian"}
+feedback.window = "36500d"
+"""
 
 
 def generated(draw, name):

@@ -35,6 +35,12 @@ def teach(model, events):
     return np.mean(losses)
 
 
+def stream(model, events):
+    """The same, with the labels in the small batches that a live worker would get."""
+    size = max(len(events) // 500, 1)
+    return np.mean([teach(model, events[at : at + size]) for at in range(0, len(events), size)])
+
+
 def log_loss(model, events):
     rows = zip(model.predict(model.read(events, {})).probability_dicts(), events, strict=True)
     return np.mean([-math.log(max(chances[event["label"]], 1e-4)) for chances, event in rows])
@@ -167,7 +173,7 @@ BEST_PEER = {
 def test_curved_boundaries_and_many_weak_numbers(name):
     events = GENERATED[name]()
     model = weighed(numbers_of(events), classes=["a", "b"])
-    assert teach(model, events) < BEST_PEER[name]
+    assert stream(model, events) < BEST_PEER[name]
     assert len(model.weighing.weights.values) <= MOST_WEIGHTS
 
 
@@ -209,7 +215,7 @@ def test_nor_does_a_class_that_comes_late():
     model = weighed(numbers_of(events))
     before = teach(model, events[:2_000])
     teach(model, events[2_000:2_030])  # Its first ten labels, which nothing could foresee.
-    assert teach(model, events[2_030:2_300]) < before
+    assert stream(model, events[2_030:2_300]) < before
     assert log_loss(model, events[2_300:]) < before
 
 

@@ -167,13 +167,14 @@ class Table:
         if self._touched:  # This renumbers the rows, so it waits until the changes have been taken.
             return
         taken = self.vocabulary.size + self.matrix.used
-        rows = self.filled()
-        contents = self.matrix.get(rows)
-        if 4 * (len(rows) + len(contents.owners)) < taken:
-            keys, self.vocabulary = self.vocabulary.keys(rows), Vocabulary()
-            self.matrix, rows = SparseRows(self.depth), self.vocabulary.add(keys)
-            self.matrix.reserve(len(self.vocabulary.bounds))
-            self.matrix.put(rows, contents)
+        # Each key that is known to be there has a row and a cell, which mostly spares the pass.
+        if 8 * self.summaries[:, SIZE].sum() < taken:
+            contents = self.matrix.get(rows := self.filled())
+            if 4 * (len(rows) + len(contents.owners)) < taken:
+                keys, self.vocabulary = self.vocabulary.keys(rows), Vocabulary()
+                self.matrix, rows = SparseRows(self.depth), self.vocabulary.add(keys)
+                self.matrix.reserve(len(self.vocabulary.bounds))
+                self.matrix.put(rows, contents)
         self._compact_at = 2 * (self.vocabulary.size + self.matrix.used) + _SMALL
 
 
