@@ -211,7 +211,7 @@ def test_cells_under_no_name_are_left_out_with_one_warning(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (gzip.compress(CLEAN.encode())[:-9], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut short"),
         (b"PK\x03\x04\x14\x00", "workbook"),
     ],
 )
