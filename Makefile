@@ -3,29 +3,38 @@ PYTHON ?= python3
 VENV ?= .venv
 DEMO_VENV ?= .venv-demo
 BENCH_VENV ?= .venv-bench
+PYTEST = OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest
 # Most of the slow tests wait for servers, so three processes suit even two cores.
-PYTEST = OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest --numprocesses 3 --dist loadfile
+IN_PARALLEL = --numprocesses 3 --dist loadfile
 
-.PHONY: bench dashboard demo quick soak test lint
+.PHONY: bench dashboard demo quick soak test test-bounds test-faults lint
 
 demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/streamnb demo
 
+# The fault trials fill both cores, and would starve other tests that wait for a server.
 test: $(VENV)/.installed
+ifdef ARGS
 	$(PYTEST) $(ARGS)
-ifndef ARGS
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels \
-		$(PYTEST) tests/model -m 'not slow'
+else
+	$(PYTEST) $(IN_PARALLEL) --ignore tests/faults
+	$(MAKE) --jobs 2 test-faults test-bounds
 endif
 
+test-faults: $(VENV)/.installed
+	$(PYTEST) tests/faults
+
+test-bounds: $(VENV)/.installed
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(PYTEST) tests/model -m 'not slow'
+
 quick: $(VENV)/.installed
-	$(PYTEST) -m 'not slow' $(ARGS)
+	$(PYTEST) $(IN_PARALLEL) -m 'not slow' $(ARGS)
 
 # SEED=N repeats an earlier run's order of faults.
 soak: $(VENV)/.installed
 	$(VENV)/bin/python -m pytest -s tests/faults/soak.py $(ARGS)
 
-# ARGS may name parts: quality, library, weighed, pipeline, formats, latency, growth, startup.
+# ARGS may name parts: quality, library, weighed, pipeline, formats, latency, serving, growth, startup.
 bench: $(BENCH_VENV)/.installed
 	$(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
 
@@ -45,12 +54,12 @@ $(DEMO_VENV)/.installed: pyproject.toml | $(DEMO_VENV)/bin/pip
 # pip reads dependency groups from 25.1 on.
 $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/python -m pip install --quiet 'pip>=25.1'
-	$(VENV)/bin/pip install --quiet --editable '.[fast,avro,protobuf]' --group test --group lint
+	$(VENV)/bin/pip install --quiet --editable '.[fast,avro,protobuf,serve]' --group test --group lint
 	touch $@
 
 $(BENCH_VENV)/.installed: pyproject.toml | $(BENCH_VENV)/bin/pip
 	$(BENCH_VENV)/bin/python -m pip install --quiet 'pip>=25.1'
-	$(BENCH_VENV)/bin/pip install --quiet --editable '.[fast,avro,protobuf]' --group bench
+	$(BENCH_VENV)/bin/pip install --quiet --editable '.[fast,avro,protobuf,serve]' --group bench
 	touch $@
 
 %/bin/pip:

@@ -1,5 +1,5 @@
 # A whole stack on one machine, fed with generated payments. See docs/deployment.md.
-#   docker compose up --build    then open http://localhost:3000
+#   docker compose up --build    then open http://localhost:3000 and http://localhost:8080
 name: streamnb
 
 x-streamnb: &streamnb
@@ -10,7 +10,7 @@ x-streamnb: &streamnb
   cap_drop: [ALL]
   volumes:
     - ./streamnb/demo/streamnb.toml:/etc/streamnb/streamnb.toml:ro
-  environment:
+  environment: &environment
     STREAMNB_STORE__URL: redis://redis:6379/0
     STREAMNB_KAFKA__BOOTSTRAP_SERVERS: kafka:19092
     STREAMNB_KAFKA__CREATE_TOPICS: "true"
@@ -33,6 +33,25 @@ services:
         - python
         - -c
         - import urllib.request as r; r.urlopen('http://127.0.0.1:9108/readyz', timeout=3)
+      interval: 10s
+      start_period: 60s
+
+  server:
+    <<: *streamnb
+    command: [serve]
+    environment:
+      <<: *environment
+      STREAMNB_SERVE__HOST: 0.0.0.0
+      STREAMNB_SERVE__TOKEN: ${SERVE_TOKEN:-demo}
+    ports: ["127.0.0.1:8080:8080"]
+    restart: unless-stopped
+    stop_grace_period: 40s
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request as r; r.urlopen('http://127.0.0.1:8080/readyz', timeout=3)
       interval: 10s
       start_period: 60s
 

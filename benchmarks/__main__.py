@@ -4,7 +4,17 @@ import sys
 from importlib import import_module
 from importlib.metadata import version
 
-PARTS = ("quality", "library", "weighed", "pipeline", "formats", "latency", "growth", "startup")
+PARTS = (
+    "quality",
+    "library",
+    "weighed",
+    "pipeline",
+    "formats",
+    "latency",
+    "serving",
+    "growth",
+    "startup",
+)
 PACKAGES = "scikit-learn vowpalwabbit river quixstreams kafka-python confluent-kafka numba numpy"
 
 if __name__ == "__main__":

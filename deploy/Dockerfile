@@ -7,7 +7,7 @@ FROM base AS build
 WORKDIR /usr/src/streamnb
 COPY . .
 RUN python3 -m venv --without-pip /opt/streamnb
-RUN pip --python /opt/streamnb/bin/python install --quiet --no-cache-dir '.[fast,avro,protobuf]'
+RUN pip --python /opt/streamnb/bin/python install --quiet --no-cache-dir '.[fast,avro,protobuf,serve]'
 # Compiles the kernels that most models use, so that a worker starts without that wait.
 RUN streamnb demo --rate 0 --events 3000
 
@@ -19,6 +19,6 @@ COPY --from=build --chown=10001 /var/cache/streamnb /var/cache/streamnb
 ENV STREAMNB_METRICS__HOST=0.0.0.0
 WORKDIR /etc/streamnb
 USER 10001
-EXPOSE 9108
+EXPOSE 8080 9108
 ENTRYPOINT ["streamnb"]
 CMD ["run"]

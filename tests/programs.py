@@ -13,6 +13,7 @@ _SOURCES = {
     "prometheus": "Debian's package prometheus",
     "promtool": "Debian's package prometheus",
     "docker-compose": "version 2 or newer, as from conda-forge",
+    "chromium": "Debian's package chromium",
     "kustomize": "conda-forge's package kustomize",
 }
 

@@ -244,6 +244,12 @@ ROWS = {
                 ),
             },
         ),
+        graph(
+            "Suspect labelers",
+            "short",
+            "Labelers whose latest labels seem inverted or random. `streamnb labelers` names them.",
+            {"suspect": agreed("suspect_labelers")},
+        ),
     ],
     "Drift and model size": [
         graph(

@@ -250,3 +250,19 @@ tests:
           - exp_labels: {model: m, action: block, severity: warning}
             exp_annotations:
               summary: m decides block far more often.
+
+  - name: one of two workers finds a suspect labeler
+    interval: 1m
+    input_series:
+      - series: streamnb_suspect_labelers{model="m", instance="a"}
+        values: 0x30
+      - series: streamnb_suspect_labelers{model="m", instance="b"}
+        values: 0x10 1x19
+    alert_rule_test:
+      - {alertname: StreamnbSuspectLabeler, eval_time: 13m}
+      - alertname: StreamnbSuspectLabeler
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {model: m, severity: warning}
+            exp_annotations:
+              summary: A labeler of m seems to invert labels, or to guess.

@@ -83,6 +83,13 @@ groups:
         annotations:
           summary: "{{ $labels.model }} still predicts, but has learned no label for an hour."
 
+      - alert: StreamnbSuspectLabeler
+        expr: max by (model) (streamnb_suspect_labelers) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A labeler of {{ $labels.model }} seems to invert labels, or to guess.
+
       - alert: StreamnbLossAboveExpected
         expr: |
           sum by (model) (increase(streamnb_realised_loss_total[30m]))

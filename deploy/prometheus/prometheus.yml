@@ -12,3 +12,7 @@ scrape_configs:
         type: A
         port: 9108
         refresh_interval: 5s
+      - names: [server]
+        type: A
+        port: 8080
+        refresh_interval: 5s

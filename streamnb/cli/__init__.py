@@ -15,10 +15,12 @@ from streamnb.cli import (
     import_,
     init,
     inspect,
+    labelers,
     recover,
     retract,
     run,
     send,
+    serve,
 )
 from streamnb.errors import ConfigError, StreamnbError, printable
 
@@ -30,8 +32,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-_COMMANDS = demo, init, run, send, evaluate, explain, inspect, export, import_, retract, recover
-for _module in _COMMANDS:
+_USING = demo, init, run, serve, send, evaluate, explain, inspect
+for _module in (*_USING, labelers, retract, export, import_, recover):
     app.command(_module.__name__.rpartition(".")[2].rstrip("_"))(_module.command)
 
 

@@ -7,15 +7,27 @@ from typing import Annotated
 import typer
 
 from streamnb.cli.options import say
+from streamnb.cli.serve import PortOption, require_extra
+from streamnb.errors import ConfigError
 
 
 def command(
     emit: Annotated[
         bool, typer.Option("--emit", help="Only print the stream, for `streamnb send -`.")
     ] = False,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Keep it running, with the review page to open.")
+    ] = False,
+    port: PortOption = None,
     rate: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Events a second, labels too; 0: no limit.")
-    ] = 1_100,
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="N",
+            show_default=False,
+            help="Events a second, labels too; 0: no limit. Default: 1,100; with --serve, 10.",
+        ),
+    ] = None,
     events: Annotated[
         int | None,
         typer.Option(
@@ -23,11 +35,20 @@ def command(
             max=10**15,
             metavar="N",
             show_default=False,
-            help="Stop after this many; 0: never. The default is 13,800, or with --emit 0.",
+            help="Stop after this many; 0: never. Default: 13,800; with --emit or --serve, 0.",
         ),
     ] = None,
 ) -> None:
     """Watch the worker learn from a generated stream. Needs no config and no server."""
+    if (emit and serve) or (port and not serve):
+        raise ConfigError("--port goes with --serve, and --serve does not go with --emit")
+    rate = (10 if serve else 1_100) if rate is None else rate
+    if serve:
+        require_extra()
+        from streamnb.demo.served import serve_demo
+
+        serve_demo(rate, events or None, port)
+        return
     if emit:
         _emit(rate, events or None)
         return

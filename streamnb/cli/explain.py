@@ -1,7 +1,6 @@
 """`streamnb explain`: why the stored model predicts what it does."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from streamnb.replica.replica import Replica
     from streamnb.transports.files import ReadOptions
     from streamnb.transports.protocol import Run
+    from streamnb.worker.explaining import Explained
     from streamnb.worker.messages import Prediction
 
 _BATCH = 200
@@ -45,9 +45,6 @@ def command(
     store_url: StoreOption = None,
 ) -> None:
     """Predict each event, and share out the log odds among its causes. Nothing is learned."""
-    from msgspec import to_builtins
-    from msgspec.structs import asdict
-
     from streamnb.replica.replica import Replica
     from streamnb.stores import open_store
     from streamnb.transports.files import read_runs, refuse_overwrite
@@ -65,7 +62,7 @@ def command(
         for run in read_runs(file, reading, config, _BATCH, progress):
             pairs = _explained(run, replica, outcomes)
             if as_json:
-                print_json(to_builtins(prediction) | asdict(why) for prediction, why in pairs)
+                print_json(pair.merged() for pair in pairs)
             else:
                 print_lines(line for pair in pairs for line in _described(*pair))
     if outcomes["feedback"]:
@@ -74,43 +71,15 @@ def command(
         raise StreamnbError("every record was rejected")
 
 
-def _explained(
-    run: "Run", replica: "Replica", outcomes: Counter[str]
-) -> "list[tuple[Prediction, Explanation]]":
-    from streamnb.events.codec import Codec
-    from streamnb.events.features import read_features
-    from streamnb.events.records import Records
-    from streamnb.events.rejects import Rejects
-    from streamnb.events.shape import shape
-    from streamnb.fields.parsing import by_event
-    from streamnb.model.analysis.explanation import explain
-    from streamnb.worker.messages import Encoder
-    from streamnb.worker.scoring import Scored
+def _explained(run: "Run", replica: "Replica", outcomes: Counter[str]) -> "list[Explained]":
+    from streamnb.worker.explaining import explain_run
 
-    config, model, feedback = replica.config, replica.model, replica.config.feedback is not None
-    replica.sync()
-    given = Records([run], time.time())
-    batch = shape(given, Codec(config).decode(given), config)
-    features = read_features(batch, model, feedback=feedback)
-    # Here a labelled event is decided too, so it needs the fields that costs depend on.
-    rejects, unusable = (
-        Rejects(features.rejects),
-        by_event(model.loss.unusable(features.inputs.amounts)),
-    )
-    rejects.add("bad_value", {i: unusable[i] for i in features.labelled if i in unusable})
+    explained, rejects = explain_run(run, replica)
     for index, reject in sorted(rejects.items()):
         say(f"Record {run.offsets[index]} is rejected ({reject.reason}): {reject.message}")
-    records = sorted({*features.labelled, *features.unlabelled} - rejects.keys())
-    outcomes.update(explained=len(records), rejected=len(rejects), feedback=len(features.feedback))
-
-    inputs = features.inputs.take(records)
-    replica.sync(inputs)
-    made = model.predict(inputs, config.output.reasons)
-    predictions = Encoder(config).predictions(batch, features, Scored(records, made), replica.epoch)
-    numbers = zip(made.probability_dicts(), made.risk_dicts(), strict=True)
-    for prediction, both in zip(predictions, numbers, strict=True):
-        prediction.probabilities, prediction.risks = both
-    return list(zip(predictions, explain(model, inputs, made), strict=True))
+    others = len(run.values) - len(explained) - len(rejects)
+    outcomes.update(explained=len(explained), rejected=len(rejects), feedback=others)
+    return list(explained.values())
 
 
 def _described(prediction: "Prediction", why: "Explanation") -> Iterator[str]:

@@ -24,25 +24,21 @@ def command(
     store_url: StoreOption = None,
 ) -> None:
     """Show what was learned: classes, features and telling tokens."""
-    from streamnb.model.analysis.information import entropy, summarise, weights_of
+    from streamnb.model.analysis.information import overview
     from streamnb.replica.replica import stored_model
 
-    config = configure(config_path, store_url)
-    replica = stored_model(config)
-    name, held = config.model.name, replica.model.classes
-    classes = dict(zip(held.listed, held.labels[held.order].tolist(), strict=True))
-    features, bits = summarise(replica.model), entropy(held.weights)
-    status = "warming_up" if held.warming_up else "ok"
-    weights = weights_of(replica.model)
+    replica = stored_model(configure(config_path, store_url))
+    told = overview(replica.model, replica.epoch)
     if as_json:
-        head = {"model": name, "model_epoch": replica.epoch or None, "model_version": held.version}
-        body = {"status": status, "classes": classes, "class_entropy": bits, "features": features}
-        print_json([head | body | ({"weights": weights} if weights else {})], indent=2)
+        print_json([told], indent=2)
     else:
-        labels = counted(sum(classes.values()), "label")
-        title = f"The model {name} is at version {held.version:,}, with {labels} ({status})."
-        print_lines([title, *(_tables(classes, features, bits) if any(classes.values()) else ())])
-        print_lines(_weights(weights) if weights and any(classes.values()) else ())
+        version, labels = told.model_version, counted(sum(told.classes.values()), "label")
+        print_lines(
+            [f"The model {told.model} is at version {version:,}, with {labels} ({told.status})."]
+        )
+        if any(told.classes.values()):
+            print_lines(_tables(told.classes, told.features, told.class_entropy))
+            print_lines(_weights(told.weights) if told.weights else ())
     if replica.head is None:
         say(f"{replica.store.name} holds no such model yet; `streamnb run` starts it.")
 

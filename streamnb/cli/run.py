@@ -58,7 +58,7 @@ def command(
 def _on_kafka(config: "Config", *, drain: bool) -> None:
     from streamnb.ledger.progress import pace
     from streamnb.monitoring.telemetry import Telemetry
-    from streamnb.replica.replica import emptied
+    from streamnb.replica.replica import refuse_if_emptied
     from streamnb.stores import open_store
     from streamnb.transports.kafka import KafkaTransport
     from streamnb.worker.loop import Worker
@@ -68,10 +68,7 @@ def _on_kafka(config: "Config", *, drain: bool) -> None:
         store = stack.enter_context(closing(open_store(config)))
         paced = partial(pace, store, config) if config.keeps_stream_time else None
         kafka = stack.enter_context(closing(KafkaTransport(config, store, drain=drain, pace=paced)))
-        # The group is asked only if need be, as a dead worker's transaction holds up the answer.
-        # The store is asked again, as another worker fills it before it commits an offset.
-        if store.head() is None and kafka.has_committed() and store.head() is None:
-            raise emptied(store, f"though the group {config.group_id} has committed offsets")
+        refuse_if_emptied(store, config.group_id, kafka.has_committed)
         topics = ", ".join(config.input_topics)
         log.info("model %s in %s, reading %s", config.model.name, store.name, topics)
         worker = Worker(config, store, kafka, kafka, telemetry)

@@ -9,7 +9,7 @@ from streamnb.config.sections import (
     OutputSection,
     ReviewSection,
 )
-from streamnb.config.servers import KafkaSection, RegistrySection, StoreSection
+from streamnb.config.servers import KafkaSection, RegistrySection, ServeSection, StoreSection
 from streamnb.config.shapes import EventsSection
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "OutputSection",
     "RegistrySection",
     "ReviewSection",
+    "ServeSection",
     "StoreSection",
     "load_config",
 ]

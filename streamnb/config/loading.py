@@ -27,7 +27,7 @@ def load_config(
         raise ConfigError(f"{path} is empty; fill it with `streamnb init FILE --label FIELD`")
     if store_url is not None:
         _overlay(settings, f"{_ENV_PREFIX}STORE__URL", store_url)
-    for section in map(settings.get, ("store", "kafka", "registry")):
+    for section in map(settings.get, ("store", "kafka", "registry", "serve")):
         for key, value in section.items() if isinstance(section, dict) else ():
             if key.endswith("_file") and isinstance(value, str):
                 section[key] = path.parent / value  # type: ignore[index]
@@ -80,7 +80,7 @@ def _overlay(settings: dict[str, Any], variable: str, text: str) -> None:
     value: object = text
     if text.startswith(("{", '["', "[]")) or re.match(r"\[[-0-9 ][^:]*$", text):
         try:
-            value = text if last.endswith(("password", "secret")) else json.loads(text)
+            value = text if last.endswith(("password", "secret", "token")) else json.loads(text)
         except ValueError as error:
             raise ConfigError(f"{variable} is not valid JSON: {error}") from None
     table[_spelt_as_in(table, last)] = value

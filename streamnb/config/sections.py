@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
-from streamnb.config.servers import KafkaSection, RegistrySection, StoreSection, Topic
+from streamnb.config.servers import KafkaSection, RegistrySection, ServeSection, StoreSection, Topic
 from streamnb.config.shapes import Derived, EventsSection
 from streamnb.errors import ConfigError, nearest, quote
 from streamnb.model.spec import ModelSpec
@@ -27,6 +27,7 @@ class FeedbackSection(Options):
     max_events: Annotated[int, Field(ge=1)] = 1_000_000
     assume: dict[Name, Name] = {}
     """By decision: the label of an event whose window ends without one."""
+    blocked_labelers: Annotated[list[Name], Commas] = []
 
 
 class ReviewSection(Options):
@@ -35,6 +36,7 @@ class ReviewSection(Options):
     actions: Annotated[list[Name], Commas] = []
     audit_share: Annotated[float, Field(ge=0, le=1)] = 0.0
     fields: Annotated[list[Text] | Literal["all", "configured"], BeforeValidator(_fields)] = "all"
+    max_queue: Annotated[int, Field(ge=0, le=100_000)] = 10_000
 
 
 class OutputSection(Options):
@@ -77,6 +79,7 @@ class Config(ModelSpec):
     kafka: KafkaSection = KafkaSection()
     feedback: FeedbackSection | None = None
     review: ReviewSection | None = None
+    serve: ServeSection = ServeSection()
     worker: WorkerSection = WorkerSection()
     metrics: MetricsSection = MetricsSection()
     log: LogSection = LogSection()
@@ -113,6 +116,15 @@ class Config(ModelSpec):
     def keeps_stream_time(self) -> bool:
         """Whether the window is measured, and a backlog read, by the times of the records."""
         return bool(self.feedback and (self.feedback.assume or len(self.input_topics) > 1))
+
+    @property
+    def names_kafka(self) -> bool:
+        """Whether workers are meant to read topics, which a server's labels then go through."""
+        return "kafka" in self.model_fields_set or bool(self.inputs)
+
+    @property
+    def has_review_queue(self) -> bool:
+        return bool(self.feedback and self.review and self.review.max_queue)
 
     def for_files(self, topic: str | None) -> Self:
         """The config for reading a file, which may be given the shape of an input topic."""

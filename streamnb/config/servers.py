@@ -22,14 +22,8 @@ def _web_address(url: SecretStr) -> SecretStr:
 WebAddress = Annotated[SecretStr, AfterValidator(_web_address)]
 
 
-class _Secured(Options):
-    """A server's section. Paths start at the config's folder."""
-
-    ssl_ca_file: Path | None = None
-    ssl_cert_file: Path | None = None
-    ssl_key_file: Path | None = None
-    ssl_key_password: SecretStr | None = None
-    ssl_key_password_file: Path | None = None
+class _WithSecrets(Options):
+    """A section whose secrets may be in files. Paths start at the config's folder."""
 
     def secret(self, key: str) -> str | None:
         """The secret given as `key`, or in the file that `key_file` names."""
@@ -48,6 +42,16 @@ class _Secured(Options):
         except (OSError, UnicodeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
             raise ConfigError(f"{key}: cannot read {path}: {cause}") from None
+
+
+class _Secured(_WithSecrets):
+    """The section of a server that may be reached over TLS."""
+
+    ssl_ca_file: Path | None = None
+    ssl_cert_file: Path | None = None
+    ssl_key_file: Path | None = None
+    ssl_key_password: SecretStr | None = None
+    ssl_key_password_file: Path | None = None
 
     def tls(self, section: str) -> ssl.SSLContext:
         """The system's authorities, with this section's authority and certificate."""
@@ -73,6 +77,16 @@ class _Secured(Options):
                 f"{error.strerror}; check ssl_key_file and ssl_key_password"
             ) from None
         return context
+
+
+class ServeSection(_WithSecrets):
+    """The config's `[serve]`."""
+
+    host: Text = "127.0.0.1"
+    port: Annotated[int, Field(ge=1, le=65_535)] = 8080
+    token: SecretStr | None = None
+    token_file: Path | None = None
+    labeler_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
 
 
 class StoreSection(_Secured):

@@ -1,26 +1,26 @@
 """Runs the real worker on the generated stream, in a store that is thrown away."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rich.console import Console
 
-from streamnb.config import load_config
+from streamnb.config import Config, load_config
 from streamnb.demo.stream import Record, paced, records
 from streamnb.demo.view import ROW, View
-from streamnb.positions import Moves
 from streamnb.stores import open_store
-from streamnb.transports.protocol import Channel, Headers, Run, SourceStatus
+from streamnb.transports.direct import Direct
+from streamnb.transports.protocol import Run
 from streamnb.worker.loop import Worker
 
 CONFIG = Path(__file__).with_name("streamnb.toml")
 
 
-class _Stream:
-    """A source with no position, like a pipe, and a sink that keeps nothing."""
+class _Stream(Direct):
+    """The generated stream, which has no position, like a pipe."""
 
     def __init__(self, batches: Iterator[list[bytes]]) -> None:
         self._batches = batches
@@ -37,29 +37,8 @@ class _Stream:
         self._offset = offsets.stop
         return [Run(place="demo", offsets=offsets, values=values, end=offsets.stop)]
 
-    def moves(self, runs: list[Run], changed: int) -> Moves:
-        return {}
-
-    def done(self, runs: list[Run], moves: Moves) -> None:
-        pass
-
     def retry(self, runs: list[Run]) -> None:
         self._again = runs
-
-    def status(self) -> SourceStatus:
-        return SourceStatus()
-
-    def publish(
-        self,
-        channel: Channel,
-        values: list[bytes],
-        keys: Sequence[bytes | None] | None = None,
-        headers: Sequence[Headers | None] | None = None,
-    ) -> None:
-        pass
-
-    def flush(self) -> None:
-        pass
 
 
 def _batches(stream: Iterator[Record], rate: int) -> Iterator[list[bytes]]:
@@ -75,13 +54,21 @@ def _batches(stream: Iterator[Record], rate: int) -> Iterator[list[bytes]]:
         yield from paced(part, rate)
 
 
-def show(rate: int, events: int | None, console: Console) -> View:
+@contextmanager
+def throwaway_config() -> Iterator[Config]:
     with TemporaryDirectory(prefix="streamnb-demo-") as folder:
         # The environment is left out, or its settings could point the demo at a real model.
-        config = load_config(CONFIG, f"sqlite:///{Path(folder, 'demo.db')}", environ={})
-        stream = _Stream(_batches(records(events), rate))
-        with closing(open_store(config)) as store, closing(View(console)) as view:
-            with suppress(KeyboardInterrupt):  # The only end that an endless stream has.
-                Worker(config, store, stream, stream, view).run()
-            view.conclude()
+        yield load_config(CONFIG, f"sqlite:///{Path(folder, 'demo.db')}", environ={})
+
+
+def show(rate: int, events: int | None, console: Console) -> View:
+    stream = _Stream(_batches(records(events), rate))
+    with (
+        throwaway_config() as config,
+        closing(open_store(config)) as store,
+        closing(View(console)) as view,
+    ):
+        with suppress(KeyboardInterrupt):  # The only end that an endless stream has.
+            Worker(config, store, stream, stream, view).run()
+        view.conclude()
     return view

@@ -83,5 +83,5 @@ def _overconfidence(evaluation: Evaluation) -> Iterator[str]:
     if realised and expected is not None and realised > 1.25 * expected:
         yield (
             f"The model expected a loss of {expected:.3g} and incurred {realised:.3g}. "
-            "Overconfidence defeats a loss matrix: set model.weigh = true, or model.calibrate."
+            "Overconfidence defeats a loss matrix: set model.weigh or model.calibrate = true."
         )

@@ -31,7 +31,7 @@ class Records:
         """The records in stretches that each have one shape."""
         stretches: list[tuple[EventsSection, range]] = []
         for run in self.runs:
-            shape = config.shapes.get(run.place.rpartition(":")[0], config.events)
+            shape = run.shape or config.shapes.get(run.place.rpartition(":")[0], config.events)
             start = stop = stretches[-1][1].stop if stretches else 0
             if stretches and stretches[-1][0] is shape:
                 start = stretches.pop()[1].start

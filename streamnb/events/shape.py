@@ -31,7 +31,17 @@ def shape(records: Records, decoded: Decoded, config: Config) -> Batch:
         if config.feedback or isinstance(config.model.half_life, timedelta):
             part.add_attribution()
         part.add_events([*names.fields, *config.feature_fields, *config.cost_fields])
+    if config.feedback and config.feedback.blocked_labelers:
+        _skip_statements(batch, config.feedback.blocked_labelers)
     return batch
+
+
+def _skip_statements(batch: Batch, labelers: list[str]) -> None:
+    blocked = set(map(canonical, labelers))
+    spellings = {name for name in set(batch.labelers) if canonical(name) in blocked}
+    for record, labeler in enumerate(batch.labelers) if spellings else ():
+        if labeler in spellings and (batch.labels[record] or record in batch.retractions):
+            batch.skipped.add(record)
 
 
 class _Stretch:

@@ -4,7 +4,7 @@ from msgspec import structs
 
 from streamnb.config import FeedbackSection
 from streamnb.ledger.entry import ASSUMED, ENTRIES, Entry, Statement, decode_entry
-from streamnb.ledger.plan import with_entries
+from streamnb.ledger.plan import note_guesses, with_entries
 from streamnb.ledger.recount import Recount
 from streamnb.ledger.served import recall
 from streamnb.ledger.window import RENEWED, SIZE, Expiry, Group, encode_group, split
@@ -46,9 +46,9 @@ def assume(writer: Writer, expiry: Expiry, bounds: FeedbackSection) -> Report:
     edit = structs.replace(edit, expected=expected, sums=sums, appended=groups)
     changes, _ = recount.changes()
     with writer.turn(*changes.all_inputs()):
-        edit = with_entries(edit, assumed, replica.model.classes.clock)
-        tests = writer.apply(changes)
-        writer.commit(edit)
+        clock = replica.model.classes.clock
+        note_guesses(recount.firsts, tests := writer.apply(changes))
+        writer.commit(with_entries(edit, assumed, clock))
     return Report(verdicts=judged(replica.model, changes, tests), assumed_labels=len(assumed))
 
 

@@ -6,6 +6,7 @@ need no turn; the queue of groups does.
 
 from streamnb.ledger.entry import ENTRIES, KEY_BYTES, decode_entry
 from streamnb.ledger.progress import PROGRESS
+from streamnb.ledger.review_queue import ITEMS, MESSAGES
 from streamnb.ledger.served import SERVED
 from streamnb.ledger.unsent import CLAIMS, UNSENT
 from streamnb.ledger.upgrade import OLD_TABLES
@@ -21,7 +22,7 @@ from streamnb.ledger.window import (
 )
 from streamnb.stores.protocol import COUNTERS, QUEUE, Store, Tables
 
-LEDGER_TABLES = (ENTRIES, SERVED, QUEUE, COUNTERS, UNSENT, CLAIMS, *OLD_TABLES)
+LEDGER_TABLES = (ENTRIES, SERVED, QUEUE, COUNTERS, UNSENT, CLAIMS, ITEMS, MESSAGES, *OLD_TABLES)
 
 _GROUPS_AT_ONCE = 64
 

@@ -53,6 +53,9 @@ class Entry(msgspec.Struct, array_like=True):
     """The features that counted it."""
     counted_at: float = 0.0
     """The time of that label, by which it may fade."""
+    guess: str = ""
+    """The class that the model predicted before the first label came, and its probability."""
+    confidence: float = 0.0
 
     def add(self, statement: Statement) -> None:
         """Keep a statement, unless its labeler has already made a later one."""
@@ -68,6 +71,10 @@ class Entry(msgspec.Struct, array_like=True):
         if len(self.statements) == 1:
             return self.statements[0]
         return max(reversed(self.statements), key=_rank, default=None)
+
+    @property
+    def has_label(self) -> bool:
+        return bool((said := self.latest()) and said.label)
 
     def lacking(self, fields: dict[str, Any], numbers: list[str]) -> dict[str, Any]:
         """Those of these fields that it has no value for. `numbers` are the numeric ones."""

@@ -19,6 +19,7 @@ from streamnb.ledger.entry import ENTRIES, decode_entry, encode, keys_of
 from streamnb.ledger.plan import Arrivals, Plan, count_each_label, with_entries
 from streamnb.ledger.planning import Planner, configured_fields
 from streamnb.ledger.progress import stream_time
+from streamnb.ledger.review_queue import ReviewQueue, leaving
 from streamnb.ledger.served import MOST_IN_BLOCK, SERVED, UNFILLED, block_size, to_blocks
 from streamnb.ledger.unsent import Claim, Unsent
 from streamnb.ledger.upgrade import upgrade
@@ -34,6 +35,8 @@ _CAUTIOUS_BATCHES = 100
 
 class NoLedger:
     """The ledger stage without `[feedback]`: nothing is remembered, so nothing can be undone."""
+
+    queue: ReviewQueue | None = None
 
     def plan(self, batch: Batch, features: Features) -> Plan:
         """Turn a batch into label changes. Nothing is written."""
@@ -69,6 +72,8 @@ class Ledger(NoLedger):
     def __init__(self, writer: Writer, bounds: FeedbackSection) -> None:
         self._writer, self._replica, self._store = writer, writer.replica, writer.replica.store
         self._bounds, self._worker = bounds, secrets.token_hex(8)
+        if (config := self._replica.config).has_review_queue and config.review:
+            self.queue = ReviewQueue(self._store, config.review.max_queue)
         self._cautious = 1
         """For so many batches, look up the ids of unlabelled events. Otherwise take them to be
         new, as nearly all are: the store refuses the write if one is not."""
@@ -100,7 +105,8 @@ class Ledger(NoLedger):
             changes, max([-1, *events[-1:], *statements[-1:]]) + 1, planner.outcomes, arrivals
         )
         plan.label_delays = [max(changes.times[i] - at, 0) for i, at in served_at.items()]
-        plan.early = planner.early
+        plan.early, plan.firsts = planner.early, planner.recount.firsts
+        plan.statements = planner.statements
         if planner.touches_labels:
             plan.entries, plan.edit = planner.entries, self._edit(planner, stored, records)
         elif planner.entries:  # Events that came again. At most, one is no longer provisional.
@@ -197,9 +203,13 @@ class Ledger(NoLedger):
     def _edit(self, planner: Planner, stored: Rows, records: Records) -> Edit:
         entries, at = planner.entries, self._time_of(records, range(len(records.values)))
         new = [key for key in entries if not stored[key]]
+        labelled = (
+            [key for key in entries if stored[key] and entries[key].has_label] if self.queue else []
+        )
         return Edit(
             expected={COUNTERS: {OLD_WINDOW: b""}, ENTRIES: {key: stored[key] for key in entries}},
-            rows=unsent.stored(planner.unsent, Claim(self._worker, records.now)),
+            rows=unsent.stored(planner.unsent, Claim(self._worker, records.now))
+            | leaving(labelled),
             sums={SIZE: len(new), WAITING: planner.waiting},
             appended=window.group_of(new, [key for key in new if entries[key].fields is None], at),
         )

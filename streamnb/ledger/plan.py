@@ -1,13 +1,11 @@
 """What the ledger stage hands on: signed label changes, and the writes that go with them."""
 
-from collections import Counter
-
 from msgspec import Struct, field, structs
 
 from streamnb.events.batch import Batch
 from streamnb.events.features import Features
-from streamnb.ledger.entry import ENTRIES, Entry, encode
-from streamnb.model.learning import Changes, resolve
+from streamnb.ledger.entry import ENTRIES, Entry, Statement, encode
+from streamnb.model.learning import Changes, Test, resolve
 from streamnb.monitoring.protocol import Outcome
 from streamnb.stores.protocol import NO_EDIT, Edit
 
@@ -28,7 +26,8 @@ class Plan(Struct):
     changes: Changes
     records: int
     """The batch's records up to the last one that changes the store."""
-    outcomes: Counter[Outcome]
+    outcomes: dict[int, Outcome]
+    """By record, for those that speak of a label."""
     arrivals: Arrivals = field(default_factory=Arrivals)
     entries: dict[bytes, Entry] = {}
     """Those that are written together with the counts."""
@@ -38,14 +37,25 @@ class Plan(Struct):
     """By change: an event of the batch that asked for a prediction, and whose label this is. It
     gets the prediction that tests the model, since a later one would know the answer."""
     label_delays: list[float] = []
+    firsts: dict[int, Entry] = {}
+    """By change: the entry that it gives its first label."""
+    statements: list[tuple[Statement, Entry]] = []
 
     @property
     def needs_turn(self) -> bool:
         return bool(self.changes.labels or self.entries)
 
-    def edit_at(self, clock: int) -> Edit:
-        """The edit for the commit, given the model's clock before the changes."""
+    def edit_at(self, clock: int, tests: list[Test]) -> Edit:
+        """The edit for the commit, given the model's clock before the changes, and their tests."""
+        note_guesses(self.firsts, tests)
         return with_entries(self.edit, self.entries, clock) if self.entries else NO_EDIT
+
+
+def note_guesses(firsts: dict[int, Entry], tests: list[Test]) -> None:
+    for changes, made in ((test.changes, test.predictions) for test in tests if firsts):
+        confidences = made.probabilities.max(axis=1, initial=0).round(6).tolist()
+        for change, guess, confidence in zip(changes, made.predicted, confidences, strict=True):
+            firsts[change].guess, firsts[change].confidence = guess or "", confidence
 
 
 def with_entries(edit: Edit, entries: dict[bytes, Entry], clock: int) -> Edit:
@@ -62,4 +72,4 @@ def count_each_label(batch: Batch, features: Features) -> Plan:
     labels = [batch.labels[record] for record in records]
     times = list(map(batch.time_of, records)) if batch.labeled_at else []
     changes = Changes(features.inputs.take(records), labels, times)
-    return Plan(changes, records[-1] + 1 if records else 0, Counter({"learned": len(records)}))
+    return Plan(changes, records[-1] + 1 if records else 0, dict.fromkeys(records, "learned"))

@@ -1,6 +1,5 @@
 """Going through a batch's labels in order, beside the entries of the ids that they speak of."""
 
-from collections import Counter
 from typing import Any
 
 from msgspec import Struct
@@ -53,7 +52,8 @@ class Planner:
         self._opened: dict[bytes, _Opened] = {}
         accepted = (*features.labelled, *features.feedback)
         self.recount = Recount(replica, coming=map(batch.labels.__getitem__, accepted))
-        self.outcomes: Counter[Outcome] = Counter()
+        self.outcomes: dict[int, Outcome] = {}
+        self.statements: list[tuple[Statement, Entry]] = []
         self.early: dict[int, int] = {}
         self.unsent: list[Unsent] = []
         self.waiting = 0
@@ -91,7 +91,8 @@ class Planner:
             said.truncated = len(original) > _KEPT_BYTES
         entry.id, self.touches_labels = str(batch.ids[record]), True
         entry.add(said)
-        self.outcomes[self._recount(opened)] += 1
+        self.statements.append((said, entry))
+        self.outcomes[record] = self._recount(opened)
 
     def _open(self, key: bytes) -> _Opened:
         if (opened := self._opened.get(key)) is None:

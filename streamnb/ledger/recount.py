@@ -33,6 +33,8 @@ class Recount:
         self._declared = classes.declared
         self._classes = set(map(class_key, filter(None, {*classes.listed, *coming})))
         self.labels: list[str] = []
+        self.firsts: dict[int, Entry] = {}
+        """By change: the entry that it gives its first label."""
         self._times: list[float] = []
         self._sources: list[int | dict[str, Any]] = []
         self._removed: dict[str, list[_Counted]] = defaultdict(list)
@@ -78,8 +80,10 @@ class Recount:
             )
         if entry.tick:
             self._judged.add(change)
-        elif entry.served is not None:
-            self._served[change] = entry.served
+        else:
+            self.firsts[change] = entry
+            if entry.served is not None:
+                self._served[change] = entry.served
         self.labels.append(label)
         self._sources.append((fields if label else {}) if record is None else record)
         entry.counted, entry.counted_at = label, said.at if (said := entry.latest()) else 0.0

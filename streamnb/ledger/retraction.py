@@ -54,7 +54,7 @@ def retract(
         upgrade.upgrade(writer, time.time())
     result.oldest = window.oldest(store) or upgrade.old_oldest(store)
     seen: set[bytes] = set()
-    for page in _pages(store):
+    for page in pages(store):
         if len(result.labelers) < 1_000:
             said = (said for entry in page.values() for said in entry.statements)
             result.labelers.update(filter(None, (statement.labeler for statement in said)))
@@ -67,7 +67,8 @@ def retract(
     return result
 
 
-def _pages(store: Store) -> Iterator[dict[bytes, Entry]]:
+def pages(store: Store) -> Iterator[dict[bytes, Entry]]:
+    """The whole ledger, in either format."""
     yield from upgrade.old_entries(store)
     for page in store.scan(ENTRIES):
         yield {key: decode_entry(row) for key, row in page.items()}

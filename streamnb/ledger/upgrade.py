@@ -121,5 +121,6 @@ def _converted(old: _Entry, name: str, feature_sets: list[str]) -> Entry:
 
 def _block_of(at: float, version: int, _: Any, decision: str | None, __: Any, *rest: Any) -> bytes:
     slots, probabilities, logs = rest
-    row = np.array([(0, 0, probabilities, logs)], row_type(len(slots), bool(logs)))
+    row = np.zeros(1, row_type(len(slots), bool(logs)))
+    row["probabilities"], row["logs"] = probabilities, logs
     return encode_block(Block(version, slots, bool(logs), [decision], at, row.tobytes()))

@@ -27,6 +27,11 @@ class ZeroOneLoss:
         """(events, actions): Σ_c loss[a][c] · P(c|x)."""
         return 1 - probabilities
 
+    def doubts(self, probabilities: Floats, amounts: Floats) -> Floats:
+        """What it is expected to cost to act on each event without knowing its class."""
+        doubts: Floats = 1 - probabilities.max(axis=1, initial=0)
+        return doubts
+
     def incurred(self, actions: Sequence[str | None], truths: list[str], amounts: Floats) -> Floats:
         """What each event's action cost, given its true class; NaN if that is not known."""
         pairs = zip(actions, truths, strict=True)
@@ -72,6 +77,16 @@ class LossMatrix(ZeroOneLoss):
         if self._fields:
             risks += np.einsum("ec,acf,ef->ea", probabilities, *self._terms(amounts))
         return risks
+
+    def doubts(self, probabilities: Floats, amounts: Floats) -> Floats:
+        costs = self._fixed[None]
+        if self._fields:
+            costs = costs + np.einsum("acf,ef->eac", *self._terms(amounts))
+        least = costs.min(axis=1, keepdims=True)
+        # An action that is best for no class, such as a review, only hedges, and settles nothing.
+        risks = np.where((costs == least).any(axis=2), self.risks(probabilities, amounts), np.inf)
+        doubts: Floats = risks.min(axis=1) - (probabilities * least[:, 0]).sum(axis=1)
+        return doubts
 
     def incurred(self, actions: Sequence[str | None], truths: list[str], amounts: Floats) -> Floats:
         rows = np.array([self._rows.get(action or "", -1) for action in actions], np.int64)

@@ -68,6 +68,7 @@ GAUGES = {
     "vocabulary_pruned": ("Tokens or values ever removed as too rare or faded.", "feature"),
     "ledger_size": ("Ids that the ledger remembers.",),
     "waiting_feedback": ("Ids whose feedback waits for its event.",),
+    "suspect_labelers": ("Labelers whose latest labels here seem inverted or random.",),
     "store_used_bytes": ("Size of the whole store.",),
     "store_limit_bytes": ("The most that the store may hold, where it has a limit.",),
 }

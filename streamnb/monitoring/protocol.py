@@ -9,6 +9,7 @@ from streamnb.errors import Part
 from streamnb.events.rejects import Reject
 from streamnb.model.predictions import Predictions
 from streamnb.model.verdicts import Verdicts
+from streamnb.monitoring.agreement import Opinion
 
 Outcome = Literal[
     "scored",  # A prediction was published.
@@ -18,7 +19,7 @@ Outcome = Literal[
     "repeated",  # Feedback changed nothing: a repeat, or older than the statement that holds.
     "waiting",  # Feedback came before its event.
     "replayed",  # The record was dealt with before, and is only being read again.
-    "skipped",  # A delete under `on_delete = "skip"`, or feedback that gives no label.
+    "skipped",  # A delete that is to be skipped, feedback with no label, or a blocked labeler's.
     "rejected",
 ]
 """What became of a record. Each has exactly one."""
@@ -47,6 +48,7 @@ class Report(Struct):
     future_labels: int = 0
     """Labels whose `labeled_at` was ahead of the clock."""
     assumed_labels: int = 0
+    opinions: list[Opinion] = []
     ignored: Counter[str] = field(default_factory=Counter)
     """By field: the bad values that were dropped."""
     seconds: dict[Stage, float] = {}

@@ -4,7 +4,7 @@ import logging
 import os
 import socket
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -13,6 +13,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 
 from streamnb.config import Config
 from streamnb.errors import Part, quote
+from streamnb.monitoring.agreement import Opinion, suspects
 from streamnb.monitoring.metrics import PARTS, Metrics
 from streamnb.monitoring.protocol import Lag, Report, State
 from streamnb.monitoring.server import Server
@@ -26,11 +27,22 @@ HUNG_SECONDS = 300.0
 """Long enough for a worker that fell behind the store's log to load a large model again."""
 
 
-class Telemetry:
-    """The monitor of a Kafka worker: metrics, health and summaries."""
+OPINIONS, SUSPECTS_SECONDS = 20_000, 15.0
+"""Labelers are judged by so many of the latest labels, and so often."""
 
-    def __init__(self, config: Config, clock: Callable[[], float] = time.monotonic) -> None:
+
+class Telemetry:
+    """The monitor of a Kafka worker or a server: metrics, health and summaries."""
+
+    def __init__(
+        self, config: Config, clock: Callable[[], float] = time.monotonic, *, serving: bool = False
+    ) -> None:
+        """When `serving`, the caller answers for metrics and probes on a port of its own."""
         self._model, self._clock = config.model.name, clock
+        # A server that reported these beside Kafka's workers would hide their absence from alerts.
+        self._is_worker = not (serving and config.names_kafka)
+        self._opinions: deque[Opinion] = deque(maxlen=OPINIONS)
+        self._judge_at = 0.0
         self._metrics = Metrics(config)
         self._rejects = _RejectLog(clock)
         self._state: State | None = None
@@ -46,9 +58,9 @@ class Telemetry:
         self.registry = CollectorRegistry()
         self.registry.register(self._metrics)
         ProcessCollector(registry=self.registry)
-        probes = {"/healthz": self._unhealthy, "/readyz": self._unready}
-        section = config.metrics
-        self._server = Server(section, self.registry, probes) if section.port else None
+        self.probes = {"/healthz": self._unhealthy, "/readyz": self._unready}
+        listens = config.metrics.port and not serving
+        self._server = Server(config.metrics, self.registry, self.probes) if listens else None
 
     def close(self) -> None:
         self._rejects.write(final=True)
@@ -60,6 +72,7 @@ class Telemetry:
         self._metrics.add(sums)
         self._interval.add(sums)
         self._rejects.note(report)
+        self._opinions += report.opinions
         if report.outcomes:
             self._progress()
 
@@ -70,6 +83,9 @@ class Telemetry:
                 self._pruning.add(feature)
                 log.info("feature %s has begun to drop rare or faded entries", quote(feature))
         self._state = state
+        if self._clock() >= self._judge_at:
+            self._metrics.set("suspect_labelers", {(): len(suspects(Counter(self._opinions)))})
+            self._judge_at = self._clock() + SUSPECTS_SECONDS
         self._rejects.write(final=False)
         if self._ready and not any(state.lag.values()):
             self._progress()
@@ -115,10 +131,12 @@ class Telemetry:
         return self._state.pruned.get(feature, 0) if self._state else 0
 
     def _progress(self) -> None:
-        self._metrics.set("last_progress_timestamp_seconds", {(): time.time()})
+        if self._is_worker:
+            self._metrics.set("last_progress_timestamp_seconds", {(): time.time()})
 
     def _show_health(self) -> None:
-        self._metrics.set("ready", {(): self._ready})
+        if self._is_worker:
+            self._metrics.set("ready", {(): self._ready})
         self._metrics.set("outage", {(part,): part == self._awaited for part in PARTS})
 
     def _unhealthy(self) -> str | None:

@@ -1,7 +1,7 @@
 """Keeping a model in memory level with its store."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from streamnb.config import Config
@@ -123,6 +123,13 @@ def emptied(store: Store, sign: str) -> UnsafeError:
         f"{store.name} is empty, {sign}: it was flushed, or is the wrong store. Restore a snapshot "
         "with `streamnb import FILE`, or learn again what the topics hold with `streamnb recover`"
     )
+
+
+def refuse_if_emptied(store: Store, group: str, has_committed: Callable[[], bool]) -> None:
+    # The group is asked only if need be, as a dead worker's transaction holds up the answer.
+    # The store is asked again, as another worker fills it before it commits an offset.
+    if store.head() is None and has_committed() and store.head() is None:
+        raise emptied(store, f"though the group {group} has committed offsets")
 
 
 def stored_model(config: Config) -> Replica:

@@ -15,6 +15,7 @@ import numpy as np
 
 from streamnb.errors import InputError
 from streamnb.ledger.entry import ENTRIES
+from streamnb.ledger.review_queue import ITEMS, MESSAGES
 from streamnb.ledger.served import SERVED
 from streamnb.model.classes import read_classes
 from streamnb.model.tables.sparse import Contents
@@ -25,7 +26,7 @@ from streamnb.stores.protocol import QUEUE, Head, Rows, Tables
 
 VERSION = 2
 _PAGE = 5_000
-_BINARY_KEYS, _BINARY_VALUES = (ENTRIES,), (QUEUE, SERVED)
+_BINARY_KEYS, _BINARY_VALUES = (ENTRIES, ITEMS, MESSAGES), (QUEUE, SERVED)
 """The tables whose keys are written in hex, and those whose values are written in base64."""
 _DAMAGE = (
     msgspec.DecodeError,

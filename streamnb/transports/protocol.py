@@ -5,6 +5,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from streamnb.config import EventsSection
 from streamnb.positions import Moves, Position
 
 Headers = Sequence[tuple[str, bytes | None]]
@@ -34,6 +35,8 @@ class Run(Struct, kw_only=True):
     """Seconds since 1970. None means now."""
     problems: dict[int, str] = {}
     """By index: why the source could not make JSON of a record, whose value is then as read."""
+    shape: EventsSection | None = None
+    """If it is not that of the topic, or of files."""
 
 
 class SourceStatus(Struct, kw_only=True):

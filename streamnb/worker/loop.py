@@ -42,8 +42,8 @@ class Worker:
         self._monitor, self._clock = monitor, clock
         self.replica = Replica(config, store)
         self.writer = writer = Writer(self.replica, self._wait)
-        self._ledger = Ledger(writer, config.feedback) if config.feedback else NoLedger()
-        self._pipeline = Pipeline(writer, self._ledger, source, sink, monitor, clock)
+        self.ledger = Ledger(writer, config.feedback) if config.feedback else NoLedger()
+        self._pipeline = Pipeline(writer, self.ledger, source, sink, monitor, clock)
         self.stopping = False
         self._next_wait = 0.0
         self._awaited = ""
@@ -76,7 +76,7 @@ class Worker:
 
     def _finish(self) -> None:
         with suppress(ConflictError, KafkaUnavailableError):
-            self._maintain()
+            self.maintain()
         self._publish_summary(final=True)
         try:
             self._sink.flush()
@@ -89,7 +89,7 @@ class Worker:
         """Once round the loop. False when the source has ended."""
         self._publish_summary(final=False)
         if time.monotonic() >= self._maintain_at:
-            self._maintain()
+            self.maintain()
         runs = self._source.poll(self._config.worker.batch_size)
         status = self._source.status()
         if status.losses > self._losses:
@@ -105,25 +105,27 @@ class Worker:
         self._monitor.working(ready=status.ready)
         return runs is not None
 
-    def _maintain(self) -> None:
-        """What must happen every second, whether or not records come."""
+    def maintain(self, *, publish: bool = True) -> None:
+        """What must happen every second. Without `publish`, dead letters are left to others."""
         self.replica.sync()
         if self.replica.epoch_is_stale:
             with self.writer.turn():
                 self.writer.commit()
         self._expire()
-        if unsent := self._ledger.unsent(self._clock()):
+        if self.ledger.queue:
+            self.ledger.queue.tidy(self._clock())
+        if publish and (unsent := self.ledger.unsent(self._clock())):
             letters = [letter for some in unsent.values() for letter in some]
             self._sink.publish("dead_letters", list(map(dead_letter, letters)))
             self._sink.flush()
             rejects = [(one.source, Reject(one.reason, one.message)) for one in letters]
             self._monitor.batch(Report(rejects=rejects))
-            self._ledger.sent(list(unsent))
-        self._monitor.state(state_of(self.replica, self._ledger.totals(), self._source.status()))
+            self.ledger.sent(list(unsent))
+        self._monitor.state(state_of(self.replica, self.ledger.totals(), self._source.status()))
         self._maintain_at = time.monotonic() + _MAINTENANCE_SECONDS
 
     def _expire(self) -> None:
-        for report in self._ledger.expire(self._clock(), self._source.status()):
+        for report in self.ledger.expire(self._clock(), self._source.status()):
             self._monitor.batch(report)
 
     def _publish_summary(self, *, final: bool) -> None:

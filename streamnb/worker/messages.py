@@ -1,6 +1,5 @@
 """The encode stage: predictions, review messages and dead letters as bytes."""
 
-from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -55,16 +54,17 @@ class Prediction(msgspec.Struct, gc=False):
 class Outgoing(NamedTuple):
     """Messages for one channel, each with the key and the headers of its record."""
 
+    records: list[int]
     values: list[bytes]
     keys: list[bytes | None]
     headers: list[Headers | None] | None
 
 
 class Messages(NamedTuple):
-    """All that a batch publishes, and its review messages by their `why`."""
+    """All that a batch publishes, and why each record that goes to review does."""
 
     by_channel: dict[Channel, Outgoing]
-    reviews: Counter[str]
+    reviews: dict[int, str]
 
 
 class Encoder:
@@ -101,7 +101,7 @@ class Encoder:
         }
         return Messages(
             {channel: _addressed(batch, *both) for channel, both in due.items() if both[0]},
-            Counter(why for why, _ in reviews.values()),
+            {record: why for record, (why, _) in reviews.items()},
         )
 
     def predictions(
@@ -220,4 +220,6 @@ def _addressed(batch: Batch, records: list[int], values: list[bytes]) -> Outgoin
     if None in keys:
         ids = id_bytes(list(map(batch.ids.__getitem__, records)))
         keys = [own if key is None else key for key, own in zip(keys, ids, strict=True)]
-    return Outgoing(values, keys, list(map(headers.__getitem__, records)) if any(headers) else None)
+    return Outgoing(
+        records, values, keys, list(map(headers.__getitem__, records)) if any(headers) else None
+    )

@@ -1,8 +1,10 @@
 """The one flow that every batch takes, and with it the commit order."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from streamnb.errors import ConflictError, UnavailableError
 from streamnb.events.codec import Codec
@@ -17,9 +19,18 @@ from streamnb.positions import Move, Moves
 from streamnb.replica.writer import Writer
 from streamnb.stores.protocol import NO_EDIT
 from streamnb.transports.protocol import Run, Sink, Source
-from streamnb.worker.messages import Encoder
+from streamnb.worker.messages import Encoder, Messages
 from streamnb.worker.report import report_on
+from streamnb.worker.reviewing import enqueue
 from streamnb.worker.scoring import score
+
+
+class Processed(NamedTuple):
+    """What became of a batch."""
+
+    features: Features
+    plan: Plan
+    messages: Messages
 
 
 class Pipeline:
@@ -38,13 +49,15 @@ class Pipeline:
         self._source, self._sink, self._monitor, self._clock = source, sink, monitor, clock
         self._codec, self._encoder = Codec(self._replica.config), Encoder(self._replica.config)
 
-    def process(self, runs: list[Run]) -> None:
+    def process(self, runs: list[Run], *, follow: bool = True) -> Processed:
+        """Without `follow`, a batch that has no label is scored by the replica as it is."""
         replica, ledger, timed = self._replica, self._ledger, _Stopwatch()
         config, model, feedback = replica.config, replica.model, replica.config.feedback is not None
         turn_seconds = self._writer.turn_seconds
         try:
-            with timed("store"):
-                replica.sync()
+            if follow:
+                with timed("store"):
+                    replica.sync()
             self._encoder.prepare()
 
             # 1. From bytes to a batch, to features, to label changes. A crash changes nothing.
@@ -78,15 +91,19 @@ class Pipeline:
         with timed("publish"):
             due = [part.of(records.unpublished(part.records)) for part in scored]
             messages = self._encoder.encode(batch, features, due, replica.epoch)
-            for channel, (values, keys, headers) in messages.by_channel.items():
+            for channel, (_, values, keys, headers) in messages.by_channel.items():
                 self._sink.publish(channel, values, keys, headers)
+        if ledger.queue and messages.reviews and (new := sorted(remembered + again)):
+            with timed("store"):
+                enqueue(ledger.queue, model, batch, features, scored[0].of(new), messages)
 
         # 5. Let the source commit its offsets, once the broker has acknowledged those messages.
         report = report_on(model, batch, features, plan, tests, due)
-        report.reviews, report.seconds = messages.reviews, dict(timed.seconds)
+        report.reviews, report.seconds = Counter(messages.reviews.values()), dict(timed.seconds)
         report.turn_seconds = self._writer.turn_seconds - turn_seconds
         self._monitor.batch(report)
         self._source.done(runs, moves)
+        return Processed(features, plan, messages)
 
     def _commit(
         self, plan: Plan, features: Features, moves: Moves, timed: "_Stopwatch"
@@ -105,12 +122,12 @@ class Pipeline:
             unmoved = {stream: Move(by.old, by.old) for stream, by in moves.items() if by.old}
             replica.store.advance(unmoved, arrivals)
         with writer.turn(features.inputs, *plan.changes.all_inputs()):
-            edit = plan.edit_at(replica.model.classes.clock)
+            clock = replica.model.classes.clock
             with timed("learn"):
                 tests = writer.apply(
                     plan.changes, replica.config.output.reasons if plan.early else 0
                 )
-            writer.commit(edit, moves)
+            writer.commit(plan.edit_at(clock, tests), moves)
         return tests
 
 

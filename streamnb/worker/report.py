@@ -9,6 +9,7 @@ from streamnb.ledger.window import Window
 from streamnb.model.families.frequencies import Frequencies
 from streamnb.model.learning import Test, judged
 from streamnb.model.naive_bayes import Model
+from streamnb.monitoring.agreement import Opinion
 from streamnb.monitoring.protocol import Report, State
 from streamnb.replica.replica import Replica
 from streamnb.transports.protocol import SourceStatus
@@ -25,7 +26,7 @@ def report_on(
 ) -> Report:
     scored = [record for part in published for record in part.records]
     rejected = batch.records.unpublished(sorted(features.rejects))
-    outcomes = plan.outcomes.copy()
+    outcomes = Counter(plan.outcomes.values())
     outcomes["scored"], outcomes["rejected"] = len(scored), len(rejected)
     outcomes["skipped"] = len(batch.records.unpublished(features.skipped))
     outcomes["replayed"] = len(batch.events) - outcomes.total()
@@ -41,6 +42,11 @@ def report_on(
             for record in batch.records.unpublished(list(features.ignored))
             for field in features.ignored[record]
         ),
+        opinions=[
+            Opinion.of(said.labeler, said.label, entry.guess, entry.confidence, model.classes.clock)
+            for said, entry in plan.statements
+            if said.label and entry.guess
+        ],
         label_delays=plan.label_delays,
         future_labels=len(batch.records.unlearned(batch.future_labels)),
     )

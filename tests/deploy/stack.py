@@ -82,6 +82,7 @@ class Stack(ExitStack):
             shutil.copy(volume["source"], image.inside(volume["target"]))
         variables = image.variables | self._environment(name)
         variables |= {"STREAMNB_METRICS__HOST": "127.0.0.1", "STREAMNB_METRICS__PORT": str(port)}
+        variables |= {"STREAMNB_SERVE__HOST": "127.0.0.1", "STREAMNB_SERVE__PORT": str(port)}
         command = [*(service["entrypoint"] or image.entrypoint), *service["command"]]
         log = self._folder / f"{name}-{port}.log"
         container = Container(command, log, port, cwd=image.folder, env=variables)

@@ -78,7 +78,11 @@ def test_compose_workers_can_be_scaled_and_prometheus_finds_them():
     worker = services()["worker"]
     assert not {"ports", "container_name"} & set(worker)
     [job] = read_yaml("prometheus/prometheus.yml")["scrape_configs"]
-    [found] = job["dns_sd_configs"]
+    found, server = job["dns_sd_configs"]
+    assert (server["names"], server["port"]) == (
+        ["server"],
+        services()["server"]["ports"][0]["target"],
+    )
     assert (found["names"], found["type"]) == (["worker"], "A")
     assert str(found["port"]) == worker["environment"]["STREAMNB_METRICS__PORT"]
 
@@ -96,7 +100,10 @@ def test_grafana_is_given_the_files_that_it_is_told_of():
 
 def built(folder):
     manifests = yaml.safe_load_all(output("kustomize", "build", DEPLOY / folder))
-    return {manifest["kind"]: manifest for manifest in manifests}
+    return {
+        "server " * (manifest["metadata"]["name"] == "streamnb-server") + manifest["kind"]: manifest
+        for manifest in manifests
+    }
 
 
 @pytest.fixture(scope="module")
@@ -106,13 +113,27 @@ def cluster():
 
 def test_kubernetes_selects_and_probes_the_workers(cluster):
     pod = cluster["Deployment"]["spec"]["template"]
-    for kind in ("Deployment", "PodDisruptionBudget", "PodMonitor"):
+    for kind in ("Deployment", "PodDisruptionBudget"):
         assert cluster[kind]["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
     [worker] = pod["spec"]["containers"]
     assert worker["image"].endswith(f":{version('streamnb')}")
     for kind, path in [("startup", "/healthz"), ("liveness", "/healthz"), ("readiness", "/readyz")]:
         assert worker[f"{kind}Probe"]["httpGet"] == {"path": path, "port": "metrics"}
     assert "Secret" not in cluster
+
+
+def test_kubernetes_leads_to_the_servers_and_scrapes_them_and_the_workers(cluster):
+    pods = [cluster[name]["spec"]["template"] for name in ("Deployment", "server Deployment")]
+    service, [server] = cluster["server Service"]["spec"], pods[1]["spec"]["containers"]
+    assert service["selector"] == pods[1]["metadata"]["labels"] != pods[0]["metadata"]["labels"]
+    port = load_config(DEPLOY / "kubernetes/base/streamnb.toml").serve.port
+    assert server["ports"] == [{"name": service["ports"][0]["targetPort"], "containerPort": port}]
+    assert (
+        pods[1]["spec"]["volumes"][0]["configMap"]["name"]
+        == cluster["ConfigMap"]["metadata"]["name"]
+    )
+    [scraped] = cluster["PodMonitor"]["spec"]["selector"]["matchExpressions"]
+    assert scraped["values"] == [pod["metadata"]["labels"][scraped["key"]] for pod in pods]
 
 
 def test_kubernetes_agrees_with_the_config_that_it_mounts(cluster):

@@ -15,6 +15,7 @@ from tests.deploy.files import alerts, panels, services
 from tests.deploy.image import Image
 from tests.deploy.stack import Stack, get
 from tests.programs import ROOT, output, program
+from tests.server.support import Client
 
 pytestmark = pytest.mark.timeout(900)  # The first test waits for a whole install.
 
@@ -137,6 +138,16 @@ def test_each_alert_is_loaded_reads_series_that_exist_and_is_quiet(stack, name):
 
 def test_promtool_accepts_a_workers_page(stack):
     output("promtool", "check", "metrics", input=get(stack.workers[0].port, "/metrics"))
+
+
+def test_the_server_offers_the_workers_model_to_whoever_has_the_token(stack):
+    server = stack.run("server")
+    ask = Client(server.port, {"Authorization": "Bearer demo"}).wait()
+    assert ask("/v1/model")["model_version"] == stack.query("max(streamnb_model_version)")[()]
+    assert ask("/v1/review/next", {"session": "s"})["items"]
+    assert Client(server.port).raw("/v1/model")[0] == 401
+    server.process.terminate()
+    server.ends_well()
 
 
 def test_a_stop_leaves_every_message_published_json_logs_and_an_alert(stack):

@@ -79,9 +79,11 @@ def test_init_and_run_warn_of_sorted_labels_and_of_a_blank_one(streamnb, tmp_pat
     rows = "".join(f"{label} words {n},{label}\n" for label in ("ham", "NA") for n in range(9))
     file = save(tmp_path, f"text,label\n{rows}")
     config, notes = streamnb("init", file, "--label", "label")
-    assert "calibrate = false" in config
-    save(tmp_path, config.replace("calibrate = false", "calibrate = true"), "streamnb.toml")
-    for said in (notes, streamnb("run", "--input", file).err):
+    assert "recent" not in config
+    save(tmp_path, config, "streamnb.toml")
+    save(tmp_path, config.replace("weigh = true", "calibrate = true"), "calibrated.toml")
+    runs = (), ("-c", "calibrated.toml", "--store", "memory://")
+    for said in (notes, *(streamnb("run", "--input", file, *flags).err for flags in runs)):
         assert "sorted by label" in said
         assert "the label 'NA' counts as a class" in said
 

@@ -151,7 +151,7 @@ def test_the_loss_matrix_works_when_uncommented(tmp_path, count):
     assert parsed(proposal).loss is None
     config = parsed(proposal, with_loss=True)
     assert config.classes == names
-    assert config.model.calibrate
+    assert config.model.weigh
     assert len(render(proposal)) < 5_000
 
 

@@ -4,6 +4,8 @@ metadata:
   name: streamnb
 spec:
   selector:
-    matchLabels: {app.kubernetes.io/name: streamnb}
+    matchExpressions:
+      - {key: app.kubernetes.io/name, operator: In, values: [streamnb, streamnb-server]}
   podMetricsEndpoints:
     - {port: metrics, interval: 15s}
+    - {port: http, interval: 15s}

@@ -42,7 +42,34 @@ class Weight(Struct):
     weight: float
 
 
-def weights_of(model: Model) -> list[Weight]:
+class Overview(Struct, omit_defaults=True):
+    """What `inspect` tells of a model."""
+
+    model: str
+    model_epoch: str | None
+    model_version: int
+    status: str
+    classes: dict[str, int]
+    class_entropy: float
+    features: dict[str, FeatureSummary]
+    weights: list[Weight] = []
+
+
+def overview(model: Model, epoch: str) -> Overview:
+    held = model.classes
+    return Overview(
+        model.spec.model.name,
+        epoch or None,
+        held.version,
+        "warming_up" if held.warming_up else "ok",
+        dict(zip(held.listed, held.labels[held.order].tolist(), strict=True)),
+        entropy(held.weights),
+        summarise(model),
+        _weights(model),
+    )
+
+
+def _weights(model: Model) -> list[Weight]:
     """Under `weigh`, each view in the order of the features."""
     if not model.weighing:
         return []

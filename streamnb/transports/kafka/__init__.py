@@ -1,6 +1,7 @@
 """Kafka as a source and a sink. A client library is imported only when it is used."""
 
+from streamnb.transports.kafka.cluster import has_committed
 from streamnb.transports.kafka.sender import KafkaSender
 from streamnb.transports.kafka.transport import KafkaTransport
 
-__all__ = ["KafkaSender", "KafkaTransport"]
+__all__ = ["KafkaSender", "KafkaTransport", "has_committed"]

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Collection
+from contextlib import closing
 from threading import Event, Thread
 
-from streamnb.config import KafkaSection
+from streamnb.config import Config, KafkaSection
 from streamnb.errors import ConfigError, KafkaUnavailableError, StreamnbError
 from streamnb.limits import EVENT_BYTES
 from streamnb.transports.kafka.client import REQUEST_SECONDS, Admin, Client, Log, Partition, Topic
@@ -60,6 +61,13 @@ def describe(admin: Admin, names: Collection[str]) -> dict[str, Topic]:
 
 def partitions_of(topics: dict[str, Topic]) -> list[Partition]:
     return [(name, number) for name in sorted(topics) for number in range(topics[name].partitions)]
+
+
+def has_committed(config: Config) -> bool:
+    """Whether the workers' group has an offset on any input topic. It does not join the group."""
+    client = open_client(config.kafka)
+    with closing(client.admin()) as admin, closing(client.consumer(config.group_id)) as consumer:
+        return bool(consumer.committed(partitions_of(admin.topics(config.input_topics))))
 
 
 class Watch:

@@ -30,13 +30,13 @@ class KafkaSender:
                 self._producer.send(self._topic, values[start:stop], keys[start:stop], headers)
                 start = stop
             if self._unsent >= UNSENT_BYTES:
-                self._flush()
+                self.flush()
 
     def close(self) -> None:
         with closing(self._producer):
             if self._unsent:
-                self._flush()
+                self.flush()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         self._unsent = 0
         self._producer.flush()

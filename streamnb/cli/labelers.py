@@ -1,0 +1,64 @@
+"""`streamnb labelers`: who has labelled, and whether any of them is suspect."""
+
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from streamnb.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    StoreOption,
+    configure,
+    say,
+)
+from streamnb.cli.printing import print_json, print_lines, table
+from streamnb.errors import ConfigError, quote
+
+if TYPE_CHECKING:
+    from streamnb.ledger.labelers import Labeler
+
+_HEADER = ["labeler", "statements", "as the model", "as others", "overruled", "", "classes"]
+_CLASSES_SHOWN = 3
+
+
+def command(
+    as_json: JsonOption = False,
+    config_path: ConfigOption = DEFAULT_CONFIG,
+    store_url: StoreOption = None,
+) -> None:
+    """List the labelers in the window, and flag any whose labels seem inverted or random."""
+    from streamnb.ledger.labelers import Census
+    from streamnb.ledger.retraction import pages
+    from streamnb.stores import open_store
+
+    config, census = configure(config_path, store_url), Census()
+    if not config.feedback:
+        raise ConfigError("labelers are known only if the config has a [feedback] section")
+    with closing(open_store(config, create=False)) as store:
+        for page in pages(store) if store.head() else ():
+            census.add(page)
+    labelers = census.labelers()
+    if as_json:
+        print_json([labelers], indent=2)
+    elif labelers:
+        print_lines(table([_HEADER, *map(_row, labelers)], "<>>>><<"))
+    else:
+        say("No label is within the window.")
+    for one in (one for one in labelers if one.suspect and one.labeler):
+        say(
+            f"{quote(one.labeler)} is suspect. To stop it, add it to feedback.blocked_labelers; "
+            "to undo it, see `streamnb retract`."
+        )
+
+
+def _row(one: "Labeler") -> list[str]:
+    shares = (one.agrees_with_model, one.agrees_with_others)
+    classes = [f"{name} {count:,}" for name, count in one.classes.items()]
+    return [
+        one.labeler or "(unnamed)",
+        f"{one.statements:,}",
+        *("-" if share is None else f"{share:.0%}" for share in shares),
+        f"{one.overruled:,}",
+        "suspect" * one.suspect,
+        ", ".join(classes[:_CLASSES_SHOWN] + ["…"] * (len(classes) > _CLASSES_SHOWN)),
+    ]

@@ -1,0 +1,31 @@
+"""`streamnb serve`: decisions, labels and the review page over HTTP."""
+
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from streamnb.cli.options import DEFAULT_CONFIG, ConfigOption, StoreOption, configure
+from streamnb.errors import ConfigError
+
+PortOption = Annotated[
+    int | None, typer.Option(min=1, max=65_535, metavar="N", help="Listen here (default: 8080).")
+]
+
+
+def command(
+    port: PortOption = None,
+    config_path: ConfigOption = DEFAULT_CONFIG,
+    store_url: StoreOption = None,
+) -> None:
+    """Answer events and take labels over HTTP, and show the review page."""
+    config = configure(config_path, store_url)
+    require_extra()
+    from streamnb.server.running import serve
+
+    serve(config, port)
+
+
+def require_extra() -> None:
+    if not (find_spec("starlette") and find_spec("uvicorn")):
+        raise ConfigError("the server needs an extra: pip install 'streamnb[serve]'")

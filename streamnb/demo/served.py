@@ -1,0 +1,38 @@
+"""The generated stream behind `streamnb serve`, in a store that is thrown away."""
+
+import asyncio
+from functools import partial
+from itertools import islice
+
+import msgspec
+
+from streamnb.demo.show import throwaway_config
+from streamnb.demo.stream import records
+from streamnb.monitoring import logs
+from streamnb.server.running import serve
+from streamnb.server.service import Service
+
+_HEAD_START = 2_000
+"""So many records come at once, so that the page opens on a model that knows something."""
+
+
+def serve_demo(rate: int, limit: int | None, port: int | None) -> None:
+    with throwaway_config() as config:
+        logs.configure(config.log)
+        serve(config, port, partial(_feed, rate, limit))
+
+
+async def _feed(rate: int, limit: int | None, service: Service) -> None:
+    """After the head start, the labels of payments that go to review are left to the visitor."""
+    stream, fed, left = records(limit), 0, set[str]()
+    while batch := list(islice(stream, 50 if fed < _HEAD_START or not rate else rate // 10 + 1)):
+        fed += len(batch)
+        payments = [record for record in batch if "memo" in record]
+        replies = service.decide(list(map(msgspec.json.encode, payments)))
+        for payment, (_, reply) in zip(payments, replies, strict=True):
+            if fed > _HEAD_START * 0.9 and msgspec.json.decode(reply).get("decision") == "review":
+                left.add(payment["id"])
+        labels = [record for record in batch if "memo" not in record and record["id"] not in left]
+        left.difference_update(record["id"] for record in batch if "memo" not in record)
+        await service.learn(list(map(msgspec.json.encode, labels)))
+        await asyncio.sleep(len(batch) / rate if rate and fed > _HEAD_START else 0)

@@ -1,0 +1,157 @@
+"""The events that wait for a person's label. Each is leased to one reviewer at a time.
+
+An item's rank and lease are apart from its message, so that the whole queue is quick to read.
+"""
+
+import random
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from typing import NamedTuple, Self
+
+import msgspec
+
+from streamnb.errors import ConflictError
+from streamnb.ledger.entry import ENTRIES, Entry, decode_entry, encode
+from streamnb.stores.protocol import Edit, Rows, Store, Tables
+
+ITEMS, MESSAGES = "review", "review-messages"
+
+LEASE_SECONDS = 180.0
+AUDIT_SHARE = 0.2
+"""Of the items that a reviewer is given, and of the room in a full queue."""
+MESSAGE_BYTES = 16 << 10
+
+_TIDY_SECONDS = 60.0
+
+
+class Item(msgspec.Struct, array_like=True):
+    """An event's place in the queue."""
+
+    doubt: float
+    is_audit: bool
+    at: float
+    reviewer: str = ""
+    until: float = 0.0
+    """When that reviewer's lease ends."""
+
+    @classmethod
+    def leased(cls, doubt: float, reviewer: str, now: float) -> Self:
+        return cls(doubt if doubt > 0 else 0.0, False, now, reviewer, now + LEASE_SECONDS)
+
+
+class Leased(NamedTuple):
+    """An item as a reviewer gets it."""
+
+    item: Item
+    message: bytes
+    entry: Entry
+
+
+_decode = msgspec.json.Decoder(Item).decode
+
+
+def leaving(keys: Iterable[bytes]) -> Tables:
+    """The rows that take these entries' items out of the queue, if they are in it."""
+    gone = dict.fromkeys(keys, b"")
+    return {ITEMS: gone, MESSAGES: gone} if gone else {}
+
+
+class ReviewQueue:
+    """Keeps the costliest doubts and the newest audits, under the keys of their entries."""
+
+    def __init__(self, store: Store, most: int) -> None:
+        self._store, self._most = store, most
+        self._added, self._tidy_at = 0, 0.0
+        self._least_doubt = -1.0
+        """While the queue is full, what a new item must exceed to be worth writing."""
+
+    def add(self, offered: dict[bytes, tuple[Item, bytes]]) -> None:
+        kept = {k: v for k, v in offered.items() if v[0].is_audit or v[0].doubt > self._least_doubt}
+        if kept:
+            items = {key: encode(item) for key, (item, _) in kept.items()}
+            messages = {key: message for key, (_, message) in kept.items()}
+            self._store.advance({}, Edit(rows={ITEMS: items, MESSAGES: messages}))
+        self._added += len(kept)
+        if self._added > self._most // 10:
+            self._trim(self._read()[1])
+
+    def remove(self, keys: Iterable[bytes]) -> None:
+        if rows := leaving(keys):
+            self._store.advance({}, Edit(rows=rows))
+
+    def tidy(self, now: float) -> None:
+        """Now and then, drop the items whose ids have left the window."""
+        if now >= self._tidy_at:
+            items = self._read()[1]
+            self._trim({key: items[key] for key in self._still_open(items)})
+            self._tidy_at = now + _TIDY_SECONDS
+
+    def lease(
+        self,
+        reviewer: str,
+        count: int,
+        held: Collection[bytes],
+        skipped: Collection[bytes],
+        now: float,
+    ) -> tuple[list[Leased], set[bytes], int]:
+        """Renew what a reviewer holds, free what they skipped, and give them so many more.
+
+        Returns those, the held ones that are still theirs, and the queue's length.
+        """
+        while True:
+            rows, items = self._read()
+            free = {k: i for k, i in items.items() if i.reviewer == reviewer or i.until <= now}
+            unseen = {key: free[key] for key in free.keys() - held - set(skipped)}
+            chosen = _next(unseen, count)
+            messages = self._store.read({MESSAGES: chosen})[1][MESSAGES]
+            entries = self._still_open(chosen)
+            self.remove(lost := [key for key in chosen if key in entries and not messages[key]])
+            if lost or len(entries) < len(chosen):
+                continue
+            leases = dict.fromkeys([*chosen, *(free.keys() & held)], now + LEASE_SECONDS)
+            leases |= {key: 0.0 for key in free.keys() & skipped if free[key].until > now}
+            for key, until in leases.items():
+                items[key].reviewer, items[key].until = reviewer, until
+            changed = {ITEMS: {key: encode(items[key]) for key in leases}}
+            with suppress(ConflictError):  # Another reviewer was quicker.
+                if leases:
+                    self._store.advance(
+                        {}, Edit({ITEMS: {k: rows[k] for k in leases}}, rows=changed)
+                    )
+                given = [Leased(items[key], messages[key], entries[key]) for key in chosen]
+                return given, free.keys() & held, len(items)
+
+    def _read(self) -> tuple[Rows, dict[bytes, Item]]:
+        rows = self._store.read({ITEMS: None})[1][ITEMS]
+        return rows, {key: _decode(row) for key, row in rows.items()}
+
+    def _still_open(self, keys: Collection[bytes]) -> dict[bytes, Entry]:
+        """The entries of those that still await a label. The others leave the queue."""
+        stored = self._store.read({ENTRIES: list(keys)})[1][ENTRIES] if keys else {}
+        entries = ((key, decode_entry(row)) for key, row in stored.items() if row)
+        waiting = {key: entry for key, entry in entries if entry.fields and not entry.has_label}
+        self.remove(stored.keys() - waiting.keys())
+        return waiting
+
+    def _trim(self, items: dict[bytes, Item]) -> None:
+        doubts, audits = _ranked(items)
+        room = self._most - min(len(audits), int(self._most * AUDIT_SHARE))
+        self.remove([*doubts[room:], *audits[self._most - min(len(doubts), room) :]])
+        self._least_doubt = items[doubts[room - 1]].doubt if len(doubts) > room else -1.0
+        self._added = 0
+
+
+def _ranked(items: dict[bytes, Item]) -> tuple[list[bytes], list[bytes]]:
+    """The doubts, costliest first, and the audits, newest first."""
+    newest = sorted(items, key=lambda key: -items[key].at)
+    doubts = sorted((k for k in newest if not items[k].is_audit), key=lambda k: -items[k].doubt)
+    return doubts, [key for key in newest if items[key].is_audit]
+
+
+def _next(items: dict[bytes, Item], count: int) -> list[bytes]:
+    """Audits come at random, so that nobody can tell when one is due."""
+    (doubts, audits), chosen = _ranked(items), list[bytes]()
+    while len(chosen) < count and (doubts or audits):
+        is_audit = not doubts or (audits and random.random() < AUDIT_SHARE)
+        chosen.append((audits if is_audit else doubts).pop(0))
+    return chosen

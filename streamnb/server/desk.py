@@ -1,0 +1,178 @@
+"""What the review page asks for: the next items, and that a label be taken or undone."""
+
+import asyncio
+import time
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from streamnb.config import EventsSection
+from streamnb.events.batch import id_bytes
+from streamnb.fields.paths import Event
+from streamnb.ledger.entry import ENTRIES, decode_entry, keys_of
+from streamnb.ledger.labelers import Census, Labeler
+from streamnb.ledger.retraction import pages
+from streamnb.ledger.review_queue import Item, Leased, ReviewQueue
+from streamnb.model.analysis.explanation import explain
+from streamnb.model.classes import class_key
+from streamnb.model.inputs import Inputs
+from streamnb.model.predictions import Predictions
+from streamnb.server.marks import Field, fields_of
+from streamnb.server.replies import RefusedError, Reply, encode
+from streamnb.server.service import Service
+
+Name = Annotated[str, Meta(min_length=1, max_length=512)]
+Ids = Annotated[list[Name], Meta(max_length=1_000)]
+
+_CANDIDATES = 9
+
+
+class Asking(Struct, forbid_unknown_fields=True):
+    """A reviewer's request for items."""
+
+    session: Name
+    """Any name that is this reviewer's alone."""
+    count: Annotated[int, Meta(ge=0, le=20)] = 1
+    held: Ids = []
+    skipped: Ids = []
+
+
+class Guess(Struct):
+    """What the model now says of an item."""
+
+    against: str | None
+    probabilities: list[tuple[str, float]]
+    """The likeliest classes, in order."""
+
+
+class Shown(Struct):
+    """An item of the queue. An audit has no guess and no marks, which would sway its label."""
+
+    id: str
+    audit: bool
+    at: float
+    fields: list[Field]
+    guess: Guess | None
+
+
+class Offer(Struct):
+    """The answer to a request for items."""
+
+    items: list[Shown]
+    gone: list[str]
+    """Those that were held, and have left the queue or gone to another reviewer."""
+    length: int
+    model: str
+    classes: list[str]
+    takes_new_classes: bool
+    labeler: str | None
+    """Whom the proxy has signed in."""
+
+
+class Answer(Struct, forbid_unknown_fields=True):
+    """A reviewer's label. With none, their last label of this id is undone."""
+
+    session: Name
+    id: Name
+    label: Name | None
+    labeler: Annotated[str, Meta(max_length=512)] = ""
+
+
+class Effect(Struct):
+    """What a label did."""
+
+    outcome: str
+    guess: str | None
+    """The class that the model had predicted."""
+    before: float | None
+    """The probability of this label for this event, and then the same once it was learned."""
+    after: float | None
+
+
+class Desk:
+    """Serves reviewers from the store's queue."""
+
+    def __init__(self, service: Service) -> None:
+        self._service, self._replica, self._model = service, service.replica, service.replica.model
+        self._shape = service.topic.shape if service.topic else EventsSection()
+
+    def offer(self, asking: Asking, labeler: str | None) -> Offer:
+        held, skipped = (keys_of(id_bytes(ids)) for ids in (asking.held, asking.skipped))
+        with self._service.using_store():
+            leased, kept, length = self._queue().lease(
+                asking.session, asking.count, set(held), skipped, time.time()
+            )
+            items = self._shown(leased)
+        gone = [given for given, key in zip(asking.held, held, strict=True) if key not in kept]
+        spec, classes = self._model.spec, self._model.classes.listed
+        return Offer(items, gone, length, spec.model.name, classes, not spec.classes, labeler)
+
+    async def answer(self, answer: Answer, labeler: str | None) -> Reply:
+        queue, shape, [key] = self._queue(), self._shape, keys_of(id_bytes([answer.id]))
+        with self._service.using_store():
+            stored = self._replica.store.read({ENTRIES: [key]})[1][ENTRIES][key]
+            fields = decode_entry(stored).fields if stored else None
+            if fields is None:
+                why = "the event has left the window, so it can no longer be labelled"
+                raise RefusedError(422, "unmatched_feedback", why)
+            inputs, before = self._predict([fields])
+        said = (shape.label, answer.label) if answer.label else (shape.retract, True)
+        statement = dict([(shape.id, answer.id), (shape.labeler, labeler or answer.labeler), said])
+        [reply] = await self._service.learn([encode(statement)], shape)
+        if reply.status >= 400:
+            return reply
+        outcome = msgspec.json.decode(reply.body)["outcome"]
+        if outcome == "skipped":
+            raise RefusedError(403, "forbidden", "this labeler is in feedback.blocked_labelers")
+        with self._service.using_store():
+            if answer.label:
+                queue.remove([key])  # With Kafka, a worker would do so only later.
+            else:
+                [doubt] = self._model.loss.doubts(before.probabilities, inputs.amounts).tolist()
+                item = Item.leased(doubt, answer.session, time.time())
+                queue.add({key: (item, encode({"id": answer.id}))})
+            after = None if outcome == "sent" else _chance(self._predict([fields])[1], answer.label)
+        effect = Effect(outcome, before.predicted[0], _chance(before, answer.label), after)
+        return Reply(reply.status, encode(effect))
+
+    async def labelers(self) -> list[Labeler]:
+        if not self._service.config.feedback:
+            raise RefusedError(404, "not_found", "labelers are known only with [feedback]")
+        census, ledger = Census(), pages(self._replica.store)
+        while True:
+            with self._service.using_store():
+                if (page := next(ledger, None)) is None:
+                    return census.labelers()
+            census.add(page)
+            await asyncio.sleep(0)  # Decisions go on between the pages.
+
+    def _queue(self) -> ReviewQueue:
+        if self._service.queue is None:
+            why = "the review queue needs [feedback] and [review] in the config"
+            raise RefusedError(404, "not_found", why)
+        return self._service.queue
+
+    def _predict(self, events: list[Event]) -> tuple[Inputs, Predictions]:
+        self._replica.sync(inputs := self._model.read(events, {}))
+        return inputs, self._model.predict(inputs)
+
+    def _shown(self, leased: list[Leased]) -> list[Shown]:
+        inputs, made = self._predict([one.entry.fields or {} for one in leased])
+        shown, causes = [], explain(self._model, inputs, made)
+        for (item, stored, entry), chances, why in zip(
+            leased, made.probability_dicts(), causes, strict=True
+        ):
+            message: dict[str, Any] = msgspec.json.decode(stored)
+            likeliest = sorted(chances.items(), key=lambda pair: -pair[1])[:_CANDIDATES]
+            guess = Guess(why.against, likeliest) if chances and not item.is_audit else None
+            event = (message.get("event") or entry.fields or {}).copy()
+            event.pop(self._service.asking.id, None)
+            fields = fields_of(event, self._model, why if guess else None)
+            shown.append(Shown(str(message["id"]), item.is_audit, item.at, fields, guess))
+        return shown
+
+
+def _chance(made: Predictions, label: str | None) -> float | None:
+    chances = {class_key(name): chance for name, chance in made.probability_dicts()[0].items()}
+    return chances.get(class_key(label), 0.0) if label else None

@@ -1,0 +1,28 @@
+"""What the server says of each event, and how it refuses."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from streamnb.events.rejects import Reject
+
+encode = msgspec.json.Encoder().encode
+
+
+class Reply(NamedTuple):
+    """A JSON object, with the status that it has when it is the whole answer."""
+
+    status: int
+    body: bytes
+
+
+class RefusedError(Exception):
+    """The whole request is refused, and has changed nothing."""
+
+    def __init__(self, status: int, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reply = Reply(status, encode({"reason": reason, "message": message}))
+
+
+def rejected(reject: Reject) -> Reply:
+    return RefusedError(413 if reject.reason == "too_large" else 422, *reject).reply

@@ -1,0 +1,148 @@
+"""The server's routes."""
+
+from functools import partial
+from importlib.resources import files
+from typing import Any, TypeVar
+
+import msgspec
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from streamnb.model.analysis.information import overview
+from streamnb.replica.replica import stored_model
+from streamnb.server.batching import Batcher
+from streamnb.server.bodies import body_of, events_in, signed
+from streamnb.server.desk import Answer, Asking, Desk
+from streamnb.server.guard import PAGE, Guard
+from streamnb.server.openapi import document
+from streamnb.server.replies import RefusedError, Reply, encode
+from streamnb.server.service import Service
+
+_Body = TypeVar("_Body")
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+
+
+def application(service: Service, token: str | None, *more: Route) -> ASGIApp:
+    api = _Api(service)
+    routes = [
+        *more,
+        Route("/v1/decide", api.decide, methods=["POST"]),
+        Route("/v1/events", api.events, methods=["POST"]),
+        Route("/v1/explain", api.explain, methods=["POST"]),
+        Route("/v1/model", api.model),
+        Route("/v1/review/next", api.next, methods=["POST"]),
+        Route("/v1/review/label", api.label, methods=["POST"]),
+        Route("/v1/review/labelers", api.labelers),
+        Route("/openapi.json", api.openapi),
+        Route("/metrics", api.metrics),
+        *(Route(path, api.probe) for path in service.telemetry.probes),
+        *(Route(path, partial(_page, name)) for path, name in PAGE.items()),
+        Route("/", RedirectResponse("review")),
+    ]
+    handlers: Any = dict.fromkeys((RefusedError, HTTPException, ClientDisconnect), _refuse)
+    return Guard(Starlette(routes=routes, exception_handlers=handlers), token)
+
+
+class _Api:
+    """Turns requests into calls of the service and the desk."""
+
+    def __init__(self, service: Service) -> None:
+        self._service, self._desk, self._config = service, Desk(service), service.config
+        self._decide = Batcher(service.decide, self._config.worker.batch_size)
+
+    async def decide(self, request: Request) -> Response:
+        values, is_list = events_in(await body_of(request))
+        return _joined(await self._decide(values), is_list)
+
+    async def events(self, request: Request) -> Response:
+        values, is_list = events_in(await body_of(request))
+        if labeler := self._signed_in(request):
+            values = [
+                signed(value, str(self._service.telling.labeler), labeler) for value in values
+            ]
+        status = 202 if self._service.topic else 200
+        return _joined(await self._service.learn(values), is_list, status)
+
+    async def explain(self, request: Request) -> Response:
+        values, is_list = events_in(await body_of(request))
+        return _joined(self._service.explain(values), is_list)
+
+    async def model(self, _: Request) -> Response:
+        with self._service.using_store():
+            replica = self._service.replica
+            replica.sync()
+            whole = stored_model(self._config) if replica.lazy else replica
+        return _json(overview(whole.model, whole.epoch))
+
+    async def next(self, request: Request) -> Response:
+        return _json(self._desk.offer(await _typed(request, Asking), self._signed_in(request)))
+
+    async def label(self, request: Request) -> Response:
+        answer = await _typed(request, Answer)
+        return _respond(await self._desk.answer(answer, self._signed_in(request)))
+
+    async def labelers(self, _: Request) -> Response:
+        return _json(await self._desk.labelers())
+
+    async def openapi(self, _: Request) -> Response:
+        return _json(document(self._service))
+
+    async def metrics(self, _: Request) -> Response:
+        metrics = generate_latest(self._service.telemetry.registry)
+        return Response(metrics, media_type=CONTENT_TYPE_LATEST)
+
+    async def probe(self, request: Request) -> Response:
+        problem = self._service.problem(request.url.path)
+        return PlainTextResponse(f"{problem or 'ok'}\n", 503 if problem else 200)
+
+    def _signed_in(self, request: Request) -> str | None:
+        if (header := self._config.serve.labeler_header) is None:
+            return None
+        if not (name := request.headers.get(header, "").strip()):
+            raise RefusedError(403, "forbidden", f"the header {header} must name the labeler")
+        return name.encode("latin-1").decode(errors="replace")
+
+
+async def _typed(request: Request, kind: type[_Body]) -> _Body:
+    try:
+        return msgspec.json.decode(await body_of(request), type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise RefusedError(422, "malformed", str(error)) from None
+
+
+async def _page(name: str, _: Request) -> Response:
+    text = (files("streamnb.server") / "page" / name).read_bytes()
+    return Response(text, headers=_PAGE_HEADERS, media_type=_TYPES[name.partition(".")[2]])
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        reason = error.detail.lower().replace(" ", "_")
+        refusal = RefusedError(error.status_code, reason, "see /openapi.json for the routes")
+        return _respond(refusal.reply, error.headers)
+    return _respond(error.reply) if isinstance(error, RefusedError) else Response(status_code=400)
+
+
+def _joined(replies: list[Reply], is_list: bool, status: int = 200) -> Response:
+    if not is_list:
+        return _respond(replies[0])
+    return _respond(Reply(status, b"[%s]" % b",".join(reply.body for reply in replies)))
+
+
+def _json(value: object) -> Response:
+    return _respond(Reply(200, encode(value)))
+
+
+def _respond(reply: Reply, headers: Any = None) -> Response:
+    return Response(reply.body, reply.status, headers, "application/json")

@@ -1,0 +1,58 @@
+"""The pipeline's first stages, for callers that store nothing: to check or explain events."""
+
+import time
+from typing import Any, NamedTuple
+
+from msgspec import structs, to_builtins
+
+from streamnb.events.batch import Batch
+from streamnb.events.codec import Codec
+from streamnb.events.features import Features, read_features
+from streamnb.events.records import Records
+from streamnb.events.rejects import Rejects
+from streamnb.events.shape import shape
+from streamnb.fields.parsing import by_event
+from streamnb.model.analysis.explanation import Explanation, explain
+from streamnb.replica.replica import Replica
+from streamnb.transports.protocol import Run
+from streamnb.worker.messages import Encoder, Prediction
+from streamnb.worker.scoring import Scored
+
+
+class Explained(NamedTuple):
+    """A prediction, and its causes."""
+
+    prediction: Prediction
+    why: Explanation
+
+    def merged(self) -> dict[str, Any]:
+        return {**to_builtins(self.prediction), **structs.asdict(self.why)}
+
+
+def read_run(run: Run, replica: Replica) -> tuple[Batch, Features]:
+    config, records = replica.config, Records([run], time.time())
+    batch = shape(records, Codec(config).decode(records), config)
+    return batch, read_features(batch, replica.model, feedback=config.feedback is not None)
+
+
+def explain_run(run: Run, replica: Replica) -> tuple[dict[int, Explained], Rejects]:
+    """By record: each event's explanation, labelled or not, or why it is rejected."""
+    config, model = replica.config, replica.model
+    replica.sync()
+    batch, features = read_run(run, replica)
+    # Here a labelled event is decided too, so it needs the fields that costs depend on.
+    rejects, unusable = (
+        Rejects(features.rejects),
+        by_event(model.loss.unusable(features.inputs.amounts)),
+    )
+    rejects.add("bad_value", {i: unusable[i] for i in features.labelled if i in unusable})
+    records = sorted({*features.labelled, *features.unlabelled} - rejects.keys())
+
+    replica.sync(inputs := features.inputs.take(records))
+    made = model.predict(inputs, config.output.reasons)
+    predictions = Encoder(config).predictions(batch, features, Scored(records, made), replica.epoch)
+    numbers = zip(made.probability_dicts(), made.risk_dicts(), strict=True)
+    for prediction, both in zip(predictions, numbers, strict=True):
+        prediction.probabilities, prediction.risks = both
+    explained = map(Explained, predictions, explain(model, inputs, made))
+    return dict(zip(records, explained, strict=True)), rejects

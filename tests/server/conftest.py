@@ -1,0 +1,12 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.server.support import serving
+
+
+@pytest.fixture
+def start():
+    """Starts servers, which end with the test."""
+    with ExitStack() as stack:
+        yield lambda *url, **sections: stack.enter_context(serving(*url, **sections))

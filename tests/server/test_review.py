@@ -1,0 +1,151 @@
+"""The review queue, as workers feed it and reviewers take from it."""
+
+import json
+import time
+
+import pytest
+
+from streamnb.config import Config
+from streamnb.ledger.review_queue import ITEMS, LEASE_SECONDS, MESSAGES
+from tests.server.support import LESSONS, MAIL
+from tests.worker.rig import Rig
+
+
+def doubtful(count, start=1):
+    """Mails that differ only in what it costs to deliver one that is spam."""
+    return [{"id": n, "text": "free lunch", "size": n} for n in range(start, start + count)]
+
+
+def worker(url="memory://", **review):
+    sections = {"store": {"url": url}, "review": MAIL["review"] | review}
+    rig = Rig(Config.parse(MAIL | sections))
+    rig.feed(*LESSONS)
+    return rig
+
+
+def leased(rig, reviewer="ann", count=100, held=(), skipped=(), later=0):
+    given, _, _ = rig.worker.ledger.queue.lease(
+        reviewer, count, set(held), skipped, rig.now + later
+    )
+    return [json.loads(one.message)["id"] for one in given]
+
+
+def test_the_costliest_doubt_comes_first_and_goes_to_one_reviewer_at_a_time(store_url):
+    rig = worker(store_url)
+    rig.feed(*doubtful(3), {"id": "sure", "text": "lunch at noon " * 9}, *doubtful(2, 4))
+    assert leased(rig, "ann", 2) == [5, 4]
+    assert leased(rig, "bob", 2) == [3, 2]
+    rig.feed(*doubtful(5))  # Repeats take no lease away.
+    assert leased(rig, "eve") == [1]
+    assert leased(rig, "new", later=LEASE_SECONDS) == [5, 4, 3, 2, 1]
+
+
+def test_an_item_leaves_with_a_label_from_anywhere_or_with_the_window(store_url):
+    rig = worker(store_url)
+    rig.feed(*doubtful(3), {"id": 3, "label": "ham"})
+    rig.beside("labels").feed({"id": 2, "label": "ham"})
+    assert [len(rig.store.read({table: None})[1][table]) for table in (ITEMS, MESSAGES)] == [1, 1]
+    rig.now += 90_000
+    rig.feed()
+    assert rig.store.read({ITEMS: None, MESSAGES: None})[1] == {ITEMS: {}, MESSAGES: {}}
+
+
+def test_a_full_queue_keeps_the_costliest_doubts_and_room_for_audits():
+    rig = worker(max_queue=10, audit_share=1)
+    sure = [{"id": f"audit{n}", "text": "lunch at noon " * 9} for n in range(20)]
+    for events in (doubtful(20, 11), sure, doubtful(10), doubtful(2, 31)):
+        rig.feed(*events)
+    ids = leased(rig)
+    assert [n for n in ids if isinstance(n, int)] == list(range(32, 24, -1))
+    assert len(ids) == len(rig.store.read({MESSAGES: None})[1][MESSAGES]) == 10
+    assert worker(max_queue=0).worker.ledger.queue is None
+
+
+def test_a_snapshot_holds_the_queue(streamnb, tmp_path):
+    (tmp_path / "streamnb.toml").write_text('features.text = "text"')
+    worker(f"sqlite:///{tmp_path}/streamnb.db").feed(*doubtful(2))
+    streamnb("export", "copy.jsonl")
+    streamnb("import", "copy.jsonl", "--store", "sqlite:///copy.db")
+    assert leased(
+        Rig(Config.parse(MAIL | {"store": {"url": f"sqlite:///{tmp_path}/copy.db"}}))
+    ) == [2, 1]
+
+
+@pytest.fixture
+def desk(start):
+    def open_(events, **sections):
+        ask = start(**MAIL | sections)
+        ask("/v1/events", LESSONS)
+        ask("/v1/decide", events)
+        return ask
+
+    return open_
+
+
+def take(ask, session="s", count=1, **more):
+    return ask("/v1/review/next", {"session": session, "count": count, **more})
+
+
+def label(ask, given, name, status=200, labeler="ann"):
+    answer = {"session": "s", "id": given, "label": name, "labeler": labeler}
+    return ask("/v1/review/label", answer, status)
+
+
+def test_label_undo_and_skip(desk):
+    ask = desk(doubtful(3), feedback={"blocked_labelers": ["bot"]})
+    first, second = take(ask, count=2)["items"]
+    assert (first["id"], second["id"]) == ("3", "2")
+    assert label(ask, "3", "eggs", 422)["reason"] == "unknown_label"
+    assert label(ask, "3", "ham", 403, "Bot")["reason"] == "forbidden"
+    assert label(ask, "99", "ham", 422)["reason"] == "unmatched_feedback"
+    effect = label(ask, "3", "spam")
+    assert (effect["outcome"], effect["guess"]) == ("learned", "ham")
+    assert effect["after"] > effect["before"] == dict(first["guess"]["probabilities"])["spam"]
+    offer = take(ask, count=0, held=["3"], skipped=["2"])
+    assert (offer["gone"], offer["length"]) == (["3"], 2)
+    assert take(ask, "other")["items"][0]["id"] == "2"
+
+    assert label(ask, "3", None)["outcome"] == "retracted"
+    assert ask("/v1/model")["classes"] == {"ham": 1, "spam": 1}
+    assert [item["id"] for item in take(ask, count=5)["items"]] == ["3", "1"]
+
+
+@pytest.mark.parametrize("weigh", [False, True])
+def test_the_words_that_weighed_most_are_marked_as_they_were_written(desk, weigh):
+    text = "FR\u200bEE, unknown <b>Lunch</b>… 免费领取"
+    event = {"id": 1, "user": {"tags": ["a"], "age": None}, "text": text, "size": 9}
+    ask = desk([], model={"weigh": weigh})
+    ask("/v1/events", {"text": "免费", "label": "spam"})
+    ask("/v1/decide", event)
+    [item] = take(ask)["items"]
+    assert [field["name"] for field in item["fields"]] == ["text", "size", "user.tags"]
+    pieces = item["fields"][0]["pieces"]
+    assert "".join(piece for piece, _ in pieces) == text
+    is_spam = item["guess"]["probabilities"][0][0] == "spam"
+    sides = {piece: (share > 0) == is_spam for piece, share in pieces if share}
+    assert (sides.pop("FR\u200bEE"), sides.pop("Lunch")) == (True, False)
+    assert ("".join(sides), set(sides.values())) == ("免费", {True})
+
+
+def test_an_audit_hides_the_guess_until_it_is_answered_and_audits_are_mixed_in(desk):
+    sure = [{"id": f"audit{n}", "text": "lunch at noon " * 9} for n in range(100)]
+    ask = desk([*sure, *doubtful(100)], review=MAIL["review"] | {"audit_share": 1})
+    items = [item for session in "abcde" for item in take(ask, session, 20)["items"]]
+    audits = [item for item in items if item["audit"]]
+    assert 0 < len(audits) < 50
+    for item in audits:
+        assert item["guess"] is None
+        assert item["fields"] == [{"name": "text", "pieces": [[sure[0]["text"], 0]], "share": 0}]
+    assert label(ask, audits[0]["id"], "spam")["guess"] == "ham"
+    assert abs(audits[0]["at"] - time.time()) < 600
+
+
+def test_of_a_large_event_the_configured_fields_are_shown(desk):
+    [item] = take(desk([doubtful(1)[0] | {"attachment": "x" * 20_000}]))["items"]
+    assert [field["name"] for field in item["fields"]] == ["text", "size"]
+
+
+def test_without_its_sections_there_is_no_queue(start):
+    ask = start(features={"text": "text"})
+    assert "[review]" in ask("/v1/review/next", {"session": "s"}, 404)["message"]
+    assert "[feedback]" in ask("/v1/review/labelers", status=404)["message"]
