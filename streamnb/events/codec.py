@@ -20,6 +20,7 @@ from streamnb.registry.framing import Transcoder, is_framed
 _decode = msgspec.json.Decoder(dict).decode
 _UNDECODABLE = (msgspec.DecodeError, ValueError)
 """Before msgspec 0.21 the first is not a ValueError. Bytes that are not UTF-8 raise the second."""
+_SMALL_BYTES = 16_384
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
 
@@ -99,8 +100,11 @@ def _objects(values: list[bytes], rejects: Rejects, damaged: Rejects) -> list[Ev
 
 def _large_or_bracketed(values: list[bytes]) -> list[int]:
     """The few records that could be past a limit."""
+    joined = b"".join(values)
+    if len(joined) < _SMALL_BYTES and joined.count(b"{") + joined.count(b"[") <= limits.NESTING:
+        return []
     lengths = np.fromiter(map(len, values), np.int64, len(values))
-    data = np.frombuffer(b"".join(values), np.uint8)
+    data = np.frombuffer(joined, np.uint8)
     opening = np.flatnonzero(data | 0x20 == ord("{"))  # One bit sets [ apart from {.
     ends = lengths.cumsum()
     brackets = opening.searchsorted(ends) - opening.searchsorted(ends - lengths)

@@ -72,11 +72,14 @@ def read_features(batch: Batch, model: Model, *, feedback: bool) -> Features:
     rejects.add("unknown_label", _by_record(labels, surplus))
     rejects = Rejects({i: batch.damaged.get(i, rejects[i]) for i in rejects.keys() - batch.skipped})
 
-    role = np.fromiter(map(bool, labels), np.int8, len(labels))
-    role[list(only_labels)], role[list(batch.skipped)], role[list(rejects)] = 2, 3, 4
-    unlabelled, labelled, statements, skipped = (
-        np.flatnonzero(role == n).tolist() for n in range(4)
-    )
+    # Each record's part is its place among the five, and most are one of the first two.
+    role, parts = [1 if label else 0 for label in labels], [list[int]() for _ in range(5)]
+    for part, records in enumerate((only_labels, batch.skipped, rejects), 2):
+        for record in records:
+            role[record] = part
+    for record, part in enumerate(role):
+        parts[part].append(record)
+    unlabelled, labelled, statements, skipped, _ = parts
     ignored = {record: fields for record, fields in ignored.items() if role[record] < 3}
     return Features(inputs, events, ignored, unlabelled, labelled, statements, skipped, rejects)
 

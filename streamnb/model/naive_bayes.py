@@ -169,7 +169,7 @@ class Model:
     def present(self, inputs: Inputs) -> Bools:
         """(events, features): where there is a value."""
         pairs = zip(self.own, inputs.columns, strict=False)
-        return np.hstack([likelihood.present(column) for likelihood, column in pairs])
+        return np.concatenate([likelihood.present(column) for likelihood, column in pairs], axis=1)
 
     def fieldless(self, events: Sequence[Event]) -> Problems:
         """The events that have no feature's field even as a key: a sign of a wrong config."""

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,14 @@ BUCKETS = {
         [0.1, 1, 2.5, 5, 10, 30, 60, 300, 900, 3_600, 14_400, 43_200, 86_400, 259_200, 604_800]
     ),
 }
+
+_COUNTED = {
+    "events": "outcomes",
+    "reviews": "reviews",
+    "feature_missing": "missing",
+    "ignored_values": "ignored",
+}
+"""The counters that a report has by label, with what it calls them."""
 
 Labels = tuple[str, ...]
 
@@ -92,32 +100,46 @@ def bin_name(place: int) -> str:
     return f"{(place + 1) / BINS:.1f}"
 
 
-def measure(report: Report) -> Sums:
-    sums = Sums()
-    sums.count("events", report.outcomes)
-    sums.count("rejects", Counter(reject.reason for _, reject in report.rejects))
-    sums.count("reviews", report.reviews)
-    sums.count("feature_missing", report.missing)
-    sums.counters["turn_seconds"][()] = report.turn_seconds
-    sums.counters["future_labels"][()] = report.future_labels
-    sums.counters["assumed_labels"][()] = report.assumed_labels
-    sums.count("ignored_values", report.ignored)
-    for stage, seconds in report.seconds.items():
-        sums.observe("batch_duration_seconds", np.array([seconds]), stage)
-    if report.label_delays:
-        sums.observe("label_delay_seconds", np.array(report.label_delays))
-    for predictions in report.predictions:
+def measure(*reports: Report) -> Sums:
+    """Many small reports take hardly longer than one."""
+    sums, seconds = Sums(), defaultdict[str, list[float]](list)
+
+    def joined(column: str) -> list[Any]:
+        return [item for report in reports for item in getattr(report, column)]
+
+    for name, column in _COUNTED.items():
+        sums.count(name, _totals(getattr(report, column).items() for report in reports))
+    for name in ("turn_seconds", "future_labels", "assumed_labels"):
+        sums.counters[name][()] = sum(getattr(report, name) for report in reports)
+    sums.count("rejects", Counter(reject.reason for _, reject in joined("rejects")))
+    for stage, spent in chain.from_iterable(report.seconds.items() for report in reports):
+        seconds[stage].append(spent)
+    for name, each in seconds.items():
+        sums.observe("batch_duration_seconds", np.array(each), name)
+    if delays := joined("label_delays"):
+        sums.observe("label_delay_seconds", np.array(delays))
+    if predictions := joined("predictions"):
         _measure_predictions(sums, predictions)
-    if report.verdicts:
-        _measure_verdicts(sums, report.verdicts)
+    if verdicts := joined("verdicts"):
+        _measure_verdicts(sums, verdicts)
     return sums
 
 
-def _measure_predictions(sums: Sums, made: Predictions) -> None:
-    sums.count("decisions", Counter(made.decisions))
-    sums.observe("prediction_confidence", made.probabilities.max(axis=1, initial=0))
-    sums.count("feature_lookups", {name: keys for name, (keys, _) in made.lookups.items()})
-    sums.count("feature_unseen", {name: unseen for name, (_, unseen) in made.lookups.items()})
+def _totals(parts: Iterable[Iterable[tuple[str, int]]]) -> dict[str, int]:
+    totals = defaultdict[str, int](int)
+    for label, amount in chain.from_iterable(parts):
+        totals[label] += amount
+    return totals
+
+
+def _measure_predictions(sums: Sums, parts: list[Predictions]) -> None:
+    sums.count("decisions", Counter(chain.from_iterable(made.decisions for made in parts)))
+    for _, alike in groupby(parts, lambda made: len(made.classes)):
+        probabilities = np.concatenate([made.probabilities for made in alike])
+        sums.observe("prediction_confidence", probabilities.max(axis=1, initial=0))
+    lookups = [pair for made in parts for pair in made.lookups.items()]
+    for place, name in enumerate(("feature_lookups", "feature_unseen")):
+        sums.count(name, _totals([[(feature, both[place]) for feature, both in lookups]]))
 
 
 def _measure_verdicts(sums: Sums, parts: list[Verdicts]) -> None:

@@ -43,6 +43,8 @@ class Telemetry:
         self._is_worker = not (serving and config.names_kafka)
         self._opinions: deque[Opinion] = deque(maxlen=OPINIONS)
         self._judge_at = 0.0
+        # A server's batch is often one event, which would take longer to measure than to score.
+        self._unmeasured, self._measured_at = list[Report](), 64 if serving else 1
         self._metrics = Metrics(config)
         self._rejects = _RejectLog(clock)
         self._state: State | None = None
@@ -63,20 +65,29 @@ class Telemetry:
         self._server = Server(config.metrics, self.registry, self.probes) if listens else None
 
     def close(self) -> None:
+        self.settle()
         self._rejects.write(final=True)
         if self._server:
             self._server.close()
 
     def batch(self, report: Report) -> None:
-        sums = measure(report)
-        self._metrics.add(sums)
+        self._unmeasured.append(report)
+        if len(self._unmeasured) >= self._measured_at:
+            self.settle()
+
+    def settle(self) -> None:
+        """Bring the metrics up to date."""
+        reports, self._unmeasured = self._unmeasured, []
+        self._metrics.add(sums := measure(*reports))
         self._interval.add(sums)
-        self._rejects.note(report)
-        self._opinions += report.opinions
-        if report.outcomes:
+        for report in (report for report in reports if report.rejects or report.opinions):
+            self._rejects.note(report)
+            self._opinions += report.opinions
+        if any(report.outcomes for report in reports):
             self._progress()
 
     def state(self, state: State) -> None:
+        self.settle()
         self._metrics.state(state)
         for feature, pruned in state.pruned.items() if self._state else ():
             if feature not in self._pruning and pruned > self._pruned(feature):

@@ -99,6 +99,7 @@ class _Api:
         return _json(document(self._service))
 
     async def metrics(self, _: Request) -> Response:
+        self._service.telemetry.settle()
         metrics = generate_latest(self._service.telemetry.registry)
         return Response(metrics, media_type=CONTENT_TYPE_LATEST)
 

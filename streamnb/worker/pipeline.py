@@ -2,9 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 from streamnb.errors import ConflictError, UnavailableError
 from streamnb.events.codec import Codec
@@ -136,10 +135,22 @@ class _Stopwatch:
 
     def __init__(self) -> None:
         self.seconds: dict[Stage, float] = {}
+        self._stages: list[Stage] = []
+        self._since = 0.0
 
-    @contextmanager
-    def __call__(self, stage: Stage) -> Iterator[None]:
-        start = time.perf_counter() - sum(self.seconds.values())
-        yield
-        own = time.perf_counter() - sum(self.seconds.values()) - start
-        self.seconds[stage] = self.seconds.get(stage, 0) + own
+    def __call__(self, stage: Stage) -> Self:
+        self._credit()
+        self._stages.append(stage)
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._credit()
+        self._stages.pop()
+
+    def _credit(self) -> None:
+        before, self._since = self._since, time.perf_counter()
+        for stage in self._stages[-1:]:
+            self.seconds[stage] = self.seconds.get(stage, 0) + self._since - before

@@ -30,7 +30,8 @@ def report_on(
     outcomes["scored"], outcomes["rejected"] = len(scored), len(rejected)
     outcomes["skipped"] = len(batch.records.unpublished(features.skipped))
     outcomes["replayed"] = len(batch.events) - outcomes.total()
-    missing = (~model.present(features.inputs)[scored]).sum(axis=0).tolist()
+    present = model.present(features.inputs)
+    missing = [0] * present.shape[1] if present.all() else (~present[scored]).sum(axis=0).tolist()
     return Report(
         +outcomes,
         rejects=[(batch.records.places[i], features.rejects[i]) for i in rejected],

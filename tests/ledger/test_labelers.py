@@ -97,7 +97,8 @@ def test_on_real_data_just_the_inverter_and_the_guesser_are_suspect(data_dir, na
     found = census(rig)
     assert {name for name, one in found.items() if one.suspect} == {"inverter", "guesser"}
     assert found["given the doubtful"].statements > 50
-    assert found["given the doubtful"].agrees_with_model < found["ann"].agrees_with_model - 0.1
+    hard, easy = (1 - found[name].agrees_with_model for name in ("given the doubtful", "ann"))
+    assert hard > 1.5 * easy  # Else it would be no feat to leave that labeler alone.
 
     opinions = [opinion for report in rig.reports for opinion in report.opinions]
     assert suspects(Counter(opinions)) == {"inverter", "guesser"}
