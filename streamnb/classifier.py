@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self, TypedDict
+from typing import Any, Literal, NotRequired, Self, TypedDict
 
 from streamnb import limits
 from streamnb.config import Config, load_config
@@ -16,7 +16,6 @@ from streamnb.model.inputs import Inputs
 from streamnb.model.learning import Changes, apply
 from streamnb.model.naive_bayes import Model
 from streamnb.model.predictions import by_name
-from streamnb.model.risk import first_least
 from streamnb.model.spec import ModelSpec
 
 
@@ -30,13 +29,14 @@ class Decision(TypedDict):
     risks: dict[str, float]
     model: str
     model_version: int
+    tenant: NotRequired[str | None]
 
 
 class Classifier:
     """Naive Bayes over text, categories and numbers, deciding by least risk.
 
-    The arguments are the config's `[features]` and `[loss]`, and the keys of its `[model]`.
-    Classes are always returned as strings.
+    The arguments are the config's `[features]`, `[loss]` and `[tenants]`, and the keys of its
+    `[model]`. Classes are always returned as strings.
 
     >>> model = Classifier(
     ...     features={"memo": "text", "amount": "gaussian"},
@@ -67,6 +67,7 @@ class Classifier:
         half_life: float | str | None = None,
         weigh: bool = False,
         recent: int | None = None,
+        tenants: Mapping[str, Any] | None = None,
     ) -> None:
         section = {
             "name": name,
@@ -80,7 +81,8 @@ class Classifier:
             "weigh": weigh,
             "recent": recent,
         }
-        self._model = Model(ModelSpec.parse({"model": section, "features": features, "loss": loss}))
+        sections = {"model": section, "features": features, "loss": loss, "tenants": tenants}
+        self._model = Model(ModelSpec.parse(sections))
 
     @classmethod
     def from_config(cls, path: str | PathLike[str]) -> Self:
@@ -120,9 +122,7 @@ class Classifier:
         return self.predict_many([x])[0]
 
     def predict_many(self, xs: Sequence[Event]) -> list[str | None]:
-        model = self._model
-        _, probabilities, _ = model.posterior(model.evidence(self._read(xs)))
-        return first_least(model.classes.listed, -probabilities)
+        return self._model.predict(self._read(xs)).predicted
 
     def predict_proba_one(self, x: Event) -> dict[str, float]:
         """The probability of each class.
@@ -135,8 +135,10 @@ class Classifier:
         return self.predict_proba_many([x])[0]
 
     def predict_proba_many(self, xs: Sequence[Event]) -> list[dict[str, float]]:
-        model = self._model
-        _, probabilities, _ = model.posterior(model.evidence(self._read(xs)))
+        model, inputs = self._model, self._read(xs)
+        if model.tenants:
+            return model.predict(inputs).probability_dicts()
+        _, probabilities, _ = model.posterior(inputs, model.evidence(inputs))
         return by_name(model.classes.listed, probabilities)
 
     def decide_one(self, x: Event) -> Decision:
@@ -148,10 +150,11 @@ class Classifier:
         inputs = self._read(xs)
         _refuse(by_event(model.loss.unusable(inputs.amounts)), len(xs))
         made = model.predict(inputs)
-        rows = (made.predicted, made.decisions, made.probability_dicts(), made.risk_dicts())
-        return [
+        numbers = made.probability_dicts(), made.risk_dicts()
+        rows = zip(made.statuses(), made.predicted, made.decisions, *numbers, strict=True)
+        decisions: list[Decision] = [
             {
-                "status": "warming_up" if made.warming_up else "ok",
+                "status": status,
                 "predicted": predicted,
                 "decision": decision,
                 "probabilities": probabilities,
@@ -159,8 +162,13 @@ class Classifier:
                 "model": model.spec.model.name,
                 "model_version": model.classes.version,
             }
-            for predicted, decision, probabilities, risks in zip(*rows, strict=True)
+            for status, predicted, decision, probabilities, risks in rows
         ]
+        for one, tenant in zip(
+            decisions, () if inputs.tenants is None else inputs.tenants, strict=False
+        ):
+            one["tenant"] = tenant or None
+        return decisions
 
     def _times(self, xs: Sequence[Event], problems: BadValues) -> list[float]:
         spec, now = self._model.spec, time.time()

@@ -6,6 +6,7 @@ import json
 import re
 from collections import Counter
 from math import log
+from random import Random
 from statistics import fmean
 
 import pytest
@@ -207,3 +208,30 @@ def test_weighed_it_has_less_log_loss_than_the_best_online_peer(dataset, name, b
     classes = sorted({label for some in dataset(name, features) for label in some.labels})
     scores = prequential(dataset(name, features, weigh=True, classes=classes)).scores
     assert scores.log_loss < best_peer < scores.plain.log_loss
+
+
+@pytest.mark.parametrize(
+    ("change", "with_tenants", "shared_alone", "each_alone"),
+    [
+        ("none", 89.3, 88.8, 87.8),
+        ("two shops inverted", 87.8, 76.1, 87.8),
+        ("split", 87.8, 88.8, 71.5),
+    ],
+)
+def test_tenants_are_as_good_as_the_better_of_sharing_all_and_nothing(
+    data_dir, tmp_path, change, with_tenants, shared_alone, each_alone
+):
+    with gzip.open(data_dir / "shops-zh.jsonl.gz") as file:
+        events, random = list(map(json.loads, file)), Random(0)
+    classes = sorted({event["label"] for event in events})
+    for event in events:
+        if change == "two shops inverted" and event["shop"] in ("fruit", "books"):
+            event["label"] = classes[event["label"] == classes[0]]
+        event["shop"] += f" {random.randrange(30)}" if change == "split" else ""
+    (path := tmp_path / "shops.jsonl").write_text("\n".join(map(json.dumps, events)))
+    config = Config.parse({"features": TEXT, "tenants": {"field": "shop"}})
+    scores = prequential(Dataset(path, config)).scores
+    print(scores.accuracy, scores.shared_alone, scores.each_alone)
+    assert 100 * scores.accuracy >= with_tenants
+    assert 100 * scores.shared_alone.accuracy == pytest.approx(shared_alone, abs=0.5)
+    assert 100 * scores.each_alone.accuracy == pytest.approx(each_alone, abs=1)

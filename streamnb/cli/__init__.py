@@ -9,6 +9,7 @@ import typer
 
 from streamnb.cli import (
     demo,
+    erase,
     evaluate,
     explain,
     export,
@@ -33,7 +34,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 _USING = demo, init, run, serve, send, evaluate, explain, inspect
-for _module in (*_USING, labelers, retract, export, import_, recover):
+for _module in (*_USING, labelers, retract, erase, export, import_, recover):
     app.command(_module.__name__.rpartition(".")[2].rstrip("_"))(_module.command)
 
 

@@ -91,8 +91,7 @@ def _overall(evaluation: "Evaluation") -> Iterator[str]:
         ("the model", scores.accuracy, scores.mean_loss),
         ("  as it expected", scores.expected_accuracy, scores.expected_loss),
     ]
-    if plain := scores.plain:
-        rows.append(("plain naive Bayes, unweighed", plain.accuracy, plain.mean_loss))
+    rows += [(name, rival.accuracy, rival.mean_loss) for name, rival in scores.rivals.items()]
     if evaluation.has_costs:  # The best action need not be the commonest class, or a class at all.
         rows += [
             ("  acting on the most probable class", None, scores.most_probable_loss),
@@ -107,11 +106,20 @@ def _overall(evaluation: "Evaluation") -> Iterator[str]:
     cells = ((name, percent(accuracy), amount(loss)) for name, accuracy, loss in rows)
     yield from table([("", "accuracy", "mean loss"), *cells], "<>>")
     yield ""
-    log_loss = amount(scores.log_loss) + (f" (unweighed {amount(plain.log_loss)})" if plain else "")
-    yield f"Log loss {log_loss}, calibration error {scores.calibration_error:.4f}."
+    yield f"Log loss {amount(scores.log_loss)}, calibration error {scores.calibration_error:.4f}."
+    for name, rival in scores.rivals.items():
+        yield f"Log loss of {name}: {amount(rival.log_loss)}."
     if evaluation.has_costs:
         shares = (f"{action} {n / scores.events:.1%}" for action, n in scores.decisions.items())
         yield f"Decisions: {', '.join(shares)}."
+    if worst := scores.worst_tenants:
+        tenants = (
+            (t.tenant, f"{t.events:,}", percent(t.accuracy), amount(t.mean_loss)) for t in worst
+        )
+        yield ""
+        yield from table(
+            [("tenants that fare worst", "events", "accuracy", "mean loss"), *tenants], "<>>>"
+        )
 
 
 def _by_class(evaluation: "Evaluation") -> Iterator[str]:

@@ -14,9 +14,11 @@ from streamnb.cli.options import (
     ConfigOption,
     JsonOption,
     StoreOption,
+    TenantOption,
     configure,
     counted,
     say,
+    tenant_of,
 )
 from streamnb.cli.printing import print_json, print_lines, table
 from streamnb.cli.reading import progress_bar, reads_files
@@ -41,6 +43,7 @@ def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Events; - for stdin.")],
     reading: "ReadOptions",
     as_json: JsonOption = False,
+    tenant: TenantOption = None,
     config_path: ConfigOption = DEFAULT_CONFIG,
     store_url: StoreOption = None,
 ) -> None:
@@ -51,7 +54,7 @@ def command(
 
     config = configure(config_path, store_url).for_files(reading.topic)
     refuse_overwrite("-", [file, config_path, *config.store_files])
-    outcomes: Counter[str] = Counter()
+    tenant, outcomes = tenant_of(config, tenant), Counter[str]()
     with closing(open_store(config, create=False)) as store, progress_bar(prints=True) as progress:
         if store.head() is None:
             raise StreamnbError(
@@ -60,6 +63,7 @@ def command(
             )
         replica = Replica(config, store)
         for run in read_runs(file, reading, config, _BATCH, progress):
+            run.tenant = tenant
             pairs = _explained(run, replica, outcomes)
             if as_json:
                 print_json(pair.merged() for pair in pairs)
@@ -104,6 +108,8 @@ def _described(prediction: "Prediction", why: "Explanation") -> Iterator[str]:
 def _shares(why: "Explanation") -> Iterator[tuple[str, float]]:
     for part in why.contributions:
         yield part.feature or part.source, part.share
+        if part.own:
+            yield "  (the tenant's own)", part.own
         tokens = part.tokens or []
         for token in tokens[:_SHOWN]:
             times = f" ×{token.count:,}" if token.count > 1 else ""

@@ -8,11 +8,14 @@ from streamnb.cli.options import (
     ConfigOption,
     JsonOption,
     StoreOption,
+    TenantOption,
     configure,
     counted,
     say,
+    tenant_of,
 )
 from streamnb.cli.printing import print_json, print_lines, table
+from streamnb.errors import quote
 
 if TYPE_CHECKING:
     from streamnb.model.analysis.information import FeatureSummary, Weight
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 
 def command(
     as_json: JsonOption = False,
+    tenant: TenantOption = None,
     config_path: ConfigOption = DEFAULT_CONFIG,
     store_url: StoreOption = None,
 ) -> None:
@@ -27,8 +31,10 @@ def command(
     from streamnb.model.analysis.information import overview
     from streamnb.replica.replica import stored_model
 
-    replica = stored_model(configure(config_path, store_url))
-    told = overview(replica.model, replica.epoch)
+    config = configure(config_path, store_url)
+    tenant, replica = tenant_of(config, tenant), stored_model(config)
+    told = overview(replica.model.of_tenant(tenant) if tenant else replica.model, replica.epoch)
+    told.tenant = tenant
     if as_json:
         print_json([told], indent=2)
     else:
@@ -36,6 +42,11 @@ def command(
         print_lines(
             [f"The model {told.model} is at version {version:,}, with {labels} ({told.status})."]
         )
+        if tenant or told.tenants is not None:
+            whose = f"These are the own labels of {quote(tenant)}." if tenant else ""
+            print_lines(
+                [whose or f"This is what its {counted(told.tenants or 0, 'tenant')} share."]
+            )
         if any(told.classes.values()):
             print_lines(_tables(told.classes, told.features, told.class_entropy))
             print_lines(_weights(told.weights) if told.weights else ())

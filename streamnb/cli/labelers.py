@@ -8,8 +8,10 @@ from streamnb.cli.options import (
     ConfigOption,
     JsonOption,
     StoreOption,
+    TenantOption,
     configure,
     say,
+    tenant_of,
 )
 from streamnb.cli.printing import print_json, print_lines, table
 from streamnb.errors import ConfigError, quote
@@ -23,6 +25,7 @@ _CLASSES_SHOWN = 3
 
 def command(
     as_json: JsonOption = False,
+    tenant: TenantOption = None,
     config_path: ConfigOption = DEFAULT_CONFIG,
     store_url: StoreOption = None,
 ) -> None:
@@ -34,8 +37,9 @@ def command(
     config, census = configure(config_path, store_url), Census()
     if not config.feedback:
         raise ConfigError("labelers are known only if the config has a [feedback] section")
+    tenant = tenant_of(config, tenant)
     with closing(open_store(config, create=False)) as store:
-        for page in pages(store) if store.head() else ():
+        for page in pages(store, config, tenant) if store.head() else ():
             census.add(page)
     labelers = census.labelers()
     if as_json:

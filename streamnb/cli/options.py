@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from streamnb.errors import printable
+from streamnb.errors import ConfigError, printable
 
 if TYPE_CHECKING:
     from streamnb.config import Config
@@ -17,6 +17,7 @@ ConfigOption = Annotated[Path, typer.Option("-c", "--config", metavar="PATH", he
 StoreOption = Annotated[
     str | None, typer.Option("--store", metavar="URL", help="Use this store, not the config's.")
 ]
+TenantOption = Annotated[str | None, typer.Option(metavar="NAME", help="For this tenant.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -28,6 +29,15 @@ def configure(path: Path, store_url: str | None) -> "Config":
     config = load_config(path, store_url)
     logs.configure(config.log)
     return config
+
+
+def tenant_of(config: "Config", given: str | None) -> str | None:
+    """`--tenant` as events spell it."""
+    from streamnb.fields.values import spell
+
+    if given is not None and not (config.tenants and spell(given)):
+        raise ConfigError("--tenant needs a name, and a [tenants] section in the config")
+    return given and spell(given)
 
 
 def say(line: str) -> None:

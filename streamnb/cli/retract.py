@@ -6,7 +6,15 @@ from typing import Annotated
 
 import typer
 
-from streamnb.cli.options import DEFAULT_CONFIG, ConfigOption, StoreOption, configure, counted
+from streamnb.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    StoreOption,
+    TenantOption,
+    configure,
+    counted,
+    tenant_of,
+)
 from streamnb.errors import ConfigError, InputError, nearest, quote
 
 
@@ -16,6 +24,7 @@ def command(
         str | None, typer.Option(metavar="TIME", help="Only those labelled from then (ISO 8601).")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+    tenant: TenantOption = None,
     config_path: ConfigOption = DEFAULT_CONFIG,
     store_url: StoreOption = None,
 ) -> None:
@@ -27,6 +36,7 @@ def command(
     config = configure(config_path, store_url)
     if not config.feedback:
         raise ConfigError("labels can be withdrawn only if the config has a [feedback] section")
+    tenant = tenant_of(config, tenant)
     if not labeler.strip():
         raise ConfigError("--labeler: give a name")
     try:
@@ -34,7 +44,7 @@ def command(
     except InputError as error:
         raise ConfigError(f"--since: {error}") from None
     with closing(open_store(config, create=False) if dry_run else open_store(config)) as store:
-        done = retract(config, store, labeler, start, dry_run=dry_run)
+        done = retract(config, store, labeler, start, dry_run=dry_run, tenant=tenant)
 
     verb = "Would withdraw" if dry_run else "Withdrew"
     print(f"{verb} {counted(done.statements, 'statement')} by {quote(labeler)}.")

@@ -91,10 +91,12 @@ def _where(examples: Examples, kept: Bools) -> Examples:
 def _onto(board: Scoreboard) -> Judge:
     def note(model: Model, examples: Examples, made: Predictions) -> None:
         labels, amounts = examples.labels, examples.inputs.amounts
-        board.add(judge(model, made, labels, amounts), amounts)
-        if model.weighing:
-            plain = model.plain().predict(examples.inputs)
-            board.plain.add(judge(model, plain, labels, amounts), amounts)
+        board.add(verdicts := judge(model, made, labels, amounts), amounts)
+        if examples.inputs.tenants is not None:
+            board.add_tenants(examples.inputs.tenants.tolist(), verdicts)
+        for name, rival in model.rivals().items():
+            verdicts = judge(model, rival.predict(examples.inputs), labels, amounts)
+            board.rivals[name].add(verdicts, amounts)
 
     return note
 

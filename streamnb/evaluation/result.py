@@ -10,6 +10,8 @@ from streamnb.evaluation.scoreboard import Scoreboard
 from streamnb.model.tables.arrays import Floats
 from streamnb.monitoring.sums import BINS, bin_name
 
+_WORST_TENANTS, _FEWEST_EVENTS = 10, 20
+
 
 class ClassScores(Struct):
     """How well one class was predicted."""
@@ -35,11 +37,20 @@ class Baselines(Struct):
     repeat_last_label: Baseline
 
 
-class Plain(Struct):
-    """Under `weigh`: what the textbook's naive Bayes achieved with the same counts."""
+class Rival(Struct):
+    """What a simpler model achieved with the same counts."""
 
     accuracy: float | None
     log_loss: float | None
+    mean_loss: float | None
+
+
+class TenantScores(Struct):
+    """How one tenant's events fared."""
+
+    tenant: str
+    events: int
+    accuracy: float
     mean_loss: float | None
 
 
@@ -61,7 +72,19 @@ class Scores(Struct, omit_defaults=True):
     unlabelled: int
     rejected: int
     notes: list[str]
-    plain: Plain | None = None
+    plain: Rival | None = None
+    shared_alone: Rival | None = None
+    each_alone: Rival | None = None
+    worst_tenants: list[TenantScores] | None = None
+
+    @property
+    def rivals(self) -> dict[str, Rival]:
+        named = {
+            "plain naive Bayes, unweighed": self.plain,
+            "the shared model alone": self.shared_alone,
+            "each tenant alone": self.each_alone,
+        }
+        return {name: rival for name, rival in named.items() if rival}
 
 
 class Bin(NamedTuple):
@@ -128,12 +151,25 @@ def conclude(
         rejected=sum(file.rejected for file in files),
         notes=[],
     )
-    if files[0].config.model.weigh:
-        board.plain.settle()
-        plain = board.plain.sums.quality()
-        scores.plain = Plain(plain.accuracy, plain.log_loss, plain.mean_loss)
+    for name, rival in board.rivals.items():
+        rival.settle()
+        found = rival.sums.quality()
+        setattr(scores, name, Rival(found.accuracy, found.log_loss, found.mean_loss))
+    scores.worst_tenants = _worst_tenants(board) if board.tenants else None
     curve, held_out = learning.curve.stretches(), learning is not board
     return Evaluation(method, files, scores, _reliability(board), curve, held_out, events - costed)
+
+
+def _worst_tenants(board: Scoreboard) -> list[TenantScores]:
+    """By mean loss, among those with enough events for it to mean something."""
+    scores = [
+        TenantScores(
+            name, int(s["events"]), s["hits"] / s["events"], _share(s["loss"], int(s["costed"]))
+        )
+        for name, s in board.tenants.items()
+        if name and s["events"] >= _FEWEST_EVENTS
+    ]
+    return sorted(scores, key=lambda one: (-(one.mean_loss or 0), one.tenant))[:_WORST_TENANTS]
 
 
 def _confusion(board: Scoreboard, classes: list[str]) -> dict[str, dict[str, int]]:

@@ -1,7 +1,6 @@
 """Running sums of how a model and the baselines fare, in memory that does not grow."""
 
-from collections import Counter, deque
-from functools import cached_property
+from collections import Counter, defaultdict, deque
 from itertools import chain
 
 import numpy as np
@@ -21,7 +20,10 @@ class Scoreboard:
     """With a `delay` of None, events come out of order, and the caller feeds the baselines."""
 
     def __init__(self, loss: ZeroOneLoss, delay: int | None = 0) -> None:
-        self._loss, self.sums = loss, Sums()
+        self.sums = Sums()
+        self.rivals = defaultdict[str, Scoreboard](lambda: Scoreboard(loss, delay=None))
+        """How simpler models over the same counts fare."""
+        self.tenants = defaultdict[str, dict[str, float]](lambda: defaultdict(float))
         self.decisions: Counter[str] = Counter()
         self.baselines = Baselines(loss, delay or 0)
         self.curve = Curve()
@@ -30,10 +32,15 @@ class Scoreboard:
         self._amounts: list[Floats] = []
         self._count = 0
 
-    @cached_property
-    def plain(self) -> "Scoreboard":
-        """Beside a weighed model: how the textbook's fares on the same counts."""
-        return Scoreboard(self._loss, delay=None)
+    def add_tenants(self, tenants: list[str], verdicts: Verdicts) -> None:
+        columns = tenants, verdicts.truths, verdicts.predicted, verdicts.realised_loss.tolist()
+        for tenant, truth, predicted, loss in zip(*columns, strict=True):
+            sums = self.tenants[tenant]
+            sums["events"] += 1
+            sums["hits"] += truth == predicted
+            if loss == loss:
+                sums["costed"] += 1
+                sums["loss"] += loss
 
     def add(self, verdicts: Verdicts, amounts: Floats) -> None:
         self._held.append(verdicts)

@@ -1,5 +1,6 @@
 """A batch: decoded records as columns."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -24,6 +25,8 @@ class Batch(Struct, frozen=True):
     labels: list[str] = []
     """Empty where there is none."""
     retractions: set[int] = set()
+    withdrawals: set[int] = set()
+    """Those of them that take back only their own labeler's statement."""
     feedback: set[int] = set()
     """The records of a topic that carries only feedback. Their events are empty."""
     skipped: set[int] = set()
@@ -32,6 +35,17 @@ class Batch(Struct, frozen=True):
     labelers: list[str] = []
     """This and the next are empty unless the config has a use for them."""
     labeled_at: list[float | None] = []
+
+    tenants: list[str] = []
+    """Under `[tenants]`, each record's; empty for one that has none."""
+    ids_are_scoped: bool = False
+
+    def names(self, records: Sequence[int]) -> list[bytes]:
+        """What the ledger knows these records by."""
+        ids = id_bytes(list(map(self.ids.__getitem__, records)))
+        if not self.ids_are_scoped:
+            return ids
+        return list(map(scoped_id, map(self.tenants.__getitem__, records), ids))
 
     def time_of(self, record: int) -> float:
         """When a label was given. A time ahead of the clock is ignored: none could overrule it."""
@@ -48,3 +62,8 @@ class Batch(Struct, frozen=True):
 def id_bytes(ids: list[Any]) -> list[bytes]:
     """Ids compare as exact text, so 1 is "1"."""
     return list(map(str.encode, map(str, ids)))
+
+
+def scoped_id(tenant: str, given: bytes) -> bytes:
+    """No text holds the byte between the two, so no other pair gives the same."""
+    return b"%b\xff%b" % (tenant.encode(), given) if tenant else given

@@ -47,8 +47,10 @@ class Codec:
         """Raises UnavailableError if it needs a schema, and the registry cannot say."""
         unreadable = {i: Reject("malformed", why) for i, why in records.unreadable.items()}
         decoded, values = Decoded([], {}, Rejects(unreadable), Rejects()), list(records.values)
+        tenants = self._config.tenants
         for shape, stretch in records.by_shape(self._config):
-            is_json, reads_key = shape.format == "json", any(map(_is_of_key, shape.fields))
+            is_json = shape.format == "json"
+            reads_key = any(map(_is_of_key, (*shape.fields, tenants.field if tenants else "")))
             # The least of the values begins with a zero byte if any does.
             if is_json and not reads_key and min(values, default=b"") >= b"\1":
                 continue

@@ -17,20 +17,25 @@ from streamnb.fields.parsing import BadValues, CachedParser, by_event, parse_eac
 from streamnb.fields.paths import Event, field_values, lookup
 from streamnb.fields.values import canonical, flag, kind, label_text, moment, spell, utf8
 
+OWN = "own"
+
 _Value = TypeVar("_Value")
-_label, _labeler = CachedParser(label_text), CachedParser(spell)
+_label, _name = CachedParser(label_text), CachedParser(spell)
 
 
 def shape(records: Records, decoded: Decoded, config: Config) -> Batch:
     """Find the fields that say what each record is."""
-    batch = Batch(records, Rejects(decoded.rejects), decoded.damaged)
+    scoped = bool(config.tenants and config.tenants.scoped_ids)
+    batch = Batch(records, Rejects(decoded.rejects), decoded.damaged, ids_are_scoped=scoped)
     for names, stretch in records.by_shape(config):
         part = _Stretch(batch, decoded, names, stretch)
         part.add_ids()
         part.add_labels()
         if config.feedback or isinstance(config.model.half_life, timedelta):
             part.add_attribution()
-        part.add_events([*names.fields, *config.feature_fields, *config.cost_fields])
+        if config.tenants:
+            part.add_tenants(config.tenants.field, records.runs[0].tenant)
+        part.add_events([*names.fields, *config.fields])
     if config.feedback and config.feedback.blocked_labelers:
         _skip_statements(batch, config.feedback.blocked_labelers)
     return batch
@@ -73,9 +78,10 @@ class _Stretch:
             return
         labels, unmapped = self._derived(names.label, _label, "unknown_label")
         if any(self._values(names.retract)):
-            for place, retracts in enumerate(self._column(names.retract, flag, "bad_value")):
+            for place, retracts in enumerate(self._column(names.retract, _retracts, "bad_value")):
                 if retracts:
                     batch.retractions.add(start + place)
+                    batch.withdrawals.update([start + place] * (retracts == OWN))
                     labels[place] = ""
         batch.labels.extend(labels)
         if names.role == "feedback":
@@ -92,8 +98,16 @@ class _Stretch:
             batch.labelers.extend([""] * count)
             batch.labeled_at.extend([None] * count)
         else:
-            batch.labelers.extend(self._derived(names.labeler, _labeler, "bad_value")[0])
+            batch.labelers.extend(self._derived(names.labeler, _name, "bad_value")[0])
             batch.labeled_at.extend(self._column(names.labeled_at, moment, "bad_value"))
+
+    def add_tenants(self, field: str, given: str | None) -> None:
+        """The model reads the tenant as a field, so one from elsewhere is put into the event."""
+        tenants = [given] * len(self._records) if given else self._column(field, _name, "bad_value")
+        self._batch.tenants.extend(tenants)
+        if given or field.startswith("$"):
+            pairs = zip(self._events, tenants, strict=True)
+            self._events = [{**event, field: tenant} for event, tenant in pairs]
 
     def add_events(self, fields: list[str]) -> None:
         batch, is_feedback = self._batch, self._names.role == "feedback"
@@ -167,6 +181,10 @@ class _Stretch:
     def _reject(self, record: int, reason: Reason, why: str) -> None:
         if record not in self._batch.skipped:
             self._batch.rejects.setdefault(record, Reject(reason, why))
+
+
+def _retracts(value: object) -> bool | str | None:
+    return OWN if value == OWN else flag(value)
 
 
 def _are_plain_ids(values: list[Any]) -> bool:

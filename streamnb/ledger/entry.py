@@ -1,11 +1,13 @@
 """What the ledger remembers of one id."""
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from xxhash import xxh3_128_digest
 
-from streamnb.fields.values import MISSING_NUMBERS, fold
+from streamnb.errors import InputError
+from streamnb.fields.values import MISSING_NUMBERS, fold, spell
 from streamnb.model.classes import class_key
 
 ENTRIES = "entries"
@@ -56,6 +58,8 @@ class Entry(msgspec.Struct, array_like=True):
     guess: str = ""
     """The class that the model predicted before the first label came, and its probability."""
     confidence: float = 0.0
+    tenant: str = ""
+    """Only while feedback waits. Then the fields have it."""
 
     def add(self, statement: Statement) -> None:
         """Keep a statement, unless its labeler has already made a later one."""
@@ -75,6 +79,11 @@ class Entry(msgspec.Struct, array_like=True):
     @property
     def has_label(self) -> bool:
         return bool((said := self.latest()) and said.label)
+
+    def is_of(self, tenant: str, field: str) -> bool:
+        with suppress(InputError):  # It was not a tenant when it was stored.
+            return tenant == (self.tenant if self.fields is None else spell(self.fields.get(field)))
+        return False
 
     def lacking(self, fields: dict[str, Any], numbers: list[str]) -> dict[str, Any]:
         """Those of these fields that it has no value for. `numbers` are the numeric ones."""

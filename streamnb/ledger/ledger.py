@@ -10,7 +10,7 @@ from msgspec import structs
 
 from streamnb.config import FeedbackSection
 from streamnb.errors import ConflictError, UnavailableError
-from streamnb.events.batch import Batch, id_bytes
+from streamnb.events.batch import Batch
 from streamnb.events.features import Features
 from streamnb.events.records import Records
 from streamnb.ledger import unsent, window
@@ -79,7 +79,7 @@ class Ledger(NoLedger):
         new, as nearly all are: the store refuses the write if one is not."""
 
     def plan(self, batch: Batch, features: Features) -> Plan:
-        records, keys = batch.records, keys_of(id_bytes(batch.ids))
+        records, keys = batch.records, keys_of(batch.names(range(len(batch.ids))))
         events = records.unlearned(features.unlabelled)
         statements = records.unlearned(sorted(features.labelled + features.feedback))
         event_keys = list(map(keys.__getitem__, events))
@@ -128,7 +128,7 @@ class Ledger(NoLedger):
     def keep_instead(self, batch: Batch, records: list[int], made: Predictions) -> None:
         if not self._bounds.assume:  # Only an assumed label must follow the published decision.
             return
-        keys = keys_of(id_bytes([batch.ids[record] for record in records]))
+        keys = keys_of(batch.names(records))
         times = [batch.records.timestamps[record] for record in records]
         blocks = dict(zip(keys, to_blocks(self._replica.model, made, times, 1), strict=True))
         with suppress(ConflictError, UnavailableError):

@@ -34,7 +34,7 @@ class _Opened(Struct):
 
 def configured_fields(events: list[Event], spec: ModelSpec) -> list[dict[str, Any]]:
     """What the ledger keeps of each event."""
-    fields = [*spec.feature_fields, *spec.cost_fields]
+    fields = spec.fields
     if "." in "".join(fields):
         return [{field: lookup(event, field) for field in fields} for event in events]
     if len(fields) == 1:  # The commonest case, and a literal is twice as fast.
@@ -90,7 +90,10 @@ class Planner:
             said.source, said.original = batch.records.places[record], original[:_KEPT_BYTES]
             said.truncated = len(original) > _KEPT_BYTES
         entry.id, self.touches_labels = str(batch.ids[record]), True
+        entry.tenant = batch.tenants[record] if batch.tenants and entry.fields is None else ""
         entry.add(said)
+        if record in batch.withdrawals and said in entry.statements:
+            entry.statements.remove(said)
         self.statements.append((said, entry))
         self.outcomes[record] = self._recount(opened)
 

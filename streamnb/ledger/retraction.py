@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 from msgspec import Struct, field
 
@@ -43,7 +44,13 @@ class Retraction(Struct):
 
 
 def retract(
-    config: Config, store: Store, labeler: str, since: float | None, *, dry_run: bool
+    config: Config,
+    store: Store,
+    labeler: str,
+    since: float | None,
+    *,
+    dry_run: bool,
+    tenant: str | None = None,
 ) -> Retraction:
     """Each page is one write, so an interrupted retraction is finished by running it again."""
     result, writer = Retraction(), Writer(replica := Replica(config, store))
@@ -54,7 +61,7 @@ def retract(
         upgrade.upgrade(writer, time.time())
     result.oldest = window.oldest(store) or upgrade.old_oldest(store)
     seen: set[bytes] = set()
-    for page in pages(store):
+    for page in pages(store, config, tenant):
         if len(result.labelers) < 1_000:
             said = (said for entry in page.values() for said in entry.statements)
             result.labelers.update(filter(None, (statement.labeler for statement in said)))
@@ -67,11 +74,15 @@ def retract(
     return result
 
 
-def pages(store: Store) -> Iterator[dict[bytes, Entry]]:
-    """The whole ledger, in either format."""
-    yield from upgrade.old_entries(store)
-    for page in store.scan(ENTRIES):
-        yield {key: decode_entry(row) for key, row in page.items()}
+def pages(store: Store, config: Config, tenant: str | None = None) -> Iterator[dict[bytes, Entry]]:
+    """The whole ledger, in either format, or one tenant's part of it."""
+    scanned = (
+        {key: decode_entry(row) for key, row in page.items()} for page in store.scan(ENTRIES)
+    )
+    for page in chain(upgrade.old_entries(store), scanned):
+        if tenant and config.tenants:
+            page = {key: e for key, e in page.items() if e.is_of(tenant, config.tenants.field)}
+        yield page
 
 
 def _withdraw(entry: Entry, labeler: str, since: float | None) -> bool:

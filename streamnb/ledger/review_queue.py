@@ -4,9 +4,10 @@ An item's rank and lease are apart from its message, so that the whole queue is 
 """
 
 import random
+import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import msgspec
 
@@ -22,6 +23,8 @@ AUDIT_SHARE = 0.2
 MESSAGE_BYTES = 16 << 10
 
 _TIDY_SECONDS = 60.0
+_FULL_SECONDS = 1.0
+"""For so long, a queue that was found full is taken to be so still."""
 
 
 class Item(msgspec.Struct, array_like=True):
@@ -34,14 +37,11 @@ class Item(msgspec.Struct, array_like=True):
     until: float = 0.0
     """When that reviewer's lease ends."""
 
-    @classmethod
-    def leased(cls, doubt: float, reviewer: str, now: float) -> Self:
-        return cls(doubt if doubt > 0 else 0.0, False, now, reviewer, now + LEASE_SECONDS)
-
 
 class Leased(NamedTuple):
     """An item as a reviewer gets it."""
 
+    key: bytes
     item: Item
     message: bytes
     entry: Entry
@@ -62,14 +62,15 @@ class ReviewQueue:
     def __init__(self, store: Store, most: int) -> None:
         self._store, self._most = store, most
         self._added, self._tidy_at = 0, 0.0
-        self._least_doubt = -1.0
-        """While the queue is full, what a new item must exceed to be worth writing."""
+        self._least_doubt, self._trimmed_at = -1.0, 0.0
+        """Just after a full queue was trimmed, what a new item must exceed to be worth writing."""
 
     def add(self, offered: dict[bytes, tuple[Item, bytes]]) -> None:
-        kept = {k: v for k, v in offered.items() if v[0].is_audit or v[0].doubt > self._least_doubt}
+        least = self._least_doubt if time.monotonic() < self._trimmed_at + _FULL_SECONDS else -1
+        kept = {k: v for k, v in offered.items() if v[0].is_audit or v[0].doubt > least}
         if kept:
             items = {key: encode(item) for key, (item, _) in kept.items()}
-            messages = {key: message for key, (_, message) in kept.items()}
+            messages = {key: _fitted(message) for key, (_, message) in kept.items()}
             self._store.advance({}, Edit(rows={ITEMS: items, MESSAGES: messages}))
         self._added += len(kept)
         if self._added > self._most // 10:
@@ -118,7 +119,7 @@ class ReviewQueue:
                     self._store.advance(
                         {}, Edit({ITEMS: {k: rows[k] for k in leases}}, rows=changed)
                     )
-                given = [Leased(items[key], messages[key], entries[key]) for key in chosen]
+                given = [Leased(key, items[key], messages[key], entries[key]) for key in chosen]
                 return given, free.keys() & held, len(items)
 
     def _read(self) -> tuple[Rows, dict[bytes, Item]]:
@@ -138,7 +139,14 @@ class ReviewQueue:
         room = self._most - min(len(audits), int(self._most * AUDIT_SHARE))
         self.remove([*doubts[room:], *audits[self._most - min(len(doubts), room) :]])
         self._least_doubt = items[doubts[room - 1]].doubt if len(doubts) > room else -1.0
-        self._added = 0
+        self._added, self._trimmed_at = 0, time.monotonic()
+
+
+def _fitted(message: bytes) -> bytes:
+    """Without a large event, the reviewer is shown the fields that the ledger has of it."""
+    if len(message) <= MESSAGE_BYTES:
+        return message
+    return encode({"id": msgspec.json.decode(message)["id"]})
 
 
 def _ranked(items: dict[bytes, Item]) -> tuple[list[bytes], list[bytes]]:

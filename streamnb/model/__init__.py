@@ -2,5 +2,6 @@
 
 `naive_bayes` puts it together: prior × likelihoods → posterior → risk. `learning` applies labels,
 and `calibration` or `weighing` improves on the posterior. `families` is what several likelihoods
-have in common, `analysis` explains a model, and `tokens` and `tables` are the machinery beneath.
+have in common, `tenants` gives each tenant a model, `analysis` explains one, and `tokens` and
+`tables` are the machinery beneath.
 """

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import lru_cache
+from typing import cast
 
 import msgspec
 import numpy as np
@@ -157,6 +158,17 @@ class Classes:
         self._arrange()
         return removed
 
+    def add_totals(self, labels: Ints, weights: Floats) -> None:
+        """Add so many labels of each slot, or with negative numbers erase them, all at once."""
+        self.labels += labels
+        self.weights = np.where(self.labels > 0, np.maximum(self.weights + weights, 0), 0)
+        self.version += int(np.abs(labels).sum())
+        for slot in np.flatnonzero((labels < 0) & (self.labels == 0)) if not self.declared else ():
+            del self._slots[class_key(self.names[slot])]
+            self.names[slot] = f"(erased {self.version} {slot})"
+        self._changed = True
+        self._arrange()
+
     def _stamps(self, times: Sequence[float]) -> Ints:
         return (np.array(times) * 1000).astype(np.int64) if self.is_timed else _NO_TICKS
 
@@ -224,11 +236,31 @@ class Classes:
                 self._open_slot(name, taken={self.slot(other) for other in self.declared})
         self._arrange()
 
+    def emptied(self) -> Tables:
+        """The same classes at the same time, with no labels, as a store would keep them."""
+        counts = [0] * self.slots, [0.0] * self.slots
+        row = ClassesRow(0, self.clock, self.names, *counts, self.now * self.is_timed)
+        return {"classes": {SUMMARY: msgspec.json.encode(row)}}
+
     def changes(self) -> Tables:
         changed, self._changed = self._changed, False
         counts = (self.labels.tolist(), self.weights.tolist())
         row = ClassesRow(self.version, self.clock, self.names, *counts, self.now * self.is_timed)
         return {"classes": {SUMMARY: msgspec.json.encode(row)}} if changed else {}
+
+
+class _Paced:
+    """The classes as a table sees them, but with a rate of fading of its own, by the label."""
+
+    def __init__(self, classes: Classes, rate: float) -> None:
+        self._classes, self.rate = classes, rate
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._classes, "clock" if name == "now" else name)
+
+
+def paced(classes: Classes, rate: float) -> Classes:
+    return cast(Classes, _Paced(classes, rate))
 
 
 @kernel

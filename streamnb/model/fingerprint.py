@@ -4,7 +4,7 @@ import hashlib
 
 import msgspec
 
-from streamnb.model.spec import ModelSpec
+from streamnb.model.spec import Loss, ModelSpec
 from streamnb.options import FeatureSpec
 
 _SMOOTHING = ("alpha", "m", "p")
@@ -24,20 +24,27 @@ _ALWAYS_SPELT = {
 def fingerprint(spec: ModelSpec) -> str:
     """The same for the same config in every release, however many options there come to be."""
     features = {name: _spelt(feature) for name, feature in spec.features.items()}
-    text = msgspec.json.encode([features, spec.model.alpha, spec.model.prior], order="sorted")
+    tenants = [spec.tenants.strength, spec.tenants.shared] if spec.tenants else []
+    parts = [features, spec.model.alpha, spec.model.prior, *tenants]
+    text = msgspec.json.encode(parts, order="sorted")
     return hashlib.sha256(text).hexdigest()[:16]
 
 
 def config_hash(spec: ModelSpec) -> str:
     """Names all that a decision depends on besides the counts: model, features and loss."""
     model = spec.model.model_dump(exclude_defaults=True, exclude={"name"}, warnings=False)
-    loss = [
+    own = sorted(spec.tenants.loss.items()) if spec.tenants else []
+    losses = [_costs(spec.loss or {}), *((name, _costs(table)) for name, table in own)]
+    text = msgspec.json.encode([fingerprint(spec), model, *losses], order="sorted")
+    return hashlib.sha256(text).hexdigest()[:12]
+
+
+def _costs(table: Loss) -> list[object]:
+    return [
         (action, name, cost if isinstance(cost, float) else cost.model_dump(exclude_defaults=True))
-        for action, costs in (spec.loss or {}).items()
+        for action, costs in table.items()
         for name, cost in costs.items()
     ]
-    text = msgspec.json.encode([fingerprint(spec), model, loss], order="sorted")
-    return hashlib.sha256(text).hexdigest()[:12]
 
 
 def _spelt(feature: FeatureSpec) -> str:

@@ -14,12 +14,12 @@ def posterior(
     """log P(c|x) and P(c|x), each as (events, classes), for the classes in `slots`.
 
     Each log-likelihood is (events, features, slots). If they rule out every class, the posterior
-    is the prior.
+    is the prior, which has a row for each event, or one for all.
     """
     joint = np.zeros((len(log_likelihoods[0]), len(slots)))
     for logs in log_likelihoods:
         _accumulate(joint, logs, slots)
-    return joint, _normalise(joint, log_prior)
+    return joint, _normalise(joint, log_prior if log_prior.ndim > 1 else log_prior[None])
 
 
 @kernel
@@ -35,11 +35,11 @@ def _accumulate(joint: Floats, logs: Floats, slots: Ints) -> None:
 
 
 @kernel
-def _normalise(joint: Floats, log_prior: Floats) -> Floats:
+def _normalise(joint: Floats, log_priors: Floats) -> Floats:
     """Turn log-likelihoods into the log posterior, in place, and return the posterior."""
     posterior = np.empty(joint.shape)
     for event in range(len(joint)):
-        top = -math.inf
+        top, log_prior = -math.inf, log_priors[min(event, len(log_priors) - 1)]
         for place in range(len(log_prior)):
             top = max(top, joint[event, place] + log_prior[place])
         impossible = top == -math.inf  # For every class, which leaves the prior.

@@ -1,11 +1,12 @@
 """What the model says of a batch of events."""
 
-from typing import Self
+from itertools import compress
+from typing import Literal, Self
 
 from msgspec import Struct, structs
 
 from streamnb.model.analysis.shares import Reason
-from streamnb.model.tables.arrays import Floats, Ints
+from streamnb.model.tables.arrays import Bools, Floats, Ints
 
 
 class Predictions(Struct):
@@ -31,6 +32,10 @@ class Predictions(Struct):
     """For each event, if they were asked for."""
     views: Floats | None = None
     """(events, classes, weights): under `weigh`, the evidence that each weight multiplied."""
+    known: Bools | None = None
+    """(events, classes): where tenants share nothing, the classes that each event's has."""
+    each_warming_up: Bools | None = None
+    """Likewise, in the place of `warming_up`."""
 
     def __len__(self) -> int:
         return len(self.decisions)
@@ -47,14 +52,27 @@ class Predictions(Struct):
             predicted=[self.predicted[event] for event in events],
             decisions=[self.decisions[event] for event in events],
             views=None if self.views is None else self.views[events],
+            known=None if self.known is None else self.known[events],
+            each_warming_up=None if self.each_warming_up is None else self.each_warming_up[events],
             reasons=self.reasons and [self.reasons[event] for event in events],
         )
 
+    def statuses(self) -> list[Literal["ok", "warming_up"]]:
+        if self.each_warming_up is None:
+            return ["warming_up" if self.warming_up else "ok"] * len(self)
+        return ["warming_up" if warming else "ok" for warming in self.each_warming_up.tolist()]
+
     def probability_dicts(self) -> list[dict[str, float]]:
-        return by_name(self.classes, self.probabilities)
+        return self._known(by_name(self.classes, self.probabilities))
 
     def risk_dicts(self) -> list[dict[str, float]]:
-        return by_name(self.actions, self.risks)
+        return self._known(by_name(self.actions, self.risks))
+
+    def _known(self, rows: list[dict[str, float]]) -> list[dict[str, float]]:
+        if self.known is None:
+            return rows
+        pairs = zip(rows, self.known.tolist(), strict=True)
+        return [dict(compress(row.items(), known)) for row, known in pairs]
 
 
 def by_name(names: list[str], matrix: Floats) -> list[dict[str, float]]:

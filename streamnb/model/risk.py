@@ -6,7 +6,7 @@ import numpy as np
 
 from streamnb.fields.parsing import BadValues
 from streamnb.model.classes import Classes, class_key
-from streamnb.model.spec import EventCost, ModelSpec
+from streamnb.model.spec import EventCost, Loss
 from streamnb.model.tables.arrays import Floats, Ints, kernel
 
 _TIE = 1e-12
@@ -49,16 +49,16 @@ class ZeroOneLoss:
 class LossMatrix(ZeroOneLoss):
     """Declared actions. `amounts` is (events, fields): the fields that costs depend on."""
 
-    def __init__(self, classes: Classes, spec: ModelSpec) -> None:
+    def __init__(self, classes: Classes, loss: Loss, fields: list[str]) -> None:
         super().__init__(classes)
-        self._fields = spec.cost_fields
-        self._rows = {action: row for row, action in enumerate(spec.loss or {})}
+        self._fields = fields
+        self._rows = {action: row for row, action in enumerate(loss)}
         self._columns = {key: column for column, key in enumerate(classes.declared)}
         self._fixed = np.zeros((len(self._rows), len(self._columns)))
         self._factors = np.zeros((*self._fixed.shape, len(self._fields)))
         self._defaults = np.zeros(self._factors.shape)
         """What a missing field adds to each cost; NaN where the cost has no default."""
-        for action, costs in (spec.loss or {}).items():
+        for action, costs in loss.items():
             for name, cost in costs.items():
                 cell = self._rows[action], self._columns[class_key(name)]
                 self._fixed[cell] = cost.plus if isinstance(cost, EventCost) else cost
@@ -90,11 +90,11 @@ class LossMatrix(ZeroOneLoss):
 
     def incurred(self, actions: Sequence[str | None], truths: list[str], amounts: Floats) -> Floats:
         rows = np.array([self._rows.get(action or "", -1) for action in actions], np.int64)
-        costs = self._costs(truths, amounts)[np.arange(len(rows)), rows]
+        costs = self.costs(truths, amounts)[np.arange(len(rows)), rows]
         return np.where(rows >= 0, costs, np.nan)
 
     def if_certain(self, believed: list[str | None], amounts: Floats) -> list[str | None]:
-        costs, actions = self._costs([name or "" for name in believed], amounts), self.actions
+        costs, actions = self.costs([name or "" for name in believed], amounts), self.actions
         return [actions[row] for row in costs.argmin(axis=1).tolist()]
 
     def unusable(self, amounts: Floats) -> BadValues:
@@ -114,7 +114,7 @@ class LossMatrix(ZeroOneLoss):
         factors = np.concatenate([self._factors, np.nan_to_num(self._defaults)], axis=2)
         return factors, np.hstack([np.nan_to_num(amounts), np.isnan(amounts)])
 
-    def _costs(self, truths: list[str], amounts: Floats) -> Floats:
+    def costs(self, truths: list[str], amounts: Floats) -> Floats:
         """(events, actions), under each event's class."""
         columns = [self._columns.get(class_key(truth), 0) for truth in truths]
         costs = self._fixed.T[columns]

@@ -17,7 +17,7 @@ from pydantic import (
 
 from streamnb import limits
 from streamnb.errors import nearest, quote
-from streamnb.fields.values import canonical
+from streamnb.fields.values import canonical, spell
 from streamnb.model.likelihoods import parse_feature
 from streamnb.options import Amount, FeatureSpec, Name, Options, distinct, distribution, seconds
 
@@ -86,12 +86,27 @@ class ModelSection(Options):
         return self
 
 
+Loss = Annotated[dict[Name, dict[Name, Cost]], Field(min_length=1)]
+
+
+class TenantsSection(Options):
+    """The config's `[tenants]`."""
+
+    field: Annotated[str, Field(min_length=1)]
+    strength: Annotated[float, Field(ge=1e-6, le=1e15)] = 100.0
+    shared: bool = True
+    max: Annotated[int, Field(ge=1)] = 100_000
+    scoped_ids: bool = True
+    loss: dict[Annotated[str, BeforeValidator(spell), Field(min_length=1)], Loss] = {}
+
+
 class ModelSpec(Options):
     """The sections of the config that the mathematics depends on."""
 
     model: ModelSection = ModelSection()
     features: Annotated[dict[Annotated[str, Field(min_length=1)], Feature], Field(min_length=1)]
-    loss: Annotated[dict[Name, dict[Name, Cost]], Field(min_length=1)] | None = None
+    loss: Loss | None = None
+    tenants: TenantsSection | None = None
 
     @cached_property
     def classes(self) -> list[str] | None:
@@ -108,8 +123,15 @@ class ModelSpec(Options):
     @cached_property
     def cost_fields(self) -> list[str]:
         """The event's fields that costs depend on."""
-        costs = (cost for row in (self.loss or {}).values() for cost in row.values())
+        tables = [self.loss or {}, *(self.tenants.loss.values() if self.tenants else ())]
+        costs = (cost for table in tables for row in table.values() for cost in row.values())
         return _unique(cost.field for cost in costs if isinstance(cost, EventCost))
+
+    @cached_property
+    def fields(self) -> list[str]:
+        """All of an event's fields that the model reads."""
+        tenant = [self.tenants.field] if self.tenants else []
+        return _unique([*self.feature_fields, *self.cost_fields, *tenant])
 
     @cached_property
     def number_fields(self) -> list[str]:
@@ -127,6 +149,30 @@ class ModelSpec(Options):
             self._check_covers("model.prior", self.model.prior)
         if self.loss and self.model.fallback is not None:
             self.check_action("model.fallback", self.model.fallback)
+        return self
+
+    @model_validator(mode="after")
+    def _check_tenants(self) -> Self:
+        if (tenants := self.tenants) is None:
+            return self
+        for name, table in tenants.loss.items():
+            if not self.loss:
+                raise ValueError("tenants.loss needs a [loss], which says what the actions are")
+            for action, costs in table.items():
+                self.check_action(f"tenants.loss.{name}", action)
+                self._check_covers(f"tenants.loss.{name}.{action}", costs)
+        unable = {"model.weigh; use model.calibrate": self.model.weigh}
+        leaking = {f"model.{key}": getattr(self.model, key) for key in ("calibrate", "half_life")}
+        for name, feature in self.features.items():
+            if (kind := getattr(feature, "event_model", "")) in ("bernoulli", "positional"):
+                unable[f'event_model = "{kind}" in features.{name}'] = True
+            leaking[f"the table features.{name}.p"] = isinstance(getattr(feature, "p", 0), dict)
+        for option in (option for option, is_set in unable.items() if is_set):
+            raise ValueError(f"tenants: they cannot be used with {option}")
+        for option in (
+            option for option, is_set in leaking.items() if is_set and not tenants.shared
+        ):
+            raise ValueError(f"tenants.shared: false cannot be used with {option}")
         return self
 
     def check_action(self, key: str, action: str) -> None:

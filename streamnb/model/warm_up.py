@@ -9,7 +9,8 @@ from streamnb.model.tables.vocabulary import Vocabulary
 
 def compile_kernels(spec: ModelSpec) -> None:
     model = Model(spec)
-    inputs = model.read([{}, {}], {}).take([0])
+    event = {spec.tenants.field: "any"} if spec.tenants else {}
+    inputs = model.read([event, {}], {}).take([0])
     for label in (spec.classes or ["a", "b"])[:2]:
         apply(model, Changes(inputs, [label]))
     vocabulary = Vocabulary()  # It compiles more when it first grows, and when its keys are stored.

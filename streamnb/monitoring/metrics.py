@@ -68,6 +68,10 @@ GAUGES = {
     "vocabulary_pruned": ("Tokens or values ever removed as too rare or faded.", "feature"),
     "ledger_size": ("Ids that the ledger remembers.",),
     "waiting_feedback": ("Ids whose feedback waits for its event.",),
+    "tenants": ("Tenants that have labels of their own.",),
+    "tenant_overflow_labels": (
+        "Labels ever left to the shared model, as tenants.max was reached.",
+    ),
     "suspect_labelers": ("Labelers whose latest labels here seem inverted or random.",),
     "store_used_bytes": ("Size of the whole store.",),
     "store_limit_bytes": ("The most that the store may hold, where it has a limit.",),
@@ -126,6 +130,8 @@ class Metrics(Collector):
                 "vocabulary_pruned": _one_label(state.pruned),
                 "ledger_size": {(): state.ledger_size},
                 "waiting_feedback": {(): state.waiting_feedback},
+                "tenants": {(): state.tenants},
+                "tenant_overflow_labels": {(): state.turned_away},
                 "store_used_bytes": {(): state.store_bytes},
                 "store_limit_bytes": {} if limit is None else {(): limit},
             }

@@ -72,6 +72,9 @@ class State(Struct, kw_only=True):
     store_bytes: int
     store_limit_bytes: int | None
     lag: Lag
+    tenants: int = 0
+    turned_away: int = 0
+    """Labels that found no room for their tenant."""
 
 
 class Monitor(Protocol):

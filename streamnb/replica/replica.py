@@ -112,9 +112,11 @@ class Replica:
     def _needs(self, inputs: Sequence[Inputs]) -> Wanted:
         keys: dict[str, set[bytes]] = defaultdict(set)
         for some in inputs:
-            for likelihood, column in zip(self.model.likelihoods, some.columns, strict=False):
-                for name, needed in likelihood.needs(column).items():
-                    keys[name].update(needed or ())
+            pairs = zip(self.model.likelihoods, some.columns, strict=False)
+            wanted = [self.model.needs(part, column, some) for part, column in pairs]
+            wanted += [self.model.tenants.needs(None, None, some)] if self.model.tenants else []
+            for name, needed in (pair for tables in wanted for pair in tables.items()):
+                keys[name].update(needed or ())
         return {name: list(needed) or None for name, needed in keys.items()}
 
 

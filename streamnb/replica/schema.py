@@ -19,6 +19,7 @@ from streamnb.model.naive_bayes import Model
 from streamnb.model.tables.stored import SUMMARY, Tables
 from streamnb.model.weighing.plan import views_of
 from streamnb.model.weighing.views import ViewSpec
+from streamnb.options import FeatureSpec
 
 
 class SchemaRow(msgspec.Struct):
@@ -31,6 +32,7 @@ class SchemaRow(msgspec.Struct):
     """The features that follow today's rules for text: all but those trained in format 1."""
     feature_sets: dict[str, list[str]] = {}
     """Each set of features that has counted labels together, by the name that the ledger uses."""
+    tenant_field: str | None = None
 
 
 class Schema:
@@ -40,6 +42,7 @@ class Schema:
         self._model = model
         features = {name: spec for part in model.likelihoods for name, spec in part.specs.items()}
         self._own = {name: options.fingerprint(name) for name, options in features.items()}
+        self._tenant_field = model.spec.tenants.field if model.spec.tenants else None
         self._stored, self._feature_sets = SchemaRow(), dict[str, list[str]]()
         self.feature_set = self.name_feature_set(features)
         """The name of the config's set of features."""
@@ -62,6 +65,8 @@ class Schema:
         classes = self._model.classes
         retired = [*likelihoods_of(specs, classes, 0), *views_of(views, classes)]
         self._set_rules(retired)
+        if self._model.tenants:
+            self._model.tenants.adopt(part for part in retired if part.spec.type != "view")
         return retired
 
     def read_as_counted(
@@ -77,7 +82,13 @@ class Schema:
                 for field in spec.reads(name)
             ]
             columns.append(part.read(events, fields, {}))
-        return Inputs(columns, np.empty((len(events), 0)))
+        tenants = self._model.tenants.read(events, {}) if self._model.tenants else None
+        return Inputs(columns, np.empty((len(events), 0)), tenants)
+
+    def every_feature(self) -> dict[str, FeatureSpec]:
+        """The config's features, and those that have left it."""
+        stored = ((name, one) for name, one in self._stored.features.items() if "kind" not in one)
+        return {name: from_fingerprint(one) for name, one in stored} | self._model.spec.features
 
     def adopt(self) -> None:
         """Follow the stored rules, or refuse a config that would count something else."""
@@ -95,7 +106,8 @@ class Schema:
         before, features = self._stored, self._stored.features | self._own
         folded = [name for name in features if name not in self.format_1]
         feature_sets = before.feature_sets | self._feature_sets
-        self._stored = SchemaRow(self._model.spec.model.half_life, features, folded, feature_sets)
+        half_life = self._model.spec.model.half_life
+        self._stored = SchemaRow(half_life, features, folded, feature_sets, self._tenant_field)
         unchanged = self._stored == before
         return {} if unchanged else {"schema": {SUMMARY: msgspec.json.encode(self._stored)}}
 
@@ -115,6 +127,12 @@ class Schema:
             raise ConfigError(
                 f"model.half_life is {_shown(half_life)}, but the stored model was trained "
                 f"with {_shown(stored.half_life)}; put it back, or start a new model under "
+                "another model.name"
+            )
+        if stored.tenant_field not in (None, self._tenant_field):
+            raise ConfigError(
+                f"tenants.field is {_shown(self._tenant_field)}, but the stored model has tenants "
+                f"by {_shown(stored.tenant_field)}; put it back, or start a new model under "
                 "another model.name"
             )
         for name, fingerprint in self._own.items():

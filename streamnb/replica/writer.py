@@ -59,7 +59,7 @@ class Writer:
         for removals in changes.removals:
             columns = removals.inputs.columns[len(model.likelihoods) :]
             for likelihood, column in zip(changes.retired, columns, strict=True):
-                rows = self._store.read(likelihood.needs(column))[1]
+                rows = self._store.read(model.needs(likelihood, column, removals.inputs))[1]
                 for table in likelihood.tables:
                     table.tracked, table.whole = True, False
                     table.load(rows)

@@ -46,12 +46,12 @@ def written(value: object) -> bytes:
     return json.dumps(value).encode()
 
 
-def signed(value: bytes, field: str, labeler: str) -> bytes:
-    """An event with this labeler in place of any other. Of two equal keys, the later holds."""
+def signed(value: bytes, field: str, name: str) -> bytes:
+    """An event with this name in a field, whatever it had. Of two equal keys, the later holds."""
     inside = value.rstrip().removesuffix(b"}")
     if not value.startswith(b"{") or inside == value.rstrip() or not inside[1:].strip():
         return value
-    return b"%s,%s" % (inside, written({field: labeler})[1:])
+    return b"%s,%s" % (inside, written({field: name})[1:])
 
 
 def _parsed(body: bytes) -> Any:

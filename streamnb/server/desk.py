@@ -8,12 +8,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from streamnb.config import EventsSection
-from streamnb.events.batch import id_bytes
+from streamnb.events.batch import scoped_id
+from streamnb.events.shape import OWN
 from streamnb.fields.paths import Event
 from streamnb.ledger.entry import ENTRIES, decode_entry, keys_of
 from streamnb.ledger.labelers import Census, Labeler
 from streamnb.ledger.retraction import pages
-from streamnb.ledger.review_queue import Item, Leased, ReviewQueue
+from streamnb.ledger.review_queue import LEASE_SECONDS, Item, Leased, ReviewQueue
 from streamnb.model.analysis.explanation import explain
 from streamnb.model.classes import class_key
 from streamnb.model.inputs import Inputs
@@ -22,8 +23,8 @@ from streamnb.server.marks import Field, fields_of
 from streamnb.server.replies import RefusedError, Reply, encode
 from streamnb.server.service import Service
 
-Name = Annotated[str, Meta(min_length=1, max_length=512)]
-Ids = Annotated[list[Name], Meta(max_length=1_000)]
+Name = Annotated[str, Meta(pattern=r"\S", max_length=512)]
+Keys = Annotated[list[Annotated[str, Meta(pattern="^[0-9a-f]{24}$")]], Meta(max_length=1_000)]
 
 _CANDIDATES = 9
 
@@ -34,8 +35,8 @@ class Asking(Struct, forbid_unknown_fields=True):
     session: Name
     """Any name that is this reviewer's alone."""
     count: Annotated[int, Meta(ge=0, le=20)] = 1
-    held: Ids = []
-    skipped: Ids = []
+    held: Keys = []
+    skipped: Keys = []
 
 
 class Guess(Struct):
@@ -49,7 +50,10 @@ class Guess(Struct):
 class Shown(Struct):
     """An item of the queue. An audit has no guess and no marks, which would sway its label."""
 
+    key: str
+    """Names it in the queue."""
     id: str
+    tenant: str
     audit: bool
     at: float
     fields: list[Field]
@@ -70,6 +74,14 @@ class Offer(Struct):
     """Whom the proxy has signed in."""
 
 
+class Original(Struct, forbid_unknown_fields=True):
+    """An item as it was shown, by which an undo puts it back in the queue."""
+
+    audit: bool
+    at: float
+    event: dict[str, str]
+
+
 class Answer(Struct, forbid_unknown_fields=True):
     """A reviewer's label. With none, their last label of this id is undone."""
 
@@ -77,6 +89,8 @@ class Answer(Struct, forbid_unknown_fields=True):
     id: Name
     label: Name | None
     labeler: Annotated[str, Meta(max_length=512)] = ""
+    tenant: Annotated[str, Meta(max_length=512)] = ""
+    original: Original | None = None
 
 
 class Effect(Struct):
@@ -98,7 +112,7 @@ class Desk:
         self._shape = service.topic.shape if service.topic else EventsSection()
 
     def offer(self, asking: Asking, labeler: str | None) -> Offer:
-        held, skipped = (keys_of(id_bytes(ids)) for ids in (asking.held, asking.skipped))
+        held, skipped = (list(map(bytes.fromhex, keys)) for keys in (asking.held, asking.skipped))
         with self._service.using_store():
             leased, kept, length = self._queue().lease(
                 asking.session, asking.count, set(held), skipped, time.time()
@@ -109,7 +123,9 @@ class Desk:
         return Offer(items, gone, length, spec.model.name, classes, not spec.classes, labeler)
 
     async def answer(self, answer: Answer, labeler: str | None) -> Reply:
-        queue, shape, [key] = self._queue(), self._shape, keys_of(id_bytes([answer.id]))
+        queue, shape, tenants = self._queue(), self._shape, self._model.spec.tenants
+        scope = answer.tenant if tenants and tenants.scoped_ids else ""
+        [key] = keys_of([scoped_id(scope, answer.id.encode())])
         with self._service.using_store():
             stored = self._replica.store.read({ENTRIES: [key]})[1][ENTRIES][key]
             fields = decode_entry(stored).fields if stored else None
@@ -117,8 +133,9 @@ class Desk:
                 why = "the event has left the window, so it can no longer be labelled"
                 raise RefusedError(422, "unmatched_feedback", why)
             inputs, before = self._predict([fields])
-        said = (shape.label, answer.label) if answer.label else (shape.retract, True)
+        said = (shape.label, answer.label) if answer.label else (shape.retract, OWN)
         statement = dict([(shape.id, answer.id), (shape.labeler, labeler or answer.labeler), said])
+        statement |= {tenants.field: answer.tenant} if tenants else {}
         [reply] = await self._service.learn([encode(statement)], shape)
         if reply.status >= 400:
             return reply
@@ -130,8 +147,10 @@ class Desk:
                 queue.remove([key])  # With Kafka, a worker would do so only later.
             else:
                 [doubt] = self._model.loss.doubts(before.probabilities, inputs.amounts).tolist()
-                item = Item.leased(doubt, answer.session, time.time())
-                queue.add({key: (item, encode({"id": answer.id}))})
+                now = time.time()
+                was = answer.original or Original(False, now, {})
+                item = Item(max(0, doubt), was.audit, was.at, answer.session, now + LEASE_SECONDS)
+                queue.add({key: (item, encode({"id": answer.id, "event": was.event}))})
             after = None if outcome == "sent" else _chance(self._predict([fields])[1], answer.label)
         effect = Effect(outcome, before.predicted[0], _chance(before, answer.label), after)
         return Reply(reply.status, encode(effect))
@@ -139,7 +158,7 @@ class Desk:
     async def labelers(self) -> list[Labeler]:
         if not self._service.config.feedback:
             raise RefusedError(404, "not_found", "labelers are known only with [feedback]")
-        census, ledger = Census(), pages(self._replica.store)
+        census, ledger = Census(), pages(self._replica.store, self._service.config)
         while True:
             with self._service.using_store():
                 if (page := next(ledger, None)) is None:
@@ -160,16 +179,20 @@ class Desk:
     def _shown(self, leased: list[Leased]) -> list[Shown]:
         inputs, made = self._predict([one.entry.fields or {} for one in leased])
         shown, causes = [], explain(self._model, inputs, made)
-        for (item, stored, entry), chances, why in zip(
-            leased, made.probability_dicts(), causes, strict=True
+        tenants = [""] * len(leased) if inputs.tenants is None else inputs.tenants
+        for (key, item, stored, entry), tenant, chances, why in zip(
+            leased, tenants, made.probability_dicts(), causes, strict=True
         ):
             message: dict[str, Any] = msgspec.json.decode(stored)
             likeliest = sorted(chances.items(), key=lambda pair: -pair[1])[:_CANDIDATES]
             guess = Guess(why.against, likeliest) if chances and not item.is_audit else None
             event = (message.get("event") or entry.fields or {}).copy()
-            event.pop(self._service.asking.id, None)
+            for field in self._service.config.events.fields:  # A label would sway the reviewer.
+                event.pop(field, None)
             fields = fields_of(event, self._model, why if guess else None)
-            shown.append(Shown(str(message["id"]), item.is_audit, item.at, fields, guess))
+            shown.append(
+                Shown(key.hex(), str(message["id"]), tenant, item.is_audit, item.at, fields, guess)
+            )
         return shown
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import regex
 from msgspec import Struct
 
+from streamnb.fields.paths import lookup
 from streamnb.model.analysis.explanation import Explanation
 from streamnb.model.likelihoods.text import Text
 from streamnb.model.naive_bayes import Model
@@ -36,9 +37,9 @@ class Field(Struct):
 
 def fields_of(event: Mapping[str, Any], model: Model, why: Explanation | None) -> list[Field]:
     """The fields that features read come first. Without `why`, nothing is marked."""
-    values, fields = dict(islice(_leaves(event), _MOST_FIELDS)), {}
-    for name in [*(name for name in model.spec.feature_fields if name in values), *values]:
-        value = values[name]
+    read = {field: lookup(event, field) for field in model.spec.feature_fields}
+    values, fields = {**read, **dict(islice(_leaves(event), _MOST_FIELDS))}, {}
+    for name, value in (pair for pair in values.items() if pair[1] is not None):
         fields[name] = Field(name, [(value if isinstance(value, str) else _spelt(value), 0.0)])
     texts = {name: part for part in model.own if isinstance(part, Text) for name in part.specs}
     for part in (part for part in why.contributions if part.source == "feature") if why else ():

@@ -6,6 +6,7 @@ from typing import Any, get_args
 import msgspec
 
 from streamnb.config import Config, EventsSection
+from streamnb.events.shape import OWN
 from streamnb.ledger.labelers import Labeler
 from streamnb.model.analysis.explanation import Explanation
 from streamnb.model.analysis.information import Overview
@@ -78,6 +79,7 @@ def _event(config: Config, shape: EventsSection) -> Schema:
         kinds = number if spec.numeric else {"type": [*_JSON_TYPES[spec.type], "null"]}
         examples = {"examples": values} if (values := getattr(spec, "values", None)) else {}
         fields |= dict.fromkeys(spec.reads(name), kinds | examples | {"description": spec.type})
+    fields |= {config.tenants.field: _ID | {"description": "tenant"}} if config.tenants else {}
     event = _object({}, **{shape.id: _ID} | fields)
     event["description"] = "A name with dots may also be a path through objects and lists."
     return event
@@ -85,7 +87,11 @@ def _event(config: Config, shape: EventsSection) -> Schema:
 
 def _statement(config: Config, shape: EventsSection) -> Schema:
     label = _one_of(config.classes) if isinstance(shape.label, str) else _TEXT
-    own = {shape.label_field: label, shape.retract: _FLAG, shape.labeled_at: _ID}
+    own = {
+        shape.label_field: label,
+        shape.retract: {"enum": [True, False, OWN]},
+        shape.labeled_at: _ID,
+    }
     own |= {shape.labeler: _TEXT} if isinstance(shape.labeler, str) else {}
     statement = _event(config, shape)
     statement["properties"] |= {field: schema for field, schema in own.items() if field}
@@ -111,6 +117,7 @@ def _prediction(config: Config) -> Schema:
     return _object(
         required,
         stale=_FLAG,
+        tenant={"type": ["string", "null"]},
         ignored=_list(_TEXT),
         fields={"type": "object"},
         reasons=_list(_ref("Reason")),

@@ -62,11 +62,11 @@ class _Api:
         self._decide = Batcher(service.decide, self._config.worker.batch_size)
 
     async def decide(self, request: Request) -> Response:
-        values, is_list = events_in(await body_of(request))
+        values, is_list = self._events_in(request, await body_of(request))
         return _joined(await self._decide(values), is_list)
 
     async def events(self, request: Request) -> Response:
-        values, is_list = events_in(await body_of(request))
+        values, is_list = self._events_in(request, await body_of(request))
         if labeler := self._signed_in(request):
             values = [
                 signed(value, str(self._service.telling.labeler), labeler) for value in values
@@ -75,7 +75,7 @@ class _Api:
         return _joined(await self._service.learn(values), is_list, status)
 
     async def explain(self, request: Request) -> Response:
-        values, is_list = events_in(await body_of(request))
+        values, is_list = self._events_in(request, await body_of(request))
         return _joined(self._service.explain(values), is_list)
 
     async def model(self, _: Request) -> Response:
@@ -107,12 +107,23 @@ class _Api:
         problem = self._service.problem(request.url.path)
         return PlainTextResponse(f"{problem or 'ok'}\n", 503 if problem else 200)
 
+    def _events_in(self, request: Request, body: bytes) -> tuple[list[bytes], bool]:
+        values, is_list = events_in(body)
+        if (tenants := self._config.tenants) and tenants.field.startswith("$header."):
+            tenant = _header(request, tenants.field.removeprefix("$header."))
+            values = [signed(value, tenants.field, tenant) for value in values]
+        return values, is_list
+
     def _signed_in(self, request: Request) -> str | None:
         if (header := self._config.serve.labeler_header) is None:
             return None
-        if not (name := request.headers.get(header, "").strip()):
+        if not (name := _header(request, header)):
             raise RefusedError(403, "forbidden", f"the header {header} must name the labeler")
-        return name.encode("latin-1").decode(errors="replace")
+        return name
+
+
+def _header(request: Request, name: str) -> str:
+    return request.headers.get(name, "").encode("latin-1").decode(errors="replace").strip()
 
 
 async def _typed(request: Request, kind: type[_Body]) -> _Body:

@@ -151,6 +151,9 @@ class Store(PositionStore, Protocol):
         Without `force`, raises ConflictError unless the head is still `previous`.
         """
 
+    def purge(self) -> None:
+        """Leave no trace of deleted rows: empty the log. A copy that is behind must load again."""
+
     def tables(self) -> Collection[str]:
         """The names of all tables that may hold rows."""
 

@@ -36,6 +36,7 @@ _OPTIONAL = {
     "reasons": {"type": "array", "items": _REASON},
     "decided_at": "string",
     "config_hash": "string",
+    "tenant": "string",
 }
 SCHEMA = {
     "type": "record",

@@ -44,6 +44,7 @@ class Prediction(msgspec.Struct, gc=False):
     model: str
     model_epoch: str
     model_version: int
+    tenant: str | UnsetType | None = UNSET
     ignored: list[str] | UnsetType = UNSET
     fields: dict[str, Any] | UnsetType = UNSET
     reasons: list[Reason] | UnsetType = UNSET
@@ -109,10 +110,12 @@ class Encoder:
     ) -> list[Prediction]:
         config, output, (records, made) = self._config, self._config.output, scored
         ids = map(batch.ids.__getitem__, records)
-        status = repeat("warming_up" if made.warming_up else "ok")
         numbers = _objects(made.classes, made.probabilities), _objects(made.actions, made.risks)
+        if made.known is not None:
+            numbers = made.probability_dicts(), made.risk_dicts()
         shared = map(repeat, (config.model.name, epoch, made.model_version))
-        answer = status, made.predicted, made.decisions, *numbers, *shared
+        tenants = [[batch.tenants[record] or None for record in records]] if batch.tenants else []
+        answer: Any = made.statuses(), made.predicted, made.decisions, *numbers, *shared, *tenants
         predictions = list(map(Prediction, ids, *answer))
         if not (features.ignored or output.copied or output.reasons or output.stamp):
             return predictions
@@ -191,7 +194,7 @@ def _reviews(
     """By record: why it goes to review, and its message."""
     if (review := config.review) is None:
         return {}
-    named = {"all": None, "configured": [*config.feature_fields, *config.cost_fields]}
+    named = {"all": None, "configured": config.fields}
     fields = review.fields if isinstance(review.fields, list) else named[review.fields]
     reviews = {}
     for record, prediction in zip(records, predictions, strict=True):

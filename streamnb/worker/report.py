@@ -59,7 +59,7 @@ def state_of(replica: Replica, window: Window, source: SourceStatus) -> State:
         if isinstance(likelihood, Frequencies):
             sizes |= zip(likelihood.specs, map(int, likelihood.counts.sizes), strict=True)
             pruned |= zip(likelihood.specs, map(int, likelihood.counts.pruned), strict=True)
-    used, limit = replica.store.memory()
+    (used, limit), tenants = replica.store.memory(), replica.model.tenants
     return State(
         model_epoch=replica.epoch,
         model_version=classes.version,
@@ -71,4 +71,6 @@ def state_of(replica: Replica, window: Window, source: SourceStatus) -> State:
         store_bytes=used,
         store_limit_bytes=limit,
         lag=source.lag,
+        tenants=tenants.count if tenants else 0,
+        turned_away=tenants.turned_away if tenants else 0,
     )

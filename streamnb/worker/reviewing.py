@@ -2,14 +2,13 @@
 
 from contextlib import suppress
 
-import msgspec
 import numpy as np
 
 from streamnb.errors import ConflictError, UnavailableError
-from streamnb.events.batch import Batch, id_bytes
+from streamnb.events.batch import Batch
 from streamnb.events.features import Features
 from streamnb.ledger.entry import keys_of
-from streamnb.ledger.review_queue import MESSAGE_BYTES, Item, ReviewQueue
+from streamnb.ledger.review_queue import Item, ReviewQueue
 from streamnb.model.naive_bayes import Model
 from streamnb.worker.messages import Messages
 from streamnb.worker.scoring import Scored
@@ -22,20 +21,13 @@ def enqueue(
     records, made = new.of([record for record in new.records if record in out.reviews])
     doubts = model.loss.doubts(made.probabilities, features.inputs.amounts[records])
     written = dict(zip(out.reviews, out.by_channel["reviews"].values, strict=True))
-    keys = keys_of(id_bytes([batch.ids[record] for record in records]))
+    keys = keys_of(batch.names(records))
     offered = {
         key: (
             Item(doubt, out.reviews[record] == "audit", batch.records.now),
-            _fitted(written[record]),
+            written[record],
         )
         for key, record, doubt in zip(keys, records, np.maximum(doubts, 0).tolist(), strict=True)
     }
     with suppress(ConflictError, UnavailableError):  # The batch is stored, and must be published.
         queue.add(offered)
-
-
-def _fitted(message: bytes) -> bytes:
-    """Without a large event, the reviewer is shown the fields that the ledger has of it."""
-    if len(message) <= MESSAGE_BYTES:
-        return message
-    return msgspec.json.encode({"id": msgspec.json.decode(message)["id"]})

@@ -18,7 +18,7 @@ TEXT = {"text": "text"}
 
 def census(rig):
     counted = Census()
-    for page in pages(rig.store):
+    for page in pages(rig.store, rig.config):
         counted.add(page)
     return {one.labeler: one for one in counted.labelers()}
 

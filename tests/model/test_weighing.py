@@ -154,7 +154,7 @@ def test_the_shares_add_up_and_the_textbooks_answer_is_still_there(kind, options
     textbook = Classifier(features, **{key: options[key] for key in options.keys() - {"recent"}})
     textbook.learn_many(events, [event["label"] for event in events])
     expected = [pytest.approx(row) for row in textbook.predict_proba_many(events[:20])]
-    assert model.plain().predict(inputs).probability_dicts() == expected
+    assert model.rivals()["plain"].predict(inputs).probability_dicts() == expected
 
 
 BEST_PEER = {
@@ -196,6 +196,7 @@ def test_a_file_sorted_by_label_does_not_wreck_the_weights(recent):
     start = model.weighing.weights.values
     teach(model, by_label)
     assert model.weighing.weights.values.tolist() == start.tolist()
+    assert log_loss(model, later) < 0.3
     assert teach(model, later) < 0.2
 
 

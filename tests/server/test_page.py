@@ -117,6 +117,18 @@ def test_an_answer_that_is_refused_is_kept_until_it_is_discarded(start, visit):
     expect(page.get_by_role("alert")).to_be_hidden()
 
 
+def test_a_refused_answer_is_not_tried_again_over_its_correction(ask, visit):
+    ask("/v1/decide", doubtful(2))
+    page, refusal = visit(ask), {"status": 403, "json": {"message": "signed out"}}
+    shows(page, 2)
+    page.route("**/v1/review/label", lambda route: route.fulfill(**refusal), times=1)
+    page.keyboard.press("1")
+    expect(page.get_by_role("alert")).to_contain_text("signed out")
+    page.keyboard.type("u2")
+    learned(ask, ham=1, spam=2)
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+
 def test_events_text_stays_text(start, visit):
     markup = "<img src=x onerror=alert(1)><script>alert(2)</script>"
     ask = start(features={"text": "text"}, feedback={}, review={"actions": [markup, "ok"]})
@@ -146,6 +158,8 @@ def test_77_classes_on_a_phone_in_the_dark(start, visit):
     page = visit(ask, color_scheme="dark", **phone)
     expect(page.locator("#classes button").first).to_contain_text("recognised_50")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    are_whole = "all => all.every(one => one.scrollHeight <= one.offsetHeight)"
+    assert page.locator("#classes button").evaluate_all(are_whole)
     expect(page.locator("#skip")).to_be_in_viewport()
     expect(page.locator("body")).to_have_css("background-color", "rgb(18, 22, 28)")
     page.keyboard.type("/not rec 64\n")

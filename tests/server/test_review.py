@@ -101,13 +101,33 @@ def test_label_undo_and_skip(desk):
     effect = label(ask, "3", "spam")
     assert (effect["outcome"], effect["guess"]) == ("learned", "ham")
     assert effect["after"] > effect["before"] == dict(first["guess"]["probabilities"])["spam"]
-    offer = take(ask, count=0, held=["3"], skipped=["2"])
-    assert (offer["gone"], offer["length"]) == (["3"], 2)
+    offer = take(ask, count=0, held=[first["key"]], skipped=[second["key"]])
+    assert (offer["gone"], offer["length"]) == ([first["key"]], 2)
     assert take(ask, "other")["items"][0]["id"] == "2"
 
-    assert label(ask, "3", None)["outcome"] == "retracted"
+    original = {"audit": True, "at": 5, "event": {"note": "as it was"}}
+    undo = {"session": "s", "id": "3", "label": None, "labeler": "ann", "original": original}
+    assert ask("/v1/review/label", undo)["outcome"] == "retracted"
     assert ask("/v1/model")["classes"] == {"ham": 1, "spam": 1}
-    assert [item["id"] for item in take(ask, count=5)["items"]] == ["3", "1"]
+    items = {item["id"]: item for item in take(ask, count=5)["items"]}
+    assert (items.keys(), items["3"]["at"], items["3"]["guess"]) == ({"3", "1"}, 5, None)
+    assert items["3"]["fields"][0]["pieces"] == [["as it was", 0]]
+
+
+def test_an_undo_brings_back_the_label_that_it_had_overruled(desk):
+    ask = desk(doubtful(1))
+    ask("/v1/events", {"id": 1, "label": "spam", "labeler": "bank"})
+    assert [label(ask, "1", name)["outcome"] for name in ("ham", None)] == ["corrected"] * 2
+    assert (ask("/v1/model")["classes"], take(ask)["items"]) == ({"ham": 1, "spam": 2}, [])
+
+
+def test_a_queue_that_was_full_takes_cheap_doubts_again_once_it_has_room(monkeypatch):
+    monkeypatch.setattr("streamnb.ledger.review_queue._FULL_SECONDS", 0)
+    rig = worker(max_queue=2)
+    rig.feed(*doubtful(4, 11))
+    rig.feed({"id": 14, "label": "ham"}, {"id": 13, "label": "spam"})
+    rig.feed(*doubtful(1))
+    assert leased(rig) == [1]
 
 
 @pytest.mark.parametrize("weigh", [False, True])

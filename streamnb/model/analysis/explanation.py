@@ -10,7 +10,7 @@ from streamnb.model.analysis.shares import Shares, odds
 from streamnb.model.inputs import Inputs
 from streamnb.model.naive_bayes import Model
 from streamnb.model.predictions import Predictions
-from streamnb.model.tables.arrays import log
+from streamnb.model.tables.arrays import Floats, log
 
 
 class Token(Struct):
@@ -30,6 +30,8 @@ class Contribution(Struct, omit_defaults=True):
     feature: str | None = None
     tokens: list[Token] | None = None
     """The parts of `share`, the largest in size first."""
+    own: float | None = None
+    """With tenants: how much of `share` the shared model alone would not have given."""
 
 
 class Explanation(Struct):
@@ -45,8 +47,7 @@ def explain(model: Model, inputs: Inputs, made: Predictions) -> list[Explanation
     if len(made.classes) < 2:
         return [Explanation(None, None, []) for _ in made.predicted]
     shares = model.shares(inputs, model.evidence(inputs), made)
-    logs = model.weighing.weighed_prior(model.log_prior()) if model.weighing else model.log_prior()
-    prior = odds(np.tile(logs, (len(made), 1)), shares.pairs).tolist()
+    prior, own = _prior(model, inputs, shares), _own(model, inputs, made, shares)
     sources: dict[str, Any] = dict.fromkeys(model.spec.features, "feature")
     sources |= {name: "view" for name in shares.features if name not in sources}
     plain = odds(made.log_posterior, shares.pairs).tolist()
@@ -55,18 +56,49 @@ def explain(model: Model, inputs: Inputs, made: Predictions) -> list[Explanation
 
     explanations = []
     for event, against in enumerate(shares.pairs[:, 1].tolist()):
+        if made.known is not None and made.known[event].sum() < 2:
+            explanations.append(Explanation(None, None, []))
+            continue
         features = [
             Contribution(
-                source, float(shares.features[name][event]), name, own[event] if own else None
+                source,
+                float(shares.features[name][event]),
+                name,
+                tokens[name][event] if name in tokens else None,
+                own[name][event] if own else None,
             )
             for name, source in sources.items()
-            for own in [tokens.get(name)]
         ]
-        parts = [Contribution("prior", prior[event]), *sorted(features, key=_size)]
+        first = Contribution("prior", float(prior[event]), own=own[None][event] if own else None)
+        parts = [first, *sorted(features, key=_size)]
         if model.calibration:
             parts.append(Contribution("calibration", final[event] - plain[event]))
         explanations.append(Explanation(made.classes[against], final[event], parts))
     return explanations
+
+
+def _prior(model: Model, inputs: Inputs, shares: Shares) -> Floats:
+    logs = model.log_prior(inputs)
+    logs = model.weighing.weighed_prior(logs) if model.weighing else logs
+    return odds(np.broadcast_to(logs, (len(inputs), logs.shape[-1])), shares.pairs)
+
+
+def _own(model: Model, inputs: Inputs, made: Predictions, shares: Shares) -> dict[Any, list[float]]:
+    """By feature, and under None for the prior: each share less the shared model's."""
+    if not model.tenants or inputs.tenants is None:
+        return {}
+    shared = model.rivals()["shared_alone"]
+    logs = np.concatenate([part.log_likelihood for part in shared.evidence(inputs)], axis=1)
+    pairs: dict[Any, Any] = {None: (_prior(model, inputs, shares), _prior(shared, inputs, shares))}
+    for place, name in enumerate(model.features):
+        pairs[name] = shares.features[name], odds(logs[:, place], made.slots[shares.pairs])
+    with np.errstate(invalid="ignore"):
+        return {
+            name: np.where(
+                inputs.tenants != "", ours - (theirs if model.tenants.strength else 0), 0
+            ).tolist()
+            for name, (ours, theirs) in pairs.items()
+        }
 
 
 def _tokens(shares: Shares, feature: str) -> list[list[Token]]:

@@ -53,6 +53,8 @@ class Overview(Struct, omit_defaults=True):
     class_entropy: float
     features: dict[str, FeatureSummary]
     weights: list[Weight] = []
+    tenants: int | None = None
+    tenant: str | None = None
 
 
 def overview(model: Model, epoch: str) -> Overview:
@@ -66,6 +68,7 @@ def overview(model: Model, epoch: str) -> Overview:
         entropy(held.weights),
         summarise(model),
         _weights(model),
+        model.tenants.count if model.tenants else None,
     )
 
 

@@ -36,6 +36,9 @@ class Evidence(NamedTuple):
 class Likelihood(ABC, Generic[Spec, Column]):
     """P(x|c) for the features of one type, all of which are served by one pass over a batch."""
 
+    by_tenant: Any = None
+    """Under `[tenants]`, what keeps each tenant's own part of its tables."""
+
     def __init__(self, specs: dict[str, Spec], classes: Classes, alpha: float) -> None:
         self.specs, self.classes, self.alpha = specs, classes, alpha
         self.spec = next(iter(specs.values()))

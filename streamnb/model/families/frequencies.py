@@ -99,7 +99,7 @@ class Frequencies(Likelihood[_Spec, Keys], Generic[_Spec]):
         self.counts.add(column, labels)
 
     def score(self, column: Keys) -> Evidence:
-        return Evidence(*self.counts.log_sums(column, self.smoothing(), self._own_pseudo(column)))
+        return Evidence(*self.counts.log_sums(column, self.smoothing(), self.own_pseudo(column)))
 
     def needs(self, column: Keys) -> Wanted:
         return self.counts.wanted([*column.to_bytes(), *self._shares])
@@ -110,11 +110,12 @@ class Frequencies(Likelihood[_Spec, Keys], Generic[_Spec]):
         if self._shares:  # A value that `p` lists is known, even before it is seen.
             sizes = sizes + (~self.counts.of_keys(Keys.of(list(self._shares))).any(axis=1)).sum()
         if self._smoothing[0] != sizes.tobytes():
-            rows = list(map(self._smooth, self.specs.values(), sizes.tolist()))
+            rows = list(map(self.smooth, self.specs.values(), sizes.tolist()))
             self._smoothing = sizes.tobytes(), np.array(rows, np.float64)
         return self._smoothing[1]
 
-    def _smooth(self, spec: _Spec, known: float) -> tuple[float, float, float, bool]:
+    def smooth(self, spec: _Spec, known: float) -> tuple[float, float, float, bool]:
+        """One feature's smoothing, were so many keys known."""
         declared = spec.declared()
         size = max((declared or known) + spec.smooths_unseen, 1)
         always = spec.smooths_unseen or declared is not None
@@ -125,7 +126,8 @@ class Frequencies(Likelihood[_Spec, Keys], Generic[_Spec]):
         rest = max(1 - sum(self._shares.values()), 0) / max(size - len(self._shares), 1)
         return size, spec.m * rest, spec.m, always
 
-    def _own_pseudo(self, keys: Keys) -> Floats:
+    def own_pseudo(self, keys: Keys) -> Floats:
+        """Empty, or the pseudo-count of each key that `p` lists, and −1 for the others."""
         if not self._shares:
             return _NO_OWN_PSEUDO
         pseudo = {key: share * (self.spec.m or 0) for key, share in self._shares.items()}

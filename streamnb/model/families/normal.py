@@ -1,6 +1,7 @@
 """Fitting normal distributions to moments, for one field or several."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Generic, Literal, NamedTuple, TypeVar
 
@@ -9,7 +10,7 @@ import numpy as np
 from streamnb.fields.parsing import BadValues, read_numbers
 from streamnb.fields.paths import Event
 from streamnb.model.classes import Labels
-from streamnb.model.families.base import Likelihood
+from streamnb.model.families.base import Evidence, Likelihood
 from streamnb.model.tables.arrays import Bools, Floats, Ints, kernel
 from streamnb.model.tables.moments import Merged, Moments
 from streamnb.model.tables.table import Table
@@ -62,8 +63,22 @@ class Normal(Likelihood[_Spec, Floats], Generic[_Spec]):
     def fit(self) -> Fit:
         merged = self.moments.merged()
         if self._fitted is None or self._fitted[0] is not merged:
-            self._fitted = merged, Fit(*_fit(*merged, self._unbiased))
+            self._fitted = merged, self.fit_to(merged)
         return self._fitted[1]
+
+    def fit_to(self, merged: Merged) -> Fit:
+        """`merged` may hold the features several times over."""
+        groups = len(merged.weights) // len(self.specs)
+        return Fit(
+            *_fit(*merged, np.tile(self._unbiased, groups) if groups > 1 else self._unbiased)
+        )
+
+    def score(self, column: Floats) -> Evidence:
+        return Evidence(self.log_density(column, self.fit()))
+
+    @abstractmethod
+    def log_density(self, values: Floats, fit: Fit) -> Floats:
+        """(events, features, slots)"""
 
     def sample(self, slots: Ints, random: np.random.Generator) -> Floats:
         origins, scales, means, covariances = self.fit()

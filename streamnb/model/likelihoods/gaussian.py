@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from streamnb.model.families.base import Evidence
-from streamnb.model.families.normal import NARROWEST, Normal, NormalSpec
+from streamnb.model.families.normal import NARROWEST, Fit, Normal, NormalSpec
 from streamnb.model.tables.arrays import Floats, kernel
 
 
@@ -16,8 +15,8 @@ class Spec(NormalSpec):
 class Likelihood(Normal[Spec]):
     """The density of each class's normal distribution."""
 
-    def score(self, column: Floats) -> Evidence:
-        return Evidence(_log_density(column, *self.fit()))
+    def log_density(self, values: Floats, fit: Fit) -> Floats:
+        return _log_density(values, *fit)
 
 
 @kernel

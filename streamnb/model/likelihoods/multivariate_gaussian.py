@@ -5,8 +5,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from streamnb.model.families.base import Evidence
-from streamnb.model.families.normal import NARROWEST, Normal, NormalSpec
+from streamnb.model.families.normal import NARROWEST, Fit, Normal, NormalSpec
 from streamnb.model.tables.arrays import Floats
 from streamnb.model.tables.moments import MOST_FIELDS
 
@@ -33,16 +32,16 @@ class Spec(NormalSpec):
 class Likelihood(Normal[Spec]):
     """The density of each class's distribution, over the fields that an event has."""
 
-    def score(self, column: Floats) -> Evidence:
-        origins, scales, means, covariances = (part[0] for part in self.fit())
-        values = (column - origins) / np.where(scales > 0, scales, np.nan)
-        logs = np.zeros((len(column), self.classes.slots))
+    def log_density(self, values: Floats, fit: Fit) -> Floats:
+        origins, scales, means, covariances = (part[0] for part in fit)
+        values = (values - origins) / np.where(scales > 0, scales, np.nan)
+        logs = np.zeros((len(values), self.classes.slots))
         patterns, pattern_of = np.unique(~np.isnan(values), axis=0, return_inverse=True)
         for number, given in enumerate(patterns):
             events = pattern_of.ravel() == number
             marginal = means[:, given], covariances[:, given][:, :, given]
             logs[events] = _log_density(values[events][:, given], *marginal)
-        return Evidence(logs[:, None])
+        return logs[:, None]
 
 
 def _log_density(values: Floats, means: Floats, covariances: Floats) -> Floats:

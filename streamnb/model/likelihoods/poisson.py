@@ -48,20 +48,24 @@ class Likelihood(base.Likelihood[Spec, Floats]):
         self.moments.add(column, labels)
 
     def score(self, column: Floats) -> Evidence:
-        rates, counts = self._rates(), column[:, :, None]
-        logs = np.zeros((len(column), *rates.shape))
-        np.multiply(counts, log(rates), out=logs, where=counts > 0)
-        return Evidence(logs - rates * (counts >= 0))
+        return Evidence(log_chances(column, self.rates(*self.moments.merged()[:2])))
 
     def sample(self, slots: Ints, random: np.random.Generator) -> Floats:
-        rates = np.minimum(self._rates(), 1e15)[:, slots]
+        rates = np.minimum(self.rates(*self.moments.merged()[:2]), 1e15)[:, slots]
         return np.ascontiguousarray(random.poisson(rates).T, np.float64)
 
-    def _rates(self) -> Floats:
-        """(features, slots)"""
-        weights, means, *_ = self.moments.merged()
-        sums = weights * means[:, :, 0] + self._strength * self._expected
+    def rates(self, weights: Floats, means: Floats) -> Floats:
+        """(features, slots), from those parts of `Merged`, which may have an axis before."""
+        sums = weights * means[..., 0] + self._strength * self._expected
         # With no smoothing, a class that has no values takes the pooled rate.
-        rates = np.broadcast_to(means[:, -1], weights.shape).copy()
+        rates = np.broadcast_to(means[..., -1, :], weights.shape).copy()
         np.divide(sums, weights + self._strength, out=rates, where=weights + self._strength > 0)
-        return rates[:, :-1]
+        return rates[..., :-1]
+
+
+def log_chances(column: Floats, rates: Floats) -> Floats:
+    counts = column[:, :, None]
+    logs = np.zeros((len(column), *rates.shape[-2:]))
+    np.multiply(counts, log(rates), out=logs, where=counts > 0)
+    chances: Floats = logs - rates * (counts >= 0)
+    return chances

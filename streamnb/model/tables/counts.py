@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from streamnb.model.classes import CLASS, RESIDUE, TICK, WEIGHT, Classes, Labels
-from streamnb.model.tables.arrays import AHEAD, Bytes, Floats, Ints, inline, kernel, prefetch
+from streamnb.model.tables.arrays import AHEAD, Bools, Bytes, Floats, Ints, inline, kernel, prefetch
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.sparse import BORN, LENGTH, SLOT, STAMP, START, VALUE
 from streamnb.model.tables.table import (
@@ -89,6 +89,20 @@ class Counts(Table):
                 if has_faded or self.sizes[feature] > limit:
                     self._prune(feature, limit)
                     self._work = 0
+
+    def add_each(self, keys: Keys, slots: Ints, amounts: Floats, ticks: Floats | int) -> None:
+        """Change the count of each key under its own slot, by its own amount."""
+        features, changes = len(self.names), np.empty((len(slots), 3))
+        changes[:, CLASS], changes[:, WEIGHT], changes[:, TICK] = slots, amounts, ticks
+        owners = keys.data[keys.spans[:, 0]] if features > 1 else np.zeros(len(slots), np.int64)
+        present = owners[:, None] == np.arange(features)
+        offsets = np.concatenate([[0], present.cumsum()])
+        self.add(Keys(keys.data, np.ascontiguousarray(keys.spans), offsets, present), changes)
+
+    def has(self, keys: Keys) -> Bools:
+        """For each key, whether any class has a count of it."""
+        known = np.flatnonzero((rows := self.vocabulary.find(keys)) >= 0)
+        return np.bincount(known[self.matrix.get(rows[known]).owners], minlength=len(rows)) > 0
 
     def log_sums(self, keys: Keys, smoothing: Floats, pseudo: Floats) -> tuple[Floats, Ints]:
         """Σ log P(key|c) over each value's keys, up to a constant, as (events, features, slots).

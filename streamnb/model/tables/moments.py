@@ -7,6 +7,7 @@ which are merged on reading and vanish when empty. Within a band, each moment is
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ import numpy as np
 
 from streamnb.model.classes import RESIDUE, WEIGHT, Classes, Labels
 from streamnb.model.tables.arrays import Bytes, Floats, Ints, inline, kernel
-from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE
+from streamnb.model.tables.keys import Keys
+from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE, Contents
 from streamnb.model.tables.table import Index, Placed, Progress, Table, place
 
 MOST_FIELDS = 64
@@ -27,6 +29,7 @@ _DEPTH = 7
 _KEY = 15
 """The bytes of a key: the two fields and their two bands, as in `000 001 135 136`."""
 _ZERO, _SPACE = b"0 "
+_NO_SCOPES = np.empty((0, 0), np.uint8)
 _LIGHTEST = 1e-250
 """A weight that has faded below this is dropped before it can underflow."""
 
@@ -49,31 +52,66 @@ class Moments(Table):
 
     depth = _DEPTH
 
-    def __init__(self, classes: Classes, features: Iterable[str], fields: int = 1) -> None:
+    def __init__(
+        self, classes: Classes, features: Iterable[str], fields: int = 1, role: str = "moments"
+    ) -> None:
         """`fields` is how many each feature has."""
-        super().__init__(classes, "moments", features)
-        self._fields = fields
+        super().__init__(classes, role, features)
+        self.fields = fields
         self._merged: tuple[tuple[int, int, int], Merged] | None = None
 
-    def add(self, values: Floats, labels: Labels) -> None:
+    def add(self, values: Floats, labels: Labels, scopes: Bytes = _NO_SCOPES) -> None:
         """Add or take away (events, features × fields) values.
 
-        A feature leaves out the events that lack any of its fields.
+        A feature leaves out the events that lack any of its fields. With `scopes`, each event's
+        keys have that row of it after their feature's number.
         """
-        classes, most_keys = self.classes, values.size * (self._fields + 1) // 2
-        self._update(_add, most_keys, (values, self._fields, labels, classes.now, classes.rate))
+        classes, most_keys = self.classes, values.size * (self.fields + 1) // 2
+        given = values, scopes, self.fields, labels
+        self._update(_add, most_keys, (*given, classes.now, classes.rate))
+
+    def add_groups(self, keys: Keys, contents: Contents, sign: int) -> None:
+        """Merge in, or take out, what the rows of these keys hold in another table."""
+        rows, rate = self.vocabulary.add(keys), self.classes.rate
+        self.matrix.reserve(len(self.vocabulary.bounds))
+        merged: dict[tuple[int, int], Floats] = defaultdict(lambda: np.zeros(_DEPTH))
+        for (marks, owners, slots, values), own_sign in (
+            (self.matrix.get(rows), 1),
+            (contents, sign),
+        ):
+            fadings = own_sign * np.exp2((marks[owners, STAMP] - self.classes.now) * rate)
+            for owner, slot, fading, cell in zip(
+                owners, slots, fadings, values.tolist(), strict=True
+            ):
+                product = _times((cell[5], cell[6]), (fading, 0.0))
+                means = (cell[1], cell[2]), (cell[3], cell[4])
+                _merge(merged[owner, slot], 0, cell[0] * fading, *means, product)
+        places = np.array(sorted(merged), np.int64).reshape(-1, 2)
+        values = np.array([merged[row, slot] for row, slot in places]).reshape(-1, _DEPTH)
+        marks = np.tile([self.classes.now if rate else 0, 0], (len(rows), 1))
+        self.matrix.put(rows, Contents(marks, places[:, 0], places[:, 1], values))
+        self._touched += [rows] * self.tracked
+        self.revision += 1
 
     def merged(self) -> Merged:
         """The same object until the moments change."""
-        classes, matrix = self.classes, self.matrix
+        classes = self.classes
         state = (self.revision, classes.now, classes.slots)
         if self._merged is None or self._merged[0] != state:
-            moments = _merge_bands(
-                matrix.rows[: self.vocabulary.size], matrix.cells, self.vocabulary.text,
-                len(self.names), self._fields, classes.slots, classes.now, classes.rate,
-            )  # fmt: skip
-            self._merged = state, Merged(*moments)
+            self._merged = state, self.merged_in(self, np.arange(self.vocabulary.size)[None])
         return self._merged[1]
+
+    def merged_in(self, other: "Moments", rows: Ints) -> Merged:
+        """The moments of several groups, one after the other, whose rows are in another table.
+
+        `rows` is (groups, this table's rows): the one of each group with that key, or −1.
+        """
+        classes = self.classes
+        moments = _merge_bands(
+            other.matrix.rows, other.matrix.cells, rows, self.vocabulary.text,
+            len(self.names), self.fields, classes.slots, classes.now, classes.rate,
+        )  # fmt: skip
+        return Merged(*moments)
 
 
 @inline
@@ -136,11 +174,12 @@ def _band(value: float) -> int:
 
 
 @kernel
-def _pairs(values: Floats, fields: int) -> tuple[Bytes, Ints, Ints, Floats]:
+def _pairs(values: Floats, scopes: Bytes, fields: int) -> tuple[Bytes, Ints, Ints, Floats]:
     """The keys of every pair of a feature's fields, as `Keys` has them, and each pair's values."""
     features = values.shape[1] // fields
     most, prefix = values.size * (fields + 1) // 2, int(features > 1)
-    data, spans = np.empty(most * (_KEY + 2), np.uint8), np.empty((most, 2), np.int64)
+    width = scopes.shape[1]
+    data, spans = np.empty(most * (_KEY + 2 + width), np.uint8), np.empty((most, 2), np.int64)
     offsets, pairs = np.zeros(len(values) + 1, np.int64), np.empty((most, 2))
     count = 0
     for event in range(len(values)):
@@ -150,11 +189,13 @@ def _pairs(values: Floats, fields: int) -> tuple[Bytes, Ints, Ints, Floats]:
                 total += own[i]
             for i in range(0 if math.isnan(total) else fields):
                 for j in range(i, fields):
-                    at = count * (_KEY + 2) + 1
+                    at = count * (_KEY + 2 + width) + 1
                     data[at - 1] = feature
+                    for byte in range(width):
+                        data[at + byte] = scopes[event, byte]
                     for part, number in enumerate((i, j, _band(own[i]), _band(own[j]))):
-                        _write(data, at + 4 * part, number)
-                    spans[count, 0], spans[count, 1] = at - prefix, at + _KEY
+                        _write(data, at + width + 4 * part, number)
+                    spans[count, 0], spans[count, 1] = at - prefix, at + width + _KEY
                     pairs[count, 0], pairs[count, 1] = own[i], own[j]
                     count += 1
         offsets[event + 1] = count
@@ -170,13 +211,14 @@ def _add(
     found: Ints,
     progress: Progress,
     values: Floats,
+    scopes: Bytes,
     fields: int,
     labels: Labels,
     clock: int,
     rate: float,
 ) -> tuple[Placed, int, None]:
     """Merge in place, as `Table._update` expects."""
-    data, spans, offsets, pairs = _pairs(values, fields)
+    data, spans, offsets, pairs = _pairs(values, scopes, fields)
     placed = place(index, table, cells, used, found, progress, data, spans, offsets, labels)
     rows, places = found[0], found[1]
     for event in range(len(labels) if placed[2][1] == len(spans) else 0):
@@ -198,6 +240,7 @@ def _add(
 def _merge_bands(
     table: Ints,
     cells: Floats,
+    rows: Ints,
     keys: Bytes,
     features: int,
     fields: int,
@@ -205,11 +248,14 @@ def _merge_bands(
     clock: int,
     rate: float,
 ) -> tuple[Floats, Floats, Floats, Floats]:
+    each, features = features, features * len(rows)
     merged = np.zeros((features, fields, fields, (slots + 1) * _DEPTH))
-    prefix = int(features > 1)
-    for row in range(len(table)):
-        key = row * (_KEY + prefix) + prefix
-        feature = np.int64(keys[key - 1]) if prefix else 0
+    prefix = int(each > 1)
+    for group, number in np.ndindex(rows.shape):
+        row, key = rows[group, number], number * (_KEY + prefix) + prefix
+        if row < 0:
+            continue
+        feature = group * each + (np.int64(keys[key - 1]) if prefix else 0)
         i = (keys[key + 1] - _ZERO) * 10 + keys[key + 2] - _ZERO
         j = (keys[key + 5] - _ZERO) * 10 + keys[key + 6] - _ZERO
         fading = 2.0 ** ((table[row, STAMP] - clock) * rate)

@@ -1,15 +1,14 @@
 """Views that forget quickly, whatever the model does, and so follow drift."""
 
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 
 from streamnb.fields.parsing import BadValues
 from streamnb.fields.paths import Event
-from streamnb.model.classes import MOST_HALVINGS, TICK, WEIGHT, Classes, Labels
+from streamnb.model.classes import MOST_HALVINGS, TICK, WEIGHT, Labels, paced
 from streamnb.model.families.base import NO_FIELD, Evidence
-from streamnb.model.tables.arrays import Floats, Ints
+from streamnb.model.tables.arrays import Floats
 from streamnb.model.tables.moments import Moments
 from streamnb.model.tables.table import Table
 from streamnb.model.weighing.numbers import NumberViews, gaussians
@@ -18,33 +17,13 @@ _FEWEST = 0.1
 """Added to each class's recent labels."""
 
 
-class _Fading:
-    """The classes as a table sees them, but with a half-life of its own, in labels."""
-
-    def __init__(self, classes: Classes, half_life: int) -> None:
-        self._classes, self.rate = classes, 1 / half_life
-
-    @property
-    def now(self) -> int:
-        return self._classes.clock
-
-    @property
-    def slots(self) -> int:
-        return self._classes.slots
-
-    @property
-    def order(self) -> Ints:
-        return self._classes.order
-
-
 class RecentGaussians(NumberViews):
     """Each number's Gaussian among the latest labels."""
 
     kinds = {"recent gaussian": None}
 
     def make_tables(self) -> list[Table]:
-        fading = _Fading(self.classes, self.spec.half_life)
-        self.moments = Moments(cast(Classes, fading), self.specs)
+        self.moments = Moments(paced(self.classes, 1 / self.spec.half_life), self.specs)
         return [self.moments]
 
     def learn(self, column: Floats, labels: Labels) -> None:

@@ -16,6 +16,7 @@ from streamnb.model.predictions import Predictions
 from streamnb.model.tables.arrays import Bools, Floats, Ints
 from streamnb.model.tables.stored import SUMMARY, Tables
 from streamnb.model.weighing.numbers import Linear
+from streamnb.model.weighing.recent import RecentGaussians, RecentPrior
 from streamnb.model.weighing.views import Output
 
 MOST_WEIGHTS = 96
@@ -60,8 +61,8 @@ class Weights:
     ) -> None:
         """The first output is the prior, and so many as `own` come from the textbook's counts."""
         self._basis, self._classes, self._linear = basis, classes, linear
-        self.expects_runs = any(output.kind == "latest label" for output in outputs)
         self._kinds = np.array([output.kind for output in outputs])
+        self._is_recent = np.isin(self._kinds, [*RecentGaussians.kinds, *RecentPrior.kinds])
         self._is_own = np.arange(len(outputs)) < own
         self.columns = _pooled(list(self._kinds))
         """For each output, the place of its weight."""
@@ -107,7 +108,7 @@ class Weights:
         held, in_run = np.append(self._classes.labels, 0), carried * (starts < 0)
         before, total = np.maximum(held[slots] - in_run, 0), np.maximum(held.sum() - in_run, 0)
         surprise = (places - starts) * np.log((total + 2) / (before + 1))
-        is_usual = surprise <= _MOST_SURPRISE * (10 if self.expects_runs else 1)
+        is_usual = surprise <= _MOST_SURPRISE * (10 if self._is_recent.any() else 1)
         telling: Bools = is_usual & (before >= _FEWEST_LABELS)
         return telling if (held >= _FEWEST_LABELS).sum() > 1 else np.zeros_like(telling)
 
@@ -122,8 +123,10 @@ class Weights:
         self._stored_at = self._classes.version
         alike = self._kinds[:, None] == self._kinds
         sizes = alike.sum(axis=1)
-        # Over a trained model, the features' own counts have all the say until others earn it.
-        values = (self._is_own if views_are_new else 1 / len(set(self._kinds[1:]))) / np.sqrt(sizes)
+        # A sorted file would leave the recent views all for its last class, so they earn their say.
+        # Over a trained model, so do all but the features' own counts.
+        share = self._is_own if views_are_new else 1 / len(set(self._kinds[~self._is_recent][1:]))
+        values = share * ~self._is_recent / np.sqrt(sizes)
         values[0] = 1
         covariance = np.diag(0.4 / sizes) + alike * 0.2 / sizes**1.5
         means = self.columns == np.arange(self.columns.max() + 1)[:, None]

@@ -16,7 +16,7 @@ const state = {
   history: [], // What can be undone: {item, label}, with no label for a skip.
   offer: null, // The server's latest word on the queue.
   labels: 0,
-  overruled: new Set(), // The ids whose label was not the model's guess.
+  overruled: new Set(), // The items whose label was not the model's guess.
   saveError: null,
   loadError: null,
 };
@@ -67,13 +67,13 @@ function serial(work) {
 }
 
 const refill = serial(async () => {
-  const held = [...state.hand, ...unsaved.slice(-900)].map((one) => one.id);
+  const held = [...state.hand, ...unsaved.slice(-900)].map((one) => one.key);
   const count = Math.max(IN_HAND - state.hand.length, 0);
   try {
     const offer = await ask("next", { session, count, held, skipped: state.skipped.slice(-1000) });
     // The item that is being read stays, even if it has been labelled elsewhere.
-    state.hand = state.hand.filter((item, place) => !place || !offer.gone.includes(item.id));
-    state.hand.push(...offer.items.filter((item) => !state.hand.some((own) => own.id === item.id)));
+    state.hand = state.hand.filter((item, place) => !place || !offer.gone.includes(item.key));
+    state.hand.push(...offer.items.filter((item) => !state.hand.some((own) => own.key === item.key)));
     Object.assign(state, { offer, loadError: null });
     if (!labeler()) signIn("name");
   } catch (error) {
@@ -89,17 +89,23 @@ const unsaved = Object.keys(localStorage)
   .map((key) => JSON.parse(localStorage.getItem(key)));
 let lastStamp = 0;
 
-function send(id, label) {
+function send({ key, id, tenant, audit, at, fields, guess }, label) {
+  // A refused answer for the same item must not be tried again after this one.
+  unsaved.filter((one) => one.refusal && one.key === key).forEach(forget);
   lastStamp = Math.max(Date.now(), lastStamp + 1);
-  const answer = { key: `${UNSAVED}${lastStamp}.${session}`, id, label, labeler: labeler() };
+  const text = ({ name, pieces }) => [name, pieces.map(([piece]) => piece).join("").slice(0, 16_384)];
+  const original = label === null ? { audit, at, event: Object.fromEntries(fields.map(text)) } : null;
+  const shown = guess?.probabilities[0][0];
+  const place = `${UNSAVED}${lastStamp}.${session}`;
+  const answer = { place, key, shown, id, tenant, label, labeler: labeler(), original };
   unsaved.push(answer);
-  localStorage.setItem(answer.key, JSON.stringify(answer));
+  localStorage.setItem(place, JSON.stringify(answer));
   save();
 }
 
 function forget(answer) {
   unsaved.splice(unsaved.indexOf(answer), 1);
-  localStorage.removeItem(answer.key);
+  localStorage.removeItem(answer.place);
 }
 
 // In order, since an undo must follow its label. One that is refused for good holds up no other.
@@ -107,13 +113,14 @@ const save = serial(async () => {
   state.saveError = null;
   for (let answer; (answer = unsaved.find((one) => !one.refusal)); render()) {
     try {
-      const { id, label, labeler } = answer;
-      const effect = await ask("label", { session, id, label, labeler });
+      const { id, tenant, label, labeler, original } = answer;
+      const effect = await ask("label", { session, id, tenant, label, labeler, original });
       forget(answer);
       tell(answer, effect);
     } catch (error) {
       if (error.isFinal) {
         answer.refusal = error.message;
+        if (unsaved.findLast((one) => one.key === answer.key) !== answer) forget(answer);
       } else {
         state.saveError = error;
         break;
@@ -134,11 +141,11 @@ function advance(label) {
   const item = state.hand.shift();
   state.history = [...state.history.slice(-200), { item, label }];
   if (label === null) {
-    state.skipped.push(item.id);
+    state.skipped.push(item.key);
     refill();
   } else {
     state.labels += 1;
-    send(item.id, label);
+    send(item, label);
   }
   $("search").value = "";
   document.activeElement.blur();
@@ -148,13 +155,13 @@ function advance(label) {
 function undo() {
   if (!state.history.length) return;
   const { item, label } = state.history.pop();
-  state.hand = [item, ...state.hand.filter((other) => other.id !== item.id)];
-  state.skipped = state.skipped.filter((id) => id !== item.id);
+  state.hand = [item, ...state.hand.filter((other) => other.key !== item.key)];
+  state.skipped = state.skipped.filter((key) => key !== item.key);
   if (label === null) {
     refill();
   } else {
     state.labels -= 1;
-    send(item.id, null);
+    send(item, null);
   }
   render();
 }
@@ -244,12 +251,13 @@ function drawTrouble() {
   if ($("trouble-text").textContent !== text) $("trouble-text").textContent = text;
 }
 
-function tell({ id, label }, { guess, before, after }) {
+function tell({ key, id, label, shown }, { guess: latest, before, after }) {
+  const guess = shown ?? latest;
   if (label === null) {
-    state.overruled.delete(id);
-    return $("effect").replaceChildren("Undone: ", isolated(id), " has no label again.");
+    state.overruled.delete(key);
+    return $("effect").replaceChildren("Your label of ", isolated(id), " is undone.");
   }
-  if (guess !== null && guess !== label) state.overruled.add(id);
+  if (guess !== null && guess !== label) state.overruled.add(key);
   const verdict = guess === label ? [", as the model guessed."] : ["; the model guessed ", isolated(guess ?? "nothing"), "."];
   const change =
     after === null
@@ -326,7 +334,9 @@ addEventListener("keydown", (event) => {
   const keys =
     event.target === $("search")
       ? {
-          enter: () => $("search").value.trim() && first && advance(first),
+          // A slip of the fingers must not make a class, so that takes its own button.
+          enter: () => $("search").value.trim() && state.offer.classes.includes(first) && advance(first),
+          arrowdown: () => $("classes").firstChild?.focus(),
           escape: () => {
             $("search").value = "";
             $("search").blur();
@@ -339,7 +349,9 @@ addEventListener("keydown", (event) => {
           u: undo,
           "/": () => $("search").focus(),
         };
-  const act = keys[event.key.toLowerCase()];
+  // In another layout or script, a key goes by its place.
+  const place = event.target === $("search") ? "" : event.code.replace(/^(Digit|Key)/, "").toLowerCase();
+  const act = keys[event.key.toLowerCase()] ?? (/^[a-z]$/i.test(event.key) ? null : keys[place]);
   if (!act) return;
   event.preventDefault();
   act();
@@ -350,7 +362,9 @@ $("skip").onclick = () => advance(null);
 $("undo").onclick = undo;
 $("who").onclick = () => signIn("name");
 $("retry").onclick = () => {
-  for (const answer of unsaved) delete answer.refusal;
+  for (const answer of unsaved.filter((one) => one.refusal)) {
+    Object.assign(answer, { refusal: null, labeler: labeler() });
+  }
   save();
 };
 $("discard").onclick = () => {
@@ -367,7 +381,7 @@ $("sign-in").onclose = () => {
 };
 addEventListener("hashchange", showView);
 addEventListener("pagehide", () => {
-  const skipped = state.hand.map((item) => item.id);
+  const skipped = state.hand.map((item) => item.key);
   ask("next", { session, count: 0, skipped }, { keepalive: true }).catch(() => {});
 });
 

@@ -136,6 +136,9 @@ class RedisStore:
         keys = [self._keys.positions, *self._keys_of(edit)]
         self._run("advance", keys, wire.moves(moves) + wire.edit(edit), moves)
 
+    def purge(self) -> None:
+        self._run("purge", [self._keys.log], [])
+
     def tables(self) -> Collection[str]:
         return {name.decode() for name in self._link.call("SMEMBERS", self._keys.tables)}
 

@@ -66,6 +66,12 @@ class Database:
                 self._claim_format()
             yield connection
 
+    def rewrite(self) -> None:
+        """Write the file anew, since its free pages and its journal still hold what was deleted."""
+        with self._lock, self._translating():
+            self._connection.execute("VACUUM")
+            self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         with self._lock:
             self._connection.close()

@@ -140,6 +140,11 @@ class SqliteStore:
             self._move(db, moves)
             self._edit(db, edit)
 
+    def purge(self) -> None:
+        with self._transaction(write=True) as db:
+            db.execute("DELETE FROM log WHERE model = ?", (self._model,))
+        self._database.rewrite()
+
     def tables(self) -> Collection[str]:
         with self._transaction() as db:
             found = db.execute("SELECT name FROM tables WHERE model = ?", (self._model,))

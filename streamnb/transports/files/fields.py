@@ -31,6 +31,7 @@ class Fields:
     """With no config to say otherwise, any column may matter."""
     needed_id: str | None = None
     """The id's field, if feedback depends on it."""
+    tenant: str | None = None
 
     @classmethod
     def of(cls, config: Config | None) -> Self:
@@ -38,8 +39,9 @@ class Fields:
             return cls()
         events, needed_id = config.events, config.events.id if config.feedback else None
         required = [] if events.role == "feedback" else config.feature_fields
-        optional = [*events.fields, *config.cost_fields]
-        return cls(required, optional, config.number_fields, events, False, needed_id)
+        optional = [*events.fields, *(f for f in config.fields if f not in config.feature_fields)]
+        tenant = config.tenants.field if config.tenants else None
+        return cls(required, optional, config.number_fields, events, False, needed_id, tenant)
 
     @property
     def known(self) -> list[str]:
@@ -57,7 +59,7 @@ class Fields:
             self.events is not None
             and self.events.id in names
             and bool(names & {self.events.label_field, self.events.retract})
-            and (names <= set(self.events.fields) or is_output(names))
+            and (names <= {*self.events.fields, self.tenant} or is_output(names))
         )
 
 

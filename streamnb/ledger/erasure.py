@@ -1,0 +1,92 @@
+"""Erasing a tenant, while workers run."""
+
+import time
+from contextlib import suppress
+
+from msgspec import Struct
+
+from streamnb.config import Config
+from streamnb.errors import ConflictError
+from streamnb.ledger.entry import ENTRIES, decode_entry
+from streamnb.ledger.retraction import pages
+from streamnb.ledger.review_queue import leaving
+from streamnb.ledger.upgrade import upgrade
+from streamnb.ledger.window import WAITING
+from streamnb.replica.replica import Replica
+from streamnb.replica.writer import Writer
+from streamnb.stores.protocol import Edit, Store
+
+_MOST_ROUNDS = 5
+
+
+class Erasure(Struct):
+    """What was erased, or would be."""
+
+    labels: int = 0
+    ids: int = 0
+    is_complete: bool = True
+    """False if the tenant's events kept coming."""
+
+
+def erase_tenant(config: Config, store: Store, tenant: str, *, dry_run: bool) -> Erasure:
+    """Each step is one write, so an interrupted erasure is finished by running it again.
+
+    Ids go before counts, since undoing a remembered label would else subtract it a second time.
+    """
+    erasure = Erasure()
+    if store.head() is None:
+        return erasure
+    writer = Writer(_with_every_feature(config, store))
+    tenants = writer.replica.model.tenants
+    assert tenants, "the command requires them"
+    if not dry_run:
+        upgrade(writer, time.time())
+    for _ in range(_MOST_ROUNDS):
+        found = [list(page) for page in pages(store, config, tenant)]
+        writer.replica.sync()
+        ids, labels = len(set[bytes]().union(*found)), int(tenants.totals(tenant)[0].sum())
+        if dry_run:
+            return Erasure(labels, ids)
+        if not (ids or labels):
+            break
+        for keys in filter(None, found):
+            _forget(store, keys)
+        erasure.ids += ids
+        erasure.labels += _subtract(writer, tenant)
+    else:
+        erasure.is_complete = False
+    store.purge()
+    return erasure
+
+
+def _with_every_feature(config: Config, store: Store) -> Replica:
+    """The whole model, with the features that have left the config and still hold counts."""
+    schema = Replica(config, store).schema
+    schema.load(store.read({"schema": [b""]})[1])
+    whole = config.store.model_copy(update={"read": "replica"})
+    features = schema.every_feature()
+    replica = Replica(config.model_copy(update={"features": features, "store": whole}), store)
+    replica.sync()
+    return replica
+
+
+def _forget(store: Store, keys: list[bytes]) -> None:
+    while True:
+        stored = store.read({ENTRIES: keys})[1][ENTRIES]
+        waiting = sum(decode_entry(row).fields is None for row in stored.values() if row)
+        rows = {ENTRIES: dict.fromkeys(keys, b"")} | leaving(keys)
+        with suppress(ConflictError):
+            return store.advance({}, Edit({ENTRIES: stored}, rows=rows, sums={WAITING: -waiting}))
+
+
+def _subtract(writer: Writer, tenant: str) -> int:
+    model = writer.replica.model
+    assert model.tenants
+    while True:
+        with suppress(ConflictError), writer.turn():
+            labels = int(model.tenants.totals(tenant)[0].sum())
+            model.tenants.erase(tenant, model.own)
+            if model.calibration:
+                model.calibration.restart()
+            writer.commit()
+            return labels
