@@ -34,7 +34,7 @@ quick: $(VENV)/.installed
 soak: $(VENV)/.installed
 	$(VENV)/bin/python -m pytest -s tests/faults/soak.py $(ARGS)
 
-# ARGS may name parts: quality, library, weighed, pipeline, formats, latency, serving, growth, startup.
+# ARGS may name parts: quality, library, weighed, pipeline, formats, tenants, latency, serving, growth, startup.
 bench: $(BENCH_VENV)/.installed
 	$(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
 

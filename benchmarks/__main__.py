@@ -10,6 +10,7 @@ PARTS = (
     "weighed",
     "pipeline",
     "formats",
+    "tenants",
     "latency",
     "serving",
     "growth",

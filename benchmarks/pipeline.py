@@ -13,7 +13,7 @@ from benchmarks.cluster import running, start
 from benchmarks.measure import medians, table, target
 
 EVENTS = 1_200_000
-ROUNDS = int(os.environ.get("ROUNDS", 5))
+ROUNDS = int(os.environ.get("ROUNDS", 3))
 WARM_SECONDS, SECONDS = 1, 4
 LEDGER = "feedback.max_events = 100_000"
 _CLASSES = "streamnb:{default}:table:classes"

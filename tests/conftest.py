@@ -9,6 +9,16 @@ from tests.servers.redis import plain_redis
 
 pytest_plugins = ["tests.servers.kafka", "tests.servers.registry"]
 
+SLOW_FIXTURES = {
+    "kafka_server",
+    "own_server",
+    "registry_server",
+    "data_dir",
+    "image",
+    "stack",
+    "follow",
+}
+
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -28,7 +38,7 @@ def pytest_configure():
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"kafka_server", "registry_server", "data_dir"} & set(getattr(item, "fixturenames", ())):
+        if SLOW_FIXTURES.intersection(getattr(item, "fixturenames", ())):
             item.add_marker("slow")
 
 

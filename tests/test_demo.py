@@ -15,6 +15,8 @@ from rich.console import Console
 from streamnb.demo.show import show
 from streamnb.demo.stream import DELAYS, ERA, records
 
+pytestmark = pytest.mark.slow
+
 DEMO = [sys.executable, "-m", "streamnb", "demo"]
 
 

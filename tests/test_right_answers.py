@@ -231,7 +231,6 @@ def test_tenants_are_as_good_as_the_better_of_sharing_all_and_nothing(
     (path := tmp_path / "shops.jsonl").write_text("\n".join(map(json.dumps, events)))
     config = Config.parse({"features": TEXT, "tenants": {"field": "shop"}})
     scores = prequential(Dataset(path, config)).scores
-    print(scores.accuracy, scores.shared_alone, scores.each_alone)
     assert 100 * scores.accuracy >= with_tenants
     assert 100 * scores.shared_alone.accuracy == pytest.approx(shared_alone, abs=0.5)
     assert 100 * scores.each_alone.accuracy == pytest.approx(each_alone, abs=1)

@@ -19,7 +19,7 @@ from streamnb.registry.framing import Transcoder, is_framed
 
 _decode = msgspec.json.Decoder(dict).decode
 _UNDECODABLE = (msgspec.DecodeError, ValueError)
-"""Before msgspec 0.21 the first is not a ValueError. Bytes that are not UTF-8 raise the second."""
+"""Bytes that are not UTF-8 raise the second."""
 _SMALL_BYTES = 16_384
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 

@@ -13,14 +13,14 @@ from streamnb.events.batch import Batch
 from streamnb.events.codec import Decoded
 from streamnb.events.records import Records
 from streamnb.events.rejects import Reason, Reject, Rejects
-from streamnb.fields.parsing import BadValues, CachedParser, by_event, parse_each
+from streamnb.fields.parsing import BadValues, CachedParser, by_event, parse_each, tenant_name
 from streamnb.fields.paths import Event, field_values, lookup
 from streamnb.fields.values import canonical, flag, kind, label_text, moment, spell, utf8
 
 OWN = "own"
 
 _Value = TypeVar("_Value")
-_label, _name = CachedParser(label_text), CachedParser(spell)
+_label, _labeler = CachedParser(label_text), CachedParser(spell)
 
 
 def shape(records: Records, decoded: Decoded, config: Config) -> Batch:
@@ -98,12 +98,14 @@ class _Stretch:
             batch.labelers.extend([""] * count)
             batch.labeled_at.extend([None] * count)
         else:
-            batch.labelers.extend(self._derived(names.labeler, _name, "bad_value")[0])
+            batch.labelers.extend(self._derived(names.labeler, _labeler, "bad_value")[0])
             batch.labeled_at.extend(self._column(names.labeled_at, moment, "bad_value"))
 
     def add_tenants(self, field: str, given: str | None) -> None:
         """The model reads the tenant as a field, so one from elsewhere is put into the event."""
-        tenants = [given] * len(self._records) if given else self._column(field, _name, "bad_value")
+        tenants = (
+            [given] * len(self._records) if given else self._column(field, tenant_name, "bad_value")
+        )
         self._batch.tenants.extend(tenants)
         if given or field.startswith("$"):
             pairs = zip(self._events, tenants, strict=True)

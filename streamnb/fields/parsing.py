@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from streamnb import limits
 from streamnb.errors import InputError, quote
 from streamnb.fields.paths import Event, cells_of
-from streamnb.fields.values import number
+from streamnb.fields.values import number, spell
 
 _Value = TypeVar("_Value")
 _CACHED = 4096
@@ -32,9 +32,9 @@ def by_event(bad: BadValues) -> Problems:
 class CachedParser(dict[object, _Value]):
     """A parser that keeps its answers, for fields whose values repeat."""
 
-    def __init__(self, parse: Callable[[Any], _Value]) -> None:
-        self._parse = parse
-        self._by_type = lru_cache(_CACHED, typed=True)(parse)
+    def __init__(self, parse: Callable[[Any], _Value], most: int = _CACHED) -> None:
+        self._parse, self._most = parse, most
+        self._by_type = lru_cache(most, typed=True)(parse)
 
     def __call__(self, value: object) -> _Value:
         return self[value] if isinstance(value, str) else self._parse(value)
@@ -43,11 +43,15 @@ class CachedParser(dict[object, _Value]):
         if not (value is None or isinstance(value, str)):
             return self._by_type(value)  # A dict would take true and 1 for the same key.
         parsed = self._parse(value)
-        if len(self) >= _CACHED:
+        if len(self) >= self._most:
             self.clear()
         if len(value or "") <= limits.NAME_BYTES:
             self[value] = parsed
         return parsed
+
+
+tenant_name = CachedParser(spell, most=65_536)
+"""Names compare as exact text, since two accounts' ids may differ only in case."""
 
 
 class _PlainNumbers(msgspec.Struct, array_like=True):

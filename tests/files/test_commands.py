@@ -9,6 +9,8 @@ import pytest
 
 from tests.files.support import save
 
+pytestmark = pytest.mark.slow
+
 FEEDBACK = 'features.text = "text"\nfeedback = {}'
 TABLE = "Nr;Memo;Amount;Outcome\n" + "".join(
     f"{n};{memo} number {n};{amount},5;{outcome}\n"

@@ -62,7 +62,7 @@ def test_an_id_that_is_pushed_out_is_not_assumed_and_assumed_ones_take_no_room()
 
 def test_an_event_whose_decision_a_crash_kept_from_the_store_is_still_assumed():
     rig = assuming()
-    rig.worker._ledger.keep = lambda *_: None
+    rig.worker.ledger.keep = lambda *_: None
     rig.feed(SMALL | {"id": 1}, LARGE | {"id": 2})
     assert later(rig, 101) == {"legit": 1, "fraud": 0}
 

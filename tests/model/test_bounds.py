@@ -80,6 +80,7 @@ main(sys.argv[1:])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.slow
 def test_with_many_classes_memory_follows_the_counts_that_are_not_zero(streamnb, tmp_path):
     events = (
         {"text": " ".join(f"w{n}x{i}" for i in range(20)), "label": f"c{n % 1_000}"}

@@ -126,7 +126,7 @@ def test_a_queue_that_was_full_takes_cheap_doubts_again_once_it_has_room(monkeyp
     rig = worker(max_queue=2)
     rig.feed(*doubtful(4, 11))
     rig.feed({"id": 14, "label": "ham"}, {"id": 13, "label": "spam"})
-    rig.feed(*doubtful(1))
+    rig.feed({"id": 1, "text": "free lunch"})
     assert leased(rig) == [1]
 
 

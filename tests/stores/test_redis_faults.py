@@ -9,6 +9,8 @@ from streamnb.stores.protocol import FORMAT, Edit, Head, LogEndedError
 from tests.servers.support import free_port, wait_until
 from tests.stores.steps import contents, move, numbered, state, use_every_step, write
 
+pytestmark = pytest.mark.slow
+
 PREFIX = "streamnb:{default}:"
 
 

@@ -68,12 +68,8 @@ class Counts(Table):
 
     def of_keys(self, keys: Keys) -> Floats:
         """(keys, slots): the counts as of now."""
-        rows = self.vocabulary.find(keys)
-        known = np.flatnonzero(rows >= 0)
-        owners, slots, counts = self.nonzero(rows[known])
-        dense = np.zeros((len(rows), self.classes.slots))
-        dense[known[owners], slots] = counts
-        return dense
+        rows, classes, matrix = self.vocabulary.find(keys), self.classes, self.matrix
+        return _dense(matrix.rows, matrix.cells, rows, classes.slots, classes.now, classes.rate)
 
     def add(self, keys: Keys, labels: Labels) -> None:
         """Count each event's keys under its label, or take them away."""
@@ -101,8 +97,8 @@ class Counts(Table):
 
     def has(self, keys: Keys) -> Bools:
         """For each key, whether any class has a count of it."""
-        known = np.flatnonzero((rows := self.vocabulary.find(keys)) >= 0)
-        return np.bincount(known[self.matrix.get(rows[known]).owners], minlength=len(rows)) > 0
+        matrix = self.matrix
+        return _dense(matrix.rows, matrix.cells, self.vocabulary.find(keys), 1, 0, 0.0)[:, 0] > 0
 
     def log_sums(self, keys: Keys, smoothing: Floats, pseudo: Floats) -> tuple[Floats, Ints]:
         """Σ log P(key|c) over each value's keys, up to a constant, as (events, features, slots).
@@ -137,6 +133,20 @@ class Counts(Table):
             summary[PRUNED] += removals
             self.revision += 1
             self._touched += [rows[rarest]] * self.tracked
+
+
+@kernel
+def _dense(table: Ints, cells: Floats, rows: Ints, slots: int, clock: int, rate: float) -> Floats:
+    """(rows, slots). The last slot also takes the counts of any that come after it."""
+    dense, last = np.zeros((len(rows), slots)), len(rows) - 1
+    for key, row in enumerate(rows):
+        prefetch(table, rows[min(key + 2 * AHEAD, last)], START)
+        prefetch(cells, table[max(rows[min(key + AHEAD, last)], 0), START], SLOT)
+        if row >= 0 and slots:
+            fading = 2.0 ** ((table[row, STAMP] - clock) * rate) if rate else 1.0
+            for cell in range(table[row, START], table[row, START] + table[row, LENGTH]):
+                dense[key, min(int(cells[cell, SLOT]), slots - 1)] += cells[cell, VALUE] * fading
+    return dense
 
 
 @inline

@@ -1,5 +1,6 @@
 """Each tenant's counts of keys: P_t(v|c) = (n_tcv + s·L·P(v|c)) / (T_tc + s·L)."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from streamnb.model.classes import CLASS, TICK, WEIGHT, Labels, paced
 from streamnb.model.families.base import Evidence
 from streamnb.model.families.frequencies import Frequencies
 from streamnb.model.likelihoods.text import Text
-from streamnb.model.tables.arrays import Bools, Bytes, Floats, Ints, log
+from streamnb.model.tables.arrays import Bools, Bytes, Floats, Ints, kernel
 from streamnb.model.tables.counts import ALWAYS, KEYS, MASS, PSEUDO, Counts
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.stored import Wanted
@@ -18,6 +19,7 @@ from streamnb.model.tenants.scopes import heads, rows_of, scoped
 ONLY_FADED = 10**15
 """As a limit: nothing is removed for being rare, or a tenant could no longer be erased exactly."""
 
+_NONE_LISTED = np.empty(0)
 _MOST_CELLS = 1 << 21
 """Keys times classes that are scored at once, which bounds the memory."""
 
@@ -81,29 +83,16 @@ class TenantCounts:
             values % len(shared.specs),
             heads(self._counts, keys, keys.offsets[values]),
         )
-        of_value = np.repeat(np.arange(len(values)), lengths)
-        own, totals = self._counts.of_keys(keys), self._totals.of_keys(wholes)[of_value]
+        own, totals = self._counts.of_keys(keys), self._totals.of_keys(wholes)
         if not strength:
             sizes = self._sizes.of_keys(wholes)[:, :1].sum(axis=1)
-            smoothing, is_seen = self._smoothing_alone(features, sizes)[of_value], own.any(axis=1)
-            chances = _smoothed(own, totals, smoothing)
-        else:
-            smoothing, counts = (
-                shared.smoothing()[features[of_value]],
-                shared.counts.of_keys(column),
-            )
-            if len(listed := shared.own_pseudo(column)):
-                smoothing[listed >= 0, PSEUDO], smoothing[listed >= 0, ALWAYS] = (
-                    listed[listed >= 0],
-                    1,
-                )
-            all_totals, is_seen = shared.counts.totals(), (counts + own).any(axis=1)
-            if isinstance(shared, Text):
-                strength *= all_totals.sum() / (shared.classes.weights.sum() or 1) or 1
-            usual = _smoothed(counts, all_totals[features[of_value]], smoothing)
-            chances = (own + strength * usual) / (totals + strength)
-        chances[~(is_seen | (smoothing[:, ALWAYS] > 0))] = 1
-        return log(chances), np.asarray(is_seen)
+            smoothing = self._smoothing_alone(features, sizes)
+            return _logs(lengths, own, totals, smoothing, _NONE_LISTED, own, totals, 0.0)
+        all_totals = shared.counts.totals()
+        if isinstance(shared, Text):
+            strength *= all_totals.sum() / (shared.classes.weights.sum() or 1) or 1
+        usual = shared.counts.of_keys(column), all_totals[features], shared.smoothing()[features]
+        return _logs(lengths, *usual, shared.own_pseudo(column), own, totals, float(strength))
 
     def copy(self, tenant: str, into: Frequencies[Any], sign: int) -> None:
         """Add a tenant's counts to another likelihood's, or take them away."""
@@ -135,9 +124,38 @@ def _filled(keys: Keys) -> tuple[Ints, Ints]:
     return values, lengths[values]
 
 
-def _smoothed(counts: Floats, totals: Floats, smoothing: Floats) -> Floats:
-    """The textbook's estimate, with a row of smoothing for each key."""
-    masses, chances = totals + smoothing[:, MASS, None], np.empty(counts.shape)
-    chances[:] = 1 / smoothing[:, KEYS, None]
-    np.divide(counts + smoothing[:, PSEUDO, None], masses, out=chances, where=masses > 0)
-    return chances
+@kernel
+def _logs(
+    lengths: Ints,
+    counts: Floats,
+    totals: Floats,
+    smoothing: Floats,
+    listed: Floats,
+    own_counts: Floats,
+    own_totals: Floats,
+    mass: float,
+) -> tuple[Floats, Bools]:
+    """The textbook's estimate or, with a `mass`, the own counts smoothed by so much of it.
+
+    Counts have a row for each key, and totals and smoothing one for each value.
+    """
+    logs, is_seen, end = np.zeros(counts.shape), np.zeros(len(counts), np.bool_), 0
+    for value, length in enumerate(lengths):
+        end += length
+        for key in range(end - length, end):
+            for slot in range(counts.shape[1]):
+                is_seen[key] |= counts[key, slot] + own_counts[key, slot] > 0
+            is_listed = len(listed) > 0 and listed[key] >= 0
+            pseudo = listed[key] if is_listed else smoothing[value, PSEUDO]
+            is_used = is_seen[key] or is_listed or smoothing[value, ALWAYS] > 0
+            for slot in range(counts.shape[1] if is_used else 0):
+                whole = totals[value, slot] + smoothing[value, MASS]
+                chance = (
+                    (counts[key, slot] + pseudo) / whole if whole else 1 / smoothing[value, KEYS]
+                )
+                if mass:
+                    chance = (own_counts[key, slot] + mass * chance) / (
+                        own_totals[value, slot] + mass
+                    )
+                logs[key, slot] = math.log(chance) if chance else -math.inf
+    return logs, is_seen

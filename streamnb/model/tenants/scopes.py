@@ -16,13 +16,15 @@ WIDTH = 12
 
 
 @lru_cache(maxsize=65_536)
-def _scope(tenant: str) -> bytes:
-    return urlsafe_b64encode(blake2b(tenant.encode(), digest_size=WIDTH * 3 // 4).digest())
+def _scope(tenant: str) -> str:
+    return urlsafe_b64encode(blake2b(tenant.encode(), digest_size=WIDTH * 3 // 4).digest()).decode()
 
 
 def scopes_of(tenants: Iterable[str]) -> Bytes:
     """(tenants, WIDTH)"""
-    return np.frombuffer(bytearray().join(map(_scope, tenants)), np.uint8).reshape(-1, WIDTH)
+    return np.frombuffer(bytearray("".join(map(_scope, tenants)), "ascii"), np.uint8).reshape(
+        -1, WIDTH
+    )
 
 
 def as_keys(scopes: Bytes) -> Keys:
@@ -47,7 +49,7 @@ def heads(table: Table, keys: Keys, places: Ints) -> Keys:
 def rows_of(table: Table, tenant: str) -> tuple[Ints, Keys]:
     """The rows that a tenant has in a table, and their keys without the scope."""
     rows, cut, words = table.filled(), len(table.prefixes[0]), table.vocabulary
-    for place, byte in enumerate(_scope(tenant), cut):
+    for place, byte in enumerate(_scope(tenant).encode(), cut):
         rows = rows[words.text[words.bounds[rows] + place] == byte]
     return rows, Keys.of([key[:cut] + key[cut + WIDTH :] for key in words.keys(rows).to_bytes()])
 

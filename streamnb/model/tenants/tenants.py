@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.fields.parsing import BadValues, CachedParser, parse_each
+from streamnb.fields.parsing import BadValues, parse_each, tenant_name
 from streamnb.fields.paths import Event, field_values
-from streamnb.fields.values import spell
 from streamnb.model.classes import TICK, WEIGHT, Classes, Labels, paced
 from streamnb.model.families.base import Evidence, Likelihood
 from streamnb.model.families.frequencies import Frequencies
@@ -25,9 +24,6 @@ from streamnb.model.tenants.counts import ONLY_FADED, TenantCounts, erase_rows
 from streamnb.model.tenants.moments import TenantMoments
 from streamnb.model.tenants.scopes import as_keys, scopes_of
 
-tenant_name = CachedParser(spell)
-"""Names compare as exact text, since two accounts' ids may differ only in case."""
-
 
 class Tenants:
     """Counts each label for its tenant too, and scores each event by its tenant's model."""
@@ -40,6 +36,7 @@ class Tenants:
         """Each tenant's, by class. A row notes when the tenant's first was counted."""
         self._weights = Counts(classes, "tenants", {"weights": ONLY_FADED})
         self.tables = [self._labels, self._weights]
+        self._latest: tuple[object, Bytes] = (), scopes_of([])
 
     @property
     def count(self) -> int:
@@ -63,7 +60,7 @@ class Tenants:
         )
 
     def learn(self, parts: Sequence[Likelihood[Any, Any]], inputs: Inputs, labels: Labels) -> None:
-        scopes = _scopes(inputs)
+        scopes = self._scopes(inputs)
         events = np.flatnonzero(self._are_theirs(_names(inputs), scopes, labels))
         scopes, labels, whole = scopes[events], labels[events], labels[events]
         whole[:, WEIGHT] = np.sign(whole[:, WEIGHT])
@@ -75,7 +72,7 @@ class Tenants:
 
     def needs(self, part: Likelihood[Any, Any] | None, column: Any, inputs: Inputs) -> Wanted:
         """The stored rows of the tenants' part of a likelihood or, with none, of the prior."""
-        scopes = _scopes(inputs)
+        scopes = self._scopes(inputs)
         if part is None:
             keys = as_keys(scopes).to_bytes()
             return {**self._labels.wanted(keys), **self._weights.wanted(keys)}
@@ -84,7 +81,7 @@ class Tenants:
     def log_prior(self, inputs: Inputs) -> Floats:
         """(events, listed classes): P_t(c) = (n_tc + s·P(c)) / (n_t + s), unless it is fixed."""
         classes, shared = self._classes, log_prior(self._classes, self._model)
-        own = self._weights.of_keys(as_keys(_scopes(inputs)))[:, classes.order]
+        own = self._weights.of_keys(as_keys(self._scopes(inputs)))[:, classes.order]
         if not self.strength:
             known = self.known(inputs)
             alone = log_prior(classes, self._model, own)
@@ -98,7 +95,7 @@ class Tenants:
     def score(self, part: Likelihood[Any, Any], column: Any, inputs: Inputs) -> Evidence:
         if part.by_tenant is None:
             return part.score(column)
-        evidence: Evidence = part.by_tenant.score(column, _scopes(inputs), self.strength)
+        evidence: Evidence = part.by_tenant.score(column, self._scopes(inputs), self.strength)
         if not self.strength and len(unnamed := np.flatnonzero(~_is_named(inputs))):
             evidence.log_likelihood[unnamed] = part.score(column[unnamed]).log_likelihood
         return evidence
@@ -107,7 +104,7 @@ class Tenants:
         self, part: Likelihood[Any, Any], keys: Keys, shared: Floats, inputs: Inputs
     ) -> Floats:
         """Each key's evidence, given what it is in the shared model."""
-        own, _ = part.by_tenant.per_key(keys, _scopes(inputs), self.strength)
+        own, _ = part.by_tenant.per_key(keys, self._scopes(inputs), self.strength)
         return np.where(_is_named(inputs)[keys.events(), None], own, shared)
 
     def known(self, inputs: Inputs) -> Bools | None:
@@ -135,8 +132,14 @@ class Tenants:
             erase_rows(table, tenant)
         self._classes.add_totals(-labels, -weights)
 
+    def _scopes(self, inputs: Inputs) -> Bytes:
+        """Each part of the model asks for those of the same inputs in turn."""
+        if self._latest[0] is not inputs.tenants:
+            self._latest = inputs.tenants, scopes_of(_names(inputs).tolist())
+        return self._latest[1]
+
     def _held(self, inputs: Inputs) -> Floats:
-        own, classes = self._labels.of_keys(as_keys(_scopes(inputs))), self._classes
+        own, classes = self._labels.of_keys(as_keys(self._scopes(inputs))), self._classes
         return np.where(_is_named(inputs)[:, None], own, classes.labels)[:, classes.order]
 
     def _are_theirs(self, names: NDArray[np.object_], scopes: Bytes, labels: Labels) -> Bools:
@@ -157,10 +160,6 @@ class Tenants:
 def _names(inputs: Inputs) -> NDArray[np.object_]:
     assert inputs.tenants is not None, "a model with tenants reads them"
     return inputs.tenants
-
-
-def _scopes(inputs: Inputs) -> Bytes:
-    return scopes_of(_names(inputs).tolist())
 
 
 def _is_named(inputs: Inputs) -> Bools:
