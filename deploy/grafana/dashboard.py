@@ -198,6 +198,12 @@ ROWS = {
             },
         ),
         graph(
+            "Loss of two models",
+            "none",
+            "Realised cost per decision, beside that of another model, such as a shadow.",
+            {"$model": LOSS, "$against": LOSS.replace("$model", "$against")},
+        ),
+        graph(
             "Calibration",
             SHARE,
             "Accuracy less confidence, in ten bins of confidence. Below zero is overconfident.",
@@ -302,13 +308,14 @@ def render() -> str:
     board.with_variable(
         dashboard.DatasourceVariable("datasource").label("Source").type("prometheus")
     )
-    board.with_variable(
-        dashboard.QueryVariable("model")
-        .label("Model")
-        .datasource(SOURCE)
-        .query("label_values(streamnb_ready, model)")
-        .refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
-    )
+    for name, label in (("model", "Model"), ("against", "Compare with")):
+        board.with_variable(
+            dashboard.QueryVariable(name)
+            .label(label)
+            .datasource(SOURCE)
+            .query("label_values(streamnb_model_version, model)")
+            .refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
+        )
     board.with_variable(
         dashboard.CustomVariable("window")
         .label("Average over")

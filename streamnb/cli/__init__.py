@@ -17,6 +17,8 @@ from streamnb.cli import (
     init,
     inspect,
     labelers,
+    labels,
+    promote,
     recover,
     retract,
     run,
@@ -34,7 +36,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 _USING = demo, init, run, serve, send, evaluate, explain, inspect
-for _module in (*_USING, labelers, retract, erase, export, import_, recover):
+for _module in (*_USING, labels, labelers, retract, erase, promote, export, import_, recover):
     app.command(_module.__name__.rpartition(".")[2].rstrip("_"))(_module.command)
 
 

@@ -20,6 +20,7 @@ from streamnb.cli.reading import progress_bar, reads_files
 from streamnb.errors import ConfigError
 
 if TYPE_CHECKING:
+    from streamnb.config import Config
     from streamnb.evaluation import Evaluation
     from streamnb.transports.files import ReadOptions
 
@@ -39,6 +40,7 @@ def command(
     delay: Annotated[int, _option("N", "Labels come N events late.", 0)] = 0,
     folds: Annotated[int | None, _option("K", "Cross-validate instead.", 2)] = None,
     test: Annotated[Path | None, _option("FILE", "Learn all, then predict this file.")] = None,
+    against: Annotated[Path | None, _option("OTHER.toml", "Compare with this config.")] = None,
     as_json: JsonOption = False,
     report: Annotated[Path | None, _option("PAGE.html", "Also write charts to a page.")] = None,
     config_path: ConfigOption = DEFAULT_CONFIG,
@@ -46,27 +48,29 @@ def command(
 ) -> None:
     """Predict each event, then learn its label, and score that. The store is not touched."""
     from streamnb.evaluation import Dataset, cross_validate, hold_out, prequential
+    from streamnb.evaluation.comparison import compare
     from streamnb.transports.files import output
 
-    if sum(map(bool, (batch or delay, folds, test))) > 1:
-        raise ConfigError("choose one way to evaluate: --batch and --delay, or --folds, or --test")
-    if str(file) == str(test) == "-":
-        raise ConfigError("standard input cannot be both FILE and --test")
+    _check_choices(file, test, against, ways=(batch or delay, folds, test))
+    other = configure(against, store_url).for_files(reading.topic) if against else None
     config = configure(config_path, store_url).for_files(reading.topic)
     for written in (report, "-"):
-        output.refuse_overwrite(written, [file, test, config_path, *config.store_files])
+        output.refuse_overwrite(written, [file, test, against, config_path, *config.store_files])
     if report:
         output.refuse_shared([report, "-"])
         output.refuse_unwritable(report)
 
-    with progress_bar() as progress:
-        data = Dataset(file, config, reading, progress)
-        if folds:
-            evaluation = cross_validate(data, folds, progress)
-        elif test:
-            evaluation = hold_out(data, Dataset(test, config, reading, progress))
-        else:
-            evaluation = prequential(data, batch, delay)
+    def evaluated(config: "Config") -> "Evaluation":
+        with progress_bar() as progress:
+            files = [Dataset(path, config, reading, progress) for path in (file, test) if path]
+            files[-1].keeps_losses = other is not None
+            if folds:
+                return cross_validate(files[0], folds, progress)
+            return hold_out(*files) if test else prequential(files[0], batch, delay)
+
+    evaluation = evaluated(config)
+    if other:
+        compare(evaluation, evaluated(other), str(against))
 
     if as_json:
         print_json([evaluation.scores], indent=2)
@@ -82,6 +86,17 @@ def command(
         say(f"The report is in {report}.")
 
 
+def _check_choices(
+    file: Path, test: Path | None, against: Path | None, ways: tuple[object, ...]
+) -> None:
+    if sum(map(bool, ways)) > 1:
+        raise ConfigError("choose one way to evaluate: --batch and --delay, or --folds, or --test")
+    if str(file) == str(test) == "-":
+        raise ConfigError("standard input cannot be both FILE and --test")
+    if against and "-" in (str(file), str(test)):
+        raise ConfigError("--against reads the events twice, so they must be in a file")
+
+
 def _overall(evaluation: "Evaluation") -> Iterator[str]:
     from streamnb.evaluation.figures import amount, percent
 
@@ -91,6 +106,8 @@ def _overall(evaluation: "Evaluation") -> Iterator[str]:
         ("the model", scores.accuracy, scores.mean_loss),
         ("  as it expected", scores.expected_accuracy, scores.expected_loss),
     ]
+    if other := scores.against:
+        rows.append((other.config, other.accuracy, other.mean_loss))
     rows += [(name, rival.accuracy, rival.mean_loss) for name, rival in scores.rivals.items()]
     if evaluation.has_costs:  # The best action need not be the commonest class, or a class at all.
         rows += [
@@ -107,6 +124,9 @@ def _overall(evaluation: "Evaluation") -> Iterator[str]:
     yield from table([("", "accuracy", "mean loss"), *cells], "<>>")
     yield ""
     yield f"Log loss {amount(scores.log_loss)}, calibration error {scores.calibration_error:.4f}."
+    if other:
+        yield f"Log loss of {other.config}: {amount(other.log_loss)}."
+        yield other.verdict
     for name, rival in scores.rivals.items():
         yield f"Log loss of {name}: {amount(rival.log_loss)}."
     if evaluation.has_costs:

@@ -6,7 +6,15 @@ from typing import Annotated
 
 import typer
 
-from streamnb.cli.options import DEFAULT_CONFIG, ConfigOption, StoreOption, configure, say
+from streamnb.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    DryRunOption,
+    StoreOption,
+    configure,
+    counted,
+    say,
+)
 from streamnb.errors import ConfigError
 
 
@@ -22,17 +30,26 @@ def command(
         bool,
         typer.Option("--rewind", help="Over a trained model: restore positions and ledger too."),
     ] = False,
+    dry_run: DryRunOption = False,
     config_path: ConfigOption = DEFAULT_CONFIG,
     store_url: StoreOption = None,
 ) -> None:
     """Load a snapshot, all or nothing. Running workers follow it."""
-    from streamnb.snapshots.backup import restore
+    from streamnb.ledger.upgrade import remembered
+    from streamnb.snapshots.backup import Over, restore
     from streamnb.snapshots.format import open_snapshot
     from streamnb.stores import open_store
 
     if replace and rewind:
         raise ConfigError("give --replace or --rewind, not both")
     config = configure(config_path, store_url)
-    with open_snapshot(file) as snapshot, closing(open_store(config)) as store:
-        restore(config, store, snapshot, "replace" if replace else "rewind" if rewind else None)
-    say(f"Imported a model at version {snapshot.header.model_version:,} into {store.name}.")
+    over: Over = "replace" if replace else "rewind" if rewind else None
+    with open_snapshot(file) as snapshot, closing(open_store(config, create=not dry_run)) as store:
+        if replace and (ids := remembered(store)):
+            say(
+                f"--replace clears the ledger, which remembers {counted(ids, 'id')}. Feedback that "
+                "is still to come for them will find no event, and their labels cannot be undone."
+            )
+        restore(config, store, snapshot, over, dry_run=dry_run)
+    verb = "Would import" if dry_run else "Imported"
+    say(f"{verb} a model at version {snapshot.header.model_version:,} into {store.name}.")

@@ -18,6 +18,7 @@ StoreOption = Annotated[
     str | None, typer.Option("--store", metavar="URL", help="Use this store, not the config's.")
 ]
 TenantOption = Annotated[str | None, typer.Option(metavar="NAME", help="For this tenant.")]
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -2,11 +2,15 @@
 
 from contextlib import closing
 
-from streamnb.cli.options import DEFAULT_CONFIG, ConfigOption, StoreOption, configure
+from streamnb.cli.options import DEFAULT_CONFIG, ConfigOption, DryRunOption, StoreOption, configure
 from streamnb.errors import printable
 
 
-def command(config_path: ConfigOption = DEFAULT_CONFIG, store_url: StoreOption = None) -> None:
+def command(
+    dry_run: DryRunOption = False,
+    config_path: ConfigOption = DEFAULT_CONFIG,
+    store_url: StoreOption = None,
+) -> None:
     """Let stopped workers go on. They learn what the topics still hold and the store lacks."""
     from streamnb.replica.replica import Replica
     from streamnb.replica.writer import Writer
@@ -15,10 +19,12 @@ def command(config_path: ConfigOption = DEFAULT_CONFIG, store_url: StoreOption =
 
     config = configure(config_path, store_url)
     with (
-        closing(open_store(config)) as store,
+        closing(open_store(config, create=not dry_run)) as store,
         closing(KafkaTransport(config, store, drain=True)) as kafka,
     ):
-        Writer(Replica(config, store)).open()
-        lines = kafka.recover()
-    for line in [*lines, "Start the workers with `streamnb run`."]:
+        if not dry_run:
+            Writer(Replica(config, store)).open()
+        lines = kafka.recover(dry_run=dry_run)
+    last = "Nothing was changed." if dry_run else "Start the workers with `streamnb run`."
+    for line in [*lines, last]:
         print(printable(line))

@@ -2,20 +2,25 @@
 
 from contextlib import closing
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from streamnb.cli.options import (
     DEFAULT_CONFIG,
     ConfigOption,
+    DryRunOption,
     StoreOption,
     TenantOption,
     configure,
     counted,
+    say,
     tenant_of,
 )
 from streamnb.errors import ConfigError, InputError, nearest, quote
+
+if TYPE_CHECKING:
+    from streamnb.config import Config
 
 
 def command(
@@ -23,7 +28,7 @@ def command(
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="Only those labelled from then (ISO 8601).")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+    dry_run: DryRunOption = False,
     tenant: TenantOption = None,
     config_path: ConfigOption = DEFAULT_CONFIG,
     store_url: StoreOption = None,
@@ -59,3 +64,19 @@ def command(
     else:
         oldest = datetime.fromtimestamp(done.oldest, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         print(f"The window reaches back to events first seen at {oldest}; older labels stay.")
+    if done.statements:
+        _advise(config, None if tenant or since else labeler, dry_run=dry_run)
+
+
+def _advise(config: "Config", labeler: str | None, *, dry_run: bool) -> None:
+    """On standard error, since programs read the lines above."""
+    from streamnb.fields.values import canonical
+    from streamnb.inference.render import toml_string
+
+    if config.model.weigh or config.model.calibrate:
+        part = "The weights" if config.model.weigh else "Calibration"
+        say(f"{part} {'would be' if dry_run else 'had to be'} reset, to learn afresh.")
+    blocked = config.feedback.blocked_labelers if config.feedback else []
+    if labeler and canonical(labeler) not in map(canonical, blocked):
+        say("A replay or a new model would learn those labels again, unless [feedback] has:")
+        say(f"blocked_labelers = [{', '.join(map(toml_string, [*blocked, labeler]))}]")

@@ -27,6 +27,7 @@ class FeedbackSection(Options):
     max_events: Annotated[int, Field(ge=1)] = 1_000_000
     assume: dict[Name, Name] = {}
     """By decision: the label of an event whose window ends without one."""
+    features: Literal["first", "latest"] = "first"
     blocked_labelers: Annotated[list[Name], Commas] = []
 
 
@@ -99,7 +100,29 @@ class Config(ModelSpec):
 
     @property
     def group_id(self) -> str:
+        """A shadow's is its own, even if it has copied the live model's `kafka.group_id`."""
+        return (
+            f"{self.live_group_id}.shadow.{self.model.name}"
+            if self.model.shadow
+            else self.live_group_id
+        )
+
+    @property
+    def live_group_id(self) -> str:
+        """The group whose offsets say what this model has published."""
         return self.kafka.group_id or f"streamnb-{self.model.name}"
+
+    @property
+    def output_topics(self) -> dict[str, str]:
+        """By kind of message. A kind that is left out is not published."""
+        kafka, is_live = self.kafka, not self.model.shadow
+        topics = {
+            "predictions": kafka.predictions_topic if is_live else kafka.shadow_topic,
+            "dead_letters": is_live and kafka.dead_letter_topic,
+            "reviews": is_live and self.review and kafka.review_topic,
+            "metrics": kafka.metrics_topic,
+        }
+        return {kind: topic for kind, topic in topics.items() if topic}
 
     @cached_property
     def input_topics(self) -> list[str]:
@@ -180,11 +203,14 @@ class Config(ModelSpec):
     def _check_topics(self) -> None:
         if not self.input_topics:
             raise ValueError("kafka.input_topics: name a topic here, or in [inputs]")
-        for key in ("predictions_topic", "metrics_topic", "dead_letter_topic", "review_topic"):
+        keys = ("predictions_topic", "metrics_topic", "dead_letter_topic", "review_topic")
+        for key in (*keys, "shadow_topic"):
             if getattr(self.kafka, key) in self.input_topics:
                 raise ValueError(
                     f"kafka: {key} is also an input topic: the worker would read itself"
                 )
+        for key in (key for key in keys if getattr(self.kafka, key) == self.kafka.shadow_topic):
+            raise ValueError(f"kafka: shadow_topic is also {key}, which a shadow must not write to")
 
     def _check_shape(self, key: str, shape: EventsSection) -> None:
         if shape.role == "any" and shape.label_field in self.feature_fields:
@@ -193,6 +219,8 @@ class Config(ModelSpec):
             raise ValueError(f'{key}.format: "{shape.format}" needs a [registry]')
         if shape.role == "feedback" and not self.feedback:
             raise ValueError(f'{key}.role: "feedback" needs a [feedback] section')
+        if shape.on_delete == "erase" and not self.feedback:
+            raise ValueError(f'{key}.on_delete: "erase" needs a [feedback] section')
         if isinstance(label := shape.label, Derived):
             for name in filter(None, (label.value, *label.map.values())):
                 self.check_class(f"{key}.label", name)

@@ -122,6 +122,7 @@ class KafkaSection(_Secured):
     metrics_topic: Topic = "streamnb.metrics"
     dead_letter_topic: Topic = "streamnb.dead-letters"
     review_topic: Topic = "streamnb.review"
+    shadow_topic: Topic | None = None
     create_topics: bool = False
     start: Literal["earliest", "latest"] = "earliest"
     delivery: Literal["at_least_once", "exactly_once"] = "at_least_once"

@@ -35,7 +35,7 @@ class EventsSection(Options):
     format: Literal["json", "avro", "protobuf"] = "json"
     root: Text | None = None
     role: Literal["any", "events", "feedback"] = "any"
-    on_delete: Literal["reject", "skip"] = "reject"
+    on_delete: Literal["reject", "skip", "erase"] = "reject"
     on_bad_value: Literal["reject", "missing"] = "reject"
     id: Text = "id"
     label: FieldOrDerived = "label"

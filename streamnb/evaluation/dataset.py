@@ -60,6 +60,8 @@ class Dataset:
         self.decoder = Model(config)
         """Learns only the classes, so that each has one spelling whichever model meets it."""
         self._codec, self._now = Codec(config), time.time()
+        self.keeps_losses = False
+        """Whether each event's loss is kept, to be compared with another config's."""
         self.labels = LabelsSeen()
         self.unlabelled = self.feedback = self.rejected = 0
         self.first_rejects: list[tuple[int, Reject]] = []

@@ -24,7 +24,7 @@ Judge = Callable[[Model, Examples, Predictions], None]
 def prequential(data: Dataset, batch: int | None = None, delay: int = 0) -> Evaluation:
     """Test, then train: predict each event before its label is learned, `delay` events later."""
     board = Scoreboard(data.decoder.loss, delay)
-    predict_then_learn(Model(data.config), data, _onto(board), batch, delay)
+    predict_then_learn(Model(data.config), data, _onto(board, data), batch, delay)
     sizes = {None: "in growing batches", 1: "one event at a time"}
     method = f"test-then-train, {sizes.get(batch) or f'in batches of {batch:,}'}"
     if delay:
@@ -37,7 +37,7 @@ def hold_out(train: Dataset, test: Dataset) -> Evaluation:
     model, test.decoder = Model(train.config), train.decoder
     learning, board = Scoreboard(model.loss), Scoreboard(model.loss)
     predict_then_learn(model, train, _onto(learning))
-    _test(model, test, _onto(board))
+    _test(model, test, _onto(board, test))
     return _noted(conclude(f"after learning {train.name}", board, learning, [train, test]))
 
 
@@ -57,7 +57,7 @@ def cross_validate(data: Dataset, folds: int, progress: Progress | None = None) 
         inside = [_where(chunk, chunk.records % folds == fold) for chunk in chunks]
         outside = (_where(chunk, chunk.records % folds != fold) for chunk in chunks)
         with _without(whole, inside, outside) as model:
-            _test(model, inside, _onto(board))
+            _test(model, inside, _onto(board, data))
     for chunk in chunks:
         board.baselines.add(chunk.labels, chunk.inputs.amounts)
     return _noted(conclude(f"{folds:,}-fold cross-validation", board, learning, [data]))
@@ -88,10 +88,12 @@ def _where(examples: Examples, kept: Bools) -> Examples:
     return examples.take(np.flatnonzero(kept).tolist())
 
 
-def _onto(board: Scoreboard) -> Judge:
+def _onto(board: Scoreboard, scored: Dataset | None = None) -> Judge:
     def note(model: Model, examples: Examples, made: Predictions) -> None:
         labels, amounts = examples.labels, examples.inputs.amounts
         board.add(verdicts := judge(model, made, labels, amounts), amounts)
+        if scored and scored.keeps_losses:
+            board.losses.append((examples.records, verdicts.realised_loss))
         if examples.inputs.tenants is not None:
             board.add_tenants(examples.inputs.tenants.tolist(), verdicts)
         for name, rival in model.rivals().items():

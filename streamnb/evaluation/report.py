@@ -35,11 +35,12 @@ def render(evaluation: Evaluation) -> str:
 def _losses(evaluation: Evaluation) -> list[tuple[str, str, float]]:
     """The bars of the loss chart: their style, name and length."""
     scores, baselines = evaluation.scores, evaluation.scores.baselines
-    constant = baselines.best_constant
+    constant, other = baselines.best_constant, scores.against
     naive = scores.most_probable_loss if evaluation.has_costs else None
     bars = [
         ("model", "The model", scores.mean_loss),
         ("expected", "What it expected", scores.expected_loss),
+        ("baseline", other.config if other else "", other.mean_loss if other else None),
         ("baseline", "Acting on the most probable class", naive),
         ("baseline", f"Always deciding “{constant.action}”", constant.mean_loss),
         ("baseline", "Repeating the last label", baselines.repeat_last_label.mean_loss),

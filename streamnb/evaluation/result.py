@@ -3,11 +3,12 @@
 from collections import Counter
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct
 
 from streamnb.evaluation.dataset import Dataset
 from streamnb.evaluation.scoreboard import Scoreboard
-from streamnb.model.tables.arrays import Floats
+from streamnb.model.tables.arrays import Floats, Ints
 from streamnb.monitoring.sums import BINS, bin_name
 
 _WORST_TENANTS, _FEWEST_EVENTS = 10, 20
@@ -45,6 +46,32 @@ class Rival(Struct):
     mean_loss: float | None
 
 
+class Against(Struct):
+    """Another config's figures, and how this one's mean loss differs from its."""
+
+    config: str
+    events: int
+    accuracy: float
+    log_loss: float
+    mean_loss: float | None
+    difference: float | None
+    """Below zero, this config is the better."""
+    interval: tuple[float, float] | None
+
+    @property
+    def verdict(self) -> str:
+        if self.difference is None or self.interval is None:
+            return f"There are too few events to tell this config from {self.config}."
+        low, high = self.interval
+        told = (
+            "better than" if high < 0 else "worse than" if low > 0 else "not surely different from"
+        )
+        return (
+            f"This config is {told} {self.config}: its mean loss differs by {self.difference:+.4f} "
+            f"(95% interval {low:+.4f} to {high:+.4f})."
+        )
+
+
 class TenantScores(Struct):
     """How one tenant's events fared."""
 
@@ -76,6 +103,7 @@ class Scores(Struct, omit_defaults=True):
     shared_alone: Rival | None = None
     each_alone: Rival | None = None
     worst_tenants: list[TenantScores] | None = None
+    against: Against | None = None
 
     @property
     def rivals(self) -> dict[str, Rival]:
@@ -109,6 +137,8 @@ class Evaluation(NamedTuple):
     """If so, the curve is of the training, and not of the events that were scored."""
     uncosted: int
     """The scored events that the losses leave out."""
+    losses: tuple[Ints, Floats]
+    """If they were kept: each scored event's place in its file, and its loss."""
 
     @property
     def has_costs(self) -> bool:
@@ -156,8 +186,12 @@ def conclude(
         found = rival.sums.quality()
         setattr(scores, name, Rival(found.accuracy, found.log_loss, found.mean_loss))
     scores.worst_tenants = _worst_tenants(board) if board.tenants else None
+    records, each = zip((np.empty(0, np.int64), np.empty(0)), *board.losses, strict=True)
+    losses = np.concatenate(records), np.concatenate(each)
     curve, held_out = learning.curve.stretches(), learning is not board
-    return Evaluation(method, files, scores, _reliability(board), curve, held_out, events - costed)
+    return Evaluation(
+        method, files, scores, _reliability(board), curve, held_out, events - costed, losses
+    )
 
 
 def _worst_tenants(board: Scoreboard) -> list[TenantScores]:

@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 
 from streamnb.model.risk import LossMatrix, ZeroOneLoss
-from streamnb.model.tables.arrays import Floats
+from streamnb.model.tables.arrays import Floats, Ints
 from streamnb.model.verdicts import Verdicts
 from streamnb.monitoring.protocol import Report
 from streamnb.monitoring.sums import Sums, measure
@@ -23,6 +23,7 @@ class Scoreboard:
         self.sums = Sums()
         self.rivals = defaultdict[str, Scoreboard](lambda: Scoreboard(loss, delay=None))
         """How simpler models over the same counts fare."""
+        self.losses: list[tuple[Ints, Floats]] = []
         self.tenants = defaultdict[str, dict[str, float]](lambda: defaultdict(float))
         self.decisions: Counter[str] = Counter()
         self.baselines = Baselines(loss, delay or 0)

@@ -27,6 +27,8 @@ class Batch(Struct, frozen=True):
     retractions: set[int] = set()
     withdrawals: set[int] = set()
     """Those of them that take back only their own labeler's statement."""
+    erasures: set[int] = set()
+    """Those of them that are deletes, after which nothing of the event is to be kept."""
     feedback: set[int] = set()
     """The records of a topic that carries only feedback. Their events are empty."""
     skipped: set[int] = set()

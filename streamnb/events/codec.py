@@ -61,7 +61,7 @@ class Codec:
                         value
                     ) <= limits.EVENT_BYTES:
                         values[index] = self._transcoder.to_json(value, shape.format)
-                    if reads_key and key and value:
+                    if reads_key and key and (value or shape.on_delete == "erase"):
                         decoded.keys[index] = self._key(key)
                 except InputError as error:
                     decoded.rejects.setdefault(index, Reject("malformed", str(error)))

@@ -28,7 +28,9 @@ def shape(records: Records, decoded: Decoded, config: Config) -> Batch:
     scoped = bool(config.tenants and config.tenants.scoped_ids)
     batch = Batch(records, Rejects(decoded.rejects), decoded.damaged, ids_are_scoped=scoped)
     for names, stretch in records.by_shape(config):
-        part = _Stretch(batch, decoded, names, stretch)
+        part = _Stretch(
+            batch, decoded, names, stretch, config.tenants.field if config.tenants else None
+        )
         part.add_ids()
         part.add_labels()
         if config.feedback or isinstance(config.model.half_life, timedelta):
@@ -36,6 +38,8 @@ def shape(records: Records, decoded: Decoded, config: Config) -> Batch:
         if config.tenants:
             part.add_tenants(config.tenants.field, records.runs[0].tenant)
         part.add_events([*names.fields, *config.fields])
+    for record in batch.erasures:  # Its topic may give every record the same label.
+        batch.labels[record] = batch.labelers[record] = ""
     if config.feedback and config.feedback.blocked_labelers:
         _skip_statements(batch, config.feedback.blocked_labelers)
     return batch
@@ -52,13 +56,21 @@ def _skip_statements(batch: Batch, labelers: list[str]) -> None:
 class _Stretch:
     """Consecutive records of one shape, whose columns it adds to a batch that is being made."""
 
-    def __init__(self, batch: Batch, decoded: Decoded, names: EventsSection, records: range):
+    def __init__(
+        self,
+        batch: Batch,
+        decoded: Decoded,
+        names: EventsSection,
+        records: range,
+        tenant: str | None,
+    ):
+        self._naming = [names.id, *filter(None, [tenant])]
         self._batch, self._keys, self._names, self._records = batch, decoded.keys, names, records
         self._events = decoded.events[records.start : records.stop]
-        if names.on_delete == "skip":
+        if names.on_delete != "reject":
             for record in (record for record in records if not batch.records.values[record]):
                 batch.rejects.pop(record, None)
-                batch.skipped.add(record)
+                self._delete(record)
         if names.root:
             self._events = list(map(self._root, records, self._events))
 
@@ -121,13 +133,29 @@ class _Stretch:
             if any(self._value(record, field) is ... for field in fields if not field.isascii()):
                 batch.rejects.setdefault(record, batch.damaged[record])
 
+    def _delete(self, record: int) -> None:
+        if self._names.on_delete == "skip":
+            self._batch.skipped.add(record)
+        else:
+            self._batch.erasures.add(record)
+            self._batch.retractions.add(record)
+
     def _root(self, record: int, message: Event) -> Event:
         root = self._names.root or ""
         if isinstance(event := lookup(message, root, ...), dict):
             return event
-        if event is None and self._names.on_delete == "skip":
-            self._batch.skipped.add(record)
-        elif event is None:
+        if not self._batch.records.values[record]:
+            return {}
+        if event is None and self._names.on_delete != "reject":
+            self._delete(record)
+            # Debezium has the row as it was under `before`. It serves only to say which it was.
+            before = message.get("before")
+            return (
+                {f: lookup(before, f) for f in self._naming if f[0] != "$"}
+                if isinstance(before, dict)
+                else {}
+            )
+        if event is None:
             why = f'{quote(root)} is null, as in a delete; to skip those, set on_delete = "skip"'
             self._reject(record, "malformed", why)
         elif event is ... and self._batch.records.from_file:

@@ -28,8 +28,8 @@ def _lines(proposal: Proposal) -> Iterator[str]:
         yield "recent = 20  # The labels come in runs, so also heed the latest ones."
     yield from ("", "[events]")
     if proposal.id:
-        yield f"id = {_string(proposal.id)}"
-    yield f"label = {_string(proposal.label)}"
+        yield f"id = {toml_string(proposal.id)}"
+    yield f"label = {toml_string(proposal.label)}"
     yield from ("", "[features]")
     for column in proposal.features:
         if column.warning:
@@ -88,13 +88,13 @@ def _comment(text: str) -> str:
 
 
 def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _string(name)
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else toml_string(name)
 
 
-def _string(text: str) -> str:
+def toml_string(text: str) -> str:
     r"""A TOML string that holds only printable characters.
 
-    >>> print(_string('a "b"\n'))
+    >>> print(toml_string('a "b"\n'))
     "a \"b\"\u000A"
     """
     return '"' + "".join(map(_escaped, text)) + '"'

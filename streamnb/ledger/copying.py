@@ -61,7 +61,7 @@ class LedgerCopy:
         entries = {key: tables[ENTRIES].get(key, b"") for g in groups for key in split(g.keys)}
         served = {group.block: tables[SERVED].get(group.block, b"") for group in groups}
         waited = (entries.get(key) for group in groups for key in split(group.waiting))
-        waiting = sum(decode_entry(row).fields is None for row in waited if row)
+        waiting = sum(decode_entry(row).is_waiting for row in waited if row)
         size = sum(len(group.keys) for group in groups) // KEY_BYTES
         renewed = sum(len(group.keys) for group in groups if group.renewed) // KEY_BYTES
         tables |= {QUEUE: queue, ENTRIES: entries, SERVED: served}

@@ -60,6 +60,8 @@ class Entry(msgspec.Struct, array_like=True):
     confidence: float = 0.0
     tenant: str = ""
     """Only while feedback waits. Then the fields have it."""
+    erased: bool = False
+    """Then it holds nothing else. It stays to the end of its window, to turn feedback away."""
 
     def add(self, statement: Statement) -> None:
         """Keep a statement, unless its labeler has already made a later one."""
@@ -77,6 +79,10 @@ class Entry(msgspec.Struct, array_like=True):
         return max(reversed(self.statements), key=_rank, default=None)
 
     @property
+    def is_waiting(self) -> bool:
+        return self.fields is None and not self.erased
+
+    @property
     def has_label(self) -> bool:
         return bool((said := self.latest()) and said.label)
 
@@ -84,6 +90,18 @@ class Entry(msgspec.Struct, array_like=True):
         with suppress(InputError):  # It was not a tenant when it was stored.
             return tenant == (self.tenant if self.fields is None else spell(self.fields.get(field)))
         return False
+
+    def differs(self, fields: dict[str, Any], numbers: list[str]) -> bool:
+        """Whether these are other values than its own."""
+        own, theirs = (
+            {
+                field: value
+                for field, value in some.items()
+                if not _is_missing(value, field in numbers)
+            }
+            for some in (self.fields or {}, fields)
+        )
+        return own != theirs
 
     def lacking(self, fields: dict[str, Any], numbers: list[str]) -> dict[str, Any]:
         """Those of these fields that it has no value for. `numbers` are the numeric ones."""

@@ -1,4 +1,4 @@
-"""Erasing a tenant, while workers run."""
+"""Erasing some ids, or a tenant, while workers run."""
 
 import time
 from contextlib import suppress
@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from streamnb.config import Config
 from streamnb.errors import ConflictError
-from streamnb.ledger.entry import ENTRIES, decode_entry
-from streamnb.ledger.retraction import pages
+from streamnb.ledger.entry import ENTRIES, Entry, decode_entry, encode, keys_of
+from streamnb.ledger.retraction import amend, pages
 from streamnb.ledger.review_queue import leaving
 from streamnb.ledger.upgrade import upgrade
 from streamnb.ledger.window import WAITING
@@ -17,6 +17,7 @@ from streamnb.replica.writer import Writer
 from streamnb.stores.protocol import Edit, Store
 
 _MOST_ROUNDS = 5
+_IDS_AT_ONCE = 2_000
 
 
 class Erasure(Struct):
@@ -26,6 +27,35 @@ class Erasure(Struct):
     ids: int = 0
     is_complete: bool = True
     """False if the tenant's events kept coming."""
+
+
+def erase_ids(config: Config, store: Store, names: list[bytes], *, dry_run: bool) -> Erasure:
+    """Forget these events and undo their labels. It may be run again after an interruption."""
+    erasure, writer = Erasure(), Writer(Replica(config, store))
+    if store.head() is None:
+        return erasure
+    keys = list(dict.fromkeys(keys_of(names)))
+    if dry_run:
+        wanted = set(keys)
+        found = {
+            k: e
+            for page in pages(store, config)
+            for k, e in page.items()
+            if k in wanted and not e.erased
+        }
+        return Erasure(sum(bool(entry.counted) for entry in found.values()), len(found))
+    upgrade(writer, time.time())
+    for start in range(0, len(keys), _IDS_AT_ONCE):
+        outcomes = amend(writer, keys[start : start + _IDS_AT_ONCE], _silence, erase=True)
+        erasure.labels += outcomes.count("retracted")
+        erasure.ids += len(outcomes)
+    store.purge()
+    return erasure
+
+
+def _silence(entry: Entry) -> bool:
+    entry.statements = []
+    return not entry.erased
 
 
 def erase_tenant(config: Config, store: Store, tenant: str, *, dry_run: bool) -> Erasure:
@@ -73,8 +103,10 @@ def _with_every_feature(config: Config, store: Store) -> Replica:
 def _forget(store: Store, keys: list[bytes]) -> None:
     while True:
         stored = store.read({ENTRIES: keys})[1][ENTRIES]
-        waiting = sum(decode_entry(row).fields is None for row in stored.values() if row)
-        rows = {ENTRIES: dict.fromkeys(keys, b"")} | leaving(keys)
+        waiting = sum(decode_entry(row).is_waiting for row in stored.values() if row)
+        rows = {
+            ENTRIES: {key: encode(Entry(erased=True)) for key in keys if stored[key]}
+        } | leaving(keys)
         with suppress(ConflictError):
             return store.advance({}, Edit({ENTRIES: stored}, rows=rows, sums={WAITING: -waiting}))
 

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain, compress
+from operator import itemgetter
 from typing import Any
 
 from msgspec import structs
@@ -15,7 +16,7 @@ from streamnb.events.features import Features
 from streamnb.events.records import Records
 from streamnb.ledger import unsent, window
 from streamnb.ledger.assumption import assume
-from streamnb.ledger.entry import ENTRIES, decode_entry, encode, keys_of
+from streamnb.ledger.entry import ENTRIES, Entry, decode_entry, encode, keys_of
 from streamnb.ledger.plan import Arrivals, Plan, count_each_label, with_entries
 from streamnb.ledger.planning import Planner, configured_fields
 from streamnb.ledger.progress import stream_time
@@ -49,7 +50,7 @@ class NoLedger:
         """Store the predictions of the events that were remembered."""
 
     def keep_instead(self, batch: Batch, records: list[int], made: Predictions) -> None:
-        """Replace the stored predictions of events whose first ones a crash left unpublished."""
+        """Store these predictions of remembered events, in the place of any earlier ones."""
 
     def expire(self, now: float, source: SourceStatus) -> Iterable[Report]:
         """Forget the ids that are past the bounds, and tell of any labels that are assumed."""
@@ -94,7 +95,7 @@ class Ledger(NoLedger):
             (planner.statement if record in is_statement else planner.event)(record, keys[record])
         first_of = dict(zip(event_keys, events, strict=True))
         if len(first_of) < len(events):
-            first_of |= zip(reversed(event_keys), reversed(events), strict=True)
+            first_of = self._one_of_each(features, event_keys, events, in_order, planner)
         for key in in_order:
             first_of.pop(key, None)
         arrivals = self._arrivals(batch, features, list(first_of), list(first_of.values()))
@@ -106,13 +107,32 @@ class Ledger(NoLedger):
         )
         plan.label_delays = [max(changes.times[i] - at, 0) for i, at in served_at.items()]
         plan.early, plan.firsts = planner.early, planner.recount.firsts
-        plan.statements = planner.statements
+        plan.statements, plan.edits, plan.renewed = planner.statements, planner.edits, planner.asked
         if planner.touches_labels:
             plan.entries, plan.edit = planner.entries, self._edit(planner, stored, records)
-        elif planner.entries:  # Events that came again. At most, one is no longer provisional.
+        elif planner.entries:  # Events that came again. None of them has a label to move.
             arrivals.edit.expected[ENTRIES] = {key: stored[key] for key in planner.entries}
             arrivals.edit = with_entries(arrivals.edit, planner.entries, 0)
         return plan
+
+    def _one_of_each(
+        self,
+        features: Features,
+        keys: list[bytes],
+        records: list[int],
+        known: set[bytes],
+        planner: Planner,
+    ) -> dict[bytes, int]:
+        """Where a batch has a new id more than once: the record whose fields are kept, rising."""
+        config, kept = self._replica.config, dict[bytes, int]()
+        for key, record in zip(keys, records, strict=True):
+            if (earlier := kept.setdefault(key, record)) != record and key not in known:
+                pair = [features.events[earlier], features.events[record]]
+                old, new = configured_fields(pair, config)
+                if Entry(old).differs(new, config.number_fields):
+                    planner.edits += 1
+                    kept[key] = record if self._bounds.features == "latest" else earlier
+        return dict(sorted(kept.items(), key=itemgetter(1)))
 
     def refused(self) -> None:
         self._cautious = _CAUTIOUS_BATCHES
@@ -126,18 +146,17 @@ class Ledger(NoLedger):
             self._store.advance({}, Edit(unfilled, rows=rows))
 
     def keep_instead(self, batch: Batch, records: list[int], made: Predictions) -> None:
-        if not self._bounds.assume:  # Only an assumed label must follow the published decision.
-            return
         keys = keys_of(batch.names(records))
         times = [batch.records.timestamps[record] for record in records]
         blocks = dict(zip(keys, to_blocks(self._replica.model, made, times, 1), strict=True))
+        ids = {key: str(batch.ids[record]) for key, record in zip(keys, records, strict=True)}
         with suppress(ConflictError, UnavailableError):
             stored = self._store.read({ENTRIES: keys})[1][ENTRIES]
             entries = ((key, decode_entry(row)) for key, row in stored.items() if row)
             rows = {
-                key: encode(structs.replace(entry, served=blocks[key]))
+                key: encode(structs.replace(entry, served=blocks[key], id=entry.id or ids[key]))
                 for key, entry in entries
-                if entry.served is not None
+                if entry.fields and not entry.tick
             }
             self._store.advance({}, Edit({ENTRIES: stored}, rows={ENTRIES: rows}))
 
@@ -204,14 +223,20 @@ class Ledger(NoLedger):
         entries, at = planner.entries, self._time_of(records, range(len(records.values)))
         new = [key for key in entries if not stored[key]]
         labelled = (
-            [key for key in entries if stored[key] and entries[key].has_label] if self.queue else []
+            [
+                key
+                for key in entries
+                if stored[key] and (entries[key].has_label or entries[key].erased)
+            ]
+            if self.queue
+            else []
         )
         return Edit(
             expected={COUNTERS: {OLD_WINDOW: b""}, ENTRIES: {key: stored[key] for key in entries}},
             rows=unsent.stored(planner.unsent, Claim(self._worker, records.now))
             | leaving(labelled),
             sums={SIZE: len(new), WAITING: planner.waiting},
-            appended=window.group_of(new, [key for key in new if entries[key].fields is None], at),
+            appended=window.group_of(new, [key for key in new if entries[key].is_waiting], at),
         )
 
     def _time_of(self, records: Records, some: Iterable[int]) -> float:

@@ -39,6 +39,9 @@ class Plan(Struct):
     label_delays: list[float] = []
     firsts: dict[int, Entry] = {}
     """By change: the entry that it gives its first label."""
+    renewed: list[int] = []
+    """Events that have given a remembered id new fields, whose predictions are to be kept."""
+    edits: int = 0
     statements: list[tuple[Statement, Entry]] = []
 
     @property

@@ -59,31 +59,52 @@ class Planner:
         self.waiting = 0
         """The change in the number of ids that have feedback but no event."""
         self.touches_labels = False
+        self.edits = 0
+        """Events that came again with other values."""
+        feedback = replica.config.feedback
+        self._takes_latest = bool(feedback and feedback.features == "latest")
+        self._numbers = replica.config.number_fields
 
     @property
     def entries(self) -> dict[bytes, Entry]:
         return {key: opened.entry for key, opened in self._opened.items()}
 
+    @property
+    def asked(self) -> list[int]:
+        """The records that gave an entry its fields, and that no label has yet followed."""
+        return sorted(one.asked for one in self._opened.values() if one.asked is not None)
+
     def event(self, record: int, key: bytes) -> None:
         """Take an event that has no label."""
-        entry = (opened := self._open(key)).entry
+        entry, fields = (opened := self._open(key)).entry, self._fields(record)
         if entry.fields is None:
             self._arrive(opened, record)
             opened.asked, opened.after = record, len(self.recount.labels)
             self._recount(opened)
-        elif entry.provisional:
-            entry.provisional, old, spec = False, entry.fields, self._replica.config
-            if lacking := entry.lacking(self._fields(record), spec.number_fields):
-                entry.fields, opened.record, self.touches_labels = old | lacking, None, True
-                if entry.counted:
-                    opened.after = self.recount.change(entry, None, opened.after, old) + 1
+            return
+        was_provisional, entry.provisional = entry.provisional, False
+        if not entry.differs(fields, self._numbers):
+            return
+        self.edits += not was_provisional
+        if self._takes_latest:
+            self._replace(opened, fields)
+            if not entry.tick:
+                opened.asked, opened.after = record, len(self.recount.labels)
+        elif was_provisional and (lacking := entry.lacking(fields, self._numbers)):
+            self._replace(opened, entry.fields | lacking)
 
     def statement(self, record: int, key: bytes) -> None:
-        """Take a label or a retraction."""
-        batch, entry = self._batch, (opened := self._open(key)).entry
-        if entry.fields is None and record in self._has_fields:
-            self._arrive(opened, record)
-            entry.provisional = True
+        """Take a label, a retraction or a delete."""
+        batch = self._batch
+        if record in batch.erasures:
+            self.outcomes[record] = self._erase(key)
+            return
+        entry = (opened := self._open(key)).entry
+        if record in self._has_fields:
+            self._take_fields(opened, record)
+        elif entry.erased:
+            self.outcomes[record] = "skipped"
+            return
         said = Statement(batch.time_of(record), batch.labels[record], batch.labelers[record])
         if entry.fields is None:
             original = batch.records.values[record]
@@ -97,6 +118,37 @@ class Planner:
         self.statements.append((said, entry))
         self.outcomes[record] = self._recount(opened)
 
+    def _take_fields(self, opened: _Opened, record: int) -> None:
+        """Those of a labelled event, which may have only some."""
+        if (entry := opened.entry).fields is None:
+            self._arrive(opened, record)
+            entry.provisional = True
+        elif entry.differs(
+            fields := entry.fields | Entry().lacking(self._fields(record), self._numbers),
+            self._numbers,
+        ):
+            self.edits += 1
+            if self._takes_latest:
+                self._replace(opened, fields)
+
+    def _replace(self, opened: _Opened, fields: dict[str, Any]) -> None:
+        """Give an entry other fields, to which a counted label moves."""
+        entry = opened.entry
+        old, entry.fields, opened.record = entry.fields, fields, None
+        if entry.counted:
+            opened.after = self.recount.change(entry, None, opened.after, old) + 1
+            self.touches_labels = True
+
+    def _erase(self, key: bytes) -> Outcome:
+        if not (self._stored[key] or key in self._opened) or self._open(key).entry.erased:
+            return "repeated"
+        opened, self.touches_labels = self._open(key), True
+        self.waiting -= opened.entry.is_waiting
+        opened.entry.statements, opened.asked = [], None
+        self._recount(opened)
+        opened.entry = Entry(erased=True)
+        return "erased"
+
     def _open(self, key: bytes) -> _Opened:
         if (opened := self._opened.get(key)) is None:
             stored = self._stored[key]
@@ -107,8 +159,8 @@ class Planner:
     def _arrive(self, opened: _Opened, record: int) -> None:
         """Give an entry its fields, which ends the wait of any feedback."""
         entry = opened.entry
-        entry.fields, opened.record = self._fields(record), record
-        self.waiting -= 1
+        self.waiting -= entry.is_waiting
+        entry.fields, entry.erased, opened.record = self._fields(record), False, record
         self.touches_labels |= bool(entry.statements)
         while (said := entry.latest()) and said.label and not self.recount.admits(said.label):
             undeclared = self._replica.model.classes.undeclared([said.label])
@@ -121,6 +173,8 @@ class Planner:
     def _recount(self, opened: _Opened) -> Outcome:
         entry = opened.entry
         if (outcome := self.recount.outcome(entry)) not in ("waiting", "repeated"):
+            if opened.asked is not None:
+                entry.served = None  # It is judged by the prediction that it is about to get.
             change = self.recount.change(entry, opened.record, opened.after)
             if opened.asked is not None:
                 self.early[change] = opened.asked

@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 from msgspec import Struct, field
@@ -14,6 +15,7 @@ from streamnb.ledger import upgrade, window
 from streamnb.ledger.entry import ENTRIES, Entry, decode_entry
 from streamnb.ledger.plan import with_entries
 from streamnb.ledger.recount import Recount
+from streamnb.ledger.review_queue import leaving
 from streamnb.model.classes import class_key
 from streamnb.monitoring.protocol import Outcome
 from streamnb.replica.replica import Replica
@@ -70,7 +72,8 @@ def retract(
         if dry_run:
             result.changes.update(map(Recount(replica).outcome, found.values()))
         elif found:
-            result.changes.update(_commit(writer, list(found), labeler, since))
+            withdraw = partial(_withdraw, labeler=labeler, since=since)
+            result.changes.update(amend(writer, list(found), withdraw))
     return result
 
 
@@ -94,25 +97,36 @@ def _withdraw(entry: Entry, labeler: str, since: float | None) -> bool:
     return False
 
 
-def _commit(writer: Writer, keys: list[bytes], labeler: str, since: float | None) -> list[Outcome]:
-    """Read these entries again, since workers may have changed them, and undo."""
+def amend(
+    writer: Writer, keys: list[bytes], change: Callable[[Entry], bool], *, erase: bool = False
+) -> list[Outcome]:
+    """Change these entries' statements as they now are, and the counts with them, in one write.
+
+    `change` says whether it found anything to do. With `erase`, the entries are then emptied.
+    """
     replica, model = writer.replica, writer.replica.model
     while True:
         with suppress(ConflictError):
             replica.sync()
             stored = replica.store.read({ENTRIES: keys})[1][ENTRIES]
             entries = {key: decode_entry(row) for key, row in stored.items() if row}
-            entries = {key: e for key, e in entries.items() if _withdraw(e, labeler, since)}
+            entries = {key: entry for key, entry in entries.items() if change(entry)}
             recount, outcomes = Recount(replica), list[Outcome]()
             for entry in entries.values():
                 outcomes.append(recount.outcome(entry))
                 if outcomes[-1] not in ("waiting", "repeated"):
                     recount.change(entry)
-            changes, _ = recount.changes()
+            (changes, _), edit = recount.changes(), Edit({ENTRIES: stored})
+            if erase:
+                edit.rows, edit.sums = (
+                    leaving(entries),
+                    {window.WAITING: -outcomes.count("waiting")},
+                )
+                entries = dict.fromkeys(entries, Entry(erased=True))
             with writer.turn(*changes.all_inputs()):
-                edit = with_entries(Edit({ENTRIES: stored}), entries, model.classes.clock)
+                edit = with_entries(edit, entries, model.classes.clock)
                 writer.apply(changes)
-                if model.meta_learner:
+                if model.meta_learner and not erase:
                     model.meta_learner.restart()
                 writer.commit(edit)
             return outcomes

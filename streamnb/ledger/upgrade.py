@@ -16,7 +16,15 @@ from streamnb.ledger import unsent
 from streamnb.ledger.entry import ENTRIES, Entry, Statement, encode, keys_of
 from streamnb.ledger.served import Block, encode_block, row_type
 from streamnb.ledger.unsent import Claim, Unsent
-from streamnb.ledger.window import OLD_WINDOW, SIZE, UNMATCHED, WAITING, group_of, read_counters
+from streamnb.ledger.window import (
+    OLD_WINDOW,
+    SIZE,
+    UNMATCHED,
+    WAITING,
+    Window,
+    group_of,
+    read_counters,
+)
 from streamnb.replica.writer import Writer
 from streamnb.stores.protocol import COUNTERS, Edit, Store
 
@@ -58,6 +66,11 @@ def upgrade(writer: Writer, now: float) -> None:
         with suppress(ConflictError), writer.turn():
             if stored := read_counters(store).get(OLD_WINDOW):
                 writer.commit(_next_page(writer, msgspec.json.decode(stored, type=_Window), now))
+
+
+def remembered(store: Store) -> int:
+    """How many ids the ledger has, in either format."""
+    return Window.of(read_counters(store)).size + sum(map(len, old_entries(store)))
 
 
 def old_entries(store: Store) -> Iterator[dict[bytes, Entry]]:

@@ -118,7 +118,7 @@ def overdue(
     waited.intersection_update(gone)
     expected[ENTRIES] = store.read({ENTRIES: list(waited)})[1][ENTRIES] if waited else {}
     entries = map(decode_entry, filter(None, expected[ENTRIES].values()))
-    unmatched = [entry for entry in entries if entry.fields is None]
+    unmatched = [entry for entry in entries if entry.is_waiting]
     letters = [Unsent.of(said, UNMATCHED) for entry in unmatched for said in entry.statements]
     rows = {ENTRIES: dict.fromkeys(gone, b""), QUEUE: groups, SERVED: blocks}
     sums = {FIRST: list(groups.values()).count(b""), SIZE: -len(gone), WAITING: -len(unmatched)}

@@ -32,7 +32,7 @@ def fingerprint(spec: ModelSpec) -> str:
 
 def config_hash(spec: ModelSpec) -> str:
     """Names all that a decision depends on besides the counts: model, features and loss."""
-    model = spec.model.model_dump(exclude_defaults=True, exclude={"name"}, warnings=False)
+    model = spec.model.model_dump(exclude_defaults=True, exclude={"name", "shadow"}, warnings=False)
     own = sorted(spec.tenants.loss.items()) if spec.tenants else []
     losses = [_costs(spec.loss or {}), *((name, _costs(table)) for name, table in own)]
     text = msgspec.json.encode([fingerprint(spec), model, *losses], order="sorted")

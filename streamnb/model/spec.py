@@ -75,6 +75,7 @@ class ModelSection(Options):
     calibrate: bool = False
     half_life: Annotated[float | timedelta | None, PlainValidator(_half_life)] = None
     """In labels, or in the time of the labels."""
+    shadow: bool = False
     weigh: bool = False
     recent: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     """The half-life, in labels, of the views that follow drift."""

@@ -35,6 +35,7 @@ COUNTERS = {
     "turn_seconds": ("Time that batches held the turn to write to the model.",),
     "future_labels": ("Labels whose labeled_at was ahead of the clock, and so was ignored.",),
     "assumed_labels": ("Labels that were assumed because an event's window ended without one.",),
+    "edited_events": ("Remembered ids that came again with other values.",),
     "ignored_values": ("Bad values that were dropped under on_bad_value.", "field"),
     "confusion": ("Judged predictions, by true and predicted class.", "truth", "predicted"),
     "class_labels": ("Judged predictions whose label was this class.", "class"),

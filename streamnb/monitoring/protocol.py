@@ -16,6 +16,7 @@ Outcome = Literal[
     "learned",  # A label was counted.
     "corrected",  # A label took the place of another.
     "retracted",  # A label was taken away.
+    "erased",  # A delete had its event and any label forgotten.
     "repeated",  # Feedback changed nothing: a repeat, or older than the statement that holds.
     "waiting",  # Feedback came before its event.
     "replayed",  # The record was dealt with before, and is only being read again.
@@ -48,6 +49,7 @@ class Report(Struct):
     future_labels: int = 0
     """Labels whose `labeled_at` was ahead of the clock."""
     assumed_labels: int = 0
+    edited_events: int = 0
     opinions: list[Opinion] = []
     ignored: Counter[str] = field(default_factory=Counter)
     """By field: the bad values that were dropped."""

@@ -109,7 +109,7 @@ def measure(*reports: Report) -> Sums:
 
     for name, column in _COUNTED.items():
         sums.count(name, _totals(getattr(report, column).items() for report in reports))
-    for name in ("turn_seconds", "future_labels", "assumed_labels"):
+    for name in ("turn_seconds", "future_labels", "assumed_labels", "edited_events"):
         sums.counters[name][()] = sum(getattr(report, name) for report in reports)
     sums.count("rejects", Counter(reject.reason for _, reject in joined("rejects")))
     for stage, spent in chain.from_iterable(report.seconds.items() for report in reports):

@@ -39,6 +39,8 @@ class Server(ExitStack):
         section, token = config.serve, _token(config.serve)
         if section.labeler_header and not (config.names_kafka or is_plain(config.events)):
             raise ConfigError("serve.labeler_header needs [events] with flat JSON and plain fields")
+        if config.model.shadow and config.names_kafka:
+            raise ConfigError("model.shadow: a shadow is not served, as its labels would go live")
         with ExitStack() as stack:
             self._listener = stack.enter_context(_bound(section.host, port or section.port))
             telemetry = stack.enter_context(closing(Telemetry(config, serving=True)))

@@ -1,6 +1,6 @@
 """Copying a whole store out and in, while workers run."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Literal
@@ -15,6 +15,8 @@ from streamnb.positions import Position
 from streamnb.replica.schema import Schema
 from streamnb.snapshots.format import Snapshot
 from streamnb.stores.protocol import Head, LogEndedError, Rows, Store, Tables
+
+Over = Literal["replace", "rewind"] | None
 
 _TRIES = 5
 _PAGE = 5_000
@@ -76,7 +78,7 @@ class _Copy:
 
 
 def restore(
-    config: Config, store: Store, snapshot: Snapshot, over: Literal["replace", "rewind"] | None
+    config: Config, store: Store, snapshot: Snapshot, over: Over, *, dry_run: bool = False
 ) -> None:
     """Make the store hold a snapshot. `over` says what to do about a trained model."""
     head, tables = store.read({"classes": [SUMMARY]})
@@ -99,6 +101,9 @@ def restore(
                 yield table, rows
         _check_fits(config, described)
 
+    if dry_run:
+        deque(pages(), maxlen=0)  # Reading them all checks the snapshot.
+        return
     keep = over == "replace" and positions == live  # They may be moving.
     store.replace(head, pages(), None if keep else positions, force=over is not None)
 

@@ -54,7 +54,7 @@ class AvroOutput:
 
     def __init__(self, config: Config) -> None:
         assert config.registry, "the config requires it"
-        self._registry, self._topic = Registry(config.registry), config.kafka.predictions_topic
+        self._registry, self._topic = Registry(config.registry), config.output_topics["predictions"]
         self._write, self._frame = library_for("avro").writer(SCHEMA), b""
 
     def register(self) -> None:

@@ -73,7 +73,8 @@ class Encoder:
 
     def __init__(self, config: Config) -> None:
         self._config, self._hash = config, config_hash(config)
-        self._avro = AvroOutput(config) if config.output.format == "avro" else None
+        is_avro = config.output.format == "avro" and "predictions" in config.output_topics
+        self._avro = AvroOutput(config) if is_avro else None
 
     def prepare(self) -> None:
         """Do what could fail, before the batch is stored."""

@@ -83,8 +83,11 @@ class Pipeline:
             if remembered := plan.arrivals.records:
                 times = list(map(records.timestamps.__getitem__, remembered))
                 ledger.keep(plan.arrivals, scored[0].of(remembered).predictions, times)
-            if again := records.interrupted(features.unlabelled):
-                ledger.keep_instead(batch, again, scored[0].of(again).predictions)
+            # After a crash, an assumed label must follow the decision that is now published.
+            again = records.interrupted(features.unlabelled)
+            assumes = config.feedback and config.feedback.assume
+            if renewed := sorted(records.unpublished(plan.renewed) + (again if assumes else [])):
+                ledger.keep_instead(batch, renewed, scored[0].of(renewed).predictions)
 
         # 4. Publish. After a crash the messages are published again: see `kafka.delivery`.
         with timed("publish"):
@@ -92,7 +95,7 @@ class Pipeline:
             messages = self._encoder.encode(batch, features, due, replica.epoch)
             for channel, (_, values, keys, headers) in messages.by_channel.items():
                 self._sink.publish(channel, values, keys, headers)
-        if ledger.queue and messages.reviews and (new := sorted(remembered + again)):
+        if ledger.queue and messages.reviews and (new := sorted({*remembered, *again, *renewed})):
             with timed("store"):
                 enqueue(ledger.queue, model, batch, features, scored[0].of(new), messages)
 

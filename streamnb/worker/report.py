@@ -28,7 +28,7 @@ def report_on(
     rejected = batch.records.unpublished(sorted(features.rejects))
     outcomes = Counter(plan.outcomes.values())
     outcomes["scored"], outcomes["rejected"] = len(scored), len(rejected)
-    outcomes["skipped"] = len(batch.records.unpublished(features.skipped))
+    outcomes["skipped"] += len(batch.records.unpublished(features.skipped))
     outcomes["replayed"] = len(batch.events) - outcomes.total()
     present = model.present(features.inputs)
     missing = [0] * present.shape[1] if present.all() else (~present[scored]).sum(axis=0).tolist()
@@ -48,6 +48,7 @@ def report_on(
             for said, entry in plan.statements
             if said.label and entry.guess
         ],
+        edited_events=plan.edits,
         label_delays=plan.label_delays,
         future_labels=len(batch.records.unlearned(batch.future_labels)),
     )

@@ -52,7 +52,9 @@ def test_each_panel_says_what_it_shows_of_one_model():
         assert len({target["refId"] for target in panel["targets"]}) == len(panel["targets"]) > 0
         for target in panel["targets"]:
             assert target["legendFormat"], title
-            assert target["expr"].count("streamnb_") == target["expr"].count('{model="$model"')
+            assert target["expr"].count("streamnb_") == len(
+                re.findall(r'{model="\$(model|against)"', target["expr"])
+            )
 
 
 def test_no_two_panels_share_an_id_a_title_or_a_place():

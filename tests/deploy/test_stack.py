@@ -71,7 +71,9 @@ def by_label(found):
 
 def panel(stack, title, index=0):
     expression = panels()[title]["targets"][index]["expr"]
-    return stack.query(expression.replace("$model", "payments").replace("$window", "30m"))
+    return stack.query(
+        re.sub(r"\$(model|against)", "payments", expression).replace("$window", "30m")
+    )
 
 
 def test_the_image_holds_every_file_of_the_package_and_is_not_root(image):
@@ -123,7 +125,9 @@ def test_each_query_of_each_panel_has_data_and_a_legend_that_tells_its_lines_apa
 
 
 def test_the_model_variable_offers_the_model(stack):
-    assert stack.prometheus("label/model/values", **{"match[]": "streamnb_ready"}) == ["payments"]
+    assert stack.prometheus("label/model/values", **{"match[]": "streamnb_model_version"}) == [
+        "payments"
+    ]
 
 
 @pytest.mark.parametrize("name", alerts())

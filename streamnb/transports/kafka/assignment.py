@@ -8,6 +8,7 @@ from streamnb.positions import Move, Position, PositionStore
 from streamnb.transports.kafka.client import Admin, Commit, Consumer, Log, Partition, stream
 from streamnb.transports.kafka.cluster import describe
 from streamnb.transports.kafka.cursors import (
+    PROMOTED,
     Cursor,
     check_identity,
     check_in_log,
@@ -94,16 +95,18 @@ class Assignment:
             self._consumer.commit(first_commits)
         for partition, cursor in cursors.items():
             self._consumer.seek(partition, cursor.handled)
-            self._adopt(partition, cursor)
+            promoted = partition in commits and commits[partition].metadata.startswith(PROMOTED)
+            self._adopt(partition, cursor, 0 if promoted else cursor.committed)
 
     def _start(self, commit: Commit | None, log: Log) -> int:
         if not self._from_latest:
             return log.first
         return log.end if commit is None else commit.offset
 
-    def _adopt(self, partition: Partition, cursor: Cursor) -> None:
+    def _adopt(self, partition: Partition, cursor: Cursor, least: int) -> None:
+        """`least` is how far the store must once have been."""
         name, before = stream(partition), self.cursors.get(partition)
-        expected = before.learned.offset if before else cursor.committed
+        expected = before.learned.offset if before else least
         if before:
             cursor.published = max(cursor.published, before.published)
             cursor.target = before.target

@@ -85,6 +85,9 @@ class Admin(Protocol):
 
     def logs(self, partitions: Collection[Partition]) -> dict[Partition, Log]: ...
 
+    def members(self, group_id: str) -> int:
+        """How many consumers a group has now."""
+
     def close(self) -> None: ...
 
 

@@ -15,6 +15,8 @@ _WAY_ON = (
     "with `streamnb recover`"
 )
 _OWN_METADATA = "streamnb:"
+PROMOTED = "promoted by streamnb"
+"""Marks an offset that another model reached, so that a store behind it has lost nothing."""
 
 
 @dataclass(slots=True)

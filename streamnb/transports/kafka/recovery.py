@@ -8,7 +8,9 @@ from streamnb.transports.kafka.cursors import commit_at, is_stale
 from streamnb.transports.kafka.failures import RebalancedError
 
 
-def recover(admin: Admin, consumer: Consumer, store: PositionStore, names: list[str]) -> list[str]:
+def recover(
+    admin: Admin, consumer: Consumer, store: PositionStore, names: list[str], *, dry_run: bool
+) -> list[str]:
     topics = describe(admin, names)
     partitions = partitions_of(topics)
     commits = consumer.committed(partitions)
@@ -28,7 +30,7 @@ def recover(admin: Admin, consumer: Consumer, store: PositionStore, names: list[
             mended[partition] = commit_at(offset, identity)
             lines.append(f"{name}: moved the group's offset from {commit.offset} to {offset}")
 
-    if mended:
+    if mended and not dry_run:
         try:
             consumer.commit(mended)
         except RebalancedError:
@@ -36,7 +38,7 @@ def recover(admin: Admin, consumer: Consumer, store: PositionStore, names: list[
                 "the group's offsets cannot be mended while it has members; "
                 "stop every worker, then run `streamnb recover` again"
             ) from None
-    if moves:
+    if moves and not dry_run:
         store.advance(moves)
     return lines
 

@@ -47,13 +47,7 @@ class KafkaTransport:
         kafka = config.kafka
         self._store = positions
         self._inputs = config.input_topics
-        self._outputs: dict[Channel, str] = {
-            "predictions": kafka.predictions_topic,
-            "dead_letters": kafka.dead_letter_topic,
-            "metrics": kafka.metrics_topic,
-        }
-        if config.review:
-            self._outputs["reviews"] = kafka.review_topic
+        self._outputs = config.output_topics
 
         client = open_client(kafka)
         with ExitStack() as stack:
@@ -83,9 +77,9 @@ class KafkaTransport:
         """Whether the group has an offset on any input topic."""
         return bool(self._consumer.committed(partitions_of(describe(self._admin, self._inputs))))
 
-    def recover(self) -> list[str]:
+    def recover(self, *, dry_run: bool = False) -> list[str]:
         """Mend the positions that a worker would stop at, and say what was done."""
-        return recover(self._admin, self._consumer, self._store, self._inputs)
+        return recover(self._admin, self._consumer, self._store, self._inputs, dry_run=dry_run)
 
     def poll(self, limit: int) -> list[Run] | None:
         watch = self._watch or self._join()
@@ -156,7 +150,7 @@ class KafkaTransport:
     ) -> None:
         if channel == "metrics":
             self._outbox.hold(self._outputs[channel], values, keys)
-        elif values:
+        elif values and channel in self._outputs:
             self._outbox.send(self._outputs[channel], values, keys, headers)
 
     def flush(self) -> None:

@@ -18,7 +18,7 @@ from streamnb.transports.kafka.client import (
     topic_identity,
 )
 from streamnb.transports.kafka.confluent.failures import Complaints, translated
-from streamnb.transports.kafka.failures import TOPIC_EXISTS, UNKNOWN_TOPIC
+from streamnb.transports.kafka.failures import TOPIC_EXISTS, UNKNOWN_GROUP, UNKNOWN_TOPIC
 
 
 class ConfluentAdmin:
@@ -68,6 +68,13 @@ class ConfluentAdmin:
                 if self._admin is None or time.monotonic() > deadline:
                     raise
             time.sleep(IDLE_SECONDS)
+
+    def members(self, group_id: str) -> int:
+        admin = self._client()
+        futures = admin.describe_consumer_groups([group_id], request_timeout=REQUEST_SECONDS)
+        with translated(f"look up group {group_id}"):
+            unknown = _failed_with(futures[group_id], UNKNOWN_GROUP)
+            return 0 if unknown else len(futures[group_id].result().members)
 
     def close(self) -> None:
         self._admin = None

@@ -61,6 +61,13 @@ class PythonAdmin:
         )
         return {key: Log(firsts[key].offset, ends[key].offset) for key in partitions}
 
+    def members(self, group_id: str) -> int:
+        doing = f"look up group {group_id}"
+        group = self._ask(doing, lambda: self._admin.describe_groups([group_id]))[group_id]
+        if group["error"] and kafka_errors.GroupIdNotFoundError.__name__ not in group["error"]:
+            raise KafkaUnavailableError(f"Kafka: cannot {doing}: {group['error']}")
+        return len(group["members"])
+
     def close(self) -> None:
         self._closed = True
         with suppress(KafkaUnavailableError):

@@ -1,0 +1,54 @@
+"""`streamnb labels`: the labelled events of the window, to learn or evaluate again."""
+
+from contextlib import closing
+from datetime import UTC, datetime
+from operator import itemgetter
+
+from streamnb.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    StoreOption,
+    TenantOption,
+    configure,
+    counted,
+    say,
+    tenant_of,
+)
+from streamnb.cli.printing import print_json
+from streamnb.errors import ConfigError
+
+
+def command(
+    tenant: TenantOption = None,
+    config_path: ConfigOption = DEFAULT_CONFIG,
+    store_url: StoreOption = None,
+) -> None:
+    """Print each remembered event with the label that holds, as JSON Lines, oldest label first."""
+    from msgspec import Raw
+    from msgspec.json import encode
+
+    from streamnb.ledger.retraction import pages
+    from streamnb.stores import open_store
+    from streamnb.transports.files import refuse_overwrite
+
+    config = configure(config_path, store_url)
+    if not config.feedback:
+        raise ConfigError("labels are remembered only if the config has a [feedback] section")
+    refuse_overwrite("-", [config_path, *config.store_files])
+    tenant, names, lines = tenant_of(config, tenant), config.events, {}
+    label, labeler = _plain(names.label, "label"), _plain(names.labeler, "labeler")
+    with closing(open_store(config, create=False)) as store:
+        for page in pages(store, config, tenant) if store.head() else ():
+            for key, entry in page.items():
+                if entry.counted and entry.fields and (said := entry.latest()):
+                    event = {names.id: entry.id, **entry.fields, label: entry.counted}
+                    event |= {labeler: said.labeler} if said.labeler else {}
+                    event[names.labeled_at] = datetime.fromtimestamp(said.at, UTC)
+                    lines[key] = entry.tick, encode(event)
+    print_json(Raw(line) for _, line in sorted(lines.values(), key=itemgetter(0)))
+    say(f"{counted(len(lines), 'labelled event')} within the window.")
+
+
+def _plain(field: object, otherwise: str) -> str:
+    """A constant or a map cannot be written back, so such a column takes its usual name."""
+    return field if isinstance(field, str) else otherwise
