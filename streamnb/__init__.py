@@ -1,16 +1,17 @@
 """Streaming naive Bayes: exact, undoable and explainable.
 
-The library is what this module exports. Every submodule is private and may change.
+The library is what this module exports, and `StreamNBClassifier` in `streamnb.sklearn` and in
+`streamnb.river`. All else is private and may change.
 """
 
 from typing import TYPE_CHECKING, Any
 
-from streamnb.errors import ConfigError, InputError
+from streamnb.errors import ConfigError, InputError, StreamnbError
 
 if TYPE_CHECKING:
     from streamnb.classifier import Classifier
 
-__all__ = ["Classifier", "ConfigError", "InputError"]
+__all__ = ["Classifier", "ConfigError", "InputError", "StreamnbError"]
 
 
 def __getattr__(name: str) -> Any:

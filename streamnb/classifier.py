@@ -1,22 +1,40 @@
-"""The worker's model as a library: in memory, with no Kafka and no store."""
+"""The worker's model as a library."""
 
+import io
+import os
 import time
+import weakref
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, NotRequired, Self, TypedDict
+from typing import IO, Any, Literal, NotRequired, Self, TypedDict, cast
+
+import msgspec
 
 from streamnb import limits
 from streamnb.config import Config, load_config
-from streamnb.errors import InputError
+from streamnb.errors import ConfigError, InputError, quote
+from streamnb.fields.frames import event_of, events_of
 from streamnb.fields.parsing import BadValues, Problems, by_event, parse_each
 from streamnb.fields.paths import Event, field_values
 from streamnb.fields.values import kind, moment
+from streamnb.model.analysis.explanation import explain
 from streamnb.model.inputs import Inputs
 from streamnb.model.learning import Changes, apply
-from streamnb.model.naive_bayes import Model
-from streamnb.model.predictions import by_name
+from streamnb.model.predictions import Predictions, by_name
 from streamnb.model.spec import ModelSpec
+from streamnb.replica.replica import Replica, untrained, whole_replica
+from streamnb.replica.state import State
+from streamnb.snapshots.backup import read_model
+from streamnb.snapshots.format import Snapshot, is_snapshot, open_snapshot, write_snapshot
+from streamnb.stores import open_store
+from streamnb.stores.protocol import Head
+from streamnb.transports.files.output import atomic_write, refuse_other_kind
+
+Events = Sequence[Event] | Any
+"""Dicts, or a frame or a series of pandas or Polars."""
+Location = str | PathLike[str]
 
 
 class Decision(TypedDict):
@@ -30,6 +48,14 @@ class Decision(TypedDict):
     model: str
     model_version: int
     tenant: NotRequired[str | None]
+
+
+class Explained(Decision):
+    """A prediction, with its log odds against the runner-up as a sum of shares."""
+
+    against: str | None
+    log_odds: float | None
+    contributions: list[dict[str, Any]]
 
 
 class Classifier:
@@ -51,6 +77,10 @@ class Classifier:
     A bad argument raises ConfigError. A bad event raises InputError, and then nothing of that
     call is learned. Both are ValueErrors. An instance serves one thread at a time.
     """
+
+    _labeled_at = "labeled_at"
+    _opened: tuple[Path, str | None] | None = None
+    """The config and the store's URL, if it follows a store."""
 
     def __init__(
         self,
@@ -82,47 +112,74 @@ class Classifier:
             "recent": recent,
         }
         sections = {"model": section, "features": features, "loss": loss, "tenants": tenants}
-        self._model = Model(ModelSpec.parse(sections))
+        self._hold(State(ModelSpec.parse(sections)))
 
     @classmethod
-    def from_config(cls, path: str | PathLike[str]) -> Self:
+    def from_config(cls, path: Location) -> Self:
         """An untrained classifier with a config's model, features and loss."""
-        classifier = cls.__new__(cls)
-        classifier._model = Model(load_config(Path(path)))
-        return classifier
+        return cls.__new__(cls)._hold(State(load_config(Path(path))))
+
+    @classmethod
+    def open(cls, config: Location, store: str | None = None) -> Self:
+        """The model in a config's store, for reading. Each call sees all that it has learned."""
+        return cls.__new__(cls)._follow(Path(config).absolute(), store)
+
+    @classmethod
+    def load(cls, path: Location, config: Location | None = None) -> Self:
+        """The model of a snapshot, with the settings that it was saved with or a config's."""
+        spec = load_config(Path(config)) if config else None
+        with open_snapshot(Path(path)) as snapshot:
+            return cls.__new__(cls)._hold(read_model(snapshot, spec))
+
+    def save(self, path: Location) -> None:
+        """Write a snapshot, which `load` and `streamnb import` read."""
+        refuse_other_kind(Path(path), "a snapshot", is_snapshot)
+        with atomic_write(Path(path)) as file:
+            self._write(file)
 
     def learn_one(self, x: Event, y: object) -> None:
         """Learn that the event `x` has the class `y`."""
-        self.learn_many([x], [y])
+        self.learn_many([event_of(x)], [y])
 
-    def learn_many(self, xs: Sequence[Event], ys: Sequence[object]) -> None:
-        """Learn a list of events, each with its class."""
-        if not (hasattr(xs, "__len__") and hasattr(ys, "__len__")):
-            raise InputError("expected a list of dicts and a list of labels")
-        if len(xs) != len(ys):
-            raise InputError(f"there are {len(xs):,} events but {len(ys):,} labels")
-        model, inputs = self._model, self._read(xs)
-        problems: BadValues = {}
-        labels = parse_each(list(ys), model.classes.read, "y", problems)
-        times = self._times(xs, problems) if model.classes.is_timed else []
-        if problems:
-            _refuse(by_event(problems), len(xs))
-        if "" in labels:
-            _refuse({labels.index(""): "the label is missing"}, len(xs))
+    def learn_many(self, xs: Events, ys: Sequence[object] | Any) -> None:
+        """Learn events, each with its class."""
+        model, (inputs, labels, times) = self._model, self._labelled(xs, ys)
         if surplus := model.classes.surplus(labels):
             too_many = f"a model has at most {limits.CLASSES:,} classes"
-            _refuse(dict.fromkeys(map(labels.index, surplus), too_many), len(xs))
+            _refuse(dict.fromkeys(map(labels.index, surplus), too_many), len(labels))
         if model.meta_learner:
             apply(model, Changes(inputs, labels, times))
         else:
             model.learn(inputs, labels, times)
 
+    def unlearn_one(self, x: Event, y: object) -> None:
+        """Take away what `learn_one` counted when it was given the same arguments."""
+        self.unlearn_many([event_of(x)], [y])
+
+    def unlearn_many(self, xs: Events, ys: Sequence[object] | Any) -> None:
+        model, (inputs, labels, _) = self._model, self._labelled(xs, ys)
+        if model.spec.model.half_life or model.spec.model.recent:
+            raise ConfigError(
+                "under half_life or recent, undoing a label takes knowing when it was learned, "
+                "which only a worker's ledger does"
+            )
+        classes = model.classes
+        for name, count in Counter(classes.spelt(labels)).items():
+            held = classes.labels[slot] if (slot := classes.slot(name)) >= 0 else 0
+            if count > held:
+                raise InputError(
+                    f"the model holds {held:,} of the class {quote(name)}, not {count:,}"
+                )
+        if labels:
+            model.unlearn(inputs, labels, [classes.clock] * len(labels))
+
     def predict_one(self, x: Event) -> str | None:
         """The most probable class; None while no class is known."""
-        return self.predict_many([x])[0]
+        return self.predict_many([event_of(x)])[0]
 
-    def predict_many(self, xs: Sequence[Event]) -> list[str | None]:
-        return self._model.predict(self._read(xs)).predicted
+    def predict_many(self, xs: Events) -> list[str | None]:
+        inputs = self._read(xs)
+        return self._model.predict(inputs).predicted
 
     def predict_proba_one(self, x: Event) -> dict[str, float]:
         """The probability of each class.
@@ -132,10 +189,10 @@ class Classifier:
         >>> {name: round(p, 3) for name, p in model.predict_proba_one({"sky": "grey"}).items()}
         {'dry': 0.333, 'wet': 0.667}
         """
-        return self.predict_proba_many([x])[0]
+        return self.predict_proba_many([event_of(x)])[0]
 
-    def predict_proba_many(self, xs: Sequence[Event]) -> list[dict[str, float]]:
-        model, inputs = self._model, self._read(xs)
+    def predict_proba_many(self, xs: Events) -> list[dict[str, float]]:
+        inputs, model = self._read(xs), self._model
         if model.tenants:
             return model.predict(inputs).probability_dicts()
         _, probabilities, _ = model.posterior(inputs, model.evidence(inputs))
@@ -143,12 +200,63 @@ class Classifier:
 
     def decide_one(self, x: Event) -> Decision:
         """The action of least risk, with the probabilities and risks behind it."""
-        return self.decide_many([x])[0]
+        return self.decide_many([event_of(x)])[0]
 
-    def decide_many(self, xs: Sequence[Event]) -> list[Decision]:
+    def decide_many(self, xs: Events) -> list[Decision]:
+        return self._decide(self._read(xs))[0]
+
+    def explain_one(self, x: Event) -> Explained:
+        """The decision, and what the prior, each feature and each token added to it."""
+        return self.explain_many([event_of(x)])[0]
+
+    def explain_many(self, xs: Events) -> list[Explained]:
+        decisions, made = self._decide(inputs := self._read(xs))
+        causes = msgspec.to_builtins(explain(self._model, inputs, made))
+        return [cast(Explained, one | why) for one, why in zip(decisions, causes, strict=True)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A snapshot, which every later release reads; or where to open the store again."""
+        if self._opened:
+            return {"config": str(self._opened[0]), "store": self._opened[1]}
+        self._write(file := io.BytesIO())
+        return {"snapshot": file.getvalue(), "labeled_at": self._labeled_at}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "config" in state:
+            self._follow(Path(state["config"]), state["store"])
+        else:
+            self._hold(read_model(Snapshot(io.BytesIO(state["snapshot"]), "the pickle")))
+            self._labeled_at = state["labeled_at"]
+
+    def _hold(self, state: State) -> Self:
+        self._state, self._model = state, state.model
+        if isinstance(state.model.spec, Config):
+            self._labeled_at = state.model.spec.events.labeled_at
+        return self
+
+    def _follow(self, path: Path, url: str | None) -> Self:
+        config = load_config(path, url)
+        store = open_store(config, create=False)
+        weakref.finalize(self, store.close)
+        if store.head() is None:
+            raise untrained(config, store)
+        (replica := whole_replica(config, store)).sync()
+        self._opened, self._process = (path, url), os.getpid()
+        return self._hold(replica)
+
+    def _sync(self) -> None:
+        if self._opened and self._process != os.getpid():  # A connection must not cross a fork.
+            self._follow(*self._opened)
+        elif isinstance(self._state, Replica):
+            self._state.sync()
+
+    def _write(self, file: IO[bytes]) -> None:
+        self._sync()
+        write_snapshot(file, self._model.spec, Head("", 0, ""), {}, self._state.whole())
+
+    def _decide(self, inputs: Inputs) -> tuple[list[Decision], Predictions]:
         model = self._model
-        inputs = self._read(xs)
-        _refuse(by_event(model.loss.unusable(inputs.amounts)), len(xs))
+        _refuse(by_event(model.loss.unusable(inputs.amounts)), len(inputs))
         made = model.predict(inputs)
         numbers = made.probability_dicts(), made.risk_dicts()
         rows = zip(made.statuses(), made.predicted, made.decisions, *numbers, strict=True)
@@ -168,17 +276,39 @@ class Classifier:
             decisions, () if inputs.tenants is None else inputs.tenants, strict=False
         ):
             one["tenant"] = tenant or None
-        return decisions
+        return decisions, made
 
-    def _times(self, xs: Sequence[Event], problems: BadValues) -> list[float]:
-        spec, now = self._model.spec, time.time()
-        field = spec.events.labeled_at if isinstance(spec, Config) else "labeled_at"
-        given = parse_each(field_values(xs, field), moment, field, problems)
-        return [now if at is None else min(at, now) for at in given]
+    def _labelled(self, xs: Events, ys: Any) -> tuple[Inputs, list[str], list[float]]:
+        """The events as the model reads them, their labels, and when those were given."""
+        if self._opened:
+            raise ConfigError("an opened model is read-only; `save` and `load` it for a copy")
+        if not hasattr(ys, "__len__") or hasattr(ys, "columns"):
+            raise InputError(f"expected a list or a series of labels, not {kind(ys)}")
+        xs, classes, now = (
+            events_of(xs, self._model.spec.feature_fields),
+            self._model.classes,
+            time.time(),
+        )
+        if len(xs) != len(ys):
+            raise InputError(f"there are {len(xs):,} events but {len(ys):,} labels")
+        inputs, times = self._read(xs), []
+        problems: BadValues = {}
+        labels = parse_each(list(ys), classes.read, "y", problems)
+        if classes.is_timed:
+            given = parse_each(
+                field_values(xs, self._labeled_at), moment, self._labeled_at, problems
+            )
+            times = [now if at is None else min(at, now) for at in given]
+        if problems:
+            _refuse(by_event(problems), len(xs))
+        if "" in labels:
+            _refuse({labels.index(""): "the label is missing"}, len(xs))
+        return inputs, labels, times
 
-    def _read(self, xs: Sequence[Event]) -> Inputs:
-        if not isinstance(xs, list | tuple):
-            raise InputError(f"expected a list of dicts, not {kind(xs)}")
+    def _read(self, xs: Events) -> Inputs:
+        if self._opened:
+            self._sync()
+        xs = events_of(xs, self._model.spec.feature_fields)
         if set(map(type, xs)) != {dict}:
             odd = {i: x for i, x in enumerate(xs) if not isinstance(x, Mapping)}
             _refuse({i: f"expected a dict, not {kind(x)}" for i, x in odd.items()}, len(xs))

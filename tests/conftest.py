@@ -1,15 +1,18 @@
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from streamnb.cli import main
+from tests.programs import program
 from tests.servers.redis import plain_redis
 
 pytest_plugins = ["tests.servers.kafka", "tests.servers.registry"]
 
 SLOW_FIXTURES = {
+    "browser",
     "kafka_server",
     "own_server",
     "registry_server",
@@ -61,6 +64,17 @@ def store_url(request, tmp_path):
     if request.param == "redis":
         return request.getfixturevalue("redis_url")
     return "memory://" if request.param == "memory" else f"sqlite:///{tmp_path / 'streamnb.db'}"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=program("chromium"), args=quiet)
+        with closing(chromium):
+            yield chromium
 
 
 @pytest.fixture(scope="session")

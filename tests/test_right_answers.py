@@ -1,6 +1,5 @@
 """Textbook values, and figures on public data that a separate plain implementation gave."""
 
-import csv
 import gzip
 import json
 import re
@@ -10,11 +9,16 @@ from random import Random
 from statistics import fmean
 
 import pytest
+from river.datasets import Phishing
 from scipy.special import expit
+from sklearn.datasets import load_iris, load_wine
+from sklearn.naive_bayes import CategoricalNB
+from sklearn.preprocessing import OrdinalEncoder
 
 from streamnb import Classifier
 from streamnb.config import Config
 from streamnb.evaluation import Dataset, cross_validate, hold_out, prequential
+from streamnb.sklearn import StreamNBClassifier
 
 TEXT = {"text": "text"}
 BINARY = {"type": "text", "tokenizer": "whitespace", "event_model": "binary"}
@@ -50,30 +54,63 @@ def dataset(data_dir):
     return open_
 
 
-def table(path, label):
-    with path.open(encoding="utf-8-sig") as file:
-        rows = list(csv.DictReader(file))
-    return rows, [row[label] for row in rows]
+def table(**columns):
+    """Events from columns, each of which is a list or has one character for each event."""
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 @pytest.mark.parametrize(
     ("alpha", "variance", "expected"), [(1, "mle", 0.9977502321), (0, "sample", 0.9986923209)]
 )
-def test_watermelon(data_dir, alpha, variance, expected):
-    rows, labels = table(data_dir / "as-saved/watermelon.csv", "好瓜")
-    features = dict.fromkeys(["色泽", "根蒂", "敲声", "纹理", "脐部", "触感"], "categorical")
-    features |= {name: {"type": "gaussian", "variance": variance} for name in ("密度", "含糖率")}
+def test_watermelon(alpha, variance, expected):
+    """Zhou Zhihua, Machine Learning (2016), table 4.3, each category by its first character."""
+    density = "697 774 634 608 556 403 481 437 666 243 245 343 639 657 360 593 719"
+    sugar = "460 376 264 318 215 237 149 211 091 267 057 099 161 198 370 042 103"
+    melons = table(
+        colour="青乌乌青浅青乌乌乌青浅浅青浅乌浅青",
+        root="蜷蜷蜷蜷蜷稍稍稍稍硬硬蜷稍稍稍蜷蜷",
+        sound="浊沉浊沉浊浊浊浊沉清清浊浊沉浊浊沉",
+        texture="清清清清清清稍清稍清模模稍稍清模稍",
+        navel="凹凹凹凹凹稍稍稍稍平平平凹凹稍平稍",
+        touch="硬硬硬硬硬软软硬硬软硬软硬硬软硬硬",
+        density=[int(n) / 1000 for n in density.split()],
+        sugar=[int(n) / 1000 for n in sugar.split()],
+    )
+    features = dict.fromkeys(melons[0], "categorical")
+    features |= {name: {"type": "gaussian", "variance": variance} for name in ("density", "sugar")}
     model = Classifier(features, alpha=alpha)
-    model.learn_many(rows, labels)
-    assert model.predict_proba_one(rows[0])["是"] == exactly(expected)
+    model.learn_many(melons, "是" * 8 + "否" * 9)
+    assert model.predict_proba_one(melons[0])["是"] == exactly(expected)
 
 
 @pytest.mark.parametrize(("alpha", "expected"), [(1, 0.7353139770), (0, 0.7954173486)])
-def test_play_tennis(data_dir, alpha, expected):
-    day = {"Outlook": "Sunny", "Temperature": "Cool", "Humidity": "High", "Wind": "Strong"}
-    model = Classifier(dict.fromkeys(day, "categorical"), alpha=alpha)
-    model.learn_many(*table(data_dir / "as-saved/play-tennis.csv", "PlayTennis"))
-    assert model.predict_proba_one(day)["No"] == exactly(expected)
+def test_play_tennis(alpha, expected):
+    """Mitchell, Machine Learning (1997), table 3.2, with each value by its first letter."""
+    days = table(
+        outlook="SSORRROSSRSOOR",
+        temperature="HHHMCCCMCMMMHM",
+        humidity="HHHHNNNHNNNHNH",
+        wind="WSWWWSSWWWSSWS",
+    )
+    model = Classifier(dict.fromkeys(days[0], "categorical"), alpha=alpha)
+    model.learn_many(days, "NNYYYNYNYYYYYN")
+    day = {"outlook": "S", "temperature": "C", "humidity": "H", "wind": "S"}
+    assert model.predict_proba_one(day)["N"] == exactly(expected)
+
+
+@pytest.mark.parametrize(("load", "wrong"), [(load_iris, 6), (load_wine, 2)])
+def test_the_data_that_scikit_learn_ships(load, wrong):
+    """GaussianNB gets so many of its training events wrong."""
+    X, y = load(return_X_y=True)
+    assert (StreamNBClassifier(prior="empirical").fit(X, y).predict(X) != y).sum() == wrong
+
+
+def test_the_phishing_data_that_river_ships():
+    events, labels = zip(*Phishing(), strict=True)
+    X = OrdinalEncoder().fit_transform([list(event.values()) for event in events])
+    ours = StreamNBClassifier(dict.fromkeys(events[0], "categorical"), prior="empirical")
+    expected = CategoricalNB().fit(X, labels).predict_proba(X)
+    assert ours.fit(events, labels).predict_proba(events) == exactly(expected)
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,9 @@ def command(
     if report:
         output.refuse_shared([report, "-"])
         output.refuse_unwritable(report)
+        output.refuse_other_kind(
+            report, "a report", lambda page: b"streamnb evaluate</title>" in page
+        )
 
     def evaluated(config: "Config") -> "Evaluation":
         with progress_bar() as progress:
@@ -150,8 +153,7 @@ def _by_class(evaluation: "Evaluation") -> Iterator[str]:
     columns = shown if len(shown) <= _MATRIX_CLASSES else []
     if len(shown) > 2 * _ROWS:
         yield f"The weakest {_ROWS} of {len(shown):,} classes (--json and --report have all):"
-        met = (name for name in per_class if per_class[name].events)
-        shown = sorted(met, key=lambda name: per_class[name].f1 or 0)[:_ROWS]
+        shown = [name for name, one, *_ in evaluation.ranked()[:_ROWS] if one.events]
     rows = [["class", "events", "precision", "recall", "F1", *(f"as {name}" for name in columns)]]
     for name in shown:
         one = per_class[name]

@@ -48,7 +48,7 @@ def command(
     store_url: StoreOption = None,
 ) -> None:
     """Predict each event, and share out the log odds among its causes. Nothing is learned."""
-    from streamnb.replica.replica import Replica
+    from streamnb.replica.replica import Replica, untrained
     from streamnb.stores import open_store
     from streamnb.transports.files import read_runs, refuse_overwrite
 
@@ -57,10 +57,7 @@ def command(
     tenant, outcomes = tenant_of(config, tenant), Counter[str]()
     with closing(open_store(config, create=False)) as store, progress_bar(prints=True) as progress:
         if store.head() is None:
-            raise StreamnbError(
-                f"{store.name} holds no model named {config.model.name}; "
-                "train one with `streamnb run --input FILE`"
-            )
+            raise untrained(config, store)
         replica = Replica(config, store)
         for run in read_runs(file, reading, config, _BATCH, progress):
             run.tenant = tenant

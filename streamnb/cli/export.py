@@ -16,12 +16,13 @@ def command(
 ) -> None:
     """Write a snapshot: counts, calibration, ledger and positions. Workers may go on running."""
     from streamnb.snapshots.backup import copy_store
-    from streamnb.snapshots.format import write_snapshot
+    from streamnb.snapshots.format import is_snapshot, write_snapshot
     from streamnb.stores import open_store
-    from streamnb.transports.files import atomic_write, refuse_overwrite
+    from streamnb.transports.files import atomic_write, refuse_other_kind, refuse_overwrite
 
     config = configure(config_path, store_url)
     refuse_overwrite(file, [config_path, *config.store_files])
+    refuse_other_kind(file, "a snapshot", is_snapshot)
     with atomic_write(file) as output, closing(open_store(config, create=False)) as store:
-        header = write_snapshot(output, config.model.name, *copy_store(store))
+        header = write_snapshot(output, config, *copy_store(store))
     say(f"Exported the model {header.model} at version {header.model_version:,}.")

@@ -25,7 +25,7 @@ Separator = Annotated[
     str | None, _flag("--separator", "CHAR", "Between cells: a character, or 'tab'.")
 ]
 Quotes = Annotated[
-    str | None, _flag("--quotes", "RULE", "'standard', or 'none' if quotes are ordinary text.")
+    str | None, _flag("--quotes", "RULE", "standard, single (for '), or none if they are text.")
 ]
 Decimal = Annotated[
     str | None, _flag("--decimal", "MARK", "A table's decimal mark: '.' for 1,234.5 or ','.")

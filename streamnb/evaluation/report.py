@@ -1,10 +1,12 @@
 """An evaluation as one HTML page that needs no script and no other file."""
 
 import jinja2
+from rich.cells import cell_len, set_cell_size
 
 from streamnb.errors import printable
 from streamnb.evaluation import charts
-from streamnb.evaluation.figures import amount, percent
+from streamnb.evaluation.conclusions import conclusions
+from streamnb.evaluation.figures import amount, brief, percent
 from streamnb.evaluation.result import Evaluation
 
 _WIDTH = 400
@@ -19,17 +21,22 @@ def render(evaluation: Evaluation) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(amount=amount, percent=percent, whole="{:,.0f}".format)
-    environment.filters["printable"] = printable
+    environment.filters.update(brief=brief, printable=printable, width=cell_len, cut=_cut)
     events, hits, costed, losses = evaluation.curve.T
     unit = charts.ticks(0, 1)
     return environment.get_template("report.html").render(
         evaluation=evaluation,
         scores=evaluation.scores,
+        conclusions=conclusions(evaluation),
         accuracy_curve=charts.learning_curve(events, events, hits, _WIDTH, from_zero=False),
         loss_curve=charts.learning_curve(events, costed, losses, _WIDTH, from_zero=True),
         reliability=charts.Plot.of(unit, unit, _WIDTH),
         losses=_losses(evaluation),
     )
+
+
+def _cut(name: str, width: int) -> str:
+    return name if cell_len(name) <= width else set_cell_size(name, width - 1) + "…"
 
 
 def _losses(evaluation: Evaluation) -> list[tuple[str, str, float]]:

@@ -144,6 +144,14 @@ class Evaluation(NamedTuple):
     def has_costs(self) -> bool:
         return self.files[0].config.loss is not None
 
+    def ranked(self) -> list[tuple[str, ClassScores, str, int]]:
+        """The classes from the lowest F1 up, each with what it is most taken for and how often."""
+        rivals = {truth: (rival, count) for truth, rival, count in reversed(self.confusions())}
+        classes = sorted(
+            self.scores.per_class.items(), key=lambda c: (not c[1].events, c[1].f1 or 0)
+        )
+        return [(name, scores, *rivals.get(name, ("", 0))) for name, scores in classes]
+
     def confusions(self) -> list[tuple[str, str, int]]:
         """Each kind of mistake as true class, predicted class and count; the commonest first."""
         cells = (

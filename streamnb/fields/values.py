@@ -4,7 +4,7 @@ import json
 import math
 import re
 import unicodedata
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -12,8 +12,12 @@ import numpy as np
 
 from streamnb import limits
 from streamnb.errors import InputError, quote
+from streamnb.fields.amounts import bare
 
-MISSING_NUMBERS = frozenset({"", "nan", "na", "n/a", "?"})
+MISSING_NUMBERS = frozenset(
+    {"", "nan", "na", "n/a", "?", "null", "none", "nil", "<na>", "\\n"}
+    | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#null!", "#name?"}  # Of spreadsheets.
+)
 _FLAGS = {"": None, "true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
 _EPOCH = re.compile(r"\s*-?[0-9]+(\.[0-9]+)?\s*")
@@ -26,14 +30,22 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
 
 
+def native(value: object) -> object:
+    """What a value of NumPy's or of pandas stands for."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    # They are told by name, since pandas need not be installed.
+    return None if type(value).__name__ in ("NAType", "NaTType") else value
+
+
 def spell(value: object) -> str:
     """A label or category as text; empty if it is missing.
 
     >>> [spell(value) for value in (1, 1.0, "1.0", " 010 ", True, None)]
     ['1', '1', '1', '010', 'true', '']
     """
-    if isinstance(value, np.generic):
-        value = value.item()
+    if not isinstance(value, str):
+        value = native(value)
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, bool):
@@ -86,8 +98,8 @@ def _without_zero_fraction(text: str) -> str:
 
 def number(value: object) -> float:
     """A number, which may come as text; NaN if it is missing."""
-    if isinstance(value, np.generic):
-        value = value.item()
+    if not isinstance(value, str):
+        value = native(value)
     if isinstance(value, Decimal):
         value = str(value)
     if value is None:
@@ -96,6 +108,8 @@ def number(value: object) -> float:
         text = fold(value).strip().replace("−", "-")
         if text in MISSING_NUMBERS:
             return math.nan
+        if len(text) <= limits.NAME_BYTES and not _NUMBER.fullmatch(text):
+            text = bare(text)
         if len(text) > limits.NAME_BYTES or not _NUMBER.fullmatch(text):
             raise InputError(f"expected a number, not {quote(value)}")
         value = float(text)
@@ -112,6 +126,8 @@ def moment(value: object) -> float | None:
     >>> {moment(value) for value in ("2026-01-01T01:00+01:00", 1767225600, "1767225600000")}
     {1767225600.0}
     """
+    if type(value := native(value)) is date:
+        value = value.isoformat()
     if value is None or value != value or (isinstance(value, str) and not value.strip()):
         return None
     try:

@@ -2,8 +2,10 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,13 @@ _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid)|key|index|idx|row|#|nr|no\.?|(sl|sr|s|row|serial)\W*(no|number)\.?"
     r"|serial|unnamed: 0)|.*[a-z](Id|ID)|.*(编号|序号|編號|番号)"
 )
+_PARTY = re.compile(
+    r"sender|recipient|author|user|customer|client|account|member|merchant|device|e-?mail|phone",
+    re.IGNORECASE,
+)
+_RANDOM_CODE = re.compile(r"([a-z]+_)?(?=.*[0-9])(?=.*[a-z])([0-9a-f-]{16,}|[0-9a-z]{20,})")
+_NUMBERED = re.compile(r"(.*[^0-9])([0-9]{1,18})")
+_LINK = re.compile(r"([a-z]+://|www\.)\S+")
 _CODE_NAME = re.compile(r"(?i:(.*[\W_])?(id|zip|zipcode|postcode|code))|.*[a-z](Id|ID|Code)")
 _TIME_NAME = re.compile(r"time|date|epoch|created|updated|(^|[\W_])(ts|at)$", re.IGNORECASE)
 _DATE_NAME = re.compile(r"date|datum|fecha|when|created|日期|^day$", re.IGNORECASE)
@@ -48,7 +57,7 @@ class Column:
     part: str | None = None
     """Of a time."""
     identifies: bool = False
-    warning: str | None = None
+    warnings: list[str] = field(default_factory=list)
 
 
 def describe(name: str, values: Sequence[Any], places: Sequence[int]) -> Column:
@@ -65,7 +74,7 @@ def describe(name: str, values: Sequence[Any], places: Sequence[int]) -> Column:
     distinct = set(texts)
     unique = len(distinct) == len(values)
     if unique and _ID_NAME.fullmatch(name) and max(map(len, texts)) <= limits.NAME_BYTES // 4:
-        return Column(name, None, "it is different in every record", identifies=True)
+        return _different(name, identifies=True)
     if len(distinct) == 1:
         return Column(name, None, "it is constant")
     if distinct <= _TRUTHS:
@@ -100,7 +109,7 @@ def _describe_numbers(
     if _is_epoch(name, values):
         return _describe_times(name, [value for value, _ in given])
     if whole and unique and len(values) == len(given) and _is_serial(values, [n for _, n in given]):
-        return Column(name, None, "it is a serial number", identifies=True)
+        return Column(name, None, "it is a serial number", identifies=not _PARTY.search(name))
     if whole and _are_codes(name, values, texts):
         return None
     span = f"numbers from {values.min():g} to {values.max():g}"
@@ -108,7 +117,7 @@ def _describe_numbers(
     if is_heavy_tailed(values):
         column = Column(name, "histogram", f"{span}, far from a bell", histogram_edges(values))
     if others:
-        column.warning = (
+        column.warnings.append(
             f"holds numbers, but {len(others)} sampled value(s) such as {quote(others[0])} "
             "are not; those records will be rejected"
         )
@@ -168,23 +177,52 @@ def _describe_strings(name: str, texts: list[str], *, unique: bool) -> Column:
     repeats = distinct <= min(count / 2, 200)
     if too_long or words >= 8 or (words >= 1.5 and not repeats):
         column = Column(name, "text", f"about {words:.0f} words each")
+    elif not repeats and _are_compounds(texts):
+        column = Column(name, "text", "addresses or names whose parts recur")
     elif distinct > _MOSTLY * count and (count >= 20 or all(re.search(r"\d", t) for t in texts)):
-        why = f"it is different in {'every' if unique else 'nearly every'} record"
-        column = Column(name, None, why, identifies=unique)
+        column = Column(name, None, "it is different in nearly every record")
+        if unique:
+            column = _different(name, identifies=_are_issued(texts))
     else:
         column = Column(name, "categorical", f"{distinct:,} values")
         if pair := lookalikes(dict.fromkeys(texts)):
-            column.warning = f"has values that look alike: {pair}"
+            column.warnings.append(f"has values that look alike: {pair}")
     worded = [text for text in texts if as_number(text) is None]
     if not repeats and worded and _share(_WITH_UNIT, texts) >= _MOSTLY:
         column.identifies = False
-        column.warning = (
+        column.warnings.append(
             f"may hold numbers with units or signs, such as {quote(worded[0])}; "
             "write them as plain numbers to use them as numbers"
         )
     elif not repeats and worded and len(worded) < count / 2 and column.type != "text":
-        column.warning = f"is not read as numbers, because of values such as {quote(worded[0])}"
+        column.warnings.append(
+            f"is not read as numbers, because of values such as {quote(worded[0])}"
+        )
     return column
+
+
+def _different(name: str, *, identifies: bool) -> Column:
+    """A sender or a customer may come once in a file, and again the next day."""
+    why = "it is different in every record; if it names the event, make it events.id"
+    return Column(name, None, why, identifies=identifies and not _PARTY.search(name))
+
+
+def _are_issued(texts: list[str]) -> bool:
+    """Whether codes are random ones, such as UUIDs, or one prefix with a rising number."""
+    if _share(_RANDOM_CODE, texts) == 1:
+        return True
+    parts = [_NUMBERED.fullmatch(text) for text in texts]
+    numbers = [int(part[2]) for part in parts if part and parts[0] and part[1] == parts[0][1]]
+    return len(numbers) == len(texts) and numbers == sorted(numbers)
+
+
+def _are_compounds(texts: list[str]) -> bool:
+    """Whether values such as links and paths are made of words, some of which tell them apart."""
+    parts = [re.findall(r"[^\W_]+", text) for text in texts]
+    words = [{part for part in own if part.isalpha()} if len(own) > 1 else set() for own in parts]
+    seen = Counter(chain.from_iterable(words))
+    telling = sum(any(1 < seen[word] < len(texts) for word in own) for own in words)
+    return telling > len(texts) / 2 or _share(_LINK, texts) >= _MOSTLY
 
 
 def _share(pattern: re.Pattern[str], texts: list[str]) -> float:

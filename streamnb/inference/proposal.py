@@ -48,7 +48,7 @@ def propose(
     fields = Fields(required=[label] if label else [])
     with closing(Reader(path, options, fields, progress=progress)) as reader:
         batches = reader.read()
-        first = list(islice(batches, 1))
+        first = list(islice(batches, 2))  # The reader may refuse a short file at its end.
         events = (parse_object(value) for records in first for value in records.values)
         label = find_label(next(filter(None, events), {"label": None}), label)
         sample = draw(chain(first, batches), label)
@@ -96,14 +96,27 @@ def _check_label(sample: Sample, label: str, names: list[str], *, is_table: bool
         )
     if not sample.labels.counts:
         raise InputError(f"no record has a label in {quote(label)}")
-    if is_table and sample.labels.counts[class_of(label)] > max(1, sample.records / 20):
-        # A yes-or-no column may well be named after one of its own values.
-        looks_like_data = (len(name) > 40 or as_number(name) is not None for name in names)
-        if any(looks_like_data):
-            raise InputError(
-                f"{quote(label)} is a label, so the first row seems to be data and not a header; "
-                "name the columns with --columns"
-            )
+    if is_table and _lacks_header(sample, label, names):
+        raise InputError(
+            f"{quote(label)} is a label, so the first row seems to be data and not a header; "
+            "name the columns with --columns"
+        )
+
+
+def _lacks_header(sample: Sample, label: str, names: list[str]) -> bool:
+    """A yes-or-no column may well be named after one of its own values, so that is not enough."""
+    as_label, others = sample.labels.counts[class_of(label)], [n for n in names if n != label]
+    if as_label and any(_is_own_value(name, sample) for name in others):
+        return True
+    sentences = (len(name) > 40 or len(name.split()) > 2 for name in others)
+    numbers = (as_number(name) is not None for name in names)
+    is_common = as_label > max(1, sample.records / 20)
+    return bool(as_label) and (any(sentences) or (is_common and any(numbers)))
+
+
+def _is_own_value(name: str, sample: Sample) -> bool:
+    cells = field_values(sample.events, name)
+    return any(name in cell if isinstance(cell, list) else name == cell for cell in cells)
 
 
 def _columns(
@@ -114,12 +127,12 @@ def _columns(
     for name in names:
         values = field_values(sample.events, name)
         decimals = Decimals(decimal, separator or "")
-        if separator is not None:
+        if separator is not None and isinstance(values[0], str):
             values = _as_plain_numbers(name, values, decimals)
         column = describe(name, values, sample.numbers)
-        column.warning = next((doubt for _, doubt in decimals.unsettled()), column.warning)
+        column.warnings += [doubt for _, doubt in decimals.unsettled()]
         if column.type and gives_away(column, values, classes):
-            column.warning = (
+            column.warnings.append(
                 "gives the label away; remove it unless it is known before the label is"
             )
         columns.append(column)
@@ -158,8 +171,7 @@ def _choose(proposal: Proposal, columns: list[Column]) -> None:
         if fold(column.name) in (defaults.retract, defaults.labeler, defaults.labeled_at):
             column = Column(column.name, None, "it describes the label")
         (proposal.features if column.type else proposal.left_out).append(column)
-        if column.warning:
-            proposal.warnings.append(f"{quote(column.name)} {column.warning}")
+        proposal.warnings += [f"{quote(column.name)} {warning}" for warning in column.warnings]
     if not proposal.features:
         reasons = [f"{quote(column.name)}: {column.why}" for column in proposal.left_out[:5]]
         raise InputError(

@@ -32,8 +32,8 @@ def _lines(proposal: Proposal) -> Iterator[str]:
     yield f"label = {toml_string(proposal.label)}"
     yield from ("", "[features]")
     for column in proposal.features:
-        if column.warning:
-            yield _comment(f"Warning: {quote(column.name)} {column.warning}.")
+        for warning in column.warnings:
+            yield _comment(f"Warning: {quote(column.name)} {warning}.")
         yield f"{_key(column.name)} = {_feature(column)}  {_comment(column.why)}"
     for column in proposal.left_out:
         yield _comment(f"Left out {quote(column.name)}: {column.why}.")

@@ -189,9 +189,10 @@ class Calibration:
         self._table.reshape(3, -1)[:, row.bins] = row.events, row.hits, in_run
 
     def changes(self) -> Tables:
-        if not self._changed:
-            return {}
-        self._changed = False
+        changed, self._changed = self._changed, False
+        return self.whole_rows() if changed else {}
+
+    def whole_rows(self) -> Tables:
         counts = self._table.reshape(3, -1)
         bins = np.flatnonzero(counts[0])
         events, hits, in_run = counts[:, bins].tolist()

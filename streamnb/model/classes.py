@@ -244,9 +244,12 @@ class Classes:
 
     def changes(self) -> Tables:
         changed, self._changed = self._changed, False
+        return self.whole_rows() if changed else {}
+
+    def whole_rows(self) -> Tables:
         counts = (self.labels.tolist(), self.weights.tolist())
         row = ClassesRow(self.version, self.clock, self.names, *counts, self.now * self.is_timed)
-        return {"classes": {SUMMARY: msgspec.json.encode(row)}} if changed else {}
+        return {"classes": {SUMMARY: msgspec.json.encode(row)}}
 
 
 class _Paced:

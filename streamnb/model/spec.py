@@ -109,6 +109,14 @@ class ModelSpec(Options):
     loss: Loss | None = None
     tenants: TenantsSection | None = None
 
+    def settings(self) -> dict[str, Any]:
+        """These sections in JSON's types, from which `parse` makes them again."""
+        sections = set(ModelSpec.model_fields)
+        given = self.model_dump(mode="json", include=sections, exclude_unset=True, warnings=False)
+        if isinstance(half_life := self.model.half_life, timedelta):
+            given["model"]["half_life"] = f"{half_life.total_seconds():f}s"
+        return given
+
     @cached_property
     def classes(self) -> list[str] | None:
         """The declared classes, or None if they are discovered from the labels."""

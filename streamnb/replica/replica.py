@@ -5,33 +5,27 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from streamnb.config import Config
-from streamnb.errors import ConflictError, UnsafeError
+from streamnb.errors import ConflictError, StreamnbError, UnsafeError
 from streamnb.model.inputs import Inputs
-from streamnb.model.naive_bayes import Model
-from streamnb.model.tables.stored import SUMMARY, Stored, Wanted
-from streamnb.replica.schema import Schema
+from streamnb.model.tables.stored import Wanted
+from streamnb.replica.state import SMALL_TABLES, State
 from streamnb.stores import open_store
 from streamnb.stores.protocol import Head, LogEndedError, Store, Tables
 
-_SMALL_TABLES = {name: [SUMMARY] for name in ("schema", "classes", "calibration", "weights")}
 
-
-class Replica:
+class Replica(State):
     """A copy of the stored model: whole, or with `read = "lazy"` just the rows in use."""
 
     def __init__(self, config: Config, store: Store) -> None:
+        super().__init__(config)
         self.config, self.store = config, store
-        self.model = model = Model(config)
-        self.schema = Schema(model)
         self.head: Head | None = None
         """The state of the store that this is a copy of; None until it is loaded."""
         self.epoch_is_stale = False
         """The store has lost writes, so model versions may repeat until the epoch is renewed."""
         self.lazy = config.store.read == "lazy"
-        learner = [model.meta_learner] if model.meta_learner else []
-        self._parts: list[Stored] = [self.schema, model.classes, *learner, *model.tables]
         self._uncommitted: dict[str, list[bytes]] = {}
-        for table in model.tables:
+        for table in self.model.tables:
             table.tracked, table.whole = True, not self.lazy
 
     @property
@@ -67,7 +61,7 @@ class Replica:
                 if self.head is None:
                     self._load_all()
                 elif self._uncommitted:
-                    self._load(self.store.read(self._uncommitted)[1])
+                    self.load(self.store.read(self._uncommitted)[1])
                     self._uncommitted = {}
                 self._follow()
                 return
@@ -90,24 +84,20 @@ class Replica:
 
     def _start_afresh(self, wanted: Wanted) -> None:
         before = self.head
-        head, tables = self.store.read({**_SMALL_TABLES, **wanted})
+        head, tables = self.store.read({**SMALL_TABLES, **wanted})
         if head is None:
             raise emptied(self.store, "though this worker had a model from it")
         if before and before.epoch == head.epoch and before.sequence > head.sequence:
             self.epoch_is_stale = True
         for table in self.model.tables:
             table.clear()
-        self._load(tables)
+        self.load(tables)
         self.head, self._uncommitted = head, {}
 
     def _follow(self) -> None:
         for entry in self.store.follow(self.head) if self.head else ():
-            self._load(entry.rows)
+            self.load(entry.rows)
             self.head = entry.head
-
-    def _load(self, tables: Tables) -> None:
-        for part in self._parts:
-            part.load(tables)
 
     def _needs(self, inputs: Sequence[Inputs]) -> Wanted:
         keys: dict[str, set[bytes]] = defaultdict(set)
@@ -134,11 +124,23 @@ def refuse_if_emptied(store: Store, group: str, has_committed: Callable[[], bool
         raise emptied(store, f"though the group {group} has committed offsets")
 
 
+def whole_replica(config: Config, store: Store) -> Replica:
+    """A copy of every row, even if workers read lazily."""
+    section = config.store.model_copy(update={"read": "replica"})
+    return Replica(config.model_copy(update={"store": section}), store)
+
+
 def stored_model(config: Config) -> Replica:
     """The whole stored model, for reading only. Its head is None if the store is empty."""
-    whole = config.model_copy(update={"store": config.store.model_copy(update={"read": "replica"})})
     with closing(open_store(config, create=False)) as store:
-        replica = Replica(whole, store)
+        replica = whole_replica(config, store)
         if store.head():
             replica.sync()
     return replica
+
+
+def untrained(config: Config, store: Store) -> StreamnbError:
+    return StreamnbError(
+        f"{store.name} holds no model named {config.model.name}; "
+        "train one with `streamnb run --input FILE`"
+    )

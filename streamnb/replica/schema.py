@@ -103,13 +103,18 @@ class Schema:
             self._stored = msgspec.json.decode(tables["schema"][SUMMARY] or b"{}", type=SchemaRow)
 
     def changes(self) -> Tables:
-        before, features = self._stored, self._stored.features | self._own
+        before, self._stored = self._stored, self._current()
+        return {} if self._stored == before else self.whole_rows()
+
+    def whole_rows(self) -> Tables:
+        return {"schema": {SUMMARY: msgspec.json.encode(self._current())}}
+
+    def _current(self) -> SchemaRow:
+        features = self._stored.features | self._own
         folded = [name for name in features if name not in self.format_1]
-        feature_sets = before.feature_sets | self._feature_sets
+        feature_sets = self._stored.feature_sets | self._feature_sets
         half_life = self._model.spec.model.half_life
-        self._stored = SchemaRow(half_life, features, folded, feature_sets, self._tenant_field)
-        unchanged = self._stored == before
-        return {} if unchanged else {"schema": {SUMMARY: msgspec.json.encode(self._stored)}}
+        return SchemaRow(half_life, features, folded, feature_sets, self._tenant_field)
 
     def _members(self, feature_set: str) -> list[str]:
         if (names := (self._stored.feature_sets | self._feature_sets).get(feature_set)) is None:

@@ -6,13 +6,13 @@ from contextlib import suppress
 from typing import Literal
 
 from streamnb.config import Config
-from streamnb.errors import ConflictError, StreamnbError
+from streamnb.errors import ConfigError, ConflictError, StreamnbError
 from streamnb.ledger.copying import LEDGER_TABLES, LedgerCopy
 from streamnb.model.classes import read_classes
-from streamnb.model.naive_bayes import Model
+from streamnb.model.spec import ModelSpec
 from streamnb.model.tables.stored import SUMMARY
 from streamnb.positions import Position
-from streamnb.replica.schema import Schema
+from streamnb.replica.state import SMALL_TABLES, State
 from streamnb.snapshots.format import Snapshot
 from streamnb.stores.protocol import Head, LogEndedError, Rows, Store, Tables
 
@@ -110,8 +110,20 @@ def restore(
 
 def _check_fits(config: Config, tables: Tables) -> None:
     """Refuse a model that this config's workers would stop at."""
-    model = Model(config)
-    schema = Schema(model)
-    model.classes.load(tables)
-    schema.load(tables)
-    schema.adopt()
+    state = State(config)
+    state.load(tables)
+    state.schema.adopt()
+
+
+def read_model(snapshot: Snapshot, spec: ModelSpec | None = None) -> State:
+    """A snapshot's model without its ledger, under its own settings unless others are given."""
+    if spec is None and snapshot.header.settings is None:
+        raise ConfigError("a snapshot of format 1 does not describe its features; pass `config`")
+    state = State(spec or ModelSpec.parse(snapshot.header.settings or {}))
+    tables: Tables = defaultdict(dict, {name: {SUMMARY: b""} for name in SMALL_TABLES})
+    for table, rows in snapshot.pages():
+        if table not in LEDGER_TABLES:
+            tables[table] |= rows
+    state.load(dict(tables))
+    state.schema.adopt()
+    return state

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import groupby, islice
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -18,6 +18,7 @@ from streamnb.ledger.entry import ENTRIES
 from streamnb.ledger.review_queue import ITEMS, MESSAGES
 from streamnb.ledger.served import SERVED
 from streamnb.model.classes import read_classes
+from streamnb.model.spec import ModelSpec
 from streamnb.model.tables.sparse import Contents
 from streamnb.model.tables.stored import SUMMARY, pack, unpack
 from streamnb.model.tables.table import Summary
@@ -55,6 +56,8 @@ class Header(_Version):
     classes: list[str]
     """By slot."""
     positions: dict[str, Position]
+    settings: dict[str, Any] | None = None
+    """The config's sections that describe the model. Format 1 has none."""
 
 
 class Line(msgspec.Struct, omit_defaults=True):
@@ -76,10 +79,11 @@ class Trailer(msgspec.Struct):
 
 
 def write_snapshot(
-    file: IO[bytes], model: str, head: Head, positions: dict[str, Position], tables: Tables
+    file: IO[bytes], spec: ModelSpec, head: Head, positions: dict[str, Position], tables: Tables
 ) -> Header:
     classes = read_classes(tables["classes"])
-    header = Header(VERSION, model, head.epoch, classes.version, classes.names, positions)
+    about = spec.model.name, head.epoch, classes.version, classes.names
+    header = Header(VERSION, *about, positions, spec.settings())
     digest = hashlib.sha256()
 
     def write(items: Iterable[msgspec.Struct]) -> None:
@@ -189,3 +193,7 @@ def _pages(items: Iterable[_Item]) -> Iterator[list[_Item]]:
     remaining = iter(items)
     while page := list(islice(remaining, _PAGE)):
         yield page
+
+
+def is_snapshot(start: bytes) -> bool:
+    return b'"streamnb_snapshot"' in start[:100]

@@ -100,8 +100,7 @@ def test_a_small_file_keeps_its_unique_measurements_and_takes_its_serial_as_id(t
     ("cells", "kind", "warning"),
     [
         (["kg", "1.5", "2", "7", "4.25", "3"], "gaussian", "such as 'kg' are not"),
-        (["$1.5", "$2", "$7", "$4.25", "$3"], None, "numbers with units or signs"),
-        (["(1.5)", "2", "7-", "4.25", "3"], None, "numbers with units or signs"),
+        (["1.5 %", "2%", "7%", "4.25%", "3%"], None, "numbers with units or signs"),
     ],
 )
 def test_numbers_that_are_not_plain_are_pointed_out(tmp_path, cells, kind, warning):

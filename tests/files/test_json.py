@@ -108,6 +108,6 @@ nested = st.recursive(
 
 @given(st.lists(nested, max_size=4), st.integers(1, 9))
 def test_an_array_splits_alike_wherever_its_chunks_end(items, size):
-    data = json.dumps(items, indent=1).encode()
+    data = json.dumps(items, indent=1)
     batches = json_array(data[at : at + size] for at in range(0, len(data), size))
     assert [json.loads(value) for batch in batches for value in batch.values] == items

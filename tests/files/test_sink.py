@@ -49,12 +49,13 @@ def test_a_table_is_safe_and_has_columns_for_late_classes(tmp_path, name, separa
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
 def test_a_failed_run_keeps_the_old_output_and_the_new_rejects(tmp_path, name):
-    output, review = save(tmp_path, "old", name), save(tmp_path, "old", "review.jsonl")
+    old = "id,status,predicted,decision", "id,why"
+    output, review = save(tmp_path, old[0], name), save(tmp_path, old[1], "review.csv")
     files = sink(output, tmp_path / "rejects.gz", review)
     files.publish("predictions", [b"{}"])
     files.publish("dead_letters", [b'{"reason":"x"}'])
     files.close(False)
-    assert output.read_text() == review.read_text() == "old"
+    assert (output.read_text(), review.read_text()) == old
     assert gzip.decompress((tmp_path / "rejects.gz").read_bytes()) == b'{"reason":"x"}\n'
     assert len(list(tmp_path.iterdir())) == 3
 
@@ -68,7 +69,7 @@ def test_predictions_from_a_pipe_show_at_once_and_survive_a_failure(tmp_path):
 
 
 def test_a_clean_run_leaves_no_stale_rejects(tmp_path):
-    rejects = save(tmp_path, "old", "rejects.jsonl")
+    rejects = save(tmp_path, '{"reason": "x", "message": "y"}', "rejects.jsonl")
     sink(os.devnull, rejects, os.devnull).close(True)
     assert rejects.read_text() == ""
 

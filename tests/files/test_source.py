@@ -167,7 +167,7 @@ def arrival(source):
     [
         (b'{"memo":"a","amount":"1"}\n{"memo":', b'"b","amount":"2"}\n'),
         (b'[{"memo":"a","amount":"1"}', b',{"memo":"b","amount":"2"}]'),
-        (b'memo,amount\ra,1\r"b', b'",2\r'),
+        (b'memo,amount\ra,1\r"b', b'",2\r\n'),
     ],
 )
 def test_a_pipe_gives_each_record_as_it_comes(pipe, first, second):

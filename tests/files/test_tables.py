@@ -187,9 +187,9 @@ def test_feedback_needs_no_features(tmp_path, column):
     assert read(save(tmp_path, f"ID,{column}\n7,true\n")) == [{"id": "7", column: "true"}]
 
 
-def test_a_field_in_two_columns_is_refused(tmp_path):
-    with pytest.raises(InputError, match="2 columns are named 'text'"):
-        read(save(tmp_path, "text,text\na,b\n"), TEXT_CONFIG)
+def test_two_columns_for_a_field_that_takes_one_value_are_refused(tmp_path):
+    with pytest.raises(InputError, match="2 columns are named 'amount'"):
+        read(save(tmp_path, "memo,amount,amount\na,1,2\n"))
 
 
 def test_a_single_column_is_not_split(tmp_path):

@@ -126,7 +126,7 @@ def test_every_record_has_one_outcome():
         b"{",
     ]:
         worker.feed(event)
-    once = set(get_args(Outcome)) - {"replayed"}
+    once = set(get_args(Outcome)) - {"replayed", "erased"}  # A delete is skipped here.
     assert worker.nonzero("events_total") == dict.fromkeys(once, 1) | {"rejected": 2}
     assert worker.metric("waiting_feedback") == 1
 

@@ -2,29 +2,17 @@
 
 import re
 import sys
-from contextlib import closing
 from subprocess import PIPE, Popen
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.programs import program
 from tests.server.support import LESSONS, MAIL, Client
 from tests.server.test_review import doubtful
 from tests.servers.support import free_port, wait_until
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=30_000)
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
-        with closing(chromium):
-            yield chromium
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 
+from streamnb.config import Config
 from streamnb.errors import ConfigError, InputError, StreamnbError
 from streamnb.snapshots.backup import copy_store, restore
 from streamnb.snapshots.format import open_snapshot, write_snapshot
@@ -21,7 +22,7 @@ def path(tmp_path):
 
 def export(store, path):
     with path.open("wb") as file:
-        write_snapshot(file, "default", *copy_store(store))
+        write_snapshot(file, Config.parse({"features": {"text": "text"}}), *copy_store(store))
 
 
 def load(config, store, path, over=None):

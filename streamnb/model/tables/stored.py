@@ -30,6 +30,9 @@ class Stored(Protocol):
     def changes(self) -> Tables:
         """The rows that have changed since the last call."""
 
+    def whole_rows(self) -> Tables:
+        """All of its rows."""
+
 
 def pack(contents: Contents) -> list[bytes]:
     """Each row's numbers but the zeros, as a 16-bit column and a 64-bit float, little-endian."""

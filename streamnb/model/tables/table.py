@@ -105,7 +105,12 @@ class Table:
         if not self._touched:
             return {}
         touched, self._touched = np.sort(np.concatenate(self._touched)), []
-        rows = touched[np.diff(touched, prepend=-1) > 0]
+        return self._packed(touched[np.diff(touched, prepend=-1) > 0])
+
+    def whole_rows(self) -> Tables:
+        return self._packed(self.filled())
+
+    def _packed(self, rows: Ints) -> Tables:
         rows = rows[np.argsort(self._features_of(rows), kind="stable")]
         keys = self.vocabulary.keys(rows)
         keys.spans[:, 0] += len(self.prefixes[0])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamnb.errors import InputError
-from streamnb.fields.values import kind, spell, utf8
+from streamnb.fields.values import kind, native, spell, utf8
 from streamnb.limits import TOKEN_BYTES
 from streamnb.model.tables.arrays import Bools, Bytes, Ints, grown, inline, kernel
 from streamnb.model.tables.keys import END, Keys, join
@@ -39,7 +39,7 @@ def prepare(value: object, case_sensitive: bool = False, format_1: bool = False)
         if text.isascii():
             return text.encode() if case_sensitive else text.encode().lower()
         return utf8(speller(case_sensitive=case_sensitive, format_1=format_1)(text))
-    if isinstance(value, list | tuple):
+    if isinstance(value := native(value), list | tuple):
         if not all(isinstance(token, str) for token in value):
             value = [token if isinstance(token, str) else spell(token) for token in value]
         if not format_1:

@@ -155,6 +155,9 @@ class Weights:
         if self._stored_at == self._classes.version:
             return {}
         self._stored_at = self._classes.version
+        return self.whole_rows()
+
+    def whole_rows(self) -> Tables:
         matrices = [m[np.triu_indices(len(m))].astype("<f8").tobytes() for m in self._matrices()]
         state = self.since, self.labels, self._run, self.values.tolist(), matrices
         return {"weights": {SUMMARY: msgspec.json.encode(WeightsRow(self._basis, *state))}}

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from streamnb import limits
 from streamnb.errors import InputError, quote
+from streamnb.fields.amounts import bare
 from streamnb.fields.values import fold
 
 
@@ -24,7 +26,9 @@ def plain(cell: str, decimal: str) -> str | None:
     >>> plain("1.234,5", ","), plain("1,234", "."), plain("1,23", ".")
     ('1234.5', '1234', None)
     """
-    match = _CONVENTIONS[decimal].fullmatch(fold(cell))
+    match = len(cell) <= limits.NAME_BYTES and _CONVENTIONS[decimal].fullmatch(
+        bare(fold(cell), decimal)
+    )
     if not match or not (match[2] or match[3]):
         return None
     sign, whole, fraction, exponent = match.groups("")
@@ -64,6 +68,8 @@ class Decimals:
         if cell.isdigit():
             self._wholes.add(column)
             return cell
+        if not _PLAIN.fullmatch(cell) and len(cell) <= limits.NAME_BYTES:
+            cell = bare(cell, self._decimal)
         if self._decimal is not None:
             number = plain(cell, self._decimal)
             if number is None and self._decimal == "," and plain(cell, ".") is not None:

@@ -27,8 +27,7 @@ class Fields:
     optional: Sequence[str] = ()
     numbers: Sequence[str] = ()
     events: EventsSection | None = None
-    uses_all: bool = True
-    """With no config to say otherwise, any column may matter."""
+    texts: Sequence[str] = ()
     needed_id: str | None = None
     """The id's field, if feedback depends on it."""
     tenant: str | None = None
@@ -41,7 +40,15 @@ class Fields:
         required = [] if events.role == "feedback" else config.feature_fields
         optional = [*events.fields, *(f for f in config.fields if f not in config.feature_fields)]
         tenant = config.tenants.field if config.tenants else None
-        return cls(required, optional, config.number_fields, events, False, needed_id, tenant)
+        specs = config.features.items()
+        texts = [field for name, spec in specs if spec.type == "text" for field in spec.reads(name)]
+        return cls(required, optional, config.number_fields, events, texts, needed_id, tenant)
+
+    def is_single(self, field: str) -> bool:
+        """Whether a field is read, and cannot be a list. A label can, and so can text."""
+        if self.events is None:
+            return fold(field) == EventsSection().id
+        return field in self.known and field not in (*self.texts, self.events.label_field)
 
     @property
     def known(self) -> list[str]:

@@ -6,27 +6,34 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from streamnb import limits
-from streamnb.errors import InputError
+from streamnb.errors import InputError, quote
+from streamnb.fields.paths import lookup
+from streamnb.transports.files.fields import Fields, parse_object
 from streamnb.transports.files.records import Records
-from streamnb.transports.files.text import split_lines
+from streamnb.transports.files.text import as_bytes, split_lines
 
 _STRING_BODY = rb'[^"\\]*(?:\\.[^"\\]*)*'
 _TO_QUOTE = re.compile(_STRING_BODY, re.DOTALL)
 _TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]+|"' + _STRING_BODY + rb'")*', re.DOTALL)
 _TO_DELIMITER = re.compile(rb'[^"\[\]{},]*')
+_LIST_OF_RECORDS = re.compile(rb'"\s*:\s*\[(?=\s*\{)')
+_BY_COLUMN = re.compile(rb'\{\s*"[^"]*"\s*:\s*(\[|\{\s*"0"\s*:)')
+_DEEPEST_LIST = 6
 
 
-def json_lines(chunks: Iterable[bytes]) -> Iterator[Records]:
+def json_lines(chunks: Iterable[str]) -> Iterator[Records]:
     for lines in split_lines(chunks):
-        values = [line for line in lines if line.strip() or len(line) > limits.EVENT_BYTES]
+        values = [
+            line for line in map(as_bytes, lines) if line.strip() or len(line) > limits.EVENT_BYTES
+        ]
         yield Records(values, values)
 
 
-def json_array(chunks: Iterable[bytes]) -> Iterator[Records]:
+def json_array(chunks: Iterable[str]) -> Iterator[Records]:
     """The items of an array, or objects that follow one another over many lines each."""
     scanner = _Scanner()
     for chunk in chunks:
-        values = [_compact(item) for item in scanner.feed(chunk)]
+        values = [_compact(item) for item in scanner.feed(chunk.encode(errors="surrogateescape"))]
         yield Records(values, values)
     if scanner.in_array or scanner.depth or scanner.in_string:
         raise InputError(
@@ -34,6 +41,42 @@ def json_array(chunks: Iterable[bytes]) -> Iterator[Records]:
         )
     if rest := [_compact(item) for item in scanner.finish_item()]:
         yield Records(rest, rest)
+
+
+def refusing_a_document(batches: Iterable[Records], fields: Fields) -> Iterator[Records]:
+    """Pass records on. If there is just one, and it holds the others, say so at the end."""
+    first: list[bytes] = []
+    for records in batches:
+        first += records.values[: 2 - len(first)]
+        yield records
+    if len(first) != 1:
+        return
+    document, events = parse_object(first[0]) or {}, fields.events
+    wanted = [*fields.required, *([events.label_field, events.root] if events else ["label"])]
+    if any(not isinstance(lookup(document, name, {}), dict) for name in filter(None, wanted)):
+        return
+    if (path := _path_to_records(first[0])) and not (events and events.root in document):
+        steps = "".join(f".{step}" if step.isidentifier() else f'."{step}"' for step in path)
+        raise InputError(
+            f"this is one JSON document, with its records under {quote('.'.join(path))}; "
+            f"take them out, as with jq -c {quote(steps + '[]', 200)}"
+        )
+    if not path and _BY_COLUMN.match(first[0]):
+        raise InputError(
+            "this is one JSON document, with no record of its own; if pandas wrote it, "
+            'pass orient="records" to to_json'
+        )
+
+
+def _path_to_records(document: bytes) -> list[str]:
+    """The keys that lead to the first list of objects. The document may be cut short after it."""
+    start = document[: found.end()] if (found := _LIST_OF_RECORDS.search(document)) else b""
+    closed = (parse_object(start + b"]" + b"}" * depth) for depth in range(1, _DEEPEST_LIST))
+    path, inner = [], next(filter(None, closed), None)
+    while inner:
+        key, inner = inner.popitem()
+        path.append(key)
+    return path
 
 
 class _Scanner:

@@ -33,8 +33,10 @@ class ReadOptions:
             ) from None
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise ConfigError(f"--separator is one character or `tab`, not {quote(self.separator)}")
-        if self.quotes not in (None, "standard", "none"):
-            raise ConfigError(f"--quotes is `standard` or `none`, not {quote(self.quotes)}")
+        if self.quotes not in (None, "standard", "single", "none"):
+            raise ConfigError(
+                f"--quotes is `standard`, `single` or `none`, not {quote(self.quotes)}"
+            )
         if self.decimal not in (None, ".", ","):
             raise ConfigError(f"--decimal is `.` or `,`, not {quote(self.decimal)}")
         if self.names is not None and not any(self.names):

@@ -6,13 +6,16 @@ import secrets
 import shutil
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, BinaryIO, cast
 
 from streamnb.errors import ConfigError, StreamnbError
 from streamnb.transports.files.paths import Location, is_standard, is_stream, shown
+
+_START_BYTES = 4 << 20
 
 
 def refuse_overwrite(output: Location | None, inputs: Iterable[Location | None]) -> None:
@@ -25,6 +28,17 @@ def refuse_overwrite(output: Location | None, inputs: Iterable[Location | None])
                 f"writing to {shown(output, 'standard output')} would overwrite "
                 f"{shown(path)}, which this command reads; choose another file"
             )
+
+
+def refuse_other_kind(path: Location, kind: str, is_kind: Callable[[bytes], bool]) -> None:
+    """Refuse to replace a file unless it is empty, or its start shows that it is of this kind."""
+    if is_stream(path) or not os.path.isfile(path):  # noqa: PTH113 - unlike Path's, it never raises
+        return
+    opener = gzip.open if str(path).lower().endswith(".gz") else open
+    with suppress(OSError, EOFError, zlib.error), opener(path, "rb") as file:
+        if not (start := file.read(_START_BYTES)) or is_kind(start):
+            return
+    raise ConfigError(f"{shown(path)} exists and is not {kind}; delete it, or choose another file")
 
 
 def refuse_shared(outputs: Iterable[Location]) -> None:

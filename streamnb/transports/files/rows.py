@@ -1,11 +1,12 @@
 """Cutting lines into rows of cells, so that a stray quote spoils at most its own row."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
 from typing import TYPE_CHECKING
 
 from streamnb import limits
@@ -37,13 +38,25 @@ class Row:
     """The problem puts in doubt where the rows around this one begin and end."""
 
 
-def _reader(lines: Iterable[str], separator: str, *, strict: bool = True) -> "Reader":
-    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
+def quote_mark(quotes: str | None) -> str:
+    return "'" if quotes == "single" else '"'
 
 
-def cells_of(line: str, separator: str) -> list[str]:
+def single_quotes_hint(cells: list[str]) -> str:
+    is_quoted = any(c.startswith("'") for c in cells) and any(c.endswith("'") for c in cells)
+    return "; if cells are quoted with ', pass --quotes single" * is_quoted
+
+
+def _reader(lines: Iterable[str], separator: str, mark: str, *, strict: bool = True) -> "Reader":
+    padded = separator != " "
+    return csv.reader(
+        lines, delimiter=separator, quotechar=mark, skipinitialspace=padded, strict=strict
+    )
+
+
+def cells_of(line: str, separator: str, quotes: str | None) -> list[str]:
     """One line's cells, read leniently: for looking at a file, not for learning from it."""
-    cells = next(_reader([line], separator, strict=False), [])
+    cells = next(_reader([line], separator, quote_mark(quotes), strict=False), [])
     return [cell.strip() for cell in cells]
 
 
@@ -52,7 +65,13 @@ class RowSplitter:
 
     def __init__(self, separator: str, quotes: str | None, width: int, line: int) -> None:
         self._separator = separator
-        self._quotes = quotes
+        self._quotes, self._mark = None if quotes == "single" else quotes, quote_mark(quotes)
+        mark, between = self._mark, re.escape(separator)
+        inside = f"(?:{mark}{mark}|[^{mark}]|{mark}(?!{mark}))*?"
+        self._cell = re.compile(
+            f"{between}(?: *{mark}({inside}){mark} *(?={between}|$)|([^{between}]*))"
+        )
+        """Takes a quote to close a cell only where a separator or the line's end follows."""
         self._width = width
         self._line = line
         self._open: list[str] = []
@@ -68,7 +87,7 @@ class RowSplitter:
         if self._open or self._quotes == "none":
             return None
         with suppress(csv.Error):
-            if len(cells := list(_reader(lines, self._separator))) == len(lines):
+            if len(cells := list(_reader(lines, self._separator, self._mark))) == len(lines):
                 self._line += len(lines)
                 return list(map(Row, count(self._line - len(lines)), lines, cells))
         return None
@@ -77,7 +96,7 @@ class RowSplitter:
         rows, at = [], 0
         while at < len(lines):
             line = lines[at]
-            if '"' not in line or self._quotes == "none" or len(line) > limits.EVENT_BYTES:
+            if self._mark not in line or self._quotes == "none" or len(line) > limits.EVENT_BYTES:
                 row = Row(self._line + at, line, line.split(self._separator))
             elif (quoted := self._quoted(lines, at, final=final)) is None:
                 break
@@ -105,7 +124,7 @@ class RowSplitter:
                     return
             ran_out = True
 
-        reader = _reader(following(), self._separator)
+        reader = _reader(following(), self._separator, self._mark)
         try:
             cells = next(reader)
         except csv.Error:
@@ -118,26 +137,23 @@ class RowSplitter:
 
     def _misquoted(self, row: Row, *, unfinished: bool) -> Row:
         """Read a line that breaks the rules of quoting, where there is just one way to."""
-        if (padded := self._padded_cells(row.text)) is not None:
-            row.cells = padded
+        mark, text = self._mark, row.text
+        found = self._cell.finditer(self._separator + text)
+        matches = list(islice(found, 2 * self._width + 50))
+        row.cells = [
+            own[2] if own[1] is None else own[1].replace(2 * mark, mark) for own in matches
+        ]
+        unclosed = sum(own[2] is not None and own[2].lstrip().startswith(mark) for own in matches)
+        inner = any(mark in (own[1] or "").replace(2 * mark, "") for own in matches)
+        if not (unclosed or inner):  # Its only fault is spaces after closing quotes.
             return row
-        row.cells = row.text.split(self._separator)
-        with_quotes = sum('"' in cell for cell in row.cells)
-        if unfinished or self._quotes or with_quotes > 1 or len(row.cells) != self._width:
-            row.problem, row.misquoted = _STRAY, not unfinished
+        plain = text.split(self._separator)
+        if len(plain) == self._width and sum(mark in cell for cell in plain) == 1:
+            row.cells, unclosed = plain, 0
+        if unfinished or self._quotes or unclosed or len(row.cells) != self._width:
+            # With its quotes in pairs, the row is taken to end with its line.
+            row.problem, row.misquoted = _STRAY, not unfinished and text.count(mark) % 2 == 1
         return row
-
-    def _padded_cells(self, line: str) -> list[str] | None:
-        """The cells of a line whose only fault is spaces after closing quotes."""
-        parts = line.split('"')
-        for outside in range(2, len(parts), 2):
-            rest = parts[outside].lstrip(" ")
-            if rest.startswith(self._separator) or outside == len(parts) - 1:
-                parts[outside] = rest
-        try:
-            return next(_reader(['"'.join(parts)], self._separator))
-        except csv.Error:
-            return None
 
     def _mark_swallowers(self, rows: list[Row]) -> None:
         """Two stray quotes make a well-formed cell of the rows between them.

@@ -1,14 +1,18 @@
 """Files as the worker's sink."""
 
+import re
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import IO
 
 from streamnb.config import Config
+from streamnb.transports.files.fields import parse_object
 from streamnb.transports.files.output import (
     atomic_write,
     direct_write,
+    refuse_other_kind,
     refuse_overwrite,
     refuse_shared,
     refuse_unwritable,
@@ -19,6 +23,11 @@ from streamnb.transports.files.spreadsheet import Column, write_table
 from streamnb.transports.protocol import Channel, Headers
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_FIRST_KEYS: dict[Channel, list[str]] = {
+    "predictions": ["id", "status", "predicted", "decision"],
+    "dead_letters": ["reason", "message"],
+    "reviews": ["id", "why"],
+}
 
 
 class FileSink:
@@ -43,14 +52,17 @@ class FileSink:
             "predictions": _Output(output or "-", _columns(config), whole=repeatable)
         }
         if rejects is not None:
-            self._outputs["dead_letters"] = _Output(rejects, [("reason",), ("message",)])
+            self._outputs["dead_letters"] = _Output(rejects, _first("dead_letters"))
         if review is not None:
-            self._outputs["reviews"] = _Output(review, [("id",), ("why",)])
+            self._outputs["reviews"] = _Output(review, _first("reviews"))
         paths = [output.path for output in self._outputs.values()]
         refuse_shared(paths)
         for path in paths:
             refuse_overwrite(path, read)
             refuse_unwritable(path)
+        for channel, own in self._outputs.items():
+            is_kind = partial(_holds, channel, config.events.label_field)
+            refuse_other_kind(own.path, f"a file of {channel.replace('_', ' ')}", is_kind)
 
     def publish(
         self,
@@ -115,8 +127,19 @@ class _Output:
 def _columns(config: Config) -> list[Column]:
     """The columns of predictions that are known before the first one is made."""
     classes = config.classes or []
-    known: list[Column] = [(name,) for name in ("id", "status", "predicted", "decision")]
+    known = _first("predictions")
     if classes:
         known += [("probabilities", name) for name in classes]
         known += [("risks", action) for action in config.loss or classes]
     return known
+
+
+def _first(channel: Channel) -> list[Column]:
+    return [(name,) for name in _FIRST_KEYS[channel]]
+
+
+def _holds(channel: Channel, label: str | None, start: bytes) -> bool:
+    """Whether a file is an earlier output. Once labels are added to it, it is somebody's work."""
+    line, first = start.splitlines()[0], _FIRST_KEYS[channel]
+    keys = list(parse_object(line) or re.findall(r'[^,;\t"]+', line.decode("utf-8-sig", "replace")))
+    return keys[: len(first)] == first and label not in keys[len(first) :]

@@ -2,7 +2,7 @@
 
 A file is known by its records, not its name. Its stream is named after the digest of them all,
 and a position carries the digest of those below it, so any file that starts with the same
-records can go on from there.
+records can go on from there. It also carries hashes of the file's columns, only to warn by.
 """
 
 import logging
@@ -16,11 +16,12 @@ from msgspec.structs import replace
 from streamnb.config import Config
 from streamnb.errors import UnsafeError
 from streamnb.positions import Move, Moves, Position, PositionStore
+from streamnb.transports.files.digest import Digest
 from streamnb.transports.files.fields import Fields
 from streamnb.transports.files.options import Progress, ReadOptions
 from streamnb.transports.files.paths import Location
 from streamnb.transports.files.reader import PLACE_DIGITS, Reader, random_place
-from streamnb.transports.files.records import Backlog, Digest, Records
+from streamnb.transports.files.records import Backlog, Records
 from streamnb.transports.protocol import Run, SourceStatus
 
 log = logging.getLogger(__name__)
@@ -114,7 +115,7 @@ class _Cursor:
         whole, self._matching = reader.check(stored.values())
         self.place = whole.hex()[:PLACE_DIGITS]
         self._stream = _PREFIX + whole.hex()
-        self._read = Digest()
+        self._read, self._columns = Digest(), whole.columns()
         self._adopt(stored)
         self.stale = False
         alike = (p for p in stored.values() if p.identity.startswith(f"{whole.opening}-"))
@@ -127,6 +128,18 @@ class _Cursor:
                 self._name,
                 self.learn_from,
             )
+        elif is_new and self.learn_from == 1 and any(map(self._shares_columns, stored.values())):
+            log.warning(
+                "%s has the values of a file that was learned before, in other columns; what the "
+                "two share counts twice. To avoid that, load only the new rows, or give each row "
+                "an id and the config a [feedback] section, or start a new model.name",
+                self._name,
+            )
+
+    def _shares_columns(self, position: Position) -> bool:
+        theirs = position.identity.split("-")[2:]
+        shared = len(set(theirs).intersection(self._columns))
+        return shared > max(min(len(theirs), len(self._columns)) / 2, 1)
 
     def _stored(self) -> dict[str, Position]:
         stored = self._positions.positions()
@@ -152,7 +165,8 @@ class _Cursor:
         return self.learn_from
 
     def moves(self, contents: list[bytes]) -> Moves:
-        new = Position(self._read.count + len(contents) + 1, self._read.identity(contents))
+        identity = "-".join([self._read.identity(contents), *self._columns])
+        new = Position(self._read.count + len(contents) + 1, identity)
         return {self._stream: Move(self._own, new)} if new.offset > self.learn_from else {}
 
     def advance(self, contents: list[bytes], moves: Moves) -> None:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import Any
 
 import msgspec
 
@@ -14,9 +15,9 @@ from streamnb.transports.files.fields import Fields
 from streamnb.transports.files.header import Header, find_header, has_header
 from streamnb.transports.files.options import ReadOptions
 from streamnb.transports.files.records import Records
-from streamnb.transports.files.rows import Row, RowSplitter
+from streamnb.transports.files.rows import Row, RowSplitter, single_quotes_hint
 from streamnb.transports.files.spreadsheet import is_output, unguarded
-from streamnb.transports.files.text import split_lines
+from streamnb.transports.files.text import as_bytes, split_lines
 
 log = logging.getLogger(__name__)
 
@@ -25,13 +26,10 @@ _TOTALS = {"total", "totals", "grand total", "sum", "summe", "合计", "总计",
 
 
 def open_table(
-    chunks: Iterable[bytes], options: ReadOptions, fields: Fields
+    chunks: Iterable[str], options: ReadOptions, fields: Fields
 ) -> tuple[Header | None, Iterator[list[Row]]]:
     """Read the header, and give it with the rows below it."""
-    batches = (
-        b"\n".join(lines).decode(errors="surrogateescape").split("\n")
-        for lines in split_lines(chunks)
-    )
+    batches = split_lines(chunks)
     first: list[str] = []
     for lines in batches:
         first += lines
@@ -61,6 +59,10 @@ class Table:
         self._named = [index for index, key in enumerate(header.keys) if key]
         self._needed = self._named[-1] + 1
         self._keys = [header.keys[index] for index in self._named]
+        places = {
+            key: [at for at, own in enumerate(self._keys) if own == key] for key in header.repeated
+        }
+        self._lists = list(places.items())
         self._folded = [fold(header.names[index]) for index in self._named]
         self._signature = repr(self._folded).encode()
         self._numbers = [field for field in fields.numbers if field in self._keys]
@@ -120,7 +122,9 @@ class Table:
                 cells = [cells[index] for index in self._named]
             if fold(cells[0]) == self._folded[0] and list(map(fold, cells)) == self._folded:
                 return  # The header again, as in exports that were joined.
-            event = dict(zip(self._keys, cells, strict=True))
+            event: dict[str, Any] = dict(zip(self._keys, cells, strict=True))
+            for key, places in self._lists:
+                event[key] = [cells[at] for at in places if cells[at]]
             if self._guarded_id and self._guarded_id in event:
                 event[self._guarded_id] = unguarded(event[self._guarded_id])
             problem = self._read_numbers(event, row.line)
@@ -129,7 +133,7 @@ class Table:
             records.values.append(_encode(event))
             records.contents.append(self._signature + _encode(cells))
         else:
-            original = row.text.encode(errors="surrogateescape")[: limits.EVENT_BYTES + 1]
+            original = as_bytes(row.text)
             records.problems[len(records)] = f"line {row.line}: {problem}"
             records.values.append(original)
             records.contents.append(original)
@@ -142,6 +146,7 @@ class Table:
             return "the row is not UTF-8; name the encoding with --encoding"
         if len(cells) < self._needed or any(cells[self._width :]):
             hint = "; a cell that holds the separator needs quotes" * (len(cells) > self._width)
+            hint = single_quotes_hint(cells) or hint
             return f"the row has {len(cells)} cell(s) and the header {self._width}{hint}"
         if any(cells[self._needed :]):
             self._overflowing += 1

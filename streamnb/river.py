@@ -1,0 +1,70 @@
+"""streamnb as a classifier of River, which must be installed."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from river import base
+
+from streamnb.classifier import Classifier
+from streamnb.errors import quote
+from streamnb.inference.adapters import OwnLabels, default_features
+
+__all__ = ["StreamNBClassifier"]
+
+
+class StreamNBClassifier(base.Classifier):
+    """Takes the arguments of `streamnb.Classifier`, which it holds as `model` from the first label.
+
+    Without `features`, each field of the first event is one, by the type of its value.
+
+    >>> model = StreamNBClassifier()
+    >>> model.learn_one({"text": "lunch at noon"}, False)
+    >>> model.learn_one({"text": "win a prize"}, True)
+    >>> model.predict_one({"text": "a prize"})
+    True
+    """
+
+    def __init__(
+        self,
+        features: Mapping[str, Any] | None = None,
+        *,
+        alpha: float = 1.0,
+        prior: str | Mapping[Any, float] = "smoothed",
+        calibrate: bool = False,
+        half_life: float | str | None = None,
+        weigh: bool = False,
+        recent: int | None = None,
+        tenants: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.features, self.alpha, self.prior, self.calibrate = features, alpha, prior, calibrate
+        self.half_life, self.weigh, self.recent, self.tenants = half_life, weigh, recent, tenants
+        self.model: Classifier | None = None
+        self._labels, self._fields = OwnLabels(), dict[str, Any]()
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
+        event = self._event(x)
+        if self.model is None:
+            self._fields = dict(self.features or sorted(default_features([event]).items()))
+            self.model = Classifier(**self._get_params() | {"features": self._fields})
+        if not self.features and (unknown := event.keys() - self._fields.keys()):
+            warnings.warn(
+                f"the field {quote(min(unknown))} is ignored, since the first event had no value "
+                "for it; pass `features`",
+                stacklevel=2,
+            )
+        self._labels.add(y)
+        self.model.learn_one(event, y)
+
+    def predict_proba_one(self, x: Mapping[Any, Any]) -> dict[Any, float]:
+        chances = self.model.predict_proba_one(self._event(x)) if self.model else {}
+        return {self._labels[name]: chance for name, chance in chances.items()}
+
+    def _event(self, x: Mapping[Any, Any]) -> dict[str, Any]:
+        """River's events may lack any field, and have numbers as keys."""
+        absent = {} if self.features else dict.fromkeys(self._fields)
+        return absent | {str(name): value for name, value in x.items()}
