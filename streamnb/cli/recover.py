@@ -1,12 +1,18 @@
 """`streamnb recover`: the way on after a worker has stopped rather than corrupt the model."""
 
 from contextlib import closing
+from typing import Annotated
+
+import typer
 
 from streamnb.cli.options import DEFAULT_CONFIG, ConfigOption, DryRunOption, StoreOption, configure
 from streamnb.errors import printable
 
 
 def command(
+    from_group: Annotated[
+        bool, typer.Option("--from-group", help="Go on from the group's offsets, as on a mirror.")
+    ] = False,
     dry_run: DryRunOption = False,
     config_path: ConfigOption = DEFAULT_CONFIG,
     store_url: StoreOption = None,
@@ -24,7 +30,7 @@ def command(
     ):
         if not dry_run:
             Writer(Replica(config, store)).open()
-        lines = kafka.recover(dry_run=dry_run)
+        lines = kafka.recover(dry_run=dry_run, from_group=from_group)
     last = "Nothing was changed." if dry_run else "Start the workers with `streamnb run`."
     for line in [*lines, last]:
         print(printable(line))

@@ -60,15 +60,16 @@ def _on_kafka(config: "Config", *, drain: bool) -> None:
     from streamnb.monitoring.telemetry import Telemetry
     from streamnb.replica.replica import refuse_if_emptied
     from streamnb.stores import open_store
-    from streamnb.transports.kafka import KafkaTransport
+    from streamnb.transports.kafka import KafkaTransport, Renewing
     from streamnb.worker.loop import Worker
 
     with ExitStack() as stack:
         telemetry = stack.enter_context(closing(Telemetry(config)))
         store = stack.enter_context(closing(open_store(config)))
         paced = partial(pace, store, config) if config.keeps_stream_time else None
-        kafka = stack.enter_context(closing(KafkaTransport(config, store, drain=drain, pace=paced)))
-        refuse_if_emptied(store, config.group_id, kafka.has_committed)
+        connect = partial(KafkaTransport, positions=store, drain=drain, pace=paced)
+        kafka = stack.enter_context(closing(Renewing(config, connect)))
+        refuse_if_emptied(store, config.group_id, kafka.transport.has_committed)
         topics = ", ".join(config.input_topics)
         log.info("model %s in %s, reading %s", config.model.name, store.name, topics)
         worker = Worker(config, store, kafka, kafka, telemetry)

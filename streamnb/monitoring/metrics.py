@@ -32,6 +32,7 @@ COUNTERS = {
     "decisions": ("Published predictions, by their decision.", "action"),
     "reviews": ("Events sent for review.", "why"),
     "outages": ("Times that the worker began to wait for this part.", "part"),
+    "throttled_seconds": ("Time for which a quota of Kafka's held the worker back.",),
     "turn_seconds": ("Time that batches held the turn to write to the model.",),
     "future_labels": ("Labels whose labeled_at was ahead of the clock, and so was ignored.",),
     "assumed_labels": ("Labels that were assumed because an event's window ended without one.",),
@@ -122,6 +123,7 @@ class Metrics(Collector):
         limit = state.store_limit_bytes
         with self._lock:
             self._admit(state.classes)
+            self._sums.counters["throttled_seconds"] = {(): state.throttled_seconds}
             for name in ("feature_lookups", "feature_unseen"):
                 self._sums.count(name, dict.fromkeys(state.vocabulary_sizes, 0))
             gauges: dict[str, Series] = {

@@ -59,7 +59,7 @@ class Report(Struct):
 
 
 class State(Struct, kw_only=True):
-    """How things stand. All but `lag` is the same for every worker of a model."""
+    """How things stand. All but lag and throttling is the same for every worker of a model."""
 
     model_epoch: str
     model_version: int
@@ -74,6 +74,7 @@ class State(Struct, kw_only=True):
     store_bytes: int
     store_limit_bytes: int | None
     lag: Lag
+    throttled_seconds: float = 0.0
     tenants: int = 0
     turned_away: int = 0
     """Labels that found no room for their tenant."""

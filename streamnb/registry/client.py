@@ -1,5 +1,6 @@
 """A Confluent-compatible schema registry, over its REST API."""
 
+import ssl
 from typing import Any, NamedTuple
 from urllib.parse import quote as in_path
 from urllib.parse import unquote, urlsplit
@@ -31,10 +32,8 @@ class Registry:
         url = urlsplit(section.url.get_secret_value())
         self._host = url.netloc.rpartition("@")[2]
         self._base = f"{url.scheme}://{self._host}{url.path.rstrip('/')}"
-        user = section.username or unquote(url.username or "")
-        password = section.secret("password") or unquote(url.password or "")
-        self._login = (user, password) if user or password else None
-        self._tls = section.tls("registry")
+        self._section, self._url = section, url
+        self._credentials()
         if url.scheme != "https" and (section.ssl_ca_file or section.ssl_cert_file):
             raise ConfigError("registry: http:// uses no certificates; begin url with https://")
 
@@ -83,11 +82,17 @@ class Registry:
     def _ask(self, path: str, posted: bytes | None = None) -> tuple[int, dict[str, Any]]:
         body = ("application/vnd.schemaregistry.v1+json", posted) if posted else None
         try:
-            return web.ask(self._base + path, self._tls, self._login, body)
-        except OSError as error:
+            return web.ask(self._base + path, *self._credentials(), body)
+        except (OSError, ConfigError) as error:
             raise RegistryUnavailableError(
                 f"the schema registry at {self._host} does not answer: {printable(str(error))}"
             ) from None
+
+    def _credentials(self) -> tuple[ssl.SSLContext, tuple[str, str] | None]:
+        """They are read for each request, since their files may be rotated."""
+        user = self._section.username or unquote(self._url.username or "")
+        password = self._section.secret("password") or unquote(self._url.password or "")
+        return self._section.tls("registry"), (user, password) if user or password else None
 
     def _refusal(self, status: int) -> RegistryUnavailableError:
         advice = "username and password" if status in (401, 403) else "url"

@@ -81,14 +81,15 @@ def restore(
     config: Config, store: Store, snapshot: Snapshot, over: Over, *, dry_run: bool = False
 ) -> None:
     """Make the store hold a snapshot. `over` says what to do about a trained model."""
-    head, tables = store.read({"classes": [SUMMARY]})
+    # A rewind reads nothing of the old model, so it also mends one that has lost a part.
+    head, tables = store.read({} if over else {"classes": [SUMMARY]})
     if over is None and (version := read_classes(tables["classes"]).version):
         raise StreamnbError(
             f"{store.name} holds a trained model (version {version:,}); to overwrite it, add "
             "--replace (go on from the live positions) or --rewind (learn again what came after "
             "the snapshot)"
         )
-    live, saved = store.positions(), snapshot.header.positions
+    live, saved = {} if over == "rewind" else store.positions(), snapshot.header.positions
     positions = {"replace": saved | live, "rewind": saved, None: live | saved}[over]
     dropped = LEDGER_TABLES if over == "replace" else ()
 

@@ -49,6 +49,8 @@ class SourceStatus(Struct, kw_only=True):
     """Records not yet read, for each topic and partition that this worker holds."""
     losses: int = 0
     """How often the source has found the store behind what it once held."""
+    throttled_seconds: float = 0.0
+    """How long a quota has held the sink back."""
     streams: list[str] = []
     """Every input partition, whoever holds it."""
     reached: dict[str, tuple[Position, float]] = {}

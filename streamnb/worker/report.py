@@ -72,6 +72,7 @@ def state_of(replica: Replica, window: Window, source: SourceStatus) -> State:
         store_bytes=used,
         store_limit_bytes=limit,
         lag=source.lag,
+        throttled_seconds=source.throttled_seconds,
         tenants=tenants.count if tenants else 0,
         turned_away=tenants.turned_away if tenants else 0,
     )

@@ -3,7 +3,6 @@
 import signal
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import chain
 
 import redis
 
@@ -36,7 +35,7 @@ def pause(trial, point):
 def outlive_the_session(trial, point):
     """A zombie: it sleeps until the others have done its work, and then goes on where it was."""
     zombie = trial.spring(point, "SIGSTOP")
-    _move_on(trial)
+    move_on(trial)
     zombie.signal(signal.SIGCONT)
 
 
@@ -45,7 +44,7 @@ def stop_a_zombie(trial):
     zombie = trial.spring("after-publish", "SIGSTOP")
     trial.running.remove(zombie)
     zombie.signal(signal.SIGTERM)
-    _move_on(trial)
+    move_on(trial)
     zombie.signal(signal.SIGCONT)
     assert "stopped at model version" in zombie.ends_with(0).log
 
@@ -91,7 +90,7 @@ def restart_redis(trial):
 
 def restore_an_older_dump(trial):
     dump = trial.redis.dump()
-    _move_on(trial)
+    move_on(trial)
     with trial.proving(LOST_WRITES):
         trial.redis.restart(dump)
 
@@ -99,7 +98,7 @@ def restore_an_older_dump(trial):
 def blackout(trial):
     """No worker survives to remember how far the store had got."""
     dump = trial.redis.dump()
-    _move_on(trial)
+    move_on(trial)
     with trial.proving(LOST_WRITES):
         while trial.running:
             trial.running.pop().kill()
@@ -117,7 +116,7 @@ def fail_over(trial):
     password = new.call("CONFIG GET", "masterauth")["masterauth"]
     new.call("CONFIG SET", "masterauth", "wrong")
     old.call("CLIENT KILL", "TYPE", "replica")
-    _move_on(trial)
+    move_on(trial)
     with trial.proving(LOST_WRITES):
         old.kill()
         promote = partial(sentinel.call, "SENTINEL", "FAILOVER", "main")
@@ -134,7 +133,7 @@ def flush_and_recover(trial):
 
 def flush_and_import(trial):
     trial.site.command("export", "snapshot.jsonl")
-    _move_on(trial)
+    move_on(trial)
     _flush(trial)
     with trial.proving(LOST_WRITES):
         trial.site.command("import", "snapshot.jsonl")
@@ -144,18 +143,18 @@ def flush_and_import(trial):
 def rewind(trial):
     """An export and an import, both while the workers write."""
     trial.site.command("export", "snapshot.jsonl")
-    _move_on(trial)
+    move_on(trial)
     with trial.proving(LOST_WRITES):
         trial.site.command("import", "--rewind", "snapshot.jsonl")
 
 
 def retract(trial):
     rogue = trial.events.rogue
-    _move_on(trial)
+    move_on(trial)
     with trial.traffic.paused():
         trial.withdrawn.add(rogue)
         trial.events.rogue = f"rogue-{len(trial.withdrawn)}"
-    _move_on(trial)
+    move_on(trial)
     assert "labels removed" in trial.site.command("retract", "--labeler", rogue).stdout
 
 
@@ -169,11 +168,11 @@ def remake_the_topic(trial):
     assert "the topic was made again" in trial.site.command("recover").stdout
 
 
-def restart_the_broker(trials, *, crash):
-    """The one fault that all trials share."""
+def restart_the_broker(trials):
+    """A lone broker is killed."""
     server = trials[0].server
     with _between_commits(trials):
-        (server.kill if crash else server.stop)()
+        server.kill()
     try:
         for trial in trials:
             trial.until(lambda t=trial: all(one.waits_for("kafka") for one in t.running), "waiting")
@@ -185,23 +184,17 @@ def restart_the_broker(trials, *, crash):
 @contextmanager
 def _between_commits(trials):
     """Transactions may be open, but none is being ended: a lone broker would leave it hanging."""
-
-    def none_is_ending():
-        listed = chain.from_iterable(trials[0].server.admin.list_transactions().values())
-        return not any(one.state.value.startswith("Prepare") for one in listed)
-
     with ExitStack() as stack:
         for trial in trials:
             stack.enter_context(trial.traffic.paused())
         for worker in (one for trial in trials if trial.exactly_once for one in trial.running):
             worker.signal(signal.SIGSTOP)
             stack.callback(worker.signal, signal.SIGCONT)
-        # Several times over, since a request may still be on its way.
-        wait_until(lambda: all(none_is_ending() for _ in range(10)), "transactions to end")
+        trials[0].server.await_ended_transactions()
         yield
 
 
-def _move_on(trial):
+def move_on(trial):
     """Until events sent from now on are learned and published."""
     sent = trial.traffic.sent
     trial.until(lambda: trial.traffic.sent > sent + 100, "more events")

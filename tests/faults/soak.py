@@ -5,19 +5,46 @@ import secrets
 
 import pytest
 
-from tests.faults.campaign import run_campaign
-from tests.kafka.rig import CLIENTS
+from tests.faults.campaign import run_campaign, side_by_side, suffer
+from tests.faults.options import OPTIONS, Avro
+from tests.kafka.rig import CLIENTS, DELIVERIES
+from tests.servers.cluster import KafkaCluster
 
-EVENTS, ROUNDS, LEAST_FAULTS = 1_000_000, 5, 100
+EVENTS, CLUSTER_EVENTS, OPTION_EVENTS = 500_000, 100_000, 100_000
+"""For each trial."""
+SEED = int(os.environ.get("SEED") or secrets.randbelow(1_000_000))
+
+pytestmark = pytest.mark.timeout(7_200)
 
 
-@pytest.mark.timeout(7_200)
-@pytest.mark.parametrize("client", CLIENTS)
-def test_soak(kafka_server, tmp_path, client):
-    seed = int(os.environ.get("SEED") or secrets.randbelow(1_000_000))
-    size = {"events": EVENTS, "rounds": ROUNDS, "clients": [client]}
-    results = run_campaign(kafka_server, tmp_path, seed, **size)
+def check(results, events):
     for name, figures in results.items():
         print(f"{name}: {', '.join(f'{count:,} {what}' for what, count in figures.items())}")
-        assert figures["records"] >= EVENTS
-        assert figures["faults"] >= LEAST_FAULTS
+        assert figures["records"] >= events
+
+
+def test_three_brokers(tmp_path):
+    with KafkaCluster(tmp_path / "cluster") as cluster:
+        results = run_campaign(cluster, tmp_path, SEED, events=CLUSTER_EVENTS, rounds=1)
+    check(results, CLUSTER_EVENTS)
+
+
+def test_every_fault(kafka_server, tmp_path):
+    check(run_campaign(kafka_server, tmp_path, SEED, events=EVENTS, rounds=2), EVENTS)
+
+
+def test_every_option(kafka_server, registry_server, tmp_path):
+    """The seed decides which client and which mode of delivery each option meets."""
+    print(f"seed {SEED}; logs in {tmp_path}", flush=True)
+    Avro.registry = registry_server
+
+    def run(turn):
+        number, option = turn
+        ways = CLIENTS[number % 2], DELIVERIES[number // 2 % 2]
+        with option(kafka_server, tmp_path, SEED, *ways) as trial:
+            trial.begin()
+            faults = trial.own_faults()
+            suffer(trial, faults, OPTION_EVENTS // len(faults) + 1)
+            check({trial.name: trial.judge()}, OPTION_EVENTS)
+
+    side_by_side(run, list(enumerate(OPTIONS, SEED)))

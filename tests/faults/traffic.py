@@ -16,6 +16,7 @@ FEATURES = {"text": "text", "colour": "categorical", "size": "gaussian"}
 POISON = (b'{"text": ', b"\xff\xfe", None, b"[]", b'{"text": {}}', b'{"text": "x", "label": "z"}')
 POISON_KEY = b"poison"
 _BURST, _TRICKLE = 250, 20
+_MOST_AT_ONCE = 5_000
 _PAUSE_SECONDS = 0.1
 
 
@@ -76,7 +77,8 @@ class Events:
 class Traffic:
     """Sends a trickle, and bursts until `sent` reaches `quota`. A tenth of it is aborted."""
 
-    def __init__(self, address, topic, events):
+    def __init__(self, address, topic, events, encoded):
+        self._encoded = encoded
         self.sent = self.quota = self.aborted = 0
         self._address, self._topic, self._events = address, topic, events
         self._producer = None
@@ -113,7 +115,10 @@ class Traffic:
                     self._producer = None  # Whether it went in, the topic will tell.
 
     def _commit_some(self):
-        records = self._events.take(_BURST if self.sent < self.quota else _TRICKLE)
+        due = (self.quota - self.sent) // 4
+        records = self._events.take(
+            min(max(due, _BURST), _MOST_AT_ONCE) if self.sent < self.quota else _TRICKLE
+        )
         self._begin(records).commit_transaction(30)
         self.sent += len(records)
 
@@ -127,10 +132,15 @@ class Traffic:
     def _begin(self, records):
         if self._producer is None:
             settings = {"bootstrap.servers": self._address, "transactional.id": self._topic}
+            settings |= {
+                "topic.metadata.refresh.interval.ms": 2_000,
+                "transaction.timeout.ms": 20_000,
+            }
             self._producer = Producer(settings | {"log_level": 0, "reconnect.backoff.max.ms": 500})
             self._producer.init_transactions(30)
             self._producer.list_topics(self._topic, 30)
         self._producer.begin_transaction()
         for key, value in records:
-            self._producer.produce(self._topic, value, key)
+            is_event = key and not key.startswith(POISON_KEY)
+            self._producer.produce(self._topic, self._encoded(value) if is_event else value, key)
         return self._producer

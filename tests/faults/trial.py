@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
 
 import pytest
+from kafka.errors import KafkaError
 
 from streamnb.errors import UnavailableError
 from tests.faults import checker
@@ -20,7 +21,9 @@ from tests.servers.support import wait_until
 
 REDIS_PASSWORD = "redis-sesame-0815"
 PARTITIONS = 4
-_OWN_LINE = re.compile(r"\S+Z (info|warning) |witness: |streamnb: |Exported |Imported ")
+_OWN_LINE = re.compile(
+    r"\S+Z (info|warning) |witness: |streamnb: |Exported |Imported |A replay |blocked_labelers"
+)
 _EAGER_COMPACTION = {
     "cleanup.policy": "compact",
     "segment.ms": "1",
@@ -29,9 +32,15 @@ _EAGER_COMPACTION = {
 
 
 class Trial(ExitStack):
+    """A subclass switches options on, and says what can then be checked."""
+
+    reads = ("replica", "replica", "lazy")
+    redis_program = "redis-server"
+
     def __init__(self, server, folder, seed, client, delivery, *, feedback, workers=3):
         super().__init__()
-        self.name = f"{client}-{delivery}-{'ledger' if feedback else 'plain'}"
+        kind = type(self).__name__.lower().removesuffix("trial")
+        self.name = f"{kind}-{client}-{delivery}-{'ledger' if feedback else 'plain'}".lstrip("-")
         self.server, self.folder = server, folder / self.name
         self.feedback, self.exactly_once = feedback, delivery == "exactly_once"
         self.draw = random.Random(f"{seed} {self.name}")
@@ -62,33 +71,42 @@ class Trial(ExitStack):
         )
         self.topic = kafka["input_topics"][0]
         kafka["input_topics"].append(self._compacted_topic())
-        kafka["settings"] = QUICK_GROUP | {"transaction.timeout.ms": 5_000}
-        self.site = Deployment(
-            self.folder,
-            self.server,
-            Fork,
-            model={"classes": CLASSES},
-            features=FEATURES,
-            store={
+        kafka["settings"] = QUICK_GROUP | {
+            "transaction.timeout.ms": 5_000,
+            "metadata.max.age.ms": 3_000,
+        }
+        sections = {
+            "model": {"classes": CLASSES},
+            "features": FEATURES,
+            "store": {
                 "url": f"redis+sentinel://{self.sentinel.address}/main",
                 "password": REDIS_PASSWORD,
             },
-            kafka=kafka,
-            **{"feedback": {"max_events": 100_000_000}} if self.feedback else {},
-        )
+            "kafka": kafka,
+            **({"feedback": {"max_events": 100_000_000}} if self.feedback else {}),
+        }
+        self.configure(sections)
+        self.site = Deployment(self.folder, self.server, Fork, **sections)
         self.enter_context(closing(self.site))
-        self.traffic = Traffic(self.server.address(), self.topic, self.events)
+        self.traffic = Traffic(self.server.address(), self.topic, self.events, self.encoded)
         self.callback(self.traffic.stop)
         self.heal()
+
+    def configure(self, sections):
+        """Change the config before it is written."""
+
+    def encoded(self, value):
+        """An event's JSON as the input topic holds it."""
+        return value
 
     def new_redis(self, *options):
         login = [f"{option} {REDIS_PASSWORD}" for option in ("requirepass", "masterauth")]
         options = [*login, "repl-diskless-sync-delay 0", *options]
-        return self.enter_context(RedisServer(self.folder, *options, password=REDIS_PASSWORD))
+        how = {"password": REDIS_PASSWORD, "program": self.redis_program}
+        return self.enter_context(RedisServer(self.folder, *options, **how))
 
-    def start_worker(self):
-        read = self.draw.choice(("replica", "replica", "lazy"))
-        variables = self.variables | {"STREAMNB_STORE__READ": read}
+    def start_worker(self, **variables):
+        variables |= self.variables | {"STREAMNB_STORE__READ": self.draw.choice(self.reads)}
         self.running.append(self.site.start(**variables))
         return self.running[-1]
 
@@ -101,11 +119,11 @@ class Trial(ExitStack):
                 assert worker.alive, f"a worker ended: {worker.log[-3_000:]}"
             return condition()
 
-        waiting = {"timeout": 2 * PATIENCE, "interval": 0.1, "ignoring": UnavailableError}
-        return wait_until(checked, what, **waiting)
+        waiting = {"timeout": 2 * PATIENCE, "interval": 0.2}
+        return wait_until(checked, what, ignoring=(UnavailableError, KafkaError), **waiting)
 
     def catch_up(self):
-        ends = self.site.ends()
+        ends = self.until(self.site.ends, "the topics' ends")
         self.until(lambda: self.site.has_passed(ends), f"the workers to pass {ends}")
 
     def heal(self):
@@ -149,7 +167,7 @@ class Trial(ExitStack):
 
         topics = (self.read(topic) for topic in self.site.kafka.input_topics)
         truth = checker.Recount(chain(self.deleted, *topics), self.withdrawn)
-        checker.check_counts(checker.stored_counts(self.folder / "final.jsonl"), truth.counts)
+        self.check_counts(checker.stored_counts(self.folder / "final.jsonl"), truth)
         ids, answers = [], {}
         for _, value in self.read(self.site.kafka.predictions_topic):
             prediction = json.loads(value)
@@ -160,13 +178,14 @@ class Trial(ExitStack):
         once = {"exactly_once": self.exactly_once}
         repeated = checker.check_published("predictions", ids, truth.unlabelled, **once)
         checker.check_published("dead letters", letters, truth.poison, **once)
-        for probe, expected in zip(probes, truth.posteriors(probes), strict=True):
+        for probe, expected in zip(probes, self.posteriors(probes, truth), strict=True):
             assert answers[probe["id"]] == pytest.approx(expected, abs=1e-9)
 
         assert self.traffic.aborted
         text = self.site.printed()
         assert not [word for word in (REDIS_PASSWORD, PASSWORD) if word in text]
         lines = "".join(command.log for command in self.site.commands).splitlines()
+        assert not [line for line in lines if "no progress for" in line], "a worker stalled"
         assert not [line for line in lines if not _OWN_LINE.match(line) or "Traceback" in line]
         return {
             "records": truth.records,
@@ -176,6 +195,12 @@ class Trial(ExitStack):
             "repeated": repeated,
             "dead letters": len(truth.poison),
         }
+
+    def check_counts(self, stored, truth):
+        checker.check_counts(stored, truth.counts)
+
+    def posteriors(self, probes, truth):
+        return truth.posteriors(probes)
 
     def read(self, topic):
         return checker.read_topic(self.server, topic)
@@ -195,7 +220,7 @@ class Trial(ExitStack):
     def _probe_the_replicas(self):
         """Predictions from every partition, which show what the workers hold in memory."""
         probes = [{"id": f"probe{n}", **self.events.features(n)} for n in range(10 * PARTITIONS)]
-        values = [json.dumps(probe).encode() for probe in probes]
+        values = [self.encoded(json.dumps(probe).encode()) for probe in probes]
         for number in range(PARTITIONS):
             self.server.produce(
                 self.topic, values[number::PARTITIONS], [b"probe"] * 10, partition=number

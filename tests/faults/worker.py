@@ -20,6 +20,7 @@ from streamnb.errors import ConflictError
 from streamnb.replica.writer import Writer
 from streamnb.stores.redis import link, scripts
 from streamnb.stores.redis.store import RedisStore
+from streamnb.stores.sqlite import SqliteStore
 from streamnb.transports.kafka.checkpoints import Checkpoints
 from streamnb.transports.kafka.confluent.producer import ConfluentProducer
 from streamnb.transports.kafka.kafka_python.producer import PythonProducer
@@ -73,8 +74,9 @@ def watch_the_store():
             reach("before-turn")
         return turn(self, *inputs)
 
-    @around(RedisStore, "commit")
-    def _(commit, self, previous, head, rows, edit, moves):
+
+def watch_the_commits():
+    def watched(commit, self, previous, head, rows, edit, moves):
         if moves:
             reach("before-store")
         try:
@@ -82,6 +84,9 @@ def watch_the_store():
         except ConflictError as refusal:
             witness(f"refused by the {'position' if 'position' in str(refusal) else 'head'}")
             raise
+
+    for store in (RedisStore, SqliteStore):
+        around(store, "commit")(watched)
 
 
 def watch_the_replies():
@@ -168,6 +173,7 @@ def switch_off_the_position_check():
 
 def instrumented_main(arguments):
     watch_the_store()
+    watch_the_commits()
     watch_the_replies()
     watch_the_messages()
     watch_the_checkpoints()

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import contextmanager
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 
 from streamnb.config import Config
 from streamnb.errors import ConflictError, UnavailableError
@@ -29,6 +29,8 @@ class Echo:
         self.store = open_store(config)
         self.transport = KafkaTransport(config, self, drain=drain)
         self.learned, self.published, self.outages = [], [], []
+        self.stepping = Lock()
+        """Whoever holds it keeps a running echo between two steps."""
 
     def positions(self, streams=None):
         return self.store.positions(streams)
@@ -83,8 +85,9 @@ class Echo:
         def work():
             while not stop.wait(pause):
                 try:
-                    if self.step(limit) is None:
-                        break
+                    with self.stepping:
+                        if self.step(limit) is None:
+                            break
                 except UnavailableError as error:
                     self.outages.append(error)
                     time.sleep(0.1)

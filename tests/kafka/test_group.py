@@ -105,7 +105,11 @@ def test_workers_wait_out_a_broker_crash(new_rig, kafka_server):
         for echo in echoes:
             stack.enter_context(echo.running(limit=5, pause=0.05))
         wait_until(lambda: all(echo.learned for echo in echoes))
-        kafka_server.kill()
+        with ExitStack() as held:  # A lone broker may leave a transaction hanging as it ends it.
+            for echo in echoes:
+                held.enter_context(echo.stepping)
+            kafka_server.await_ended_transactions()
+            kafka_server.kill()
         try:
             closers = [Thread(target=leaver.transport.close, daemon=True) for leaver in leavers]
             for closer in closers:

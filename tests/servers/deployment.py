@@ -103,11 +103,14 @@ class Deployment:
     def __init__(self, folder, kafka_server, launch=spawn, **sections):
         self.folder, self.server, self._launch = Path(folder), kafka_server, launch
         self.folder.mkdir(parents=True, exist_ok=True)
-        path = self.folder / "streamnb.toml"
+        self.configure(sections)
+        self.commands = []
+
+    def configure(self, sections):
+        self.sections, path = sections, self.folder / "streamnb.toml"
         path.write_text("".join(f"{name} = {toml(table)}\n" for name, table in sections.items()))
         self.config = load_config(path)
         self.kafka = self.config.kafka
-        self.commands = []
 
     def close(self):
         for command in self.commands:

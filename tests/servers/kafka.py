@@ -9,12 +9,15 @@ import tempfile
 import time
 import uuid
 from contextlib import closing, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
+from types import MappingProxyType
 
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.admin import OffsetSpec
 from kafka.errors import KafkaError
+from kafka.protocol.admin.client_quotas import AlterClientQuotasRequest
 
 from tests.servers.support import (
     docker_answers,
@@ -28,6 +31,8 @@ IMAGE = "apache/kafka:4.3.1"
 POM = Path(__file__).with_name("pom.xml")
 CLUSTER_ID = "c3RyZWFtbmItdGVzdC0wMQ"
 USER, PASSWORD = "worker", "open-sesame-4711"
+GUEST = "guest"
+"""A user with the same password, who has only the rights that a test grants."""
 LISTENERS = {name: name for name in ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")} | {
     "MUTUAL": "SSL"
 }
@@ -133,18 +138,26 @@ class DockerBroker:
 class KafkaServer:
     """One node with a listener of each kind. As a context manager it starts, and is removed."""
 
-    def __init__(self, folder, **properties):
-        folder = Path(folder).absolute()
+    admin_options = MappingProxyType({})
+
+    def __init__(self, folder, kind=None, **properties):
+        self.folder = folder = Path(folder).absolute()
         self.certificates = make_certificates(folder)
         self.ports = {listener: free_port() for listener in (*LISTENERS, "CONTROLLER")}
-        kind = DockerBroker if docker_answers() else LocalBroker
+        kind = kind or (DockerBroker if docker_answers() else LocalBroker)
         self._broker = kind(folder, self.ports.values())
         self._admin = None
         keys = self.certificates.server_key.read_text() + self.certificates.server_cert.read_text()
         (folder / "keystore.pem").write_text(keys)
-        properties = self._properties(folder) | properties
-        lines = [f"{name}={value}\n" for name, value in properties.items()]
-        (folder / "server.properties").write_text("".join(lines))
+        self.properties = self._properties(folder)
+        self.configure(properties)
+
+    def configure(self, changes):
+        self.properties |= changes
+        lines = [
+            f"{name}={value}\n" for name, value in self.properties.items() if value is not None
+        ]
+        (self.folder / "server.properties").write_text("".join(lines))
 
     def __enter__(self):
         try:
@@ -165,13 +178,17 @@ class KafkaServer:
         """Start, with the ports and the data of any earlier start."""
         users = [f"--add-scram={kind}=[name={USER},password={PASSWORD}]" for kind in SCRAM]
         self._broker.start(["format", "--standalone", "-t", CLUSTER_ID, *users, "-c"])
+        self._connect()
+
+    def _connect(self):
         self._admin = wait_until(
             lambda: KafkaAdminClient(
                 bootstrap_servers=self.address(),
                 bootstrap_timeout_ms=60_000,
                 reconnect_backoff_max_ms=200,
+                **self.admin_options,
             ),
-            f"Kafka, whose log is in {self._broker.folder}",
+            f"Kafka, whose log is in {self.folder}",
             timeout=60,
             ignoring=KafkaError,
         )
@@ -219,6 +236,20 @@ class KafkaServer:
     def delete_records(self, topic, partition, below):
         """What retention does."""
         self.admin.delete_records({TopicPartition(topic, partition): below})
+
+    def set_quota(self, client_id, bytes_a_second):
+        """On what that client produces. Neither admin client has a method for it."""
+        entry = AlterClientQuotasRequest.EntryData
+        entity = entry.EntityData(entity_type="client-id", entity_name=client_id)
+        rate = entry.OpData(key="producer_byte_rate", value=float(bytes_a_second), remove=False)
+        request = AlterClientQuotasRequest(
+            entries=[entry(entity=[entity], ops=[rate])], validate_only=False
+        )
+
+        async def send():
+            return await self.admin._manager.send(request)
+
+        assert not self.admin._manager.run(send).entries[0].error_code
 
     def new_config(self, partitions=1):
         """A `[kafka]` section with a group and topics of its own. The input has `partitions`."""
@@ -272,6 +303,16 @@ class KafkaServer:
         ends = self.admin.list_partition_offsets(specs, isolation)
         return {key.partition: end.offset for key, end in ends.items()}
 
+    def await_ended_transactions(self):
+        """Until none is being ended. Some may be open."""
+
+        def none_is_ending():
+            listed = chain.from_iterable(self.admin.list_transactions().values())
+            return not any(one.state.value.startswith("Prepare") for one in listed)
+
+        # Several times over, since a request may still be on its way.
+        wait_until(lambda: all(none_is_ending() for _ in range(10)), "transactions to end")
+
     def committed(self, group_id):
         """The group's offsets, by (topic, partition)."""
         offsets = self.admin.list_group_offsets(group_id)[group_id]
@@ -308,7 +349,8 @@ class KafkaServer:
     def _properties(self, folder):
         protocols = LISTENERS | {"CONTROLLER": "PLAINTEXT"}
         modules = "org.apache.kafka.common.security"
-        logins = {"PLAIN": f'{modules}.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'}
+        users = " ".join(f'user_{name}="{PASSWORD}"' for name in (USER, GUEST))
+        logins = {"PLAIN": f"{modules}.plain.PlainLoginModule required {users};"}
         logins |= dict.fromkeys(SCRAM, f"{modules}.scram.ScramLoginModule required;")
         logins["OAUTHBEARER"] = (
             f"{modules}.oauthbearer.OAuthBearerLoginModule required "
@@ -336,6 +378,9 @@ class KafkaServer:
                 for mechanism, login in logins.items()
             },
             "listener.name.sasl_plaintext.oauthbearer.connections.max.reauth.ms": 60_000,
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "allow.everyone.if.no.acl.found": "true",
+            "super.users": "User:ANONYMOUS",
             "log.retention.ms": -1,  # Some tests give their records old times.
             "auto.create.topics.enable": "false",
             "num.network.threads": 1,

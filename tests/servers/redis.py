@@ -17,17 +17,17 @@ IMAGE = "redis:7.4.2-alpine"
 
 
 @functools.cache
-def redis_program():
-    """`redis-server` from PATH, or else from conda-forge, installed once into the user's cache."""
-    if found := shutil.which("redis-server"):
+def redis_program(name="redis-server"):
+    """A server from PATH, or else from conda-forge, installed once into the user's cache."""
+    if found := shutil.which(name):
         return found
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamnb" / "redis"
-    program = cache / "bin" / "redis-server"
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamnb" / name
+    program = cache / "bin" / name
     if not program.exists() and shutil.which("micromamba"):
         install = ["micromamba", "create", "-qy", "-p", cache, "-c", "conda-forge"]
-        subprocess.run([*install, "redis-server>=7"], check=False)
+        subprocess.run([*install, f"{name}>=7"], check=False)
     if not program.exists():
-        unavailable("these tests need Redis 7 or newer: install redis-server, or micromamba")
+        unavailable(f"these tests need {name} 7 or newer: install it, or micromamba")
     return str(program)
 
 
@@ -43,7 +43,7 @@ class RedisServer:
             server.restart(dump)
     """
 
-    def __init__(self, folder, *options, sentinel=False, **client_options):
+    def __init__(self, folder, *options, sentinel=False, program="redis-server", **client_options):
         self.port = free_port()
         self.folder = Path(folder) / f"redis-{self.port}"
         self.folder.mkdir(parents=True)
@@ -52,7 +52,11 @@ class RedisServer:
         self.url = f"{'rediss' if tls else 'redis'}://{self.address}/0"
         self.process = None
         self._client_options = client_options
-        self._command = [redis_program(), "redis.conf", *(["--sentinel"] if sentinel else [])]
+        self._command = [
+            redis_program(program),
+            "redis.conf",
+            *(["--sentinel"] if sentinel else []),
+        ]
         ports = ["port 0", f"tls-port {self.port}"] if tls else [f"port {self.port}"]
         lines = ["bind 127.0.0.1", *ports, 'save ""', "logfile redis.log", *options]
         (self.folder / "redis.conf").write_text("\n".join(lines) + "\n")

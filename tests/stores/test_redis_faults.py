@@ -212,8 +212,49 @@ def test_the_layout_is_as_documented_and_lasts(connect, redis_server, redis_url)
     assert lifetimes == {PREFIX + name: -1 for name in names}
 
 
-@pytest.mark.parametrize(("policy", "warnings"), [("noeviction", 0), ("allkeys-lru", 1)])
+@pytest.mark.parametrize(
+    ("policy", "warnings"), [("noeviction", 0), ("volatile-lru", 0), ("allkeys-lru", 1)]
+)
 def test_an_evicting_policy_is_warned_of_once(connect, start_redis, caplog, policy, warnings):
     server = start_redis(f"maxmemory-policy {policy}", 'rename-command CONFIG ""')
     use_every_step(connect(server.url))
     assert caplog.text.count(f"maxmemory-policy {policy}") == warnings
+
+
+@pytest.mark.parametrize("key", ["table:a", "positions", "tables"])
+def test_a_key_that_has_vanished_is_an_error_until_a_replacement(connect, server, key):
+    store = connect(server.url)
+    write(store, {"a": {b"k": b"1"}, "emptied": {b"k": b"1"}}, moves=move(None, 1))
+    head = write(store, {"emptied": {b"k": b""}})
+    assert contents(store) == {"a": {b"k": b"1"}}
+    server.call("DEL", PREFIX + key)
+    for step in (state, lambda _: write(store, {"a": {b"j": b"1"}})):
+        with pytest.raises(UnsafeError, match="only part of the model"):
+            step(store)
+    store.replace(head, [("a", {b"k": b"2"})], {}, force=True)
+    assert state(store)[1:] == ({"a": {b"k": b"2"}}, {})
+
+
+def test_a_rotated_password_is_read_on_reconnecting(connect, start_redis, tmp_path):
+    server = start_redis("requirepass first", password="first")
+    (secret := tmp_path / "password").write_text("first")
+    store = connect(server.url, password_file=secret)
+    head = write(store)
+    with server.client() as admin:
+        admin.config_set("requirepass", "second")
+        admin.client_kill_filter(_type="normal")
+    with pytest.raises(UnavailableError, match="refused the login"):
+        store.head()
+    secret.write_text("second")
+    assert store.head() == head
+
+
+def test_the_append_only_file_keeps_every_commit_through_a_kill(connect, start_redis):
+    server = start_redis("appendonly yes")
+    store = connect(server.url)
+    use_every_step(store)
+    write(store, {"b": numbered(10_000)}, moves=move(2, 3))
+    before = state(store)
+    server.kill()
+    server.start()
+    assert state(store) == before

@@ -53,7 +53,7 @@ def test_urls_are_read(url, nodes, db, password):
     ],
 )
 def test_a_bad_url_is_refused_without_being_shown(connect, url, monkeypatch):
-    monkeypatch.setattr("streamnb.stores.redis.store.Link", lambda *_: pytest.fail("accepted"))
+    monkeypatch.setattr("streamnb.stores.redis.link.Link.call", lambda *_: pytest.fail("accepted"))
     with pytest.raises(ConfigError, match=r"^store\.url: ") as raised:
         connect(url.format(SECRET))
     assert SECRET not in "".join(traceback.format_exception(raised.value))

@@ -42,6 +42,22 @@ local function require_permission(command, key)
   end
 end
 
+-- The head has a field named after each key that holds anything, so that one which Redis has
+-- evicted is not taken for an empty one.
+local function require_kept(key)
+  if redis.call('EXISTS', key) == 0 and redis.call('HMGET', HEAD, key)[1] then
+    refuse('evicted')
+  end
+end
+
+local function note_kept(key)
+  if redis.call('EXISTS', key) == 1 then
+    redis.call('HSET', HEAD, key, '')
+  else
+    redis.call('HDEL', HEAD, key)
+  end
+end
+
 -- Check that `key` is absent or of this type, and that each command may be run on it.
 local function require_writable(key, kind, ...)
   local found = redis.call('TYPE', key).ok
@@ -88,6 +104,7 @@ end
 -- Take a list of (stream, old, new) and check it. Gives the function that makes the moves.
 local function check_moves(positions)
   require_writable(positions, 'hash', 'HSET')
+  require_kept(positions)
   local first, last = take_list()
   for at = first, last, 3 do
     if (redis.call('HGET', positions, ARGV[at]) or '') ~= ARGV[at + 1] then
@@ -97,6 +114,9 @@ local function check_moves(positions)
   return function()
     for at = first, last, 3 do
       redis.call('HSET', positions, ARGV[at], ARGV[at + 2])
+    end
+    if last > first then
+      note_kept(positions)
     end
   end
 end
@@ -128,10 +148,12 @@ end
 local function check_edit(first_key)
   local tables, counters, queue = unpack(KEYS, first_key, first_key + 2)
   require_writable(tables, 'set', 'SADD')
+  require_kept(tables)
   local names, writes = {}, {}
   for index = first_key + 3, #KEYS do
     local key = KEYS[index]
     require_writable(key, 'hash', 'HSET', 'HDEL')
+    require_kept(key)
     names[key] = take()
     check_rows(key, take_list())
     local first_new, last_new = take_list()
@@ -148,6 +170,8 @@ local function check_edit(first_key)
   if last_sum > first_sum then
     require_writable(counters, 'hash', 'HSET')
     require_writable(queue, 'hash', 'HSET')
+    require_kept(counters)
+    require_kept(queue)
   end
   for at = first_sum, last_sum, 2 do
     sums[ARGV[at]] = tonumber(redis.call('HGET', counters, ARGV[at]) or 0) + tonumber(ARGV[at + 1])
@@ -167,6 +191,8 @@ local function check_edit(first_key)
     end
     for key in pairs(written) do
       redis.call('SADD', tables, names[key])
+      note_kept(key)
     end
+    note_kept(tables)
   end
 end

@@ -15,8 +15,9 @@ from redis.backoff import NoBackoff
 from redis.connection import AbstractConnection
 from redis.retry import Retry
 
-from streamnb.errors import StreamnbError, UnavailableError, UnsafeError, printable
-from streamnb.stores.redis.address import Address, Node
+from streamnb.config import StoreSection
+from streamnb.errors import ConfigError, StreamnbError, UnavailableError, UnsafeError, printable
+from streamnb.stores.redis.address import Node, read_address
 from streamnb.stores.redis.scripts import Script
 
 Argument = bytes | str | int
@@ -37,10 +38,11 @@ class DeniedError(UnavailableError):
 class Link:
     """A connection to Redis that translates its errors and never repeats a write."""
 
-    def __init__(self, address: Address, key: str) -> None:
+    def __init__(self, section: StoreSection, key: str) -> None:
         """`key` is any key of the model: a cluster routes by it."""
         self.connections_made = 0
-        self._address = address
+        self._section, self._address = section, read_address(section)
+        self.name = self._address.name
         self._key = key
         self._connection: AbstractConnection | None = None
         self._lock = threading.RLock()
@@ -81,6 +83,8 @@ class Link:
                     return self._connection
             self.close()
         failures = []
+        with suppress(ConfigError):  # A secret's file may be rotated, and be away for that instant.
+            self._address = read_address(self._section)
         for node in self._address.nodes:
             try:
                 self._connection = self._reach(node)

@@ -6,6 +6,7 @@
 
 local reply = {read_head()}
 for index = 2, #KEYS do
+  require_kept(KEYS[index])
   if take() == 'all' then
     reply[index] = redis.call('HGETALL', KEYS[index])
   else

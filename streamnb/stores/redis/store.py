@@ -28,7 +28,6 @@ from streamnb.stores.protocol import (
     Tables,
 )
 from streamnb.stores.redis import scripts, wire
-from streamnb.stores.redis.address import read_address
 from streamnb.stores.redis.keys import Keys
 from streamnb.stores.redis.link import Argument, DeniedError, Link, RefusedError
 from streamnb.stores.turns import CLAIM_SECONDS, Turns
@@ -45,10 +44,9 @@ class RedisStore:
     """One model in a Redis of version 7 or later. Only a `writer` must have the right to write."""
 
     def __init__(self, section: StoreSection, model: str, *, writer: bool = True) -> None:
-        address = read_address(section)
-        self.name = address.name
         self._keys = Keys(model)
-        self._link = Link(address, self._keys.head)
+        self._link = Link(section, self._keys.head)
+        self.name = self._link.name
         self._turns = Turns(self._take_turn, self._give_turn_back)
         try:
             self._check_server(scripts.READ_COMMANDS + (scripts.WRITE_COMMANDS if writer else ()))
@@ -98,6 +96,7 @@ class RedisStore:
             if page:
                 yield wire.read_pairs(page)
             if cursor == b"0":
+                self.read({table: []})  # Which refuses a table that has vanished.
                 return
 
     def replace(
@@ -140,7 +139,8 @@ class RedisStore:
         self._run("purge", [self._keys.log], [])
 
     def tables(self) -> Collection[str]:
-        return {name.decode() for name in self._link.call("SMEMBERS", self._keys.tables)}
+        self._read_hashes({self._keys.tables: []})  # Which refuses a list that has vanished.
+        return set(self._table_names())
 
     def memory(self) -> tuple[int, int | None]:
         info = self._info("memory")
@@ -148,6 +148,9 @@ class RedisStore:
 
     def close(self) -> None:
         self._link.close()
+
+    def _table_names(self) -> list[str]:
+        return [name.decode() for name in self._link.call("SMEMBERS", self._keys.tables)]
 
     def _keys_of(self, edit: Edit) -> list[str]:
         return [self._keys.tables, *map(self._keys.table, (COUNTERS, QUEUE, *edit.tables()))]
@@ -177,8 +180,8 @@ class RedisStore:
             case "expired":
                 return UnavailableError(f"{self.name} lost part of the new contents; try again")
         return UnsafeError(
-            f"{self.name} holds only part of the model, as after an eviction; import a snapshot, "
-            f"or delete every key under {self._keys.prefix}"
+            f"{self.name} holds only part of the model, as after an eviction; import a snapshot "
+            f"with --rewind, or delete every key under {self._keys.prefix}"
         )
 
     def _read_hashes(
@@ -196,7 +199,7 @@ class RedisStore:
         ]
 
     def _swap(self, attempt: str, sizes: Counter[str], arguments: list[Argument]) -> Head | None:
-        old = list(self.tables())
+        old = self._table_names()
         keys = [self._keys.positions, self._keys.log, self._keys.tables]
         keys += map(self._keys.table, old)
         for table in sizes:
@@ -225,7 +228,8 @@ class RedisStore:
             grants = " ".join(f"+{command.decode()}" for command in missing)
             raise ConfigError(f"{self.name} denied permission: add {grants} to the user's ACL")
         self.head()  # Refuses a later format.
-        if (policy := info.get("maxmemory_policy", "unknown")) != "noeviction":
+        policy = info.get("maxmemory_policy", "unknown")
+        if not policy.startswith(("noeviction", "volatile-")):  # No count has an expiry.
             logger.warning(
                 "%s has maxmemory-policy %s, so it may drop counts when full; set noeviction",
                 self.name,

@@ -36,7 +36,7 @@ for index = first_staged, #KEYS, 2 do
   require_permission('RENAME', KEYS[index + 1])
   require_permission('PERSIST', KEYS[index + 1])
 end
-for index = 2, first_staged - 1 do
+for index = 1, first_staged - 1 do
   require_permission('UNLINK', KEYS[index])
 end
 require_permission('HSET', HEAD)
@@ -44,6 +44,7 @@ require_permission('HSET', POSITIONS)
 require_permission('SADD', TABLES)
 
 -- Nothing below can fail.
+redis.call('UNLINK', HEAD)
 for index = 3, first_staged - 1 do
   redis.call('UNLINK', KEYS[index])
 end
@@ -51,11 +52,14 @@ for index = first_staged, #KEYS, 2 do
   redis.call('RENAME', KEYS[index], KEYS[index + 1])
   redis.call('PERSIST', KEYS[index + 1])
   redis.call('SADD', TABLES, names[index])
+  note_kept(KEYS[index + 1])
 end
 if not keep_positions then
   redis.call('UNLINK', POSITIONS)
   call_in_chunks('HSET', POSITIONS, first_position, last_position)
 end
+note_kept(POSITIONS)
+note_kept(TABLES)
 local head = {epoch, string.format('%d', (tonumber(present[2]) or 0) + 1), token}
 write_head(head, 0)
 return head

@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from streamnb.errors import ConfigError, StreamnbError, UnavailableError, UnsafeError, printable
@@ -12,6 +12,11 @@ from streamnb.stores import refusals
 from streamnb.stores.protocol import FORMAT
 
 BUSY_SECONDS = 30.0
+
+_LOG_BYTES = 32 << 20
+_RESETS_UNSAFELY = sqlite3.sqlite_version_info < (3, 51, 3)
+"""Until then, a commit could be lost if it began the log anew just as another connection began a
+checkpoint: see "The WAL-Reset Bug" in SQLite's page on write-ahead logging."""
 
 _APPLICATION_ID = int.from_bytes(b"stnb")
 _SCHEMA = f"""
@@ -51,6 +56,8 @@ class Database:
             )
         except (sqlite3.Error, OSError, ValueError):
             raise self._unwritable() from None
+        self._log = Path(f"{path.resolve()}-wal") if path and on_disk and _RESETS_UNSAFELY else None
+        """The write-ahead log, if its checkpoints cannot be left to SQLite."""
         try:
             self._prepare()
         except StreamnbError:
@@ -65,6 +72,8 @@ class Database:
             if write:
                 self._claim_format()
             yield connection
+        if write and self._log:
+            self._checkpoint(self._log)
 
     def rewrite(self) -> None:
         """Write the file anew, since its free pages and its journal still hold what was deleted."""
@@ -84,10 +93,17 @@ class Database:
             self._use_write_ahead_log()
             self._connection.execute("PRAGMA synchronous = NORMAL")
             self._connection.execute("PRAGMA cache_size = -32768")
-            self._connection.execute("PRAGMA wal_autocheckpoint = 8192")
+            self._connection.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
+            self._connection.execute(f"PRAGMA wal_autocheckpoint = {0 if self._log else 8192}")
         if blank:
             with self.transaction(write=True):
                 pass
+
+    def _checkpoint(self, log: Path) -> None:
+        """Unlike SQLite's own, this kind keeps other writers out. The next write tries again."""
+        with self._lock, suppress(OSError, sqlite3.OperationalError):
+            if log.stat().st_size > _LOG_BYTES:
+                self._connection.execute("PRAGMA wal_checkpoint(FULL)").fetchall()
 
     def _claim_format(self) -> None:
         """Make the tables of a new file, mark an older one as of this format, or refuse a later."""

@@ -1,7 +1,8 @@
 """Kafka as a source and a sink. A client library is imported only when it is used."""
 
 from streamnb.transports.kafka.cluster import has_committed
+from streamnb.transports.kafka.renewal import Renewing
 from streamnb.transports.kafka.sender import KafkaSender
 from streamnb.transports.kafka.transport import KafkaTransport
 
-__all__ = ["KafkaSender", "KafkaTransport", "has_committed"]
+__all__ = ["KafkaSender", "KafkaTransport", "Renewing", "has_committed"]

@@ -5,14 +5,14 @@ import time
 from collections.abc import Collection
 
 from streamnb.positions import Move, Position, PositionStore
-from streamnb.transports.kafka.client import Admin, Commit, Consumer, Log, Partition, stream
-from streamnb.transports.kafka.cluster import describe
+from streamnb.transports.kafka.client import NO_IDENTITY, Admin, Consumer, Partition, Topic, stream
+from streamnb.transports.kafka.cluster import describe, partitions_of
 from streamnb.transports.kafka.cursors import (
-    PROMOTED,
     Cursor,
     check_identity,
     check_in_log,
     commit_at,
+    is_own,
     is_stale,
 )
 
@@ -63,11 +63,13 @@ class Assignment:
     def place(self) -> None:
         """Find the cursors of the partitions that are unplaced, and seek to the lower of each."""
         partitions = sorted(self.unplaced)
+        topics = describe(self._admin, {topic for topic, _ in partitions})
+        for name in topics if self._from_latest else ():
+            self._start_at_the_end(name, topics[name])
         # Each of these three only grows and bounds the one before, so in this order a worker
         # that is still writing cannot make them seem to disagree.
         commits = self._consumer.committed(partitions)
         stored = self._store.positions(map(stream, partitions))
-        topics = describe(self._admin, {topic for topic, _ in partitions})
         asked_at, logs = time.time(), self._admin.logs(partitions)
 
         cursors, first_moves, first_commits = {}, {}, {}
@@ -76,14 +78,18 @@ class Assignment:
             commit = commits.get(partition)
             if commit and is_stale(commit, identity):
                 commit = None
-            learned = stored.get(name)
-            if learned is None:
-                learned = Position(self._start(commit, log), identity)
-                first_moves[name] = Move(None, learned)
+            learned = stored.get(name) or Position(log.first, identity)
+            if learned.identity == NO_IDENTITY:
+                learned = Position(learned.offset, identity)
+            if learned != stored.get(name):
+                first_moves[name] = Move(stored.get(name), learned)
             if commit is None:
                 commit = first_commits[partition] = commit_at(learned.offset, identity)
             check_identity(name, learned.identity, identity)
-            check_in_log(name, learned.offset, commit.offset, log)
+            # An offset may lie within an open transaction, beyond the end that readers are shown.
+            is_beyond = max(learned.offset, commit.offset) > log.end
+            whole = self._admin.logs([partition], stable=False)[partition] if is_beyond else log
+            check_in_log(name, learned.offset, commit.offset, whole)
             start = max(log.first, min(learned.offset, commit.offset))
             offsets = commit.offset, commit.offset, start, log.end
             cursors[partition] = Cursor(learned, *offsets, end=(log.end, asked_at))
@@ -95,13 +101,20 @@ class Assignment:
             self._consumer.commit(first_commits)
         for partition, cursor in cursors.items():
             self._consumer.seek(partition, cursor.handled)
-            promoted = partition in commits and commits[partition].metadata.startswith(PROMOTED)
-            self._adopt(partition, cursor, 0 if promoted else cursor.committed)
+            reached = partition in commits and is_own(commits[partition])
+            self._adopt(partition, cursor, cursor.committed if reached else 0)
 
-    def _start(self, commit: Commit | None, log: Log) -> int:
-        if not self._from_latest:
-            return log.first
-        return log.end if commit is None else commit.offset
+    def _start_at_the_end(self, name: str, topic: Topic) -> None:
+        """On a topic's first start, place all its partitions, so that later ones are told apart."""
+        partitions = partitions_of({name: topic})
+        if self._store.positions(map(stream, partitions)):
+            return
+        commits, moves = self._consumer.committed(partitions), {}
+        for partition, log in self._admin.logs(partitions).items():
+            commit = commits.get(partition)
+            start = commit.offset if commit and not is_stale(commit, topic.identity) else log.end
+            moves[stream(partition)] = Move(None, Position(start, topic.identity))
+        self._store.advance(moves)
 
     def _adopt(self, partition: Partition, cursor: Cursor, least: int) -> None:
         """`least` is how far the store must once have been."""

@@ -1,5 +1,6 @@
 """What streamnb needs of a Kafka client library. Every call is bounded in time."""
 
+import time
 from base64 import urlsafe_b64encode
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
@@ -83,7 +84,10 @@ class Admin(Protocol):
     def create(self, name: str, settings: dict[str, str]) -> None:
         """Create a topic with the broker's default partitions, unless it exists."""
 
-    def logs(self, partitions: Collection[Partition]) -> dict[Partition, Log]: ...
+    def logs(
+        self, partitions: Collection[Partition], *, stable: bool = True
+    ) -> dict[Partition, Log]:
+        """Unless they are `stable`, the ends lie beyond any open transaction."""
 
     def members(self, group_id: str) -> int:
         """How many consumers a group has now."""
@@ -127,6 +131,9 @@ class Consumer(Protocol):
 class Producer(Protocol):
     """After any error, it is good only for closing."""
 
+    def throttle(self) -> float:
+        """For how many more seconds a broker's quota holds it back."""
+
     def begin(self) -> None: ...
 
     def send(
@@ -138,7 +145,7 @@ class Producer(Protocol):
     ) -> None: ...
 
     def flush(self) -> None:
-        """Return once the broker has acknowledged every message."""
+        """Return once the broker has acknowledged every message, at whatever pace a quota sets."""
 
     def commit(self, commits: Commits, membership: object) -> None:
         """Commit the transaction, which has been flushed, with these offsets."""
@@ -169,6 +176,29 @@ def stream(partition: Partition) -> str:
 def topic_identity(uuid: bytes) -> str:
     """A topic's id as Kafka's own tools print it."""
     return urlsafe_b64encode(uuid).rstrip(b"=").decode()
+
+
+NO_IDENTITY = topic_identity(bytes(16))
+"""What a broker gives that does not know of topic ids."""
+
+
+def differ(one: str, other: str) -> bool:
+    """Whether two ids are known to be of different topics."""
+    return one != other and NO_IDENTITY not in (one, other)
+
+
+def wait_for_delivery(unsent: Callable[[float], int], throttle: Callable[[], float]) -> bool:
+    """Wait while messages are acknowledged, or a quota explains why none is.
+
+    `unsent` waits up to so many seconds for all of them, and tells how many are left.
+    """
+    before, deadline = None, 0.0
+    while left := unsent(IDLE_SECONDS):
+        if left != before or throttle():
+            before, deadline = left, time.monotonic() + DELIVERY_SECONDS
+        elif time.monotonic() > deadline:
+            return False
+    return True
 
 
 def within(seconds: float, work: Callable[[], T]) -> T:

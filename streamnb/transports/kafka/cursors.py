@@ -7,7 +7,7 @@ from itertools import accumulate, takewhile
 
 from streamnb.errors import UnsafeError
 from streamnb.positions import Position
-from streamnb.transports.kafka.client import Commit, Log
+from streamnb.transports.kafka.client import Commit, Log, differ
 from streamnb.transports.protocol import Run
 
 _WAY_ON = (
@@ -15,8 +15,6 @@ _WAY_ON = (
     "with `streamnb recover`"
 )
 _OWN_METADATA = "streamnb:"
-PROMOTED = "promoted by streamnb"
-"""Marks an offset that another model reached, so that a store behind it has lost nothing."""
 
 
 @dataclass(slots=True)
@@ -100,18 +98,24 @@ def commit_at(offset: int, identity: str) -> Commit:
     return Commit(offset, _OWN_METADATA + identity)
 
 
+def is_own(commit: Commit) -> bool:
+    """Whether a worker of this model got so far, and not a tool, a mirror or another model."""
+    return commit.metadata.startswith(_OWN_METADATA)
+
+
 def is_stale(commit: Commit, identity: str) -> bool:
     """Whether an offset was committed for an earlier topic of the same name."""
-    own = commit.metadata.startswith(_OWN_METADATA)
-    # confluent-kafka stores a closing NUL, which only kafka-python shows.
-    return own and commit.metadata.rstrip("\0") != _OWN_METADATA + identity
+    # After the id comes a NUL or, where there is none, whatever confluent-kafka read on into.
+    its = commit.metadata.removeprefix(_OWN_METADATA)[: len(identity)]
+    return is_own(commit) and differ(its, identity)
 
 
 def check_identity(name: str, known: str, found: str) -> None:
-    if known != found:
+    if differ(known, found):
         raise UnsafeError(
             f"{name} is not the topic that the model learned from (its id was {known} and is "
-            f"{found}): it was deleted and made again, or this is another cluster; {_WAY_ON}"
+            f"{found}): it was deleted and made again, or this is another cluster; {_WAY_ON} "
+            "(for a mirror, with --from-group)"
         )
 
 

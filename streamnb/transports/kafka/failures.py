@@ -1,6 +1,9 @@
 """What Kafka's error codes mean for a worker, whichever client reports them."""
 
+from collections.abc import Iterable
+
 from streamnb.errors import ConfigError, KafkaUnavailableError, StreamnbError, printable
+from streamnb.transports.kafka.client import DELIVERY_SECONDS
 
 
 class RebalancedError(KafkaUnavailableError):
@@ -29,8 +32,8 @@ _INCURABLE = {
     23: "the group has members of another kind; stop any that read another number of topics, "
     "or give streamnb a kafka.group_id of its own",
     26: "the broker does not allow this session.timeout.ms; change it in kafka.settings",
-    29: "not authorised for the topic; grant access in the broker's ACLs",
-    30: "not authorised for the group; grant access in the broker's ACLs",
+    29: "not authorised for the topic; grant Read on inputs and Write on outputs in the ACLs",
+    30: "not authorised for the group; grant Read on it in the broker's ACLs",
     31: "not authorised for the cluster; grant access in the broker's ACLs",
     33: "the broker does not offer this kafka.sasl_mechanism; choose one that it does",
     34: "the listener does not expect a login; check kafka.security_protocol",
@@ -38,7 +41,7 @@ _INCURABLE = {
     38: "the broker's default replication factor cannot be met; create the topic yourself",
     44: "the broker's policy forbids it; create the topic yourself",
     50: "the broker does not allow this transaction.timeout.ms; change it in kafka.settings",
-    53: "not authorised for transactional ids that start with the group's; grant access",
+    53: "not authorised for transactional ids that start with the group's; grant Write",
     LOGIN_REFUSED: "the login was refused; check kafka.sasl_mechanism, "
     "and sasl_username and sasl_password or the token",
     82: "another worker has the same group.instance.id; give each its own",
@@ -71,6 +74,11 @@ def unreachable(servers: list[str], cause: str) -> StreamnbError:
         f"Kafka: cannot connect to {where}: {printable(cause)}; check that it is running, "
         "and kafka.bootstrap_servers and security_protocol"
     )
+
+
+def unacknowledged(topics: Iterable[str]) -> StreamnbError:
+    doing = f"write to topic {' or '.join(sorted(topics))}"
+    return failure(doing, None, f"no acknowledgement within {DELIVERY_SECONDS:g} s")
 
 
 def bad_settings(names: list[str], client: str) -> ConfigError:

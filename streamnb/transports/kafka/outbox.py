@@ -7,6 +7,7 @@ from uuid import uuid4
 
 from streamnb.errors import StreamnbError
 from streamnb.transports.kafka.client import Client, Commits, Consumer, Producer
+from streamnb.transports.kafka.quota import Quota
 from streamnb.transports.protocol import Headers
 
 UNSENT_BYTES = 4 << 20
@@ -25,6 +26,7 @@ class Outbox:
         self.transactional = transactional
         self.failure: StreamnbError | None = None
         """Why a message could not be handed over. The next `deliver` raises it."""
+        self.quota = Quota()
         self._client = client
         # The group's generation fences other processes; the id need only fence this one's past.
         self._transactional_id = f"{group_id}-{uuid4().hex}" if transactional else None
@@ -40,6 +42,8 @@ class Outbox:
 
     @property
     def due(self) -> bool:
+        if self._unsent and self.quota.is_felt:
+            return True
         interval = 0.1 if self.transactional else 1.0
         late = time.monotonic() - self._delivered_at >= interval
         return late or self._unsent >= UNSENT_BYTES or self.failure is not None
@@ -82,7 +86,7 @@ class Outbox:
         if self.failure:
             raise self.failure
         if self._unsent:
-            self.open().flush()
+            self._flush(self.open())
         if self.transactional and (commits or self._unsent):
             self._ready().commit(commits, consumer.membership() if commits else None)
         self._held.clear()
@@ -97,6 +101,15 @@ class Outbox:
         self._in_transaction, self._unsent, self.failure = False, 0, None
         if producer is not None:
             producer.close()
+
+    def _flush(self, producer: Producer) -> None:
+        try:
+            producer.flush()
+        finally:
+            self.quota.note(producer.throttle())
+        # A commit would wait behind the pause, and run out of its own time.
+        if self.transactional:
+            time.sleep(self.quota.pause)
 
     def _ready(self) -> Producer:
         producer = self.open()

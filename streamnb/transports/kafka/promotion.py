@@ -10,7 +10,7 @@ from streamnb.config import Config
 from streamnb.errors import ConfigError, StreamnbError
 from streamnb.transports.kafka.client import Commit, stream
 from streamnb.transports.kafka.cluster import describe, open_client, partitions_of
-from streamnb.transports.kafka.cursors import PROMOTED, is_stale
+from streamnb.transports.kafka.cursors import is_stale
 
 
 def promote(old: Config, new: Config, *, dry_run: bool) -> list[str]:
@@ -42,7 +42,9 @@ def promote(old: Config, new: Config, *, dry_run: bool) -> list[str]:
                 f"the group {groups[0]} has published nothing of this model's topics"
             )
         ahead = {
-            key: Commit(at, PROMOTED) for key, at in published.items() if at >= own.get(key, 0)
+            key: Commit(at, "promoted by streamnb")
+            for key, at in published.items()
+            if at >= own.get(key, 0)
         }
         if ahead and not dry_run:
             ours.commit(ahead)

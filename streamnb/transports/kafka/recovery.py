@@ -2,33 +2,44 @@
 
 from streamnb.errors import StreamnbError
 from streamnb.positions import Move, Position, PositionStore
-from streamnb.transports.kafka.client import Admin, Consumer, Log, stream
+from streamnb.transports.kafka.client import Admin, Commit, Consumer, Log, Topic, differ, stream
 from streamnb.transports.kafka.cluster import describe, partitions_of
 from streamnb.transports.kafka.cursors import commit_at, is_stale
 from streamnb.transports.kafka.failures import RebalancedError
 
 
 def recover(
-    admin: Admin, consumer: Consumer, store: PositionStore, names: list[str], *, dry_run: bool
+    admin: Admin,
+    consumer: Consumer,
+    store: PositionStore,
+    names: list[str],
+    *,
+    dry_run: bool,
+    from_group: bool,
 ) -> list[str]:
     topics = describe(admin, names)
     partitions = partitions_of(topics)
     commits = consumer.committed(partitions)
-    stored = store.positions(map(stream, partitions))
-    logs = admin.logs(partitions)
+    stored = store.positions()
+    logs = admin.logs(partitions, stable=False)
 
-    lines, moves, mended = [], {}, {}
+    lines, moves, mended = [], _of_lost_partitions(stored, topics), {}
     for partition in partitions:
         name, identity, log = stream(partition), topics[partition[0]].identity, logs[partition]
         old, commit = stored.get(name), commits.get(partition)
-        offset, story = _mend(old, identity, log)
+        offset, story = _at_offset(name, commit, log) if from_group else _mend(old, identity, log)
         lines.append(f"{name}: {story}")
-        if old != Position(offset, identity):
+        remade = old is not None and differ(old.identity, identity)
+        if old is None or remade or old.offset != offset:
             moves[name] = Move(old, Position(offset, identity))
-        remade = old is not None and old.identity != identity and commit and not commit.metadata
-        if commit and (remade or is_stale(commit, identity) or commit.offset > log.end):
+        if commit and (
+            (remade and not commit.metadata)
+            or is_stale(commit, identity)
+            or commit.offset > log.end
+        ):
             mended[partition] = commit_at(offset, identity)
-            lines.append(f"{name}: moved the group's offset from {commit.offset} to {offset}")
+            if offset != commit.offset:
+                lines.append(f"{name}: moved the group's offset from {commit.offset} to {offset}")
 
     if mended and not dry_run:
         try:
@@ -43,6 +54,26 @@ def recover(
     return lines
 
 
+def _of_lost_partitions(stored: dict[str, Position], topics: dict[str, Topic]) -> dict[str, Move]:
+    """A topic that was made again may have fewer partitions, and gain the others later."""
+    moves = {}
+    for name, old in stored.items():
+        topic_name, _, number = name.rpartition(":")
+        topic = topics.get(topic_name)
+        if topic and int(number) >= topic.partitions and differ(old.identity, topic.identity):
+            moves[name] = Move(old, Position(0, topic.identity))
+    return moves
+
+
+def _at_offset(name: str, commit: Commit | None, log: Log) -> tuple[int, str]:
+    if commit is None or not log.first <= commit.offset <= log.end:
+        raise StreamnbError(
+            f"--from-group: the group has no offset from {log.first} to {log.end} in {name}; have "
+            "the mirror copy its offsets, or set them with kafka-consumer-groups --reset-offsets"
+        )
+    return commit.offset, f"learning from the group's offset, {commit.offset}"
+
+
 def _mend(old: Position | None, identity: str, log: Log) -> tuple[int, str]:
     """Where learning goes on, and why. Markers take offsets too, so counts are upper bounds."""
 
@@ -52,9 +83,16 @@ def _mend(old: Position | None, identity: str, log: Log) -> tuple[int, str]:
 
     if old is None:
         return from_first("no position was stored", log.first)
-    if old.identity != identity:
+    if differ(old.identity, identity):
         offset, story = from_first("the topic was made again", log.first)
-        return offset, f"{story}, besides any that the old topic held from offset {old.offset}"
+        story += f", besides any that the old topic held from offset {old.offset}"
+        if twice := min(old.offset, log.end - log.first):
+            story += (
+                f". If it is a mirror of the old one, up to {twice:,} records would be learned "
+                "twice: before any worker starts, set the group's offsets to where it had got, and "
+                "run `streamnb recover --from-group`"
+            )
+        return offset, story
     if old.offset < log.first:
         return from_first(f"Kafka has removed offset {old.offset}", log.first - old.offset)
     if old.offset > log.end:

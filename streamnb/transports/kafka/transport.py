@@ -10,7 +10,7 @@ from streamnb.errors import StreamnbError, UnavailableError
 from streamnb.positions import Move, Moves, Position, PositionStore
 from streamnb.transports.kafka.assignment import Assignment
 from streamnb.transports.kafka.checkpoints import Checkpoints
-from streamnb.transports.kafka.client import Topic, stream
+from streamnb.transports.kafka.client import IDLE_SECONDS, NO_IDENTITY, Topic, stream
 from streamnb.transports.kafka.cluster import (
     Watch,
     describe,
@@ -77,9 +77,16 @@ class KafkaTransport:
         """Whether the group has an offset on any input topic."""
         return bool(self._consumer.committed(partitions_of(describe(self._admin, self._inputs))))
 
-    def recover(self, *, dry_run: bool = False) -> list[str]:
+    def recover(self, *, dry_run: bool = False, from_group: bool = False) -> list[str]:
         """Mend the positions that a worker would stop at, and say what was done."""
-        return recover(self._admin, self._consumer, self._store, self._inputs, dry_run=dry_run)
+        return recover(
+            self._admin,
+            self._consumer,
+            self._store,
+            self._inputs,
+            dry_run=dry_run,
+            from_group=from_group,
+        )
 
     def poll(self, limit: int) -> list[Run] | None:
         watch = self._watch or self._join()
@@ -94,6 +101,10 @@ class KafkaTransport:
                 self._held.place()
         if self._drain and self._drain.is_over():
             return None
+        if pause := self._outbox.quota.pause:
+            time.sleep(min(pause, IDLE_SECONDS))
+            return []
+        limit = self._outbox.quota.records(limit)
         if self._order.wants_more(self._held.cursors.values()):
             self._read(max(limit, self._order.least_read))
         runs = self._order.offer(self._held.cursors.values(), limit)
@@ -133,6 +144,7 @@ class KafkaTransport:
                 for key, cursor in self._held.cursors.items()
             },
             losses=self._held.losses,
+            throttled_seconds=self._outbox.quota.seconds,
             streams=list(map(stream, partitions_of(self._watch.topics))),
             reached={
                 stream(key): (cursor.learned, at)
@@ -140,6 +152,17 @@ class KafkaTransport:
                 if key not in self._held.unplaced and (at := cursor.time_reached)
             },
         )
+
+    def progress(self) -> object | None:
+        """A value that changes as work gets done; None if nothing is waiting for Kafka."""
+        cursors, status = self._held.cursors, self.status()
+        unread = any(status.lag.get(key) and not one.waiting for key, one in cursors.items())
+        uncommitted = any(one.published > one.committed for one in cursors.values())
+        if status.ready and not (unread or uncommitted or self._held.unplaced):
+            return None
+        # A record that is read again and again is not progress, but one that is only learned is.
+        marks = {key: (one.committed, one.learned.offset) for key, one in cursors.items()}
+        return marks, status.throttled_seconds
 
     def publish(
         self,
@@ -182,6 +205,8 @@ class KafkaTransport:
     def _check_identities(self, topics: dict[str, Topic]) -> None:
         for name, topic in topics.items():
             check_identity(name, self._topics[name].identity, topic.identity)
+            if self._topics[name].identity == NO_IDENTITY:
+                self._topics = self._topics | {name: topic}
 
     def _check_cursors(self, watch: Watch) -> None:
         self._held.follow_store()

@@ -13,12 +13,16 @@ from streamnb.errors import ConfigError, quote
 from streamnb.transports.kafka.confluent.admin import ConfluentAdmin
 from streamnb.transports.kafka.confluent.consumer import ConfluentConsumer
 from streamnb.transports.kafka.confluent.failures import Complaints
-from streamnb.transports.kafka.confluent.producer import ConfluentProducer
+from streamnb.transports.kafka.confluent.producer import ConfluentProducer, Reports
 from streamnb.transports.kafka.failures import bad_settings
 from streamnb.transports.kafka.oauth import Tokens
 from streamnb.transports.kafka.settings import DEFAULTS
 
-_NAMES = {"fetch.max.wait.ms": "fetch.wait.max.ms", "max.request.size": "message.max.bytes"}
+_NAMES = {
+    "fetch.max.wait.ms": "fetch.wait.max.ms",
+    "max.request.size": "message.max.bytes",
+    "metadata.max.age.ms": "topic.metadata.refresh.interval.ms",
+}
 
 # No level keeps librdkafka from printing that a producer is fenced, which a worker gets over.
 _SILENT = logging.Logger("librdkafka")
@@ -45,6 +49,7 @@ class ConfluentClient:
         }
         # librdkafka takes every setting for every kind of client, and ignores what does not apply.
         self._options: dict[str, Any] = {
+            "batch.size": 60_000,
             "fetch.queue.backoff.ms": 5,
             "linger.ms": 1,  # With none, steady traffic would swamp the broker with requests.
             "queued.max.messages.kbytes": 16 << 10,
@@ -82,12 +87,13 @@ class ConfluentClient:
     def producer(
         self, transactional_id: str | None = None, *, compress: bool = False
     ) -> ConfluentProducer:
-        undelivered: list[tuple[Any, str]] = []
+        reports = Reports()
         codec = self._options.get("compression.type", "zstd" if compress else "none")
         own = {
             "compression.type": codec,
             "delivery.report.only.error": True,
-            "on_delivery": lambda error, message: undelivered.append((error, message.topic())),
+            "on_delivery": reports.failed,
+            "throttle_cb": reports.throttled,
             "enable.idempotence": True,
             "logger": _SILENT,
             "partitioner": "murmur2_random",
@@ -95,7 +101,15 @@ class ConfluentClient:
         if transactional_id:
             own["transactional.id"] = transactional_id
         producer = self._make(confluent_kafka.Producer, own)
-        return ConfluentProducer(producer, undelivered, transactional=bool(transactional_id))
+        return ConfluentProducer(
+            producer, reports, self._shrink, transactional=bool(transactional_id)
+        )
+
+    def _shrink(self, largest_message: int) -> bool:
+        """A topic's limit is on a batch, which librdkafka does not split when it is refused."""
+        size = int(self._options["batch.size"])
+        self._options["batch.size"] = max(size // 4, 1)
+        return size > max(largest_message, 1)
 
     def _make(self, kind: Any, own: dict[str, Any]) -> Any:
         try:

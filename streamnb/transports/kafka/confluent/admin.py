@@ -57,12 +57,14 @@ class ConfluentAdmin:
             if not _failed_with(future, TOPIC_EXISTS):
                 future.result()
 
-    def logs(self, partitions: Collection[Partition]) -> dict[Partition, Log]:
+    def logs(
+        self, partitions: Collection[Partition], *, stable: bool = True
+    ) -> dict[Partition, Log]:
         deadline = time.monotonic() + REQUEST_SECONDS
         while True:
             try:
-                firsts = self._offsets(partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
-                ends = self._offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+                firsts = self._offsets(partitions, OffsetSpec.earliest(), stable)  # type: ignore[no-untyped-call]
+                ends = self._offsets(partitions, OffsetSpec.latest(), stable)  # type: ignore[no-untyped-call]
                 return {key: Log(firsts[key], ends[key]) for key in partitions}
             except KafkaUnavailableError:  # A new partition takes a moment to find its leader.
                 if self._admin is None or time.monotonic() > deadline:
@@ -93,11 +95,15 @@ class ConfluentAdmin:
             return False
         return True
 
-    def _offsets(self, partitions: Collection[Partition], spec: object) -> dict[Partition, int]:
+    def _offsets(
+        self, partitions: Collection[Partition], spec: object, stable: bool
+    ) -> dict[Partition, int]:
         admin = self._client()
         futures = admin.list_offsets(
             {TopicPartition(*partition): spec for partition in partitions},
-            isolation_level=IsolationLevel.READ_COMMITTED,
+            isolation_level=IsolationLevel.READ_COMMITTED
+            if stable
+            else IsolationLevel.READ_UNCOMMITTED,
             request_timeout=REQUEST_SECONDS,
         )
         with translated("look up offsets"):

@@ -49,6 +49,8 @@ def translated(doing: str) -> Iterator[None]:
         yield
     except KafkaException as error:
         raise translate(doing, error.args[0]) from None
+    except UnicodeDecodeError:  # It has read past the end of an offset's metadata, this time.
+        raise failures.failure(doing, None, "the client misread the broker's answer") from None
     except SystemError as error:
         # How a fatal error comes out, if the client runs a callback before raising it.
         if not isinstance(error.__cause__, KafkaException):

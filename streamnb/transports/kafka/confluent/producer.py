@@ -1,29 +1,53 @@
 """Writing, with or without transactions, through confluent-kafka."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from streamnb.errors import KafkaUnavailableError, StreamnbError
-from streamnb.transports.kafka.client import DELIVERY_SECONDS, REQUEST_SECONDS, Commits, within
+from streamnb.transports.kafka.client import (
+    REQUEST_SECONDS,
+    Commits,
+    wait_for_delivery,
+    within,
+)
 from streamnb.transports.kafka.confluent.consumer import client_offsets
 from streamnb.transports.kafka.confluent.failures import translate, translated
+from streamnb.transports.kafka.failures import MESSAGE_TOO_LARGE, unacknowledged
 from streamnb.transports.protocol import Headers
+
+
+class Reports:
+    """What the client tells a producer's callbacks."""
+
+    def __init__(self) -> None:
+        self.undelivered: list[tuple[Any, str, int]] = []
+        """Each failed message's error, topic and size."""
+        self.throttled_until = 0.0
+
+    def failed(self, error: Any, message: Any) -> None:
+        self.undelivered.append((error, message.topic(), len(message) + len(message.key() or b"")))
+
+    def throttled(self, event: Any) -> None:
+        self.throttled_until = max(self.throttled_until, time.monotonic() + event.throttle_time)
 
 
 class ConfluentProducer:
     """Sends messages, and commits transactions."""
 
     def __init__(
-        self, producer: Any, undelivered: list[tuple[Any, str]], *, transactional: bool
+        self, producer: Any, reports: Reports, shrink: Callable[[int], bool], *, transactional: bool
     ) -> None:
-        """`undelivered` is where the producer reports each failed message's error and topic."""
-        self._producer = producer
-        self._undelivered = undelivered
+        """`shrink` is told the largest message of a refused batch, and says if smaller may do."""
+        self._producer, self._reports, self._shrink = producer, reports, shrink
         self._topics: set[str] = set()
         if transactional:
             with translated("start transactions"):
                 _bounded(producer.init_transactions)
+
+    def throttle(self) -> float:
+        return max(self._reports.throttled_until - time.monotonic(), 0)
 
     def begin(self) -> None:
         with translated("begin a transaction"):
@@ -55,14 +79,20 @@ class ConfluentProducer:
 
     def flush(self) -> None:
         with translated("write"):
-            unsent = self._producer.flush(DELIVERY_SECONDS)
-        for error, topic in self._undelivered:
-            raise translate(f"write to topic {topic}", error)
-        if unsent:
+            delivered = wait_for_delivery(self._producer.flush, self.throttle)
+        failed = self._reports.undelivered
+        refused = [
+            (size, topic) for error, topic, size in failed if error.code() == MESSAGE_TOO_LARGE
+        ]
+        if refused and self._shrink(max(refused)[0]):
             raise KafkaUnavailableError(
-                f"Kafka: cannot write to topic {' or '.join(sorted(self._topics))}: "
-                f"no acknowledgement within {DELIVERY_SECONDS:g} s"
+                f"Kafka: a batch exceeds the max.message.bytes of topic {max(refused)[1]}; trying "
+                "smaller ones, which batch.size in kafka.settings would give from the start"
             )
+        for error, topic, _ in failed:
+            raise translate(f"write to topic {topic}", error)
+        if not delivered:
+            raise unacknowledged(self._topics)
 
     def commit(self, commits: Commits, membership: object) -> None:
         with translated("commit a transaction"):

@@ -14,7 +14,11 @@ from streamnb.transports.kafka.client import REQUEST_SECONDS
 from streamnb.transports.kafka.failures import bad_settings
 from streamnb.transports.kafka.kafka_python.admin import PythonAdmin
 from streamnb.transports.kafka.kafka_python.consumer import PythonConsumer
-from streamnb.transports.kafka.kafka_python.failures import FirstContact, translated
+from streamnb.transports.kafka.kafka_python.failures import (
+    ATTEMPT_SECONDS,
+    FirstContact,
+    translated,
+)
 from streamnb.transports.kafka.kafka_python.producer import PythonProducer
 from streamnb.transports.kafka.oauth import Tokens
 from streamnb.transports.kafka.settings import DEFAULTS
@@ -25,9 +29,7 @@ _TYPES: dict[str, type] = {
     if isinstance(default, str | int)
 }
 _TYPES |= dict.fromkeys(("receive_buffer_bytes", "send_buffer_bytes"), int)
-_TYPES |= dict.fromkeys(
-    ("client_id", "compression_type", "group_instance_id", "proxy_url", "ssl_crlfile"), str
-)
+_TYPES |= dict.fromkeys(("client_id", "compression_type", "group_instance_id", "proxy_url"), str)
 
 
 class PythonClient:
@@ -43,7 +45,7 @@ class PythonClient:
             "metrics_enabled": False,
             **dict(_typed(name, text) for name, text in (DEFAULTS | settings).items()),
             "bootstrap_servers": section.bootstrap_servers,
-            "bootstrap_timeout_ms": REQUEST_SECONDS * 1000,
+            "bootstrap_timeout_ms": ATTEMPT_SECONDS * (len(self._servers) + 1) * 1000,
             "max_block_ms": REQUEST_SECONDS * 1000,
             "security_protocol": section.security_protocol,
             "ssl_cafile": section.ssl_ca_file,
@@ -59,11 +61,11 @@ class PythonClient:
             self._options["sasl_oauth_token_provider"] = _Provider(tokens, section.sasl_extensions)
 
     def admin(self) -> PythonAdmin:
-        return PythonAdmin(self._connect(KafkaAdminClient))
+        return PythonAdmin(self._connect(KafkaAdminClient)[0])
 
     def consumer(self, group_id: str, round_robin: bool = False) -> PythonConsumer:
         assignor = RoundRobinPartitionAssignor if round_robin else CooperativeStickyAssignor
-        consumer = self._connect(
+        consumer, _ = self._connect(
             KafkaConsumer,
             group_id=group_id,
             auto_offset_reset="none",
@@ -77,15 +79,16 @@ class PythonClient:
         self, transactional_id: str | None = None, *, compress: bool = False
     ) -> PythonProducer:
         codec = self._options.get("compression_type", "zstd" if compress else "none")
-        producer = self._connect(
+        producer, network = self._connect(
             KafkaProducer,
             compression_type=None if codec == "none" else codec,
             enable_idempotence=True,
             transactional_id=transactional_id,
         )
-        return PythonProducer(producer, transactional=transactional_id is not None)
+        return PythonProducer(producer, network, transactional=transactional_id is not None)
 
-    def _connect(self, kind: Any, **own: object) -> Any:
+    def _connect(self, kind: Any, **own: object) -> tuple[Any, Any]:
+        """A client, and the network client beneath it."""
         known = {key: value for key, value in self._options.items() if key in kind.DEFAULT_CONFIG}
         contact, connected = FirstContact(self._servers), None
         with translated(f"connect to {', '.join(self._servers)}"):
@@ -97,7 +100,7 @@ class PythonClient:
                 raise bad_settings(self._given, "kafka-python") from None
             finally:
                 contact.end(connected=connected is not None)
-        return connected
+        return connected, contact.client
 
 
 class _Provider(AbstractTokenProvider):  # type: ignore[misc]
@@ -118,6 +121,11 @@ class _Provider(AbstractTokenProvider):  # type: ignore[misc]
 
 def _typed(name: str, text: str) -> tuple[str, object]:
     key = name.replace(".", "_")
+    if key == "ssl_crlfile":  # The client takes it, and then fails on it.
+        raise ConfigError(
+            f"kafka.settings: {quote(name)} does not work in kafka-python; "
+            'use client = "confluent" and its ssl.crl.location'
+        )
     if key not in _TYPES:
         closest = (nearest(key, _TYPES) or "").replace("_", ".")
         raise ConfigError(

@@ -51,10 +51,14 @@ class PythonAdmin:
 
         self._ask(f"create topic {name}", create)
 
-    def logs(self, partitions: Collection[Partition]) -> dict[Partition, Log]:
+    def logs(
+        self, partitions: Collection[Partition], *, stable: bool = True
+    ) -> dict[Partition, Log]:
         def offsets(spec: object) -> Any:
             specs = {TopicPartition(*partition): spec for partition in partitions}
-            return self._admin.list_partition_offsets(specs, "read_committed")
+            return self._admin.list_partition_offsets(
+                specs, "read_committed" if stable else "read_uncommitted"
+            )
 
         firsts, ends = self._ask(
             "look up offsets", lambda: (offsets(OffsetSpec.EARLIEST), offsets(OffsetSpec.LATEST))

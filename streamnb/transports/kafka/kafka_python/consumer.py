@@ -184,7 +184,11 @@ class PythonConsumer:
 
 
 def client_offsets(commits: Commits) -> dict[Any, Any]:
-    return {TopicPartition(*key): OffsetAndMetadata(*commit) for key, commit in commits.items()}
+    # confluent-kafka reads metadata up to a NUL, and past its end if there is none.
+    return {
+        TopicPartition(*key): OffsetAndMetadata(offset, f"{metadata}\0")
+        for key, (offset, metadata) in commits.items()
+    }
 
 
 def _run(partition: Partition, records: list[Any], end: int) -> Run:

@@ -10,37 +10,46 @@ from kafka.net.compat import KafkaNetClient
 
 from streamnb.errors import StreamnbError, UnavailableError
 from streamnb.transports.kafka import failures
+from streamnb.transports.kafka.client import REQUEST_SECONDS
 
 # The client logs every retry. What matters reaches the user as one of streamnb's errors.
 logging.getLogger("kafka").setLevel(logging.CRITICAL)
+
+ATTEMPT_SECONDS = REQUEST_SECONDS / 2
+"""For one of several bootstrap addresses."""
 
 
 class FirstContact:
     """A bootstrap that fails says only that it timed out, and leaves its thread behind.
 
     This makes the network client in its place, to learn why connections fail and to close it.
+    It also gives each address its turn, where the client would give one of them all the time.
     """
 
     def __init__(self, servers: list[str]) -> None:
         self._servers = servers
-        self._client: Any = None
+        self.client: Any = None
         self._cause: BaseException | None = None
+        self._tried: set[object] = set()
 
     def network(self, **options: object) -> Any:
-        self._client = KafkaNetClient(**options)
+        self.client = KafkaNetClient(**options)
         # The client takes this as an option, but does not pass it on.
-        self._client._manager.cluster.config["allow_auto_create_topics"] = False
-        connect = self._client._manager.get_connection
+        self.client._manager.cluster.config["allow_auto_create_topics"] = False
+        connect = self.client._manager.get_connection
 
-        def watched(*arguments: object, **keywords: object) -> Any:
+        def watched(node: object, **keywords: Any) -> Any:
             if not isinstance(error := self.explain(), UnavailableError):
                 raise error
-            connection = connect(*arguments, **keywords)
+            if len(self._servers) > 1 and self.client.cluster.is_bootstrap(node):
+                self._take_turn(node)
+                keywords["timeout_ms"] = ATTEMPT_SECONDS * 1000
+            connection = connect(node, **keywords)
             connection.init_future.add_errback(self._note, connection)
             return connection
 
-        self._client._manager.get_connection = watched
-        return self._client
+        self.client._manager.get_connection = watched
+        return self.client
 
     def explain(self) -> StreamnbError:
         refused = not isinstance(self._cause, kafka_errors.RetriableError)
@@ -51,9 +60,16 @@ class FirstContact:
 
     def end(self, *, connected: bool) -> None:
         if connected:
-            del self._client._manager.get_connection
-        elif self._client is not None:
-            self._client.close()
+            del self.client._manager.get_connection
+        elif self.client is not None:
+            self.client.close()
+
+    def _take_turn(self, node: object) -> None:
+        if len(self._tried) >= len(self.client.cluster.bootstrap_brokers()):
+            self._tried.clear()
+        if node in self._tried:
+            raise kafka_errors.NodeNotReadyError(node)  # The client then picks again.
+        self._tried.add(node)
 
     def _note(self, connection: Any, cause: BaseException) -> None:
         logging_in = connection.sasl_enabled and connection.broker_version_data is not None

@@ -1,6 +1,7 @@
 """Writing, with or without transactions, through kafka-python."""
 
 import time
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from random import randrange
@@ -12,17 +13,18 @@ from kafka.future import Future
 from kafka.partitioner.default import murmur2
 
 from streamnb.errors import StreamnbError
-from streamnb.transports.kafka.client import DELIVERY_SECONDS, REQUEST_SECONDS, Commits, within
+from streamnb.transports.kafka.client import REQUEST_SECONDS, Commits, wait_for_delivery, within
+from streamnb.transports.kafka.failures import unacknowledged
 from streamnb.transports.kafka.kafka_python.consumer import client_offsets
-from streamnb.transports.kafka.kafka_python.failures import translated
+from streamnb.transports.kafka.kafka_python.failures import translate, translated
 from streamnb.transports.protocol import Headers
 
 
 class PythonProducer:
     """Sends messages, and commits transactions."""
 
-    def __init__(self, producer: Any, *, transactional: bool) -> None:
-        self._producer = producer
+    def __init__(self, producer: Any, network: Any, *, transactional: bool) -> None:
+        self._producer, self._network = producer, network
         self._transactional = transactional
         self._sent: list[tuple[str, list[Any]]] = []
         if transactional:
@@ -32,6 +34,10 @@ class PythonProducer:
             except StreamnbError:
                 self.close()
                 raise
+
+    def throttle(self) -> float:
+        nodes = [broker.node_id for broker in self._network.cluster.brokers()]
+        return float(max(map(self._network.throttle_delay, nodes), default=0)) / 1000
 
     def begin(self) -> None:
         with translated("begin a transaction"):
@@ -69,13 +75,24 @@ class PythonProducer:
 
     def flush(self) -> None:
         """The client's own flush, and its commit, say nothing of messages that failed."""
-        deadline = time.monotonic() + DELIVERY_SECONDS
-        sent, self._sent = self._sent, []
-        for topic, futures in sent:
-            with translated(f"write to topic {topic}"):
-                for future in futures:
-                    if not future.is_done or future.exception:
-                        future.get(round(max(0, deadline - time.monotonic()), 2))
+        waiting = deque((topic, future) for topic, futures in self._sent for future in futures)
+        self._sent = []
+
+        def unsent(seconds: float) -> int:
+            while waiting:
+                topic, future = waiting[0]
+                if not future.is_done:
+                    with suppress(kafka_errors.KafkaError):
+                        future.get(seconds)
+                    if not future.is_done:
+                        break
+                if future.exception:
+                    raise translate(f"write to topic {topic}", future.exception)
+                waiting.popleft()
+            return len(waiting)
+
+        if not wait_for_delivery(unsent, self.throttle):
+            raise unacknowledged([waiting[0][0]])
 
     def commit(self, commits: Commits, membership: object) -> None:
         def commit() -> None:
