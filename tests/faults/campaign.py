@@ -18,15 +18,15 @@ def run_campaign(server, folder, seed, *, events, rounds):
     is_cluster = isinstance(server, KafkaCluster)
     shared = cluster_faults.SHARED if is_cluster else [restart_the_broker]
 
+    new_trial = partial(Trial, server, folder, seed, workers=2 if is_cluster else 3)
+
     def own_faults(trial):
         return (cluster_faults.faults_for if is_cluster else faults_for)(trial)
 
     with ExitStack() as stack:
         # The ledger takes a doubled record for a repeat, so half the trials run without it.
         trials = [
-            stack.enter_context(
-                Trial(server, folder, seed, client, delivery, feedback=(seed + i + j) % 2 == 1)
-            )
+            stack.enter_context(new_trial(client, delivery, feedback=(seed + i + j) % 2 == 1))
             for i, client in enumerate(CLIENTS)
             for j, delivery in enumerate(DELIVERIES)
         ]

@@ -1,5 +1,6 @@
 """Starts `streamnb` by forking a process that has done its imports, which take most of a start."""
 
+import faulthandler
 import multiprocessing
 import os
 import signal
@@ -18,6 +19,7 @@ def _run(arguments, folder, variables, stdout, stderr):
     os.environ.update(variables)
     for descriptor, path in ((1, stdout), (2, stderr)):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)
+    faulthandler.enable()
     instrumented_main(arguments)
 
 

@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 from collections import Counter
+from functools import partial
 from urllib.request import Request, urlopen
 
 import fastavro
@@ -213,9 +214,11 @@ class Promotion(OptionTrial):
         sections = self.site.sections
         sections["model"]["name"] = sections["kafka"]["group_id"] = self._names[0]
         self.site.configure(sections)
-        self.until(
-            lambda: not self.site.launch("promote", "--from", "old.toml").process.wait(), "it"
-        )
+        shadow = self.site.start(STREAMNB_MODEL__SHADOW="true")
+        self.until(lambda: " took " in shadow.log, "the shadow to start")
+        shadow.kill()  # Wherever it has got to.
+        promote = partial(self.site.launch, "promote", "--from", "old.toml")
+        self.until(lambda: promote().process.wait() == 0, "the killed worker's session to end")
 
 
 class Upgrade(OptionTrial):

@@ -47,4 +47,6 @@ def test_every_option(kafka_server, registry_server, tmp_path):
             suffer(trial, faults, OPTION_EVENTS // len(faults) + 1)
             check({trial.name: trial.judge()}, OPTION_EVENTS)
 
-    side_by_side(run, list(enumerate(OPTIONS, SEED)))
+    chosen = os.environ.get("OPTIONS", "")
+    turns = [turn for turn in enumerate(OPTIONS, SEED) if not chosen or turn[1].__name__ in chosen]
+    side_by_side(run, turns)

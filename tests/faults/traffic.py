@@ -79,6 +79,8 @@ class Traffic:
 
     def __init__(self, address, topic, events, encoded):
         self._encoded = encoded
+        self._brokers = len(address.split(","))
+        """Each does the work of every transaction, so with more of them there are fewer."""
         self.sent = self.quota = self.aborted = 0
         self._address, self._topic, self._events = address, topic, events
         self._producer = None
@@ -103,7 +105,7 @@ class Traffic:
 
     def _run(self):
         for transaction in count():
-            if self._stop.wait(_PAUSE_SECONDS / (5 if self.sent < self.quota else 1)):
+            if self._stop.wait(_PAUSE_SECONDS * (0.2 if self.sent < self.quota else self._brokers)):
                 return
             with self._lock:
                 try:
@@ -117,7 +119,9 @@ class Traffic:
     def _commit_some(self):
         due = (self.quota - self.sent) // 4
         records = self._events.take(
-            min(max(due, _BURST), _MOST_AT_ONCE) if self.sent < self.quota else _TRICKLE
+            min(max(due, _BURST), _MOST_AT_ONCE)
+            if self.sent < self.quota
+            else _TRICKLE * self._brokers
         )
         self._begin(records).commit_transaction(30)
         self.sent += len(records)

@@ -116,7 +116,9 @@ class Trial(ExitStack):
         def checked():
             self.traffic.check()
             for worker in self.running:
-                assert worker.alive, f"a worker ended: {worker.log[-3_000:]}"
+                assert worker.alive, (
+                    f"a worker ended with {worker.process.poll()}: {worker.log[-3_000:]}"
+                )
             return condition()
 
         waiting = {"timeout": 2 * PATIENCE, "interval": 0.2}

@@ -56,10 +56,10 @@ def around(owner, name):
 
 def watch_the_store():
     @around(pipeline.Pipeline, "process")
-    def _(process, self, runs):
+    def _(process, self, runs, **how):
         if any(run.offsets and run.offsets[0] < run.learn_from for run in runs):
             witness("passed over what was learned")
-        process(self, runs)
+        return process(self, runs, **how)
 
     @around(pipeline.Pipeline, "_commit")
     def _(commit, self, plan, *given):

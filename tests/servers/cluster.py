@@ -70,6 +70,11 @@ class KafkaCluster(KafkaServer):
     def end_node(self, number, *, crash):
         self.nodes[number]._end(signal.SIGKILL if crash else signal.SIGTERM)
         self._reconnect()
+        self._until(
+            lambda: all(one["leader_id"] not in (number, -1) for one in self.partitions().values()),
+            f"others to lead for broker {number}",
+        )
+        self._reconnect()
 
     def start_node(self, number):
         self._launch(number)
@@ -98,9 +103,10 @@ class KafkaCluster(KafkaServer):
             return all(one["leader_id"] != before[key] for key, one in self.partitions().items())
 
         self._until(elected, "new leaders")
+        self._reconnect()
 
     def _reconnect(self):
-        """An admin client keeps to the brokers that it first heard of."""
+        """An admin client keeps to the brokers and coordinators that it first heard of."""
         self._disconnect()
         self._connect()
 
