@@ -4,8 +4,8 @@ VENV ?= .venv
 DEMO_VENV ?= .venv-demo
 BENCH_VENV ?= .venv-bench
 PYTEST = OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest
-# Most of the slow tests wait for servers, so three processes suit even two cores.
-IN_PARALLEL = --numprocesses 3 --dist loadfile
+# Most of the slow tests wait for servers, so four processes suit even two cores.
+IN_PARALLEL = --numprocesses 4 --dist loadfile
 
 .PHONY: bench dashboard demo quick soak test test-bounds test-faults lint
 
@@ -32,7 +32,7 @@ quick: $(VENV)/.installed
 
 # SEED=N repeats an earlier run's order of faults.
 soak: $(VENV)/.installed
-	$(VENV)/bin/python -m pytest -s tests/faults/soak.py $(ARGS)
+	$(PYTEST) -s tests/faults/soak.py $(ARGS)
 
 # ARGS may name parts: quality, library, weighed, pipeline, formats, tenants, latency, serving, growth, startup.
 bench: $(BENCH_VENV)/.installed
@@ -54,7 +54,7 @@ $(DEMO_VENV)/.installed: pyproject.toml | $(DEMO_VENV)/bin/pip
 # pip reads dependency groups from 25.1 on.
 $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/python -m pip install --quiet 'pip>=25.1'
-	$(VENV)/bin/pip install --quiet --editable '.[fast,avro,protobuf,serve]' --group test --group lint
+	$(VENV)/bin/pip install --quiet --no-compile --editable '.[fast,avro,protobuf,serve]' --group test --group lint
 	touch $@
 
 $(BENCH_VENV)/.installed: pyproject.toml | $(BENCH_VENV)/bin/pip

@@ -1,17 +1,18 @@
 """Streaming naive Bayes: exact, undoable and explainable.
 
-The library is what this module exports, and `StreamNBClassifier` in `streamnb.sklearn` and in
-`streamnb.river`. All else is private and may change.
+The library is what this module exports, the errors' base `StreamnbError`, and `StreamNBClassifier`
+in `streamnb.sklearn` and in `streamnb.river`. All else is private and may change.
 """
 
 from typing import TYPE_CHECKING, Any
 
-from streamnb.errors import ConfigError, InputError, StreamnbError
+from streamnb.errors import ConfigError, InputError
+from streamnb.errors import StreamnbError as StreamnbError
 
 if TYPE_CHECKING:
     from streamnb.classifier import Classifier
 
-__all__ = ["Classifier", "ConfigError", "InputError", "StreamnbError"]
+__all__ = ["Classifier", "ConfigError", "InputError"]
 
 
 def __getattr__(name: str) -> Any:
@@ -24,4 +25,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "StreamnbError"]

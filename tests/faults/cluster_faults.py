@@ -4,6 +4,7 @@ import time
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
+import confluent_kafka
 from kafka import TopicPartition
 
 from tests.faults.faults import kill, move_on
@@ -53,6 +54,19 @@ def _do_without(trials, node, *, crash):
             move_on(trial)
     finally:
         trials[0].server.start_node(node)
+
+
+def mislead_the_coordinator(trial):
+    """It sets no session time-outs, so the group waits for a dead member as long as it may."""
+    cluster, wide = trial.server, f"{trial.topic}.wide"
+    cluster.create_topics([wide], 20)
+    settings = {"bootstrap.servers": cluster.address(), "group.id": wide, "log_level": 0}
+    with closing(confluent_kafka.Consumer(settings)) as filler:  # It makes a load take seconds.
+        offsets = [confluent_kafka.TopicPartition(wide, number, 0) for number in range(20)]
+        for number in range(1, 20_001):
+            filler.commit(offsets=offsets, asynchronous=number % 200 > 0)
+    trial.until(cluster.interrupt_a_load_of_the_offsets, "the broker to be misled")
+    trial.running.pop().kill()
 
 
 def add_a_partition(trial):

@@ -6,7 +6,9 @@ import secrets
 import pytest
 
 from tests.faults.campaign import run_campaign, side_by_side, suffer
+from tests.faults.cluster_faults import mislead_the_coordinator
 from tests.faults.options import OPTIONS, Avro
+from tests.faults.trial import Trial
 from tests.kafka.rig import CLIENTS, DELIVERIES
 from tests.servers.cluster import KafkaCluster
 
@@ -21,6 +23,17 @@ def check(results, events):
     for name, figures in results.items():
         print(f"{name}: {', '.join(f'{count:,} {what}' for what, count in figures.items())}")
         assert figures["records"] >= events
+
+
+def test_a_coordinator_that_sets_no_time_outs(tmp_path):
+    ways = "confluent", "exactly_once"
+    with (
+        KafkaCluster(tmp_path / "cluster") as cluster,
+        Trial(cluster, tmp_path, SEED, *ways, feedback=False, workers=2) as trial,
+    ):
+        trial.begin()
+        suffer(trial, {"mislead the coordinator": mislead_the_coordinator}, 1_000)
+        check({trial.name: trial.judge()}, 1_000)
 
 
 def test_three_brokers(tmp_path):

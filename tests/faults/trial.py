@@ -72,6 +72,7 @@ class Trial(ExitStack):
         self.topic = kafka["input_topics"][0]
         kafka["input_topics"].append(self._compacted_topic())
         kafka["settings"] = QUICK_GROUP | {
+            "max.poll.interval.ms": 30_000,
             "transaction.timeout.ms": 5_000,
             "metadata.max.age.ms": 3_000,
         }

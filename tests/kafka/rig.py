@@ -152,3 +152,9 @@ class Rig:
         self.store.close()
         # Every partition left behind slows the broker's next restart.
         self.server.admin.delete_topics(self._topics, raise_errors=False)
+
+
+def drain_patiently(echo, timeout=60):
+    wait_until(lambda: echo.step() is None, interval=0, timeout=timeout, ignoring=UnavailableError)
+    echo.transport.close()
+    return echo

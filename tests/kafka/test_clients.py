@@ -58,7 +58,7 @@ def test_a_confluent_call_that_overruns_its_time_limit_is_left_behind(monkeypatc
     monkeypatch.setattr(confluent_producer, "REQUEST_SECONDS", 0)
     back, stuck = Event(), Mock()
     getattr(stuck, call).side_effect = lambda *_: back.wait(60)
-    producer = confluent_producer.ConfluentProducer(stuck, [], transactional=True)
+    producer = confluent_producer.ConfluentProducer(stuck, Mock(), Mock(), transactional=True)
     with pytest.raises(KafkaUnavailableError, match="did not answer"):
         producer.commit({("events", 0): Commit(1, "")}, None)
     back.set()

@@ -22,15 +22,9 @@ from streamnb.transports.kafka import KafkaTransport, Renewing, renewal
 from streamnb.transports.kafka.client import NO_IDENTITY
 from streamnb.transports.kafka.cluster import open_client
 from streamnb.transports.kafka.cursors import commit_at
-from tests.kafka.rig import numbered
+from tests.kafka.rig import drain_patiently, numbered
 from tests.servers.kafka import GUEST, PASSWORD
 from tests.servers.support import wait_until
-
-
-def drain_patiently(echo, timeout=60):
-    wait_until(lambda: echo.step() is None, interval=0, timeout=timeout, ignoring=UnavailableError)
-    echo.transport.close()
-    return echo
 
 
 def set_offset(rig, offset, metadata=""):

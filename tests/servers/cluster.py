@@ -1,6 +1,7 @@
 """Three real brokers on loopback, with every partition on all three."""
 
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Lock
 from types import MappingProxyType
@@ -20,8 +21,10 @@ _REPLICATED = {
     "transaction.state.log.min.isr": 2,
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 2_000,
     "auto.leader.rebalance.enable": "false",
+    "offsets.load.buffer.size": 100_000_000,  # A load then notices late that it is not wanted.
     "controller.quorum.bootstrap.servers": None,
 }
+_OFFSETS = TopicPartition("__consumer_offsets", 0)
 
 
 class KafkaCluster(KafkaServer):
@@ -104,6 +107,20 @@ class KafkaCluster(KafkaServer):
 
         self._until(elected, "new leaders")
         self._reconnect()
+
+    def interrupt_a_load_of_the_offsets(self):
+        """A broker loses the groups and gets them back while it loads. Says if it was misled."""
+        first = self.partitions()[_OFFSETS]["leader_id"]
+        second = first % 3 + 1
+        log = self.nodes[second].folder / "broker.log"
+        before = len(log.read_text())
+        for leader, seconds in ((second, 0.5), (first, 0.1), (second, 0)):
+            self.admin.alter_partition_reassignments({_OFFSETS: [leader, *{1, 2, 3} - {leader}]})
+            self.admin.elect_leaders(0, {_OFFSETS.topic: [0]}, raise_errors=False)
+            time.sleep(seconds)
+        time.sleep(10)
+        self._reconnect()
+        return "Ignored load completion" in log.read_text()[before:]
 
     def _reconnect(self):
         """An admin client keeps to the brokers and coordinators that it first heard of."""
