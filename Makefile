@@ -30,7 +30,7 @@ test-bounds: $(VENV)/.installed
 quick: $(VENV)/.installed
 	$(PYTEST) $(IN_PARALLEL) -m 'not slow' $(ARGS)
 
-# SEED=N repeats an earlier run's order of faults.
+# It takes half an hour on two cores. SEED=N repeats an earlier run's order of faults.
 soak: $(VENV)/.installed
 	$(PYTEST) -s tests/faults/soak.py $(ARGS)
 

@@ -25,10 +25,12 @@ def check(results, events):
         assert figures["records"] >= events
 
 
-def test_a_coordinator_that_sets_no_time_outs(tmp_path):
-    ways = "confluent", "exactly_once"
+def test_a_coordinator_that_serves_before_it_has_loaded(tmp_path):
+    """It may forget committed offsets, so not even transactions keep predictions from repeating."""
+    ways = "confluent", "at_least_once"
+    in_one_read = {"offsets.load.buffer.size": 100_000_000}  # So a load ends though not wanted.
     with (
-        KafkaCluster(tmp_path / "cluster") as cluster,
+        KafkaCluster(tmp_path / "cluster", **in_one_read) as cluster,
         Trial(cluster, tmp_path, SEED, *ways, feedback=False, workers=2) as trial,
     ):
         trial.begin()

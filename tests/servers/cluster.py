@@ -21,7 +21,6 @@ _REPLICATED = {
     "transaction.state.log.min.isr": 2,
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 2_000,
     "auto.leader.rebalance.enable": "false",
-    "offsets.load.buffer.size": 100_000_000,  # A load then notices late that it is not wanted.
     "controller.quorum.bootstrap.servers": None,
 }
 _OFFSETS = TopicPartition("__consumer_offsets", 0)
@@ -32,7 +31,7 @@ class KafkaCluster(KafkaServer):
 
     admin_options = MappingProxyType({"request_timeout_ms": 10_000, "metadata_max_age_ms": 1_000})
 
-    def __init__(self, folder):
+    def __init__(self, folder, **properties):
         self.folder, self._admin = folder, None
         self.nodes = {n: KafkaServer(folder / f"broker-{n}", LocalBroker) for n in (1, 2, 3)}
         self.proxies, self.proxies_lock = [], Lock()
@@ -46,9 +45,8 @@ class KafkaCluster(KafkaServer):
                 "listener.security.protocol.map": "PROXIED:PLAINTEXT",
             }
             own = {name: f"{node.properties[name]},{more}" for name, more in added.items()}
-            node.configure(
-                _REPLICATED | own | {"node.id": number, "controller.quorum.voters": voters}
-            )
+            own |= {"node.id": number, "controller.quorum.voters": voters}
+            node.configure(_REPLICATED | own | properties)
 
     def __enter__(self):
         try:
