@@ -6,6 +6,8 @@ BENCH_VENV ?= .venv-bench
 PYTEST = OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest
 # Most of the slow tests wait for servers, so four processes suit even two cores.
 IN_PARALLEL = --numprocesses 4 --dist loadfile
+# The tests start hundreds of processes, and each would otherwise compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench dashboard demo quick soak test test-bounds test-faults lint
 

@@ -22,7 +22,7 @@ KAFKA_PYTHON = {
     "producer.kafka.KafkaProducer": "_transaction_manager _accumulator _sender _closed",
     "record.default_records.DefaultRecordBatch": "_read_msg _buffer",
     "net.compat.KafkaNetClient": "_manager throttle_delay cluster",
-    "net.manager.KafkaConnectionManager": "get_connection call_soon wait_for",
+    "net.manager.KafkaConnectionManager": "_conns get_connection call_soon wait_for",
 }
 
 

@@ -1,9 +1,13 @@
 """What an ordinary cluster does to a worker: quotas, limits, ACLs, mirrors and rotated secrets."""
 
 import logging
+import random
 import socket
 from contextlib import closing
 from functools import partial
+from itertools import cycle
+from select import select
+from unittest.mock import Mock
 
 import pytest
 from kafka import OffsetAndMetadata, TopicPartition
@@ -118,9 +122,27 @@ def test_a_quota_sets_the_pace_and_nothing_is_published_twice(new_rig, client, d
 def test_a_bootstrap_address_that_never_answers_does_not_stop_the_start(rig):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         servers = [f"127.0.0.1:{silent.getsockname()[1]}", rig.server.address()]
-        for _ in range(4):
-            with closing(open_client(rig.config(bootstrap_servers=servers).kafka).admin()) as admin:
-                assert rig.topic in admin.topics([rig.topic])
+        with closing(open_client(rig.config(bootstrap_servers=servers).kafka).admin()) as admin:
+            assert rig.topic in admin.topics([rig.topic])
+
+
+@pytest.mark.parametrize(("picks", "tried"), [("bs", 0), ("sssb", 1)])
+def test_kafka_python_tries_each_address_once_until_one_answers(new_rig, monkeypatch, picks, tried):
+    """The client picks the broker or the silent address at random; here, in this order."""
+    rig = new_rig(client="kafka-python")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        ports = {"s": silent.getsockname()[1], "b": rig.server.ports["PLAINTEXT"]}
+        order = cycle(map(ports.get, picks))
+
+        def pick(brokers):
+            return {broker.port: broker for broker in brokers}[next(order)]
+
+        monkeypatch.setattr("kafka.net.manager.random", Mock(wraps=random, choice=pick))
+        servers = [f"127.0.0.1:{port}" for port in ports.values()]
+        open_client(rig.config(bootstrap_servers=servers).kafka).admin().close()
+        for _ in range(tried):
+            silent.accept()[0].close()
+        assert not select([silent], [], [], 0)[0]
 
 
 def test_a_revocation_list_is_refused_by_name_where_it_cannot_work(new_rig):

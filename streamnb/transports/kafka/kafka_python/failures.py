@@ -41,7 +41,8 @@ class FirstContact:
         def watched(node: object, **keywords: Any) -> Any:
             if not isinstance(error := self.explain(), UnavailableError):
                 raise error
-            if len(self._servers) > 1 and self.client.cluster.is_bootstrap(node):
+            is_new = node not in self.client._manager._conns  # Else an attempt is going on.
+            if is_new and len(self._servers) > 1 and self.client.cluster.is_bootstrap(node):
                 self._take_turn(node)
                 keywords["timeout_ms"] = ATTEMPT_SECONDS * 1000
             connection = connect(node, **keywords)
