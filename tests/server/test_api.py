@@ -84,7 +84,8 @@ BAD = {
     "a large event": (b'{"text": "%b"}' % (b"a" * (1 << 20)), 413, "too_large"),
     "a long list": (json.dumps([{"text": "a", "label": "ham"}] * 1_001).encode(), 413, "too_large"),
     "deep": (b'{"text": %b%b}' % (b"[" * 9_999, b"]" * 9_999), 413, "too_large"),
-    "a deep list": (b"[" * 99_999 + b"]" * 99_999, 413, "too_large"),
+    # Too deep to be split into events, even where Python's limit is the size of the stack.
+    "a deep list": (b"[" * 499_999 + b"]" * 499_999, 413, "too_large"),
 }
 
 
