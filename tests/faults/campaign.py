@@ -30,7 +30,8 @@ def run_campaign(server, folder, seed, *, events, rounds):
             for i, client in enumerate(CLIENTS)
             for j, delivery in enumerate(DELIVERIES)
         ]
-        burst = events // (rounds * (len(own_faults(trials[0])) + len(shared))) + 1
+        fewest = min(len(own_faults(trial)) for trial in trials) + len(shared)
+        burst = events // (rounds * fewest) + 1
         side_by_side(Trial.begin, trials)
         if not is_cluster:  # Only now do the topics hold all that the store does.
             side_by_side(partial(suffer, faults={"flush": flush_and_recover}, burst=0), trials)
