@@ -25,6 +25,9 @@ def visit(browser):
         page = contexts[-1].new_page()
         page.on("pageerror", faults.append)
         page.on("request", lambda one: one.url.startswith(ask.url) or faults.append(one.url))
+        # A page's first route takes hold a moment after the call returns, so a request can slip
+        # past it. With this one in place before the page loads, a test's own hold at once.
+        page.route("**/never-asked-for", lambda route: route.abort())
         page.goto(ask.url)
         if name:
             expect(page.locator("#name")).to_be_focused()
