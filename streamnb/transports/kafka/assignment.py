@@ -6,14 +6,13 @@ from collections.abc import Collection
 
 from streamnb.positions import Move, Position, PositionStore
 from streamnb.transports.kafka.client import NO_IDENTITY, Admin, Consumer, Partition, Topic, stream
-from streamnb.transports.kafka.cluster import describe, partitions_of
+from streamnb.transports.kafka.cluster import current_commits, describe, partitions_of
 from streamnb.transports.kafka.cursors import (
     Cursor,
     check_identity,
     check_in_log,
     commit_at,
     is_own,
-    is_stale,
 )
 
 logger = logging.getLogger(__name__)
@@ -68,7 +67,7 @@ class Assignment:
             self._start_at_the_end(name, topics[name])
         # Each of these three only grows and bounds the one before, so in this order a worker
         # that is still writing cannot make them seem to disagree.
-        commits = self._consumer.committed(partitions)
+        commits = current_commits(self._consumer, partitions, topics)
         stored = self._store.positions(map(stream, partitions))
         asked_at, logs = time.time(), self._admin.logs(partitions)
 
@@ -76,8 +75,6 @@ class Assignment:
         for partition in partitions:
             name, identity, log = stream(partition), topics[partition[0]].identity, logs[partition]
             commit = commits.get(partition)
-            if commit and is_stale(commit, identity):
-                commit = None
             learned = stored.get(name) or Position(log.first, identity)
             if learned.identity == NO_IDENTITY:
                 learned = Position(learned.offset, identity)
@@ -109,10 +106,9 @@ class Assignment:
         partitions = partitions_of({name: topic})
         if self._store.positions(map(stream, partitions)):
             return
-        commits, moves = self._consumer.committed(partitions), {}
+        commits, moves = current_commits(self._consumer, partitions, {name: topic}), {}
         for partition, log in self._admin.logs(partitions).items():
-            commit = commits.get(partition)
-            start = commit.offset if commit and not is_stale(commit, topic.identity) else log.end
+            start = commits[partition].offset if partition in commits else log.end
             moves[stream(partition)] = Move(None, Position(start, topic.identity))
         self._store.advance(moves)
 

@@ -8,7 +8,17 @@ from threading import Event, Thread
 from streamnb.config import Config, KafkaSection
 from streamnb.errors import ConfigError, KafkaUnavailableError, StreamnbError
 from streamnb.limits import EVENT_BYTES
-from streamnb.transports.kafka.client import REQUEST_SECONDS, Admin, Client, Log, Partition, Topic
+from streamnb.transports.kafka.client import (
+    REQUEST_SECONDS,
+    Admin,
+    Client,
+    Commits,
+    Consumer,
+    Log,
+    Partition,
+    Topic,
+)
+from streamnb.transports.kafka.cursors import is_stale
 from streamnb.transports.kafka.oauth import Tokens
 from streamnb.transports.kafka.settings import check_security, further_settings
 
@@ -61,6 +71,17 @@ def describe(admin: Admin, names: Collection[str]) -> dict[str, Topic]:
 
 def partitions_of(topics: dict[str, Topic]) -> list[Partition]:
     return [(name, number) for name in sorted(topics) for number in range(topics[name].partitions)]
+
+
+def current_commits(
+    consumer: Consumer, partitions: Collection[Partition], topics: dict[str, Topic]
+) -> Commits:
+    """The group's offsets, without those that it committed for an earlier topic of the name."""
+    return {
+        partition: commit
+        for partition, commit in consumer.committed(partitions).items()
+        if not is_stale(commit, topics[partition[0]].identity)
+    }
 
 
 def has_committed(config: Config) -> bool:

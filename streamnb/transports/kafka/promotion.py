@@ -9,8 +9,7 @@ from contextlib import closing
 from streamnb.config import Config
 from streamnb.errors import ConfigError, StreamnbError
 from streamnb.transports.kafka.client import Commit, stream
-from streamnb.transports.kafka.cluster import describe, open_client, partitions_of
-from streamnb.transports.kafka.cursors import is_stale
+from streamnb.transports.kafka.cluster import current_commits, describe, open_client, partitions_of
 
 
 def promote(old: Config, new: Config, *, dry_run: bool) -> list[str]:
@@ -29,12 +28,9 @@ def promote(old: Config, new: Config, *, dry_run: bool) -> list[str]:
                 "until its session has ended"
             )
         topics = describe(admin, new.input_topics)
+        partitions = partitions_of(topics)
         published, own = (
-            {
-                partition: commit.offset
-                for partition, commit in consumer.committed(partitions_of(topics)).items()
-                if not is_stale(commit, topics[partition[0]].identity)
-            }
+            {key: at.offset for key, at in current_commits(consumer, partitions, topics).items()}
             for consumer in (theirs, ours)
         )
         if not published:
@@ -52,5 +48,5 @@ def promote(old: Config, new: Config, *, dry_run: bool) -> list[str]:
         f"{stream(key)}: from offset {max(published[key], own.get(key, 0))}"
         if key in published
         else f"{stream(key)}: {old.model.name} did not read it"
-        for key in partitions_of(topics)
+        for key in partitions
     ]
