@@ -14,8 +14,8 @@ from sklearn.naive_bayes import MultinomialNB
 from streamnb.model.tokens.tokenizer import prepare, tokenize
 from tests.kafka.rig import CLIENTS
 from tests.servers.deployment import PATIENCE, QUICK_GROUP, Deployment
-from tests.servers.kafka import PASSWORD
 from tests.servers.redis import RedisServer
+from tests.servers.running_kafka import PASSWORD
 from tests.servers.support import free_port, wait_until
 
 SQLITE = ("--store", "sqlite:///other.db")

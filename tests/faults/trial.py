@@ -15,8 +15,8 @@ from tests.faults import checker
 from tests.faults.launch import Fork
 from tests.faults.traffic import CLASSES, FEATURES, Events, Traffic
 from tests.servers.deployment import PATIENCE, QUICK_GROUP, Deployment
-from tests.servers.kafka import PASSWORD
 from tests.servers.redis import RedisServer
+from tests.servers.running_kafka import PASSWORD
 from tests.servers.support import wait_until
 
 REDIS_PASSWORD = "redis-sesame-0815"

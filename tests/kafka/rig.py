@@ -72,10 +72,13 @@ class Echo:
     def next_runs(self, limit=500):
         return wait_until(lambda: self.transport.poll(limit), "records", interval=0)
 
-    def drain(self):
-        wait_until(lambda: self.step() is None, "the end", interval=0)
+    def drain(self, **waiting):
+        wait_until(lambda: self.step() is None, "the end", interval=0, **waiting)
         self.transport.close()
         return self
+
+    def drain_through_outages(self):
+        return self.drain(timeout=60, ignoring=UnavailableError)
 
     @contextmanager
     def running(self, limit=500, pause=0.0):
@@ -152,9 +155,3 @@ class Rig:
         self.store.close()
         # Every partition left behind slows the broker's next restart.
         self.server.admin.delete_topics(self._topics, raise_errors=False)
-
-
-def drain_patiently(echo, timeout=60):
-    wait_until(lambda: echo.step() is None, interval=0, timeout=timeout, ignoring=UnavailableError)
-    echo.transport.close()
-    return echo

@@ -12,7 +12,8 @@ from streamnb.transports.kafka import KafkaSender, KafkaTransport
 from streamnb.transports.kafka.cluster import open_client
 from streamnb.transports.kafka.settings import further_settings
 from tests.kafka.rig import CLIENTS, config_with
-from tests.servers.kafka import LISTENERS, PASSWORD, SCRAM, USER
+from tests.servers.kafka import LISTENERS, SCRAM
+from tests.servers.running_kafka import PASSWORD, USER
 from tests.servers.support import free_port, make_certificates
 
 START = """

@@ -26,8 +26,9 @@ from streamnb.transports.kafka import KafkaTransport, Renewing, renewal
 from streamnb.transports.kafka.client import NO_IDENTITY
 from streamnb.transports.kafka.cluster import open_client
 from streamnb.transports.kafka.cursors import commit_at
-from tests.kafka.rig import drain_patiently, numbered
-from tests.servers.kafka import GUEST, PASSWORD
+from tests.kafka.rig import numbered
+from tests.servers.kafka import GUEST
+from tests.servers.running_kafka import PASSWORD
 from tests.servers.support import wait_until
 
 
@@ -72,7 +73,7 @@ def test_on_a_mirror_recover_says_what_it_would_double_and_can_double_nothing(ri
     rig.produce(numbered(9, 12))
     echo = rig.echo()
     with pytest.raises(UnsafeError, match="--from-group"):
-        drain_patiently(echo)
+        echo.drain_through_outages()
     echo.transport.close()
     echo = rig.echo()
     assert "up to 9 records would be learned twice" in echo.transport.recover(dry_run=True)[0]
@@ -103,7 +104,7 @@ def test_a_topics_limit_on_a_batch_stops_no_small_message(new_rig, kafka_server,
     kafka_server.create_topics([topic], settings={"max.message.bytes": str(limit)})
     rig = new_rig(client=client, predictions_topic=topic, settings={"linger.ms": 200})
     rig.produce(values := numbered(0, 8_000))
-    assert drain_patiently(rig.echo()).learned == values
+    assert rig.echo().drain_through_outages().learned == values
     assert set(rig.output()) == set(values)
 
 
@@ -113,7 +114,7 @@ def test_a_quota_sets_the_pace_and_nothing_is_published_twice(new_rig, client, d
     rig = new_rig(client=client, delivery=delivery, settings={"client.id": name})
     rig.server.set_quota(name, 100_000)
     rig.produce(values := [value.rjust(100, b"0") for value in numbered(0, 6_000)])
-    echo = drain_patiently(rig.echo())
+    echo = rig.echo().drain_through_outages()
     assert sorted(rig.output()) == values
     assert "throttled" in caplog.text
     assert echo.transport.status().throttled_seconds > 0

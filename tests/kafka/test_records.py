@@ -14,7 +14,7 @@ from streamnb.errors import StreamnbError, UnavailableError
 from streamnb.limits import BATCH_BYTES, EVENT_BYTES
 from streamnb.transports.kafka import KafkaSender
 from streamnb.transports.kafka.kafka_python.records import SturdyRecords
-from tests.kafka.rig import drain_patiently, numbered
+from tests.kafka.rig import numbered
 from tests.servers.support import wait_until
 
 
@@ -167,7 +167,7 @@ def test_a_message_that_the_topic_refuses_stops_the_worker_uncommitted(rig, deli
     rig.server.create_topics([small], settings={"max.message.bytes": "1000"})
     rig.produce([b"x" * 2000])
     with pytest.raises(StreamnbError, match=rf"{small}.*max\.message\.bytes") as caught:
-        drain_patiently(rig.echo(predictions_topic=small, delivery=delivery))
+        rig.echo(predictions_topic=small, delivery=delivery).drain_through_outages()
     assert not isinstance(caught.value, UnavailableError)
     assert rig.committed() == 0
 

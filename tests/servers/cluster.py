@@ -11,6 +11,7 @@ from kafka.errors import KafkaError
 
 from tests.servers.kafka import CLUSTER_ID, KafkaServer, LocalBroker
 from tests.servers.proxy import Proxy
+from tests.servers.running_kafka import RunningKafka
 from tests.servers.support import free_port, wait_until
 
 _REPLICATED = {
@@ -26,13 +27,13 @@ _REPLICATED = {
 _OFFSETS = TopicPartition("__consumer_offsets", 0)
 
 
-class KafkaCluster(KafkaServer):
+class KafkaCluster(RunningKafka):
     """Its listener PROXIED is reached through `proxies`, which a test may cut."""
 
     admin_options = MappingProxyType({"request_timeout_ms": 10_000, "metadata_max_age_ms": 1_000})
 
     def __init__(self, folder, **properties):
-        self.folder, self._admin = folder, None
+        self.folder = folder
         self.nodes = {n: KafkaServer(folder / f"broker-{n}", LocalBroker) for n in (1, 2, 3)}
         self.proxies, self.proxies_lock = [], Lock()
         voters = ",".join(f"{n}@{node.address('CONTROLLER')}" for n, node in self.nodes.items())
