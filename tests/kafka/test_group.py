@@ -1,5 +1,6 @@
 """Rebalances, evictions, failed transactions and outages lose nothing and double nothing."""
 
+import time
 from contextlib import ExitStack
 from threading import Thread
 
@@ -37,6 +38,31 @@ def test_draining_workers_leave_nothing_unread(new_rig, client):
         threads = [stack.enter_context(echo.running(limit=10, pause=0.01)) for echo in echoes]
         wait_until(lambda: not any(thread.is_alive() for thread in threads))
     assert sorted(rig.output()) == sorted(numbered(0, 1000))
+
+
+def test_records_that_come_just_before_a_rebalance_are_all_read(new_rig):
+    """confluent-kafka before 2.14 counts its notice of a partition's end as a record."""
+    rig = new_rig(client="confluent", settings=QUICK)
+    rig.produce(numbered(0, 5))
+    first, second = rig.echo(drain=False), rig.echo(drain=False)
+    first.until_placed()
+    for _ in range(3):  # Only a notice that is already waiting when a read begins is miscounted.
+        time.sleep(0.5)
+        first.step()
+    rig.produce(numbered(5, 10))
+    second.until(lambda: second.transport.status().ready)
+    first.until(lambda: b"9" in first.learned)
+    assert first.learned == first.published == numbered(0, 10)
+
+
+def test_a_worker_reads_on_after_its_client_asked_for_an_offset_out_of_range(rig):
+    rig.produce(numbered(0, 5))
+    echo = rig.echo(drain=False)
+    echo.until_learned(5)
+    echo.transport._consumer.seek((rig.topic, 0), 99)
+    rig.produce(numbered(5, 10))
+    echo.until_learned(10)
+    assert echo.learned == echo.published == numbered(0, 10)
 
 
 def test_a_worker_with_no_partition_is_ready_though_it_seldom_polls(rig):

@@ -9,7 +9,7 @@ from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
-from streamnb.errors import UnavailableError
+from streamnb.errors import StreamnbError, UnavailableError
 from streamnb.transports.kafka.client import (
     CLOSE_SECONDS,
     IDLE_SECONDS,
@@ -23,7 +23,7 @@ from streamnb.transports.kafka.client import (
     within,
 )
 from streamnb.transports.kafka.confluent.failures import translate, translated
-from streamnb.transports.kafka.failures import RebalancedError
+from streamnb.transports.kafka.failures import OutOfRangeError, RebalancedError
 from streamnb.transports.protocol import Run
 
 _READING = "read the input topics"
@@ -39,7 +39,11 @@ class ConfluentConsumer:
         self._confirmations = Confirmations()
         self._consumer = make({"on_commit": self._answered})
         self._group = f"group {group_id}"
-        self._one_topic = True
+        self._topics: list[str] = []
+        self._callbacks: dict[str, Any] = {}
+        self._next: dict[Partition, int] = {}
+        """Where each partition is to be read on from, once it has had a seek."""
+        self._was_paused = False
 
     def subscribe(self, topics: list[str], listener: Listener) -> None:
         def assigned(consumer: Any, partitions: list[Any]) -> None:
@@ -47,20 +51,24 @@ class ConfluentConsumer:
             # end, which would skip records.
             for partition in partitions:
                 partition.offset = OFFSET_BEGINNING
+            self._before_resuming(partitions)
             (consumer.assign if self._eager else consumer.incremental_assign)(partitions)
             self.joined = True
             listener.assigned(_keys(partitions))
 
         def lost(_: Any, partitions: list[Any]) -> None:
             self.joined = False
+            self._before_resuming(partitions)
             listener.lost(_keys(partitions))
 
         def revoked(_: Any, partitions: list[Any]) -> None:
+            self._before_resuming(partitions)
             listener.revoked(_keys(partitions))
             self.joined &= not self._eager
 
-        self._one_topic = len(topics) == 1
-        self._consumer.subscribe(topics, on_assign=assigned, on_revoke=revoked, on_lost=lost)
+        self._topics = topics
+        self._callbacks = {"on_assign": assigned, "on_revoke": revoked, "on_lost": lost}
+        self._consumer.subscribe(topics, **self._callbacks)
 
     def read(self, limit: int) -> dict[Partition, Run]:
         with translated(_READING):
@@ -71,17 +79,22 @@ class ConfluentConsumer:
 
         ends = {}
         if notices := [message for message in messages if message.error() is not None]:
-            for notice in notices:
-                if notice.error().code() != KafkaError._PARTITION_EOF:
-                    raise translate(_READING, notice.error())
-                ends[notice.topic(), notice.partition()] = notice.offset()
+            ends = self._ends_in(notices)
             messages = [message for message in messages if message.error() is None]
+        if self._was_paused:
+            # The seeks during the rebalance may have gone back over what this read had taken.
+            self._was_paused = False
+            for partition, offset in self._next.items():
+                self.seek(partition, offset)
+            return {}
 
         grouped: dict[Partition, list[Any]] = defaultdict(list, {key: [] for key in ends})
         for topic, of_topic in self._by_topic(messages):
             for number, of_partition in groupby(of_topic, Message.partition):
                 grouped[topic, number] += of_partition  # type: ignore[index]
-        return {key: _run(key, group, ends.get(key, 0)) for key, group in grouped.items()}
+        runs = {key: _run(key, group, ends.get(key, 0)) for key, group in grouped.items()}
+        self._next |= {key: run.end for key, run in runs.items() if key in self._next}
+        return runs
 
     def seek(self, partition: Partition, offset: int) -> None:
         with translated(f"seek in {stream(partition)}"):
@@ -91,6 +104,7 @@ class ConfluentConsumer:
                 if error.args[0].code() == KafkaError._STATE:
                     raise RebalancedError(f"Kafka: {self._group} is rebalancing") from None
                 raise
+        self._next[partition] = offset
 
     def committed(self, partitions: Collection[Partition]) -> Commits:
         with translated(f"read the offsets of {self._group}"):
@@ -130,6 +144,35 @@ class ConfluentConsumer:
         with suppress(UnavailableError), translated(f"leave {self._group}"):
             within(CLOSE_SECONDS, self._consumer.close)
 
+    def _before_resuming(self, moved: list[Any]) -> None:
+        """A rebalance pauses the partitions that stay, and resumes them at the client's position.
+
+        Before version 2.14 that position counts a notice of the partition's end as a record, so
+        the next real one would be skipped. A seek during the pause overrides it.
+        """
+        self._was_paused = True
+        for partition in _keys(moved):
+            self._next.pop(partition, None)
+        for partition, offset in self._next.items():
+            with suppress(StreamnbError):  # `read` seeks again, and raises.
+                self.seek(partition, offset)
+
+    def _ends_in(self, notices: list[Any]) -> dict[Partition, int]:
+        """The partitions' ends that were reached. Any other notice is raised."""
+        errors = [
+            translate(_READING, notice.error())
+            for notice in notices
+            if notice.error().code() != KafkaError._PARTITION_EOF
+        ]
+        if any(isinstance(error, OutOfRangeError) for error in errors):
+            # The client has stopped that partition, and refuses a seek until it is assigned anew.
+            with translated(f"rejoin {self._group}"):
+                self._consumer.unsubscribe()
+                self._consumer.subscribe(self._topics, **self._callbacks)
+        if errors:
+            raise errors[0]
+        return {(notice.topic(), notice.partition()): notice.offset() for notice in notices}
+
     def _answered(self, error: Any, partitions: list[Any]) -> None:
         error = error or next((one.error for one in partitions if one.error), None)
         if error:
@@ -138,7 +181,7 @@ class ConfluentConsumer:
             self._confirmations.succeeded(_commits(partitions))
 
     def _by_topic(self, messages: list[Any]) -> Any:
-        if self._one_topic and messages:
+        if len(self._topics) == 1 and messages:
             return [(messages[0].topic(), messages)]
         return groupby(messages, Message.topic)
 
