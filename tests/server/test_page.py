@@ -52,8 +52,12 @@ def shows(page, given):
     expect(page.locator("#about bdi")).to_have_text(str(given))
 
 
-def learned(ask, **classes):
-    wait_until(lambda: ask("/v1/model")["classes"] == classes, f"the labels {classes}")
+def learned(page, ask, **classes):
+    def are_counted():
+        page.wait_for_timeout(20)  # Playwright passes a routed request on only within its calls.
+        return ask("/v1/model")["classes"] == classes
+
+    wait_until(are_counted, f"the labels {classes}", interval=0)
 
 
 def test_by_keyboard_alone_label_skip_and_undo(ask, visit):
@@ -72,9 +76,9 @@ def test_by_keyboard_alone_label_skip_and_undo(ask, visit):
     shows(page, 1)
     page.keyboard.type("uu")
     shows(page, 3)
-    learned(ask, ham=1, spam=1)
+    learned(page, ask, ham=1, spam=1)
     page.keyboard.type("111")
-    learned(ask, ham=4, spam=1)
+    learned(page, ask, ham=4, spam=1)
     expect(page.locator("#empty")).to_contain_text("Nothing is waiting")
     ask("/v1/decide", {"id": "new", "text": "free prize", "size": 9})
     shows(page, "new")
@@ -93,7 +97,7 @@ def test_the_next_item_needs_no_server_and_a_failed_save_outlasts_a_reload(ask, 
     page.reload()
     expect(page.get_by_role("alert")).to_contain_text("2 answers not saved yet")
     page.unroute("**/v1/review/*")
-    learned(ask, ham=2, spam=2)
+    learned(page, ask, ham=2, spam=2)
     expect(page.get_by_role("alert")).to_be_hidden()
 
 
@@ -116,7 +120,7 @@ def test_a_refused_answer_is_not_tried_again_over_its_correction(ask, visit):
     page.keyboard.press("1")
     expect(page.get_by_role("alert")).to_contain_text("signed out")
     page.keyboard.type("u2")
-    learned(ask, ham=1, spam=2)
+    learned(page, ask, ham=1, spam=2)
     expect(page.get_by_role("alert")).to_be_hidden()
 
 
@@ -155,7 +159,7 @@ def test_77_classes_on_a_phone_in_the_dark(start, visit):
     expect(page.locator("body")).to_have_css("background-color", "rgb(18, 22, 28)")
     page.keyboard.type("/not rec 64\n")
     page.locator("#classes button").first.tap()
-    learned(ask, **dict.fromkeys(classes, 1) | {classes[64]: 2, classes[50]: 2})
+    learned(page, ask, **dict.fromkeys(classes, 1) | {classes[64]: 2, classes[50]: 2})
 
 
 def test_it_asks_for_the_token_and_takes_the_name_from_the_proxy(start, visit):
@@ -167,7 +171,7 @@ def test_it_asks_for_the_token_and_takes_the_name_from_the_proxy(start, visit):
     page.keyboard.type("sesame\n")
     shows(page, 1)
     page.keyboard.press("1")
-    learned(ask, ham=1, spam=0)
+    learned(page, ask, ham=1, spam=0)
     assert ask("/v1/review/labelers")[0]["labeler"] == "bob"
 
 

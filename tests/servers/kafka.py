@@ -15,6 +15,7 @@ from tests.servers.running_kafka import PASSWORD, USER, RunningKafka
 from tests.servers.support import (
     docker_answers,
     free_port,
+    freeze,
     make_certificates,
     unavailable,
 )
@@ -80,6 +81,9 @@ class LocalBroker:
     def send_signal(self, number):
         self._process.send_signal(number)
 
+    def freeze(self):
+        freeze(self._process)
+
     def wait(self):
         self._process.wait(60)
 
@@ -117,6 +121,9 @@ class DockerBroker:
 
     def send_signal(self, number):
         self._container.get_wrapped_container().kill(int(number))
+
+    def freeze(self):
+        self.send_signal(signal.SIGSTOP)
 
     def wait(self):
         self._container.get_wrapped_container().wait(timeout=60)
@@ -181,7 +188,7 @@ class KafkaServer(RunningKafka):
     @contextmanager
     def frozen(self):
         """Answer nothing, with every connection left open, as across a broken network."""
-        self._broker.send_signal(signal.SIGSTOP)
+        self._broker.freeze()
         try:
             yield
         finally:

@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -35,6 +36,12 @@ def docker_answers():
         return subprocess.run(["docker", "info"], capture_output=True, timeout=10).returncode == 0
     except subprocess.TimeoutExpired:
         return False
+
+
+def freeze(process):
+    """Returns once it has stopped. After the signal alone, some of its threads may still answer."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
 
 def unavailable(reason):

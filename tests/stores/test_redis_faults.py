@@ -6,7 +6,7 @@ import pytest
 
 from streamnb.errors import ConflictError, UnavailableError, UnsafeError
 from streamnb.stores.protocol import FORMAT, Edit, Head, LogEndedError
-from tests.servers.support import free_port, wait_until
+from tests.servers.support import free_port, freeze, wait_until
 from tests.stores.steps import contents, move, numbered, state, use_every_step, write
 
 pytestmark = pytest.mark.slow
@@ -73,7 +73,7 @@ def test_a_write_whose_reply_is_lost_is_sent_once(connect, server):
     first = write(store)
     second = first.following()
     server.call("CONFIG RESETSTAT")
-    server.process.send_signal(signal.SIGSTOP)
+    freeze(server.process)
     with pytest.raises(UnavailableError, match="Timeout"):
         store.commit(first, second, {"a": {b"k": b"1"}}, Edit(), move(None, 1))
     server.process.send_signal(signal.SIGCONT)
