@@ -7,7 +7,7 @@ from threading import Thread
 import pytest
 
 from streamnb.errors import UnavailableError
-from streamnb.transports.kafka.failures import RebalancedError
+from streamnb.transports.kafka.failures import OutOfRangeError, RebalancedError
 from tests.kafka.rig import CLIENTS, DELIVERIES, numbered
 from tests.servers.support import wait_until
 
@@ -63,6 +63,22 @@ def test_a_worker_reads_on_after_its_client_asked_for_an_offset_out_of_range(rig
     rig.produce(numbered(5, 10))
     echo.until_learned(10)
     assert echo.learned == echo.published == numbered(0, 10)
+
+
+def test_a_client_can_close_just_after_an_offset_out_of_range(new_rig):
+    """librdkafka aborts the process if it is closed while a new subscription waits its turn."""
+    rig = new_rig(client="confluent")
+    rig.produce(numbered(0, 5))
+    # With two topics, a rebalance takes every partition away, and the subscription waits for that.
+    echo = rig.echo(drain=False, input_topics=[rig.topic, new_rig().topic])
+    echo.until_learned(5)
+    consumer = echo.transport._consumer
+    consumer.seek((rig.topic, 0), 99)
+    with pytest.raises(OutOfRangeError):
+        wait_until(lambda: consumer.read(1).clear(), interval=0)
+    echo.transport.close()
+    rig.produce(numbered(5, 10))
+    assert rig.echo().drain().learned == numbered(5, 10)
 
 
 def test_a_worker_with_no_partition_is_ready_though_it_seldom_polls(rig):

@@ -43,7 +43,7 @@ class ConfluentConsumer:
         self._callbacks: dict[str, Any] = {}
         self._next: dict[Partition, int] = {}
         """Where each partition is to be read on from, once it has had a seek."""
-        self._was_paused = False
+        self._was_paused = self._has_resubscribed = False
 
     def subscribe(self, topics: list[str], listener: Listener) -> None:
         def assigned(consumer: Any, partitions: list[Any]) -> None:
@@ -142,7 +142,17 @@ class ConfluentConsumer:
     def close(self) -> None:
         self.joined = False
         with suppress(UnavailableError), translated(f"leave {self._group}"):
-            within(CLOSE_SECONDS, self._consumer.close)
+            within(CLOSE_SECONDS, self._leave)
+
+    def _leave(self) -> None:
+        """librdkafka aborts the process if a new subscription is still waiting when it closes.
+
+        Unsubscribing cancels that one. It is not done always, as a static member would then leave.
+        """
+        if self._has_resubscribed:
+            with suppress(KafkaException):  # The client must be closed in any case.
+                self._consumer.unsubscribe()
+        self._consumer.close()
 
     def _before_resuming(self, moved: list[Any]) -> None:
         """A rebalance pauses the partitions that stay, and resumes them at the client's position.
@@ -166,6 +176,7 @@ class ConfluentConsumer:
         ]
         if any(isinstance(error, OutOfRangeError) for error in errors):
             # The client has stopped that partition, and refuses a seek until it is assigned anew.
+            self._has_resubscribed = True
             with translated(f"rejoin {self._group}"):
                 self._consumer.unsubscribe()
                 self._consumer.subscribe(self._topics, **self._callbacks)
