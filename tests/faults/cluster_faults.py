@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 import confluent_kafka
-from kafka import TopicPartition
 
 from tests.faults.faults import kill, move_on
 from tests.servers.proxy import WAYS, Proxy
@@ -23,8 +22,7 @@ def rolling_restart(trials):
 
 
 def lose_the_coordinator(trials):
-    partitions = trials[0].until(trials[0].server.partitions, "the partitions")
-    leader = partitions[TopicPartition("__consumer_offsets", 0)]["leader_id"]
+    leader = trials[0].until(trials[0].server.coordinator, "the coordinator")
     _do_without(trials, leader, crash=True)
 
 
@@ -57,15 +55,29 @@ def _do_without(trials, node, *, crash):
 
 
 def mislead_the_coordinator(trial):
-    """It sets no session time-outs, so the group waits for a dead member as long as it may."""
+    """It sets no session time-outs, so the group waits for a dead member as long as it may.
+
+    The same race may instead leave it refusing every group. The workers must then get on as soon
+    as the groups move to another broker, and the race is run again.
+    """
     cluster, wide = trial.server, f"{trial.topic}.wide"
     cluster.create_topics([wide], 20)
     settings = {"bootstrap.servers": cluster.address(), "group.id": wide, "log_level": 0}
+    offsets = [confluent_kafka.TopicPartition(wide, number, 0) for number in range(20)]
     with closing(confluent_kafka.Consumer(settings)) as filler:  # It makes a load take seconds.
-        offsets = [confluent_kafka.TopicPartition(wide, number, 0) for number in range(20)]
         for number in range(1, 20_001):
             filler.commit(offsets=offsets, asynchronous=number % 200 > 0)
-    trial.until(cluster.interrupt_a_load_of_the_offsets, "the broker to be misled")
+
+    def misled_and_serving():
+        state = cluster.interrupt_a_load_of_the_offsets()
+        if state == "FAILED":
+            print(f"{trial.name}: the coordinator refuses every group", flush=True)
+            cluster.move_the_coordinator()
+        if state != "ACTIVE":
+            move_on(trial)
+        return state == "ACTIVE"
+
+    trial.until(misled_and_serving, "the broker to be misled")
     trial.running.pop().kill()
 
 

@@ -1,5 +1,6 @@
 """Three real brokers on loopback, with every partition on all three."""
 
+import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -108,18 +109,34 @@ class KafkaCluster(RunningKafka):
         self._reconnect()
 
     def interrupt_a_load_of_the_offsets(self):
-        """A broker loses the groups and gets them back while it loads. Says if it was misled."""
-        first = self.partitions()[_OFFSETS]["leader_id"]
+        """A broker loses the groups and gets them back while it loads.
+
+        If that misled it, returns the state in which it was left: "ACTIVE" or "FAILED".
+        """
+        first = self.coordinator()
         second = first % 3 + 1
         log = self.nodes[second].folder / "broker.log"
         before = len(log.read_text())
-        for leader, seconds in ((second, 0.5), (first, 0.1), (second, 0)):
-            self.admin.alter_partition_reassignments({_OFFSETS: [leader, *{1, 2, 3} - {leader}]})
-            self.admin.elect_leaders(0, {_OFFSETS.topic: [0]}, raise_errors=False)
+        for leader, seconds in ((second, 0.5), (first, 0.1), (second, 10)):
+            self._give_the_groups_to(leader)
             time.sleep(seconds)
-        time.sleep(10)
         self._reconnect()
-        return "Ignored load completion" in log.read_text()[before:]
+        misled = re.search(r"Ignored load completion.* (ACTIVE|FAILED) ", log.read_text()[before:])
+        return misled and misled[1]
+
+    def move_the_coordinator(self):
+        successor = self.coordinator() % 3 + 1
+        self._give_the_groups_to(successor)
+        self._until(lambda: self.coordinator() == successor, "a new coordinator")
+        self._reconnect()
+
+    def coordinator(self):
+        """The number of the broker that coordinates every group."""
+        return self.partitions()[_OFFSETS]["leader_id"]
+
+    def _give_the_groups_to(self, leader):
+        self.admin.alter_partition_reassignments({_OFFSETS: [leader, *{1, 2, 3} - {leader}]})
+        self.admin.elect_leaders(0, {_OFFSETS.topic: [0]}, raise_errors=False)
 
     def _reconnect(self):
         """An admin client keeps to the brokers and coordinators that it first heard of."""
