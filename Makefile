@@ -32,7 +32,7 @@ test-bounds: $(VENV)/.installed
 quick: $(VENV)/.installed
 	$(PYTEST) $(IN_PARALLEL) -m 'not slow' $(ARGS)
 
-# It takes up to half an hour on two cores. SEED=N repeats an earlier run's order of faults.
+# It takes up to an hour on two cores. SEED=N repeats an earlier run's order of faults.
 soak: $(VENV)/.installed
 	$(PYTEST) -s tests/faults/soak.py $(ARGS)
 
