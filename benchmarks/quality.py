@@ -16,7 +16,7 @@ from streamnb.config import Config
 from streamnb.evaluation import Dataset
 from streamnb.evaluation.methods import predict_then_learn
 from streamnb.inference import propose, render
-from streamnb.model.naive_bayes import Model
+from streamnb.model.model import Model
 from streamnb.transports.files import ReadOptions
 from tests.model.tables import GENERATED
 

@@ -17,14 +17,16 @@ from streamnb.config import Config, load_config
 from streamnb.errors import ConfigError, InputError, quote
 from streamnb.fields.frames import event_of, events_of
 from streamnb.fields.parsing import BadValues, Problems, by_event, parse_each
-from streamnb.fields.paths import Event, field_values
+from streamnb.fields.paths import Event, FieldNames, field_values
 from streamnb.fields.values import kind, moment
 from streamnb.model.analysis.explanation import explain
+from streamnb.model.decisions import predict
 from streamnb.model.inputs import Inputs
-from streamnb.model.learning import Changes, apply
+from streamnb.model.learning import undo
+from streamnb.model.loading import learn_all
 from streamnb.model.predictions import Predictions, by_name
 from streamnb.model.spec import ModelSpec
-from streamnb.replica.replica import Replica, untrained, whole_replica
+from streamnb.replica.replica import Replica, replica_of, untrained
 from streamnb.replica.state import State
 from streamnb.snapshots.backup import read_model
 from streamnb.snapshots.format import Snapshot, is_snapshot, open_snapshot, write_snapshot
@@ -95,7 +97,7 @@ class Classifier:
         fallback: str | None = None,
         calibrate: bool = False,
         half_life: float | str | None = None,
-        weigh: bool = False,
+        weigh: bool | None = None,
         recent: int | None = None,
         tenants: Mapping[str, Any] | None = None,
     ) -> None:
@@ -147,10 +149,7 @@ class Classifier:
         if surplus := model.classes.surplus(labels):
             too_many = f"a model has at most {limits.CLASSES:,} classes"
             _refuse(dict.fromkeys(map(labels.index, surplus), too_many), len(labels))
-        if model.meta_learner:
-            apply(model, Changes(inputs, labels, times))
-        else:
-            model.learn(inputs, labels, times)
+        learn_all(model, inputs, labels, times)
 
     def unlearn_one(self, x: Event, y: object) -> None:
         """Take away what `learn_one` counted when it was given the same arguments."""
@@ -158,20 +157,20 @@ class Classifier:
 
     def unlearn_many(self, xs: Events, ys: Sequence[object] | Any) -> None:
         model, (inputs, labels, _) = self._model, self._labelled(xs, ys)
-        if model.spec.model.half_life or model.spec.model.recent:
+        if model.forgets:
             raise ConfigError(
                 "under half_life or recent, undoing a label takes knowing when it was learned, "
                 "which only a worker's ledger does"
             )
         classes = model.classes
-        for name, count in Counter(classes.spelt(labels)).items():
+        for name, count in Counter(classes.normalised(labels)).items():
             held = classes.labels[slot] if (slot := classes.slot(name)) >= 0 else 0
             if count > held:
                 raise InputError(
                     f"the model holds {held:,} of the class {quote(name)}, not {count:,}"
                 )
         if labels:
-            model.unlearn(inputs, labels, [classes.clock] * len(labels))
+            model.head.refit(undo(model, inputs, labels, [classes.clock] * len(labels)))
 
     def predict_one(self, x: Event) -> str | None:
         """The most probable class; None while no class is known."""
@@ -179,7 +178,7 @@ class Classifier:
 
     def predict_many(self, xs: Events) -> list[str | None]:
         inputs = self._read(xs)
-        return self._model.predict(inputs).predicted
+        return predict(self._model, inputs).predicted
 
     def predict_proba_one(self, x: Event) -> dict[str, float]:
         """The probability of each class.
@@ -194,9 +193,8 @@ class Classifier:
     def predict_proba_many(self, xs: Events) -> list[dict[str, float]]:
         inputs, model = self._read(xs), self._model
         if model.tenants:
-            return model.predict(inputs).probability_dicts()
-        _, probabilities, _ = model.posterior(inputs, model.evidence(inputs))
-        return by_name(model.classes.listed, probabilities)
+            return predict(model, inputs).probability_dicts()
+        return by_name(model.classes.listed, model.posterior(inputs).probabilities)
 
     def decide_one(self, x: Event) -> Decision:
         """The action of least risk, with the probabilities and risks behind it."""
@@ -232,6 +230,7 @@ class Classifier:
         self._state, self._model = state, state.model
         if isinstance(state.model.spec, Config):
             self._labeled_at = state.model.spec.events.labeled_at
+        self._names = FieldNames([*state.model.spec.fields, self._labeled_at])
         return self
 
     def _follow(self, path: Path, url: str | None) -> Self:
@@ -240,7 +239,7 @@ class Classifier:
         weakref.finalize(self, store.close)
         if store.head() is None:
             raise untrained(config, store)
-        (replica := whole_replica(config, store)).sync()
+        (replica := replica_of(config, store, "replica")).sync()
         self._opened, self._process = (path, url), os.getpid()
         return self._hold(replica)
 
@@ -257,7 +256,7 @@ class Classifier:
     def _decide(self, inputs: Inputs) -> tuple[list[Decision], Predictions]:
         model = self._model
         _refuse(by_event(model.loss.unusable(inputs.amounts)), len(inputs))
-        made = model.predict(inputs)
+        made = predict(model, inputs)
         numbers = made.probability_dicts(), made.risk_dicts()
         rows = zip(made.statuses(), made.predicted, made.decisions, *numbers, strict=True)
         decisions: list[Decision] = [
@@ -284,14 +283,10 @@ class Classifier:
             raise ConfigError("an opened model is read-only; `save` and `load` it for a copy")
         if not hasattr(ys, "__len__") or hasattr(ys, "columns"):
             raise InputError(f"expected a list or a series of labels, not {kind(ys)}")
-        xs, classes, now = (
-            events_of(xs, self._model.spec.feature_fields),
-            self._model.classes,
-            time.time(),
-        )
+        xs, classes, now = self._events(xs), self._model.classes, time.time()
         if len(xs) != len(ys):
             raise InputError(f"there are {len(xs):,} events but {len(ys):,} labels")
-        inputs, times = self._read(xs), []
+        inputs, times = self._inputs(xs), []
         problems: BadValues = {}
         labels = parse_each(list(ys), classes.read, "y", problems)
         if classes.is_timed:
@@ -308,10 +303,19 @@ class Classifier:
     def _read(self, xs: Events) -> Inputs:
         if self._opened:
             self._sync()
+        return self._inputs(self._events(xs))
+
+    def _events(self, xs: Events) -> Sequence[Event]:
         xs = events_of(xs, self._model.spec.feature_fields)
         if set(map(type, xs)) != {dict}:
             odd = {i: x for i, x in enumerate(xs) if not isinstance(x, Mapping)}
             _refuse({i: f"expected a dict, not {kind(x)}" for i, x in odd.items()}, len(xs))
+        ambiguous: Problems = {}
+        xs = self._names.match(xs, ambiguous)
+        _refuse(ambiguous, len(xs))
+        return xs
+
+    def _inputs(self, xs: Sequence[Event]) -> Inputs:
         problems: BadValues = {}
         inputs = self._model.read(xs, problems)
         _refuse(by_event(problems) if problems else self._model.fieldless(xs), len(xs))

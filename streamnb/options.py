@@ -119,7 +119,7 @@ class FeatureSpec(Options):
     counted_by: ClassVar[frozenset[str]] = frozenset()
     """The options that decide what is counted, and so cannot change on a trained model."""
     offers: ClassVar[tuple[str, ...]] = ()
-    """The views that it has under `model.weigh`."""
+    """The terms that a weighed model derives from it."""
 
     type: str
     field: Annotated[str, Field(min_length=1)] | None = None
@@ -147,6 +147,10 @@ class FeatureSpec(Options):
     @property
     def stands_alone(self) -> bool:
         """Whether it needs a likelihood of its own, not one shared with others of its type."""
+        return False
+
+    def is_shaped(self, alpha: float) -> bool:
+        """Whether its options, or the model's `alpha`, change the textbook's formula."""
         return False
 
     def needs_replica(self, *, forgets: bool) -> str | None:

@@ -33,7 +33,7 @@ class StreamNBClassifier(base.Classifier):
         prior: str | Mapping[Any, float] = "smoothed",
         calibrate: bool = False,
         half_life: float | str | None = None,
-        weigh: bool = False,
+        weigh: bool | None = None,
         recent: int | None = None,
         tenants: Mapping[str, Any] | None = None,
     ) -> None:

@@ -36,7 +36,7 @@ class StreamNBClassifier(ClassifierMixin, BaseEstimator):
         prior: str | Mapping[Any, float] = "smoothed",
         calibrate: bool = False,
         half_life: float | str | None = None,
-        weigh: bool = False,
+        weigh: bool | None = None,
         recent: int | None = None,
         tenants: Mapping[str, Any] | None = None,
     ) -> None:

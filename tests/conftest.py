@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from streamnb.cli import main
 from tests.programs import program
 from tests.servers.redis import plain_redis
+from tests.servers.support import unavailable
 
 pytest_plugins = ["tests.servers.kafka", "tests.servers.registry"]
 
@@ -80,7 +81,7 @@ def browser():
 @pytest.fixture(scope="session")
 def data_dir():
     if not (folder := os.environ.get("STREAMNB_DATA")):
-        pytest.skip("set STREAMNB_DATA to the folder of public data sets to run this test")
+        unavailable("set STREAMNB_DATA to the folder of public data sets to run this test")
     return Path(folder).absolute()
 
 

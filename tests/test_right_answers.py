@@ -49,7 +49,10 @@ def dataset(data_dir):
             del first["id"], first["label"]
             kinds = {str: "categorical", int: "gaussian"}
             features = {field: kinds[type(value)] for field, value in first.items()}
-        return Dataset(path, Config.parse({"features": features, "loss": loss, "model": model}))
+        return Dataset(
+            path,
+            Config.parse({"features": features, "loss": loss, "model": {"weigh": False} | model}),
+        )
 
     return open_
 
@@ -102,13 +105,17 @@ def test_play_tennis(alpha, expected):
 def test_the_data_that_scikit_learn_ships(load, wrong):
     """GaussianNB gets so many of its training events wrong."""
     X, y = load(return_X_y=True)
-    assert (StreamNBClassifier(prior="empirical").fit(X, y).predict(X) != y).sum() == wrong
+    assert (
+        StreamNBClassifier(prior="empirical", weigh=False).fit(X, y).predict(X) != y
+    ).sum() == wrong
 
 
 def test_the_phishing_data_that_river_ships():
     events, labels = zip(*Phishing(), strict=True)
     X = OrdinalEncoder().fit_transform([list(event.values()) for event in events])
-    ours = StreamNBClassifier(dict.fromkeys(events[0], "categorical"), prior="empirical")
+    ours = StreamNBClassifier(
+        dict.fromkeys(events[0], "categorical"), prior="empirical", weigh=False
+    )
     expected = CategoricalNB().fit(X, labels).predict_proba(X)
     assert ours.fit(events, labels).predict_proba(events) == exactly(expected)
 
@@ -223,7 +230,10 @@ def test_calibration_does_little_harm_over_the_first_100_labels(data_dir, tmp_pa
     start = tmp_path / "start.jsonl"
     with gzip.open(data_dir / f"{name}.jsonl.gz") as file:
         start.write_bytes(b"".join(file.readline() for _ in range(100)))
-    configs = (Config.parse({"features": TEXT, "model": {"calibrate": on}}) for on in (False, True))
+    configs = (
+        Config.parse({"features": TEXT, "model": {"weigh": False, "calibrate": on}})
+        for on in (False, True)
+    )
     plain, calibrated = (prequential(Dataset(start, config)).scores for config in configs)
     assert calibrated.log_loss <= 1.1 * plain.log_loss
 
@@ -243,7 +253,7 @@ def test_weighed_it_has_less_log_loss_than_the_best_online_peer(dataset, name, b
     """Even in batches and with no floor, where the peers' figures are one at a time and floored."""
     features = None if name in ("adult-train", "german-credit") else TEXT
     classes = sorted({label for some in dataset(name, features) for label in some.labels})
-    scores = prequential(dataset(name, features, weigh=True, classes=classes)).scores
+    scores = prequential(dataset(name, features, weigh=None, classes=classes)).scores
     assert scores.log_loss < best_peer < scores.plain.log_loss
 
 
@@ -266,7 +276,9 @@ def test_tenants_are_as_good_as_the_better_of_sharing_all_and_nothing(
             event["label"] = classes[event["label"] == classes[0]]
         event["shop"] += f" {random.randrange(30)}" if change == "split" else ""
     (path := tmp_path / "shops.jsonl").write_text("\n".join(map(json.dumps, events)))
-    config = Config.parse({"features": TEXT, "tenants": {"field": "shop"}})
+    config = Config.parse(
+        {"features": TEXT, "tenants": {"field": "shop"}, "model": {"weigh": False}}
+    )
     scores = prequential(Dataset(path, config)).scores
     assert 100 * scores.accuracy >= with_tenants
     assert 100 * scores.shared_alone.accuracy == pytest.approx(shared_alone, abs=0.5)

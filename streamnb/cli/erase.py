@@ -63,8 +63,6 @@ def command(
             f"Not in the ledger: {counted(unknown, 'id')}. "
             "A label that is past the window stays in the counts, with nothing to tie it to its id."
         )
-    if done.labels and config.model.calibrate and not by_id:
-        lines.append("Calibration starts afresh.")
     print_lines([*lines, "Topics, earlier snapshots and Redis's own files are out of reach."])
     if not done.is_complete:
         raise StreamnbError("its events keep coming; stop them, and run this again")

@@ -110,7 +110,8 @@ def _shares(why: "Explanation") -> Iterator[tuple[str, float]]:
         tokens = part.tokens or []
         for token in tokens[:_SHOWN]:
             times = f" ×{token.count:,}" if token.count > 1 else ""
-            name = "absent tokens" if token.token is None else f'"{token.token}"{times}'
+            untold = "absent tokens" if part.source == "feature" else "all at once"
+            name = untold if token.token is None else f'"{token.token}"{times}'
             yield f"  {name}", token.share
         if rest := tokens[_SHOWN:]:
             yield f"  {len(rest):,} more", sum(token.share for token in rest)

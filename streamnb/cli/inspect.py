@@ -27,14 +27,13 @@ def command(
     config_path: ConfigOption = DEFAULT_CONFIG,
     store_url: StoreOption = None,
 ) -> None:
-    """Show what was learned: classes, features and telling tokens."""
+    """Show what was learned: classes, features and top tokens."""
     from streamnb.model.analysis.information import overview
     from streamnb.replica.replica import stored_model
 
     config = configure(config_path, store_url)
     tenant, replica = tenant_of(config, tenant), stored_model(config)
-    told = overview(replica.model.of_tenant(tenant) if tenant else replica.model, replica.epoch)
-    told.tenant = tenant
+    told = overview(replica.model, replica.epoch, tenant)
     if as_json:
         print_json([told], indent=2)
     else:
@@ -79,10 +78,10 @@ def _tables(
         if feature.top_tokens:
             tokens = ((label, ", ".join(top)) for label, top in feature.top_tokens.items())
             yield ""
-            yield from table([("class", f"most telling tokens of {name}"), *tokens], "<<")
+            yield from table([("class", f"top tokens of {name}"), *tokens], "<<")
 
 
 def _weights(weights: "list[Weight]") -> Iterator[str]:
     rows = ((one.feature or "", one.view, f"{one.weight:+.3f}") for one in weights)
     yield ""
-    yield from table([("feature", "view", "weight"), *rows], "<<>")
+    yield from table([("feature", "term", "weight"), *rows], "<<>")

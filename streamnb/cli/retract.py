@@ -65,17 +65,14 @@ def command(
         oldest = datetime.fromtimestamp(done.oldest, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         print(f"The window reaches back to events first seen at {oldest}; older labels stay.")
     if done.statements:
-        _advise(config, None if tenant or since else labeler, dry_run=dry_run)
+        _advise(config, None if tenant or since else labeler)
 
 
-def _advise(config: "Config", labeler: str | None, *, dry_run: bool) -> None:
+def _advise(config: "Config", labeler: str | None) -> None:
     """On standard error, since programs read the lines above."""
     from streamnb.fields.values import canonical
     from streamnb.inference.render import toml_string
 
-    if config.model.weigh or config.model.calibrate:
-        part = "The weights" if config.model.weigh else "Calibration"
-        say(f"{part} {'would be' if dry_run else 'had to be'} reset, to learn afresh.")
     blocked = config.feedback.blocked_labelers if config.feedback else []
     if labeler and canonical(labeler) not in map(canonical, blocked):
         say("A replay or a new model would learn those labels again, unless [feedback] has:")

@@ -11,7 +11,7 @@ import typer
 
 from streamnb.cli.options import DEFAULT_CONFIG, ConfigOption, StoreOption, configure, counted, say
 from streamnb.cli.reading import progress_bar, reads_files
-from streamnb.errors import ConfigError, StreamnbError
+from streamnb.errors import ConfigError, StreamnbError, quote
 
 if TYPE_CHECKING:
     from streamnb.config import Config
@@ -80,6 +80,7 @@ def _on_kafka(config: "Config", *, drain: bool) -> None:
 def _over_file(
     config: "Config", file: Path, reading: "ReadOptions", sink: "FileSink", *, keeps_rejects: bool
 ) -> None:
+    from streamnb.model.loading import Load
     from streamnb.monitoring.tally import Tally
     from streamnb.stores import open_store
     from streamnb.transports.files import FileSource
@@ -94,37 +95,39 @@ def _over_file(
             file, reading, config, store, keep_bad_lines=keeps_rejects, progress=progress
         )
         stack.callback(source.close)
-        worker = Worker(config, store, source, sink, tally)
+        worker = Worker(config, store, source, sink, tally, load=(load := Load()))
         _run_until_signalled(worker)
-        whole = not worker.stopping or source.piped
+        classes = worker.replica.model.classes
+        version, held = classes.version, classes.held()
+        if not worker.stopping or source.piped:
+            worker.writer.finish(load)
+            whole = True
     if source.already_learned:
         say(
             f"An earlier load took in this file's first {counted(source.already_learned, 'record')}"
             ", so none is learned twice or remembered anew. "
             "To load some again, such as any that it rejected, pipe them to --input -."
         )
-    _warn_of_labels(tally, config, worker.replica.model.classes.listed)
-    _summarise(tally, worker.replica.model.classes.version, keeps_rejects=keeps_rejects)
+    _warn_of_labels(tally, config, held)
+    _summarise(tally, version, keeps_rejects=keeps_rejects)
     if not whole:
         raise StreamnbError("stopped before the end of the file; run it again to go on from here")
     if 0 < tally.outcomes["rejected"] == tally.outcomes.total():
         raise StreamnbError("every record was rejected")
 
 
-def _warn_of_labels(tally: "Tally", config: "Config", classes: list[str]) -> None:
+def _warn_of_labels(tally: "Tally", config: "Config", held: dict[str, int]) -> None:
     from streamnb.fields.labels_seen import doubts
 
-    for doubt in doubts(classes) if tally.labels.counts and not config.classes else ():
-        say(f"Warning: {doubt}.")
-    if tally.labels.is_sorted and config.model.weigh and not config.model.half_life:
+    if tally.labels.counts and not config.classes:
+        if new := [f"{quote(name)} ({held[name]:,})" for name in tally.new_classes if name in held]:
+            say(f"New {'classes' if len(new) > 1 else 'class'}: {', '.join(new)}.")
+        for doubt in doubts(held):
+            say(f"Warning: {doubt}.")
+    if tally.labels.is_sorted and (config.model.half_life or config.model.recent):
         say(
-            "Warning: these records are sorted by label. They are counted, but the weights learn "
-            "only from labels that come mixed."
-        )
-    elif tally.labels.is_sorted and (config.model.calibrate or config.model.half_life):
-        say(
-            "Warning: these records are sorted by label, which misleads calibration and "
-            "forgetting. Shuffle them, and learn them under a new model.name."
+            "Warning: these records are sorted by label, which misleads forgetting. "
+            "Shuffle them, and learn them under a new model.name."
         )
 
 

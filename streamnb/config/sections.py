@@ -181,24 +181,7 @@ class Config(ModelSpec):
                     f'store.read: "lazy" cannot serve features.{name} with {option}, '
                     'which needs the whole table; use "replica"'
                 )
-        if self.store.read == "lazy" and self.model.weigh and self.model.half_life:
-            raise ValueError(
-                'store.read: "lazy" cannot serve model.weigh with model.half_life, since only a '
-                'whole table can be cleared of faded keys; use "replica"'
-            )
-        if self.store.read == "lazy" and self.tenants:
-            self._check_lazy_tenants()
         return self
-
-    def _check_lazy_tenants(self) -> None:
-        for name, spec in self.features.items():
-            if self.model.half_life or (spec.numeric and spec.type != "histogram"):
-                option = (
-                    "model.half_life" if self.model.half_life else f"the {spec.type} {quote(name)}"
-                )
-                raise ValueError(
-                    f'store.read: "lazy" cannot serve tenants with {option}; use "replica"'
-                )
 
     def _check_topics(self) -> None:
         if not self.input_topics:

@@ -87,9 +87,9 @@ def _next_steps(evaluation: Evaluation, is_honest: bool | None, trend: int) -> I
     if trend > 0 or is_honest is None:
         yield "Give it more labels."
     if trend < 0 and not (section.recent or section.half_life):
-        yield f"The events may drift: try model.{'recent' if section.weigh else 'half_life'}."
-    if is_honest is False and not (section.weigh or (config.tenants and section.calibrate)):
-        yield f"Set model.{'calibrate' if config.tenants else 'weigh'} = true."
+        yield f"The events may drift: try model.{'recent' if section.is_weighed else 'half_life'}."
+    if is_honest is False and not section.is_weighed:
+        yield "Set model.weigh = true."
     if scores.mean_loss is not None and constant is not None and scores.mean_loss >= constant:
         yield "Look for features that tell the classes apart; `streamnb inspect` ranks them."
     name, weakest, rival, _ = evaluation.ranked()[0]

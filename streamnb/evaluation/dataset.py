@@ -16,8 +16,9 @@ from streamnb.events.records import Records
 from streamnb.events.rejects import Reject
 from streamnb.events.shape import shape
 from streamnb.fields.labels_seen import LabelsSeen
+from streamnb.fields.paths import Event
 from streamnb.model.inputs import Inputs
-from streamnb.model.naive_bayes import Model
+from streamnb.model.model import Model
 from streamnb.model.tables.arrays import Ints
 from streamnb.transports.files import Progress, ReadOptions, read_runs
 from streamnb.transports.files.paths import shown
@@ -35,7 +36,9 @@ class Examples(NamedTuple):
     records: Ints
     """The place of each in its file, from 0."""
     times: list[float]
-    """When each label was given, if the model fades by that."""
+    """When each label was given, if the model decays by that."""
+    events: Sequence[Event] = ()
+    """What the inputs were read from. `take` leaves them out."""
 
     def cut(self, start: int, stop: int | None = None) -> Self:
         return self.take(range(len(self.labels))[start:stop])
@@ -83,7 +86,7 @@ class Dataset:
         kept, classes = events.labelled, self.decoder.classes
         given = [batch.labels[index] for index in kept]
         classes.add(distinct := list(dict.fromkeys(given)), [0] * len(distinct))
-        labels = classes.spelt(given)
+        labels = classes.normalised(given)
 
         self.labels.add(labels)
         self.unlabelled += len(events.unlabelled) + len(events.skipped)
@@ -93,7 +96,8 @@ class Dataset:
             self.first_rejects.append((run.offsets[index], events.rejects[index]))
         times = list(map(batch.time_of, kept)) if classes.is_timed else []
         places = np.array(kept, np.int64) + run.offsets[0] - 1
-        return Examples(events.inputs.take(kept), labels, places, times)
+        read = [events.events[index] for index in kept]
+        return Examples(events.inputs.take(kept), labels, places, times, read)
 
     def _why_empty(self) -> str:
         if self.rejected > self.unlabelled:

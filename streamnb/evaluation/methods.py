@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 
 import numpy as np
 
@@ -11,7 +12,11 @@ from streamnb.evaluation import notes
 from streamnb.evaluation.dataset import Dataset, Examples
 from streamnb.evaluation.result import Evaluation, conclude
 from streamnb.evaluation.scoreboard import Scoreboard
-from streamnb.model.naive_bayes import Model
+from streamnb.model import learning
+from streamnb.model.decisions import predict, rivals
+from streamnb.model.inputs import Inputs
+from streamnb.model.loading import Load, learn_all
+from streamnb.model.model import Model
 from streamnb.model.predictions import Predictions
 from streamnb.model.tables.arrays import Bools
 from streamnb.model.tables.counts import Counts
@@ -35,10 +40,11 @@ def prequential(data: Dataset, batch: int | None = None, delay: int = 0) -> Eval
 def hold_out(train: Dataset, test: Dataset) -> Evaluation:
     """Learn one file, and predict the other."""
     model, test.decoder = Model(train.config), train.decoder
-    learning, board = Scoreboard(model.loss), Scoreboard(model.loss)
-    predict_then_learn(model, train, _onto(learning))
+    training, board, load = Scoreboard(model.loss), Scoreboard(model.loss), Load()
+    predict_then_learn(model, train, _onto(training), load=load)
+    load.finish(model)
     _test(model, test, _onto(board, test))
-    return _noted(conclude(f"after learning {train.name}", board, learning, [train, test]))
+    return _noted(conclude(f"after learning {train.name}", board, training, [train, test]))
 
 
 def cross_validate(data: Dataset, folds: int, progress: Progress | None = None) -> Evaluation:
@@ -48,28 +54,32 @@ def cross_validate(data: Dataset, folds: int, progress: Progress | None = None) 
     if len(filled) < 2 or folds > data.labels.counts.total():
         events = data.labels.counts.total()
         raise InputError(f"{data.name}: {events:,} labelled events cannot fill {folds:,} folds")
-    learning, board = Scoreboard(data.decoder.loss), Scoreboard(data.decoder.loss, delay=None)
+    training, board = Scoreboard(data.decoder.loss), Scoreboard(data.decoder.loss, delay=None)
     whole = Model(data.config)
-    predict_then_learn(whole, chunks, _onto(learning))
+    predict_then_learn(whole, chunks, _onto(training))
     for done, fold in enumerate(filled):
         if progress:
             progress(f"Cross-validating {data.name}", done, len(filled))
         inside = [_where(chunk, chunk.records % folds == fold) for chunk in chunks]
-        outside = (_where(chunk, chunk.records % folds != fold) for chunk in chunks)
+        outside = [_where(chunk, chunk.records % folds != fold) for chunk in chunks]
         with _without(whole, inside, outside) as model:
             _test(model, inside, _onto(board, data))
     for chunk in chunks:
         board.baselines.add(chunk.labels, chunk.inputs.amounts)
-    return _noted(conclude(f"{folds:,}-fold cross-validation", board, learning, [data]))
+    return _noted(conclude(f"{folds:,}-fold cross-validation", board, training, [data]))
 
 
 @contextmanager
-def _without(whole: Model, fold: list[Examples], others: Iterable[Examples]) -> Iterator[Model]:
+def _without(whole: Model, fold: list[Examples], others: list[Examples]) -> Iterator[Model]:
     """A model of the other folds. Where order cannot matter, subtracting this one gives it."""
     pruned = any(isinstance(table, Counts) and table.pruned.any() for table in whole.tables)
-    if whole.meta_learner or whole.classes.rate or pruned:
-        model = Model(whole.spec)
-        predict_then_learn(model, others, lambda *_: None)
+    if whole.has_head or whole.forgets or pruned:
+        model, inputs = (
+            Model(whole.spec),
+            reduce(Inputs.followed_by, (one.inputs for one in others)),
+        )
+        labels = [label for one in others for label in one.labels]
+        learn_all(model, inputs, labels, [time for one in others for time in one.times])
         yield model
         return
     for inputs, labels, *_ in fold:
@@ -96,9 +106,8 @@ def _onto(board: Scoreboard, scored: Dataset | None = None) -> Judge:
             board.losses.append((examples.records, verdicts.realised_loss))
         if examples.inputs.tenants is not None:
             board.add_tenants(examples.inputs.tenants.tolist(), verdicts)
-        for name, rival in model.rivals().items():
-            verdicts = judge(model, rival.predict(examples.inputs), labels, amounts)
-            board.rivals[name].add(verdicts, amounts)
+        for name, rival in rivals(model, examples.inputs).items():
+            board.rivals[name].add(judge(model, rival, labels, amounts), amounts)
 
     return note
 
@@ -106,49 +115,46 @@ def _onto(board: Scoreboard, scored: Dataset | None = None) -> Judge:
 def _test(model: Model, chunks: Iterable[Examples], note: Judge) -> None:
     for examples in chunks:
         if examples.labels:
-            note(model, examples, model.predict(examples.inputs))
+            note(model, examples, predict(model, examples.inputs))
 
 
 def predict_then_learn(
-    model: Model, chunks: Iterable[Examples], note: Judge, batch: int | None = None, delay: int = 0
+    model: Model,
+    chunks: Iterable[Examples],
+    note: Judge,
+    batch: int | None = None,
+    delay: int = 0,
+    load: Load | None = None,
 ) -> None:
-    """Predict a batch, then learn all but the latest `delay` labels. A batch may span chunks."""
-    waiting = _Waiting(model)
-    left = batch or delay + 1
+    """Predict a batch, then learn all but the latest `delay` labels.
+
+    Without a `batch`, those are the steps in which a worker would learn the same file.
+    """
+    waiting: deque[tuple[Examples, Predictions]] = deque()
+    left, held, is_prompt = batch or delay + 1, 0, not delay and (batch or 1) == 1
+
+    def learn(due: int) -> None:
+        while due > 0:
+            examples, made = waiting.popleft()
+            if due < len(made):
+                waiting.appendleft((examples.cut(due), made.take(list(range(due, len(made))))))
+                examples, made = examples.cut(0, due), made.take(list(range(due)))
+            served = learning.Evaluation(list(range(len(made))), made)
+            changes = learning.Changes(examples.inputs, examples.labels, examples.times)
+            changes.served, changes.judged = [served], set(served.changes)
+            learning.apply(model, changes, draws=load.draws if load else None)
+            due -= len(made)
+
     for chunk in chunks:
         start = 0
         while start < len(chunk.labels):
             examples = chunk.cut(start, start + left)
-            note(model, examples, made := model.predict(examples.inputs))
-            waiting.add(examples, made)
-            start += len(examples.labels)
-            left -= len(examples.labels)
-            if not left:
-                waiting.learn(keep=delay)
-                left = batch or model.step()
-    waiting.learn(keep=0)
-
-
-class _Waiting:
-    """Events that are predicted, and whose labels the model has yet to see."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._parts: deque[tuple[Examples, Predictions]] = deque()
-        self._count = 0
-
-    def add(self, examples: Examples, predictions: Predictions) -> None:
-        self._parts.append((examples, predictions))
-        self._count += len(examples.labels)
-
-    def learn(self, keep: int) -> None:
-        while (due := self._count - keep) > 0:
-            examples, made = self._parts.popleft()
-            if due < len(examples.labels):
-                later = made.take(list(range(due, len(made))))
-                self._parts.appendleft((examples.cut(due), later))
-                examples, made = examples.cut(0, due), made.take(list(range(due)))
-            if self._model.meta_learner:
-                self._model.meta_learner.observe(made, examples.labels)
-            self._model.learn(examples.inputs, examples.labels, examples.times)
-            self._count -= len(examples.labels)
+            note(model, examples, made := predict(model, examples.inputs, keep=is_prompt))
+            waiting.append((examples, made))
+            start, left, held = start + len(made), left - len(made), held + len(made)
+            if not left or (is_prompt and start == len(chunk.labels)):
+                learn(held - delay)
+                left, held = batch or learning.step_size(model), min(held, delay)
+        if load:
+            load.keep(model, chunk.inputs, chunk.events)
+    learn(held)

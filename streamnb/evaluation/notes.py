@@ -44,13 +44,8 @@ def _left_out(file: Dataset) -> Iterator[str]:
 
 def _sorted(file: Dataset, *, held_out: bool) -> str:
     fact, section = f"{file.name} is sorted by label", file.config.model
-    if section.weigh and not section.half_life:
-        return f"{fact}, so the weights can learn nothing from it. Shuffle it, for `run` too."
-    if section.calibrate or section.half_life:
-        return (
-            f"{fact}, which distorts these figures and misleads calibration and forgetting. "
-            "Shuffle it, for `run` too."
-        )
+    if section.half_life or section.recent:
+        return f"{fact}, which misleads forgetting. Shuffle it, for `run` too."
     if held_out:
         return f"{fact}. That affects only the learning curve and repeating the last label."
     return (
@@ -65,7 +60,7 @@ def _against_baselines(evaluation: Evaluation) -> Iterator[str]:
     if not (evaluation.held_out or evaluation.files[0].labels.is_sorted):
         section = evaluation.files[0].config.model
         in_runs = repeat.accuracy > constant.accuracy and not (section.half_life or section.recent)
-        remedy = "recent" if section.weigh else "half_life"
+        remedy = "recent" if section.is_weighed else "half_life"
         advice = f" Labels come in runs: try model.{remedy}." if in_runs else ""
         rivals.append((repeat, "repeating the last label", advice))
     for baseline, name, advice in rivals:
@@ -78,10 +73,10 @@ def _against_baselines(evaluation: Evaluation) -> Iterator[str]:
 def _overconfidence(evaluation: Evaluation) -> Iterator[str]:
     realised, expected = evaluation.scores.mean_loss, evaluation.scores.expected_loss
     section = evaluation.files[0].config.model
-    if not evaluation.has_costs or section.calibrate or section.weigh:
+    if not evaluation.has_costs or section.calibrate or section.is_weighed:
         return
     if realised and expected is not None and realised > 1.25 * expected:
         yield (
             f"The model expected a loss of {expected:.3g} and incurred {realised:.3g}. "
-            "Overconfidence defeats a loss matrix: set model.weigh or model.calibrate = true."
+            "Overconfidence defeats a loss matrix: take `weigh = false` out of the config."
         )

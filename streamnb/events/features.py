@@ -10,7 +10,7 @@ from streamnb.events.rejects import Rejects
 from streamnb.fields.parsing import BadValues, Problems, by_event
 from streamnb.fields.paths import Event
 from streamnb.model.inputs import Inputs
-from streamnb.model.naive_bayes import Model
+from streamnb.model.model import Model
 
 _ADVICE = "add a [feedback] section to the config"
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from datetime import timedelta
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from streamnb import limits
@@ -13,8 +14,15 @@ from streamnb.events.batch import Batch
 from streamnb.events.codec import Decoded
 from streamnb.events.records import Records
 from streamnb.events.rejects import Reason, Reject, Rejects
-from streamnb.fields.parsing import BadValues, CachedParser, by_event, parse_each, tenant_name
-from streamnb.fields.paths import Event, field_values, lookup
+from streamnb.fields.parsing import (
+    BadValues,
+    CachedParser,
+    Problems,
+    by_event,
+    parse_each,
+    tenant_name,
+)
+from streamnb.fields.paths import Event, FieldNames, field_values, lookup
 from streamnb.fields.values import canonical, flag, kind, label_text, moment, spell, utf8
 
 OWN = "own"
@@ -28,9 +36,7 @@ def shape(records: Records, decoded: Decoded, config: Config) -> Batch:
     scoped = bool(config.tenants and config.tenants.scoped_ids)
     batch = Batch(records, Rejects(decoded.rejects), decoded.damaged, ids_are_scoped=scoped)
     for names, stretch in records.by_shape(config):
-        part = _Stretch(
-            batch, decoded, names, stretch, config.tenants.field if config.tenants else None
-        )
+        part = _Stretch(batch, decoded, names, stretch, config)
         part.add_ids()
         part.add_labels()
         if config.feedback or isinstance(config.model.half_life, timedelta):
@@ -43,6 +49,11 @@ def shape(records: Records, decoded: Decoded, config: Config) -> Batch:
     if config.feedback and config.feedback.blocked_labelers:
         _skip_statements(batch, config.feedback.blocked_labelers)
     return batch
+
+
+@lru_cache(maxsize=64)
+def _field_names(*fields: str) -> FieldNames:
+    return FieldNames(fields)
 
 
 def _skip_statements(batch: Batch, labelers: list[str]) -> None:
@@ -62,8 +73,9 @@ class _Stretch:
         decoded: Decoded,
         names: EventsSection,
         records: range,
-        tenant: str | None,
+        config: Config,
     ):
+        tenant = config.tenants.field if config.tenants else None
         self._naming = [names.id, *filter(None, [tenant])]
         self._batch, self._keys, self._names, self._records = batch, decoded.keys, names, records
         self._events = decoded.events[records.start : records.stop]
@@ -73,6 +85,11 @@ class _Stretch:
                 self._delete(record)
         if names.root:
             self._events = list(map(self._root, records, self._events))
+        ambiguous: Problems = {}
+        fields = _field_names(*names.fields, *config.fields, *config.output.copied)
+        self._events = list(fields.match(self._events, ambiguous))
+        for place, why in ambiguous.items():
+            self._reject(records[place], "bad_value", why)
 
     def add_ids(self) -> None:
         batch, ids = self._batch, self._values(self._names.id)

@@ -1,9 +1,72 @@
 """Finding a field in an event, by a name that may reach into objects and lists."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from streamnb.errors import quote
+from streamnb.fields.values import fold
+
 Event = Mapping[str, Any]
+
+_MOST_KEYS = 4_096
+
+
+class FieldNames:
+    """Takes a key that differs from a field only in letter case for that field.
+
+    >>> FieldNames(["amount", "user.id"]).match([{"Amount": 1, "USER": {"Id": 2}}], {})
+    [{'amount': 1, 'user': {'id': 2}}]
+    """
+
+    def __init__(self, fields: Iterable[str]) -> None:
+        inside = defaultdict[str, list[str]](list)
+        for field in fields:
+            inside.setdefault(field, [])
+            for dot in (at for at, char in enumerate(field) if char == "."):
+                inside[field[:dot]].append(field[dot + 1 :])
+        self._names = {fold(name): name for name in inside}
+        self._inside = {
+            name: FieldNames(_past_indexes(rest)) for name, rest in inside.items() if rest
+        }
+        self._exact, self._plain = set(inside), set[object](inside)
+        """The second also has the keys that are known to need no other name."""
+
+    def match(self, events: Sequence[Event], problems: dict[int, str]) -> Sequence[Event]:
+        """The events under the fields' own names. `problems` gets those that are ambiguous."""
+        if not self._inside and all(map(self._plain.issuperset, events)):
+            return events
+        matched = list(events)
+        for index, event in enumerate(events):
+            try:
+                matched[index] = self._matched(event)
+            except ValueError as error:
+                problems[index] = str(error)
+        return matched
+
+    def _matched(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self._matched, value))
+        if not isinstance(value, Mapping):
+            return value
+        given: dict[str, str] = {}
+        for key in () if self._plain.issuperset(value) else value:
+            if key in self._exact or (name := self._names.get(fold(str(key)))) is None:
+                if len(self._plain) < _MOST_KEYS and len(str(key)) < 100:
+                    self._plain.add(key)
+            elif name not in value and given.setdefault(name, key) != key:
+                raise ValueError(f"{quote(given[name])} and {quote(key)} are both {quote(name)}")
+        if given:
+            names = {key: name for name, key in given.items()}
+            value = {names.get(key, key): item for key, item in value.items()}
+        inner = {key: own._matched(value[key]) for key, own in self._inside.items() if key in value}
+        return {**value, **inner} if inner else value
+
+
+def _past_indexes(paths: list[str]) -> list[str]:
+    """With each path that begins by picking an item of a list, what it goes on to."""
+    steps = (path.partition(".") for path in paths)
+    return [*paths, *(rest for step, _, rest in steps if step.isdecimal() and rest)]
 
 
 def lookup(event: Event, field: str, default: object = None) -> Any:

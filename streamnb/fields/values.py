@@ -21,6 +21,7 @@ MISSING_NUMBERS = frozenset(
 _FLAGS = {"": None, "true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
 _EPOCH = re.compile(r"\s*-?[0-9]+(\.[0-9]+)?\s*")
+_DATE = re.compile(r"[0-9]{8}(\.0+)?")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _WHOLE_DECIMAL = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 
@@ -131,8 +132,10 @@ def moment(value: object) -> float | None:
     if value is None or value != value or (isinstance(value, str) and not value.strip()):
         return None
     try:
-        # Eight digits are a date, as in 20260131. More could pass for a date and a time of day.
-        if isinstance(value, str) and (len(value.strip()) == 8 or not _EPOCH.fullmatch(value)):
+        # Eight digits are a date, as in 20260131, whether they come as text or as a number.
+        if isinstance(value, str | int | float) and _DATE.fullmatch(text := str(value).strip()):
+            value = text[:8]
+        if isinstance(value, str) and (_DATE.fullmatch(value) or not _EPOCH.fullmatch(value)):
             value = datetime.fromisoformat(value.strip())
         if isinstance(value, datetime):
             return value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC).timestamp()

@@ -74,10 +74,6 @@ def propose(
         )
     proposal.warnings += doubts(classes)
     proposal.drifts = sample.labels.drifts
-    if sample.labels.is_sorted:
-        proposal.warnings.append(
-            "the file is sorted by label; shuffle it, so that weights can learn"
-        )
     if len(classes) == 1:
         proposal.warnings.append("there is only one class, and a model needs two")
     elif len(classes) > max(10, sample.labels.counts.total() / 2):

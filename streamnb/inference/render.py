@@ -22,8 +22,11 @@ def _lines(proposal: Proposal) -> Iterator[str]:
     )
     if proposal.flags:
         yield _comment(f"Commands that read that file need: {proposal.flags}")
+    review = "review"
+    while review in map(canonical, proposal.classes):
+        review += "_by_hand"
     yield from ("", "[model]")
-    yield "weigh = true  # Learn how far to trust each piece of evidence, for honest odds."
+    yield f'fallback = "{review}"  # The decision until two classes have labels.'
     if proposal.drifts:
         yield "recent = 20  # The labels come in runs, so also heed the latest ones."
     yield from ("", "[events]")
@@ -40,7 +43,7 @@ def _lines(proposal: Proposal) -> Iterator[str]:
     if len(proposal.classes) > 1:
         yield ""
         matrix = _matrix if len(proposal.classes) <= _MOST_IN_MATRIX else _two_actions
-        yield from (f"# {line}".rstrip() for line in matrix(list(proposal.classes)))
+        yield from (f"# {line}".rstrip() for line in matrix(list(proposal.classes), review))
 
 
 def _feature(column: Column) -> str:
@@ -52,7 +55,7 @@ def _feature(column: Column) -> str:
     return f'{{type = "{column.type}", edges = [{edges}]}}'
 
 
-def _matrix(classes: list[str]) -> Iterator[str]:
+def _matrix(classes: list[str], review: str) -> Iterator[str]:
     yield "What each action costs for each true class. The decision is the action of least"
     yield "expected cost. To use it, uncomment from [loss] on and put in your own costs."
     yield "Labels outside these classes are then rejected."
@@ -61,16 +64,13 @@ def _matrix(classes: list[str]) -> Iterator[str]:
     rows: dict[str, list[float]] = {
         action: [int(action != name) for name in classes] for action in classes
     }
-    review = "review"
-    while review in map(canonical, classes):
-        review += "_by_hand"
     rows[review] = [0.3] * len(classes)
     for action, costs in rows.items():
         cells = (f"{_key(name)} = {cost}" for name, cost in zip(classes, costs, strict=True))
         yield f"{_key(action)} = {{{', '.join(cells)}}}"
 
 
-def _two_actions(classes: list[str]) -> Iterator[str]:
+def _two_actions(classes: list[str], review: str) -> Iterator[str]:
     yield f"With no [loss], the decision is the most probable of the {len(classes)} classes."
     yield "This example instead sends an event to review when it may be of a costly class;"
     yield "`predicted` still names the class. To use it, uncomment from [loss] on and put in"
@@ -79,7 +79,7 @@ def _two_actions(classes: list[str]) -> Iterator[str]:
     yield "[loss]"
     yield "[loss.automate]"
     yield from (f"{_key(name)} = {int(name == classes[-1])}" for name in classes)
-    yield "[loss.review]"
+    yield f"[loss.{review}]"
     yield from (f"{_key(name)} = 0.3" for name in classes)
 
 

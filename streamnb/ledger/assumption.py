@@ -8,7 +8,8 @@ from streamnb.ledger.plan import note_guesses, with_entries
 from streamnb.ledger.recount import Recount
 from streamnb.ledger.served import recall
 from streamnb.ledger.window import RENEWED, SIZE, Expiry, Group, encode_group, split
-from streamnb.model.learning import judged
+from streamnb.model.decisions import predict
+from streamnb.model.verdicts import actions_taken, judged
 from streamnb.monitoring.protocol import Report
 from streamnb.replica.replica import Replica
 from streamnb.replica.writer import Writer
@@ -32,7 +33,7 @@ def assume(writer: Writer, expiry: Expiry, bounds: FeedbackSection) -> Report:
         for key in due:
             assumed[key] = entry = entries[key]
             entry.add(Statement(group.at + bounds.window, bounds.assume[decisions[key]], ASSUMED))
-            recount.change(entry)
+            recount.change(key, entry)
         if due:
             groups.append(
                 encode_group(Group(group.at + bounds.window, b"".join(due), renewed=True))
@@ -47,9 +48,9 @@ def assume(writer: Writer, expiry: Expiry, bounds: FeedbackSection) -> Report:
     changes, _ = recount.changes()
     with writer.turn(*changes.all_inputs()):
         clock = replica.model.classes.clock
-        note_guesses(recount.firsts, tests := writer.apply(changes))
+        note_guesses(recount.firsts, evaluations := writer.apply(changes))
         writer.commit(with_entries(edit, assumed, clock))
-    return Report(verdicts=judged(replica.model, changes, tests), assumed_labels=len(assumed))
+    return Report(verdicts=judged(replica.model, changes, evaluations), assumed_labels=len(assumed))
 
 
 def _decisions(replica: Replica, entries: list[Entry]) -> list[str]:
@@ -60,9 +61,9 @@ def _decisions(replica: Replica, entries: list[Entry]) -> list[str]:
         place: entry.served for place, entry in enumerate(entries) if entry.served is not None
     }
     decisions: dict[int, str | None] = {}
-    for test in recall(replica.store, model, served, inputs.amounts).tests:
-        decisions |= zip(test.changes, test.predictions.decisions, strict=True)
+    for made in recall(replica.store, model, served, inputs.amounts).evaluations:
+        decisions |= zip(made.changes, actions_taken(model, made.predictions), strict=True)
     if lost := [place for place in served if place not in decisions]:
         replica.sync(inputs := inputs.take(lost))
-        decisions |= zip(lost, model.predict(inputs).decisions, strict=True)
+        decisions |= zip(lost, actions_taken(model, predict(model, inputs)), strict=True)
     return [decisions[place] or "" for place in served]

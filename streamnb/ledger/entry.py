@@ -8,7 +8,7 @@ from xxhash import xxh3_128_digest
 
 from streamnb.errors import InputError
 from streamnb.fields.values import MISSING_NUMBERS, fold, spell
-from streamnb.model.classes import class_key
+from streamnb.model.tables.classes import class_key
 
 ENTRIES = "entries"
 KEY_BYTES = 12

@@ -12,7 +12,9 @@ from streamnb.ledger.retraction import amend, pages
 from streamnb.ledger.review_queue import leaving
 from streamnb.ledger.upgrade import upgrade
 from streamnb.ledger.window import WAITING
-from streamnb.replica.replica import Replica
+from streamnb.model.tables.classes import class_key
+from streamnb.model.tables.scopes import scope_of
+from streamnb.replica.replica import Replica, replica_of
 from streamnb.replica.writer import Writer
 from streamnb.stores.protocol import Edit, Store
 
@@ -66,7 +68,8 @@ def erase_tenant(config: Config, store: Store, tenant: str, *, dry_run: bool) ->
     erasure = Erasure()
     if store.head() is None:
         return erasure
-    writer = Writer(_with_every_feature(config, store))
+    writer = Writer(replica_of(config, store, "replica"))
+    writer.replica.sync()
     tenants = writer.replica.model.tenants
     assert tenants, "the command requires them"
     if not dry_run:
@@ -89,17 +92,6 @@ def erase_tenant(config: Config, store: Store, tenant: str, *, dry_run: bool) ->
     return erasure
 
 
-def _with_every_feature(config: Config, store: Store) -> Replica:
-    """The whole model, with the features that have left the config and still hold counts."""
-    schema = Replica(config, store).schema
-    schema.load(store.read({"schema": [b""]})[1])
-    whole = config.store.model_copy(update={"read": "replica"})
-    features = schema.every_feature()
-    replica = Replica(config.model_copy(update={"features": features, "store": whole}), store)
-    replica.sync()
-    return replica
-
-
 def _forget(store: Store, keys: list[bytes]) -> None:
     while True:
         stored = store.read({ENTRIES: keys})[1][ENTRIES]
@@ -116,9 +108,16 @@ def _subtract(writer: Writer, tenant: str) -> int:
     assert model.tenants
     while True:
         with suppress(ConflictError), writer.turn():
-            labels = int(model.tenants.totals(tenant)[0].sum())
-            model.tenants.erase(tenant, model.own)
-            if model.calibration:
-                model.calibration.restart()
+            # Terms that have left the config still hold the tenant's counts.
+            writer.retired = writer.replica.schema.retired()
+            for table in (table for term in writer.retired for table in term.tables):
+                table.tracked = True
+                for name in table.names:
+                    for page in writer.replica.store.scan(name):
+                        table.load({name: page})
+            labels = model.tenants.totals(tenant)[0]
+            keys = map(class_key, model.classes.names)
+            model.head.erase(scope_of(tenant), dict(zip(keys, labels.tolist(), strict=True)))
+            model.tenants.erase(tenant, [*model.terms, *writer.retired])
             writer.commit()
-            return labels
+            return int(labels.sum())

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from msgspec import Struct
 
 from streamnb.ledger.entry import ASSUMED, Entry
-from streamnb.model.classes import class_key
+from streamnb.model.tables.classes import class_key
 from streamnb.monitoring.agreement import Opinion, suspects
 
 

@@ -5,7 +5,7 @@ from msgspec import Struct, field, structs
 from streamnb.events.batch import Batch
 from streamnb.events.features import Features
 from streamnb.ledger.entry import ENTRIES, Entry, Statement, encode
-from streamnb.model.learning import Changes, Test, resolve
+from streamnb.model.learning import Changes, Evaluation, resolve
 from streamnb.monitoring.protocol import Outcome
 from streamnb.stores.protocol import NO_EDIT, Edit
 
@@ -48,14 +48,14 @@ class Plan(Struct):
     def needs_turn(self) -> bool:
         return bool(self.changes.labels or self.entries)
 
-    def edit_at(self, clock: int, tests: list[Test]) -> Edit:
-        """The edit for the commit, given the model's clock before the changes, and their tests."""
-        note_guesses(self.firsts, tests)
+    def edit_at(self, clock: int, evaluations: list[Evaluation]) -> Edit:
+        """The edit for the commit, given the model's clock before the changes."""
+        note_guesses(self.firsts, evaluations)
         return with_entries(self.edit, self.entries, clock) if self.entries else NO_EDIT
 
 
-def note_guesses(firsts: dict[int, Entry], tests: list[Test]) -> None:
-    for changes, made in ((test.changes, test.predictions) for test in tests if firsts):
+def note_guesses(firsts: dict[int, Entry], evaluations: list[Evaluation]) -> None:
+    for changes, made in ((one.changes, one.predictions) for one in evaluations if firsts):
         confidences = made.probabilities.max(axis=1, initial=0).round(6).tolist()
         for change, guess, confidence in zip(changes, made.predicted, confidences, strict=True):
             firsts[change].guess, firsts[change].confidence = guess or "", confidence

@@ -23,6 +23,7 @@ _KEPT_BYTES = 4096
 class _Opened(Struct):
     """An entry, and how the batch has dealt with it so far."""
 
+    key: bytes
     entry: Entry
     record: int | None = None
     """The record that has just the entry's fields."""
@@ -136,7 +137,7 @@ class Planner:
         entry = opened.entry
         old, entry.fields, opened.record = entry.fields, fields, None
         if entry.counted:
-            opened.after = self.recount.change(entry, None, opened.after, old) + 1
+            opened.after = self.recount.change(opened.key, entry, None, opened.after, old) + 1
             self.touches_labels = True
 
     def _erase(self, key: bytes) -> Outcome:
@@ -152,7 +153,7 @@ class Planner:
     def _open(self, key: bytes) -> _Opened:
         if (opened := self._opened.get(key)) is None:
             stored = self._stored[key]
-            opened = self._opened[key] = _Opened(decode_entry(stored) if stored else Entry())
+            opened = self._opened[key] = _Opened(key, decode_entry(stored) if stored else Entry())
             self.waiting += not stored
         return opened
 
@@ -175,7 +176,7 @@ class Planner:
         if (outcome := self.recount.outcome(entry)) not in ("waiting", "repeated"):
             if opened.asked is not None:
                 entry.served = None  # It is judged by the prediction that it is about to get.
-            change = self.recount.change(entry, opened.record, opened.after)
+            change = self.recount.change(opened.key, entry, opened.record, opened.after)
             if opened.asked is not None:
                 self.early[change] = opened.asked
             opened.asked, opened.after = None, change + 1

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from streamnb import limits
 from streamnb.ledger.entry import Entry
 from streamnb.ledger.served import recall
-from streamnb.model.classes import class_key
 from streamnb.model.inputs import Inputs
 from streamnb.model.learning import Changes, Removals
+from streamnb.model.tables.classes import class_key
 from streamnb.monitoring.protocol import Outcome
 from streamnb.replica.replica import Replica
 
@@ -36,6 +36,7 @@ class Recount:
         self.firsts: dict[int, Entry] = {}
         """By change: the entry that it gives its first label."""
         self._times: list[float] = []
+        self._keys: list[bytes] = []
         self._sources: list[int | dict[str, Any]] = []
         self._removed: dict[str, list[_Counted]] = defaultdict(list)
         self._served: dict[int, int | bytes] = {}
@@ -60,6 +61,7 @@ class Recount:
 
     def change(
         self,
+        key: bytes,
         entry: Entry,
         record: int | None = None,
         after: int = 0,
@@ -85,6 +87,7 @@ class Recount:
             if entry.served is not None:
                 self._served[change] = entry.served
         self.labels.append(label)
+        self._keys.append(key)
         self._sources.append((fields if label else {}) if record is None else record)
         entry.counted, entry.counted_at = label, said.at if (said := entry.latest()) else 0.0
         self._times.append(entry.counted_at)
@@ -104,10 +107,10 @@ class Recount:
             changes, events, labels, ticks, at = map(list[Any], zip(*counted, strict=True))
             old = schema.read_as_counted(events, feature_set, retired)
             removals.append(Removals(changes, old, labels, ticks, at))
-        tests, times = recall(self._replica.store, model, self._served, inputs.amounts)
+        served, times = recall(self._replica.store, model, self._served, inputs.amounts)
         judged = self._judged | times.keys()
-        rest = removals, retired, tests, judged, self._barriers
-        return Changes(inputs, self.labels, self._times, *rest), times
+        rest = removals, retired, served, judged, self._barriers
+        return Changes(inputs, self.labels, self._times, self._keys, *rest), times
 
     def _wanted(self, entry: Entry) -> str:
         latest = entry.latest()

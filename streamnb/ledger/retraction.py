@@ -16,7 +16,7 @@ from streamnb.ledger.entry import ENTRIES, Entry, decode_entry
 from streamnb.ledger.plan import with_entries
 from streamnb.ledger.recount import Recount
 from streamnb.ledger.review_queue import leaving
-from streamnb.model.classes import class_key
+from streamnb.model.tables.classes import class_key
 from streamnb.monitoring.protocol import Outcome
 from streamnb.replica.replica import Replica
 from streamnb.replica.writer import Writer
@@ -112,10 +112,10 @@ def amend(
             entries = {key: decode_entry(row) for key, row in stored.items() if row}
             entries = {key: entry for key, entry in entries.items() if change(entry)}
             recount, outcomes = Recount(replica), list[Outcome]()
-            for entry in entries.values():
+            for key, entry in entries.items():
                 outcomes.append(recount.outcome(entry))
                 if outcomes[-1] not in ("waiting", "repeated"):
-                    recount.change(entry)
+                    recount.change(key, entry)
             (changes, _), edit = recount.changes(), Edit({ENTRIES: stored})
             if erase:
                 edit.rows, edit.sums = (
@@ -126,7 +126,5 @@ def amend(
             with writer.turn(*changes.all_inputs()):
                 edit = with_entries(edit, entries, model.classes.clock)
                 writer.apply(changes)
-                if model.meta_learner and not erase:
-                    model.meta_learner.restart()
                 writer.commit(edit)
             return outcomes

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from streamnb.model.learning import Test
-from streamnb.model.naive_bayes import Model
+from streamnb.model.learning import Evaluation
+from streamnb.model.model import Model
 from streamnb.model.predictions import Predictions
 from streamnb.model.risk import first_least
-from streamnb.model.tables.arrays import Floats
+from streamnb.model.tables.arrays import Floats, log
 from streamnb.stores.protocol import Store
 
 SERVED = "served"
@@ -35,19 +35,21 @@ class Block(msgspec.Struct, array_like=True):
     model_version: int
     slots: list[int]
     has_logs: bool
-    """Whether the log posterior is there too, which calibration needs."""
+    """Whether the log posterior is there too, as it was for the calibration of formats 1 and 2."""
     decisions: list[str | None]
     start: float
     rows: bytes
     """See `row_type`."""
     weights: int = 0
-    """Under `weigh`, how many views each class has in a row."""
+    """If the evidence was kept, how many numbers each class has in a row."""
+    layout: str = ""
+    """The head's name for those numbers."""
 
 
 class Recalled(NamedTuple):
-    """Served predictions as tests, and when the event of each change was made."""
+    """Served predictions, and when the event of each change was made."""
 
-    tests: list[Test]
+    evaluations: list[Evaluation]
     times: dict[int, float]
 
 
@@ -59,11 +61,11 @@ encode_block = msgspec.msgpack.Encoder().encode
 def row_type(classes: int, has_logs: bool, weights: int = 0) -> np.dtype[Any]:
     """Seconds from the block's start, the decision's place in its list, and the posterior.
 
-    Last come any views: each class's less the first's, to the three digits that learning needs.
+    Last comes any evidence: each class's less the first's.
     """
     floats = [("probabilities", "<f8", (classes,)), ("logs", "<f8", (classes * has_logs,))]
-    views = ("views", "<f2", (max(classes - 1, 0), weights))
-    return np.dtype([("seconds", "<f4"), ("decision", "<u2"), *floats, views])
+    evidence = ("evidence", "<f2", (max(classes - 1, 0), weights))
+    return np.dtype([("seconds", "<f4"), ("decision", "<u2"), *floats, evidence])
 
 
 def block_size(model: Model) -> int:
@@ -73,23 +75,22 @@ def block_size(model: Model) -> int:
 
 
 def _weights(model: Model) -> int:
-    return len(model.weighing.weights.values) if model.weighing else 0
+    return len(model.head.layout.pooling) if model.has_head and model.forgets else 0
 
 
 def to_blocks(model: Model, made: Predictions, times: Sequence[float], size: int) -> list[bytes]:
     """Predictions as blocks of `size` each."""
-    has_logs, weights = model.calibration is not None, _weights(model)
+    weights = _weights(model)
     places = {decision: place for place, decision in enumerate(set(made.decisions))}
-    rows, start = np.empty(len(made), row_type(len(made.slots), has_logs, weights)), min(times)
+    rows, start = np.empty(len(made), row_type(len(made.slots), False, weights)), min(times)
     rows["seconds"] = np.array(times) - start
     rows["decision"] = list(map(places.__getitem__, made.decisions))
     rows["probabilities"] = made.probabilities
-    rows["logs"] = made.log_posterior[:, : rows["logs"].shape[1]]
-    if made.views is not None:
-        rows["views"] = np.clip(made.views[:, 1:] - made.views[:, :1], -6e4, 6e4)
-    shared = (made.model_version, made.slots.tolist(), has_logs, list(places), start)
+    if weights and made.evidence is not None:
+        rows["evidence"] = made.evidence[:, 1:]
+    shared = (made.model_version, made.slots.tolist(), False, list(places), start)
     return [
-        encode_block(Block(*shared, rows[first : first + size].tobytes(), weights))
+        encode_block(Block(*shared, rows[first : first + size].tobytes(), weights, model.head.name))
         for first in range(0, len(rows), size)
     ]
 
@@ -104,16 +105,15 @@ def recall(
     keys = {b"%d" % (at // MOST_IN_BLOCK) for at in served.values() if isinstance(at, int)}
     stored = store.read({SERVED: list(keys)})[1][SERVED] if keys else {}
     blocks = {int(key): _decode(row) for key, row in stored.items() if row not in (b"", UNFILLED)}
-    since = model.meta_learner.since if model.meta_learner else 0
     alike: dict[tuple[Any, ...], list[tuple[int, Block, int]]] = defaultdict(list)
     for change, at in served.items():
         number, place = divmod(at, MOST_IN_BLOCK) if isinstance(at, int) else (-1, 0)
         if block := blocks.get(number) if isinstance(at, int) else _decode(at):
-            kind = (block.has_logs, block.weights, block.model_version >= since, *block.slots)
+            kind = (block.has_logs, block.weights, block.layout == model.head.name, *block.slots)
             alike[kind].append((change, block, place))
 
     recalled = Recalled([], {})
-    for (has_logs, weights, is_recent, *slots), found in alike.items():
+    for (has_logs, weights, is_current, *slots), found in alike.items():
         if max(slots, default=-1) >= model.classes.slots:  # The store has lost that class since.
             continue
         size = (dtype := row_type(len(slots), has_logs, weights)).itemsize
@@ -126,10 +126,9 @@ def recall(
             decisions.append(block.decisions[decision])
             recalled.times[change] = block.start + seconds
         made = _predictions(model, slots, rows, decisions, amounts[changes])
-        if weights and slots:
-            made.views = np.pad(rows["views"].astype(np.float64), [(0, 0), (1, 0), (0, 0)])
-        fits = weights == _weights(model) if model.weighing else has_logs
-        recalled.tests.append(Test(changes, made, fits and is_recent))
+        if weights and slots and is_current:
+            made.evidence = np.pad(rows["evidence"], [(0, 0), (1, 0), (0, 0)])
+        recalled.evaluations.append(Evaluation(changes, made))
     return recalled
 
 
@@ -146,11 +145,11 @@ def _predictions(
         classes,
         np.array(slots, np.int64),
         actions,
-        rows["logs"],
+        log(probabilities),
         probabilities,
         model.loss.risks(weighed, amounts),
         first_least(classes, -probabilities),
         decisions,
-        warming_up=False,
+        warming_up=np.zeros(len(rows), np.bool_),
         model_version=0,
     )

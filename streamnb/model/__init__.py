@@ -1,7 +1,6 @@
 """The mathematics. Nothing here does I/O, reads a clock or logs.
 
-`naive_bayes` puts it together: prior × likelihoods → posterior → risk. `learning` applies labels,
-and `calibration` or `weighing` improves on the posterior. `families` is what several likelihoods
-have in common, `tenants` gives each tenant a model, `analysis` explains one, and `tokens` and
-`tables` are the machinery beneath.
+The whole method is in three files: `model` (terms, and the posterior that they give), `head` (their
+weights) and `learning` (the loop). `likelihoods` has a file for each type of feature, and `terms`
+one for each kind of evidence. `tables` and `tokens` are the machinery beneath.
 """

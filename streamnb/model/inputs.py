@@ -1,4 +1,4 @@
-"""A batch's feature values, read and tokenised once, in the form that the likelihoods take."""
+"""A batch's feature values, read and tokenised once, in the form that the terms take."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -6,16 +6,18 @@ from typing import Any, Self
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
-from streamnb.model.tables.arrays import Floats
+from streamnb.model.tables.arrays import Floats, Ints
 from streamnb.model.tables.keys import Keys
+from streamnb.model.tables.vocabulary import digests, hash_rows
 
 
 class Inputs(Struct):
     """Some events, as one model reads them."""
 
     columns: list[Any]
-    """One for each likelihood: `Keys`, or an array with a row for each event."""
+    """One for each term: `Keys`, or an array with a row for each event."""
     amounts: Floats
     """(events, fields): the fields that costs depend on."""
     tenants: NDArray[np.object_] | None = None
@@ -23,6 +25,20 @@ class Inputs(Struct):
 
     def __len__(self) -> int:
         return len(self.amounts)
+
+    @property
+    def names(self) -> NDArray[np.object_]:
+        assert self.tenants is not None, "a model with tenants reads them"
+        return self.tenants
+
+    def digests(self, columns: int) -> Ints:
+        """A hash of each event's tenant and first so many columns, the same in every process."""
+        hashed = self.columns[:columns] + [self.tenants] * (self.tenants is not None)
+        parts = [
+            digests(column)[:, None] if isinstance(column, Keys) else _bits(column)
+            for column in hashed
+        ]
+        return hash_rows(np.concatenate(parts, axis=1))
 
     def take(self, events: Sequence[int]) -> Self:
         """The events at these indices."""
@@ -40,3 +56,11 @@ class Inputs(Struct):
         both = [tenants for tenants in (self.tenants, other.tenants) if tenants is not None]
         amounts = np.concatenate([self.amounts, other.amounts])
         return type(self)(columns, amounts, np.concatenate(both) if both else None)
+
+
+def _bits(column: NDArray[Any]) -> NDArray[np.int64]:
+    if column.dtype != object:
+        return np.where(np.isnan(column), np.inf, column).view(np.int64)
+    return np.array([xxh3_64_intdigest(ascii(one).encode()) >> 1 for one in column], np.int64)[
+        :, None
+    ]

@@ -1,20 +1,24 @@
-"""Applying signed label changes: each first label tests the model, and then trains it."""
+"""The one learning loop: test the model on each label, note its evidence, and then count it."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
 
-from streamnb.model.families.base import Likelihood
+from streamnb.model.decisions import predict
+from streamnb.model.draws import Draws, Labelled, Offers, leads_of
 from streamnb.model.inputs import Inputs
-from streamnb.model.naive_bayes import Model
+from streamnb.model.model import Model
 from streamnb.model.predictions import Predictions
-from streamnb.model.verdicts import Verdicts, judge
+from streamnb.model.terms.term import Term
+
+TESTED_STEP, UNTESTED_STEP = 0.02, 0.15
+"""The most labels that are learned at once, as a share of those held."""
 
 
 class Removals(Struct):
-    """Labels to take away, all of which were counted by the same features."""
+    """Labels to take away, all of which were counted by the same terms."""
 
     changes: list[int]
     """The changes that they belong to, rising. Each list below has an item for each."""
@@ -25,13 +29,11 @@ class Removals(Struct):
     times: list[float]
 
 
-class Test(Struct):
+class Evaluation(Struct):
     """The predictions that some changes' labels are judged by."""
 
     changes: list[int]
     predictions: Predictions
-    teaches: bool = True
-    """False for predictions that were made before the meta-learner last started afresh."""
 
 
 class Changes(Struct):
@@ -42,10 +44,12 @@ class Changes(Struct):
     """The label that each change adds; empty for none."""
     times: list[float] = []
     """When each label was given. Only a half-life in time needs them."""
+    keys: list[bytes] = []
+    """The ledger's key for each change's event, if there is a ledger."""
     removals: list[Removals] = []
-    retired: list[Likelihood[Any, Any]] = []
-    """For the features that counted those labels and have since left the config."""
-    served: list[Test] = []
+    retired: list[Term[Any, Any]] = []
+    """The terms that counted those labels and have since left the config."""
+    served: list[Evaluation] = []
     """Predictions that were made earlier, for the events that now get their first label."""
     judged: set[int] = set()
     """The changes that need no new prediction: one was served, or the label is not the first."""
@@ -56,46 +60,76 @@ class Changes(Struct):
         return [self.inputs, *(removals.inputs for removals in self.removals)]
 
 
-def apply(model: Model, changes: Changes, reasons: int = 0) -> list[Test]:
-    """Apply changes in a few large steps. Returns the predictions that first labels met.
+def apply(
+    model: Model, changes: Changes, reasons: int = 0, draws: Draws | None = None, test: bool = True
+) -> list[Evaluation]:
+    """Apply changes in steps. Returns the predictions that first labels met, unless `test` is off.
 
     Those that are made here get so many `reasons`.
     """
-    tests, labels, clock = [], changes.labels, model.classes.clock
-    for step in _steps(model, changes):
-        added = [change for change in step if labels[change]]
-        inputs = changes.inputs.take(added)
+    evaluations, clock, draws = [], model.classes.clock, draws or Draws()
+    for step in _steps(model, changes, TESTED_STEP if test else UNTESTED_STEP):
+        added = [change for change in step if changes.labels[change]]
+        inputs, labels = changes.inputs.take(added), [changes.labels[change] for change in added]
+        keys = changes.keys and [changes.keys[change] for change in added]
+        events = model.labelled(inputs, labels, keys) if model.has_head and added else None
+        offers = model.head.offer(events, draws) if events else {}
 
-        due = [part for test in changes.served if (part := _test_within(test, step))]
-        if unjudged := [change for change in added if change not in changes.judged]:
+        due = [part for served in changes.served if (part := _within_step(served, step))]
+        if unjudged := [change for change in added if test and change not in changes.judged]:
             own = inputs if len(unjudged) == len(added) else changes.inputs.take(unjudged)
-            due.append(Test(unjudged, model.predict(own, reasons)))
-        for test in due:
-            if model.meta_learner and test.teaches:
-                model.meta_learner.observe(test.predictions, [labels[i] for i in test.changes])
-        tests += due
+            due.append(Evaluation(unjudged, predict(model, own, reasons, keep=bool(offers))))
+        evaluations += due
 
-        for removals in changes.removals:
-            if places := _within(removals.changes, step):
-                old = [removals.labels[place] for place in places]
-                ticks = [resolve(removals.ticks[place], clock) for place in places]
-                times = [removals.times[place] for place in places]
-                model.unlearn(removals.inputs.take(places), old, ticks, changes.retired, times)
-                # A correction is one change, which the version counts as it adds the new label.
-                model.classes.version -= sum(bool(labels[removals.changes[p]]) for p in places)
+        touched = [
+            head for one in changes.removals for head in _undo(model, changes, one, step, clock)
+        ]
+        if events:
+            kept = [([bisect_left(added, i) for i in one.changes], one.predictions) for one in due]
+            add_pairs(model, inputs, events, offers, kept)
         if added:
-            times = changes.times and [changes.times[change] for change in added]
-            model.learn(inputs, [labels[change] for change in added], times)
-    return tests
+            model.learn(inputs, labels, changes.times and [changes.times[i] for i in added])
+        model.head.refit([*touched, *(events.heads if events else ())])
+    return evaluations
 
 
-def judged(model: Model, changes: Changes, tests: list[Test]) -> list[Verdicts]:
-    """What `apply` returned, held against the labels."""
-    labels, amounts = changes.labels, changes.inputs.amounts
-    return [
-        judge(model, test.predictions, [labels[i] for i in test.changes], amounts[test.changes])
-        for test in tests
+def add_pairs(
+    model: Model,
+    inputs: Inputs,
+    events: Labelled,
+    offers: Offers,
+    made: Sequence[tuple[list[int], Predictions]] = (),
+) -> None:
+    """Give the offered pairs their evidence, and put them in the sample. No label is counted yet.
+
+    `made` has any predictions of these events, with their places, whose evidence then serves.
+    """
+    classes, tenants, lacking = model.classes, model.tenants, set(offers)
+    sources = [
+        (places, one.slots, one.evidence) for places, one in made if one.evidence is not None
     ]
+    lacking.difference_update(*(places for places, *_ in sources))
+    if places := sorted(lacking):
+        sources.append((places, classes.order, model.evidence_for_pairs(inputs.take(places))))
+    is_apart = tenants and not tenants.strength
+    held: Any = tenants.held(inputs.names) if tenants and is_apart else classes.labels[None]
+    for places, slots, evidence in sources:
+        if len(slots) > 1 and (rows := [at for at, place in enumerate(places) if place in offers]):
+            own = [places[at] for at in rows]
+            is_label = classes.slots_of([events.labels[place] for place in own])[:, None] == slots
+            known = held[own][:, slots] > 0 if is_apart and not classes.declared else None
+            for place, leads in zip(own, leads_of(evidence[rows], is_label, known), strict=True):
+                offers[place][1].leads = leads
+    model.head.add(events, offers, held, patience=10 if model.spec.model.recent else 1)
+
+
+def step_size(model: Model, share: float = TESTED_STEP) -> int:
+    """So many labels can be learned at once much as one by one."""
+    if recent := model.spec.model.recent:
+        return max(recent // 100, 1)
+    if model.has_head and model.classes.rate:  # The counts stay few, and so would the steps.
+        share = max(share, 0.1)
+    return max(int(model.classes.weights.sum() * share), 1)
 
 
 def resolve(tick: int, clock: int) -> int:
@@ -106,20 +140,46 @@ def resolve(tick: int, clock: int) -> int:
     return clock - tick if tick < 0 else tick
 
 
-def _steps(model: Model, changes: Changes) -> Iterator[range]:
-    """A meta-learner needs small steps, since each new prediction should know the latest labels."""
+def undo(
+    model: Model,
+    inputs: Inputs,
+    labels: list[str],
+    ticks: list[int],
+    times: Sequence[float] = (),
+    keys: Sequence[bytes] = (),
+    retired: Sequence[Term[Any, Any]] = (),
+) -> list[str]:
+    """Take labels out of the sample and the counts. Returns the heads that must be fitted again."""
+    heads = []
+    if model.head.samples:
+        model.head.remove(events := model.labelled(inputs, labels, keys), ticks)
+        heads = events.heads
+    model.unlearn(inputs, labels, ticks, retired, times)
+    return heads
+
+
+def _undo(model: Model, changes: Changes, removals: Removals, step: range, clock: int) -> list[str]:
+    if not (places := _within(removals.changes, step)):
+        return []
+    own, labels = [removals.changes[i] for i in places], [removals.labels[i] for i in places]
+    ticks = [resolve(removals.ticks[place], clock) for place in places]
+    times, keys = [removals.times[i] for i in places], [changes.keys[change] for change in own]
+    # A correction is one change, which the version counts as it adds the new label.
+    model.classes.version -= sum(bool(changes.labels[change]) for change in own)
+    return undo(model, removals.inputs.take(places), labels, ticks, times, keys, changes.retired)
+
+
+def _steps(model: Model, changes: Changes, share: float) -> Iterator[range]:
+    """Steps are small beside the model, so that each new prediction knows nearly all before it."""
     start, ends = 0, [*changes.barriers, len(changes.labels)]
-    every = range(len(changes.labels)) if model.meta_learner else ()
+    # Under forgetting, a prediction that was served brings its evidence, and needs no step.
+    every = range(len(changes.labels) if model.has_head and model.forgets else 0)
     unjudged = [change for change in every if change not in changes.judged]
     while start < len(changes.labels):
-        stop = ends[bisect_right(ends, start)]
-        if model.meta_learner:
-            # Weights are few, and do not mind evidence that lacks the latest tenth of the labels.
-            step = model.step(0.1) if model.weighing else model.step()
-            # Served predictions need no steps, but the counts must show which classes have labels.
-            stop = min(stop, start + max(step, model.classes.clock // 10))
-            if (last := bisect_left(unjudged, start) + step) < len(unjudged):
-                stop = min(stop, unjudged[last])
+        size, labels = step_size(model, share), int(model.classes.labels.sum())
+        stop = min(ends[bisect_right(ends, start)], start + max(size, int(labels * share)))
+        if (last := bisect_left(unjudged, start) + size) < len(unjudged):
+            stop = min(stop, unjudged[last])
         yield range(start, stop)
         start = stop
 
@@ -129,7 +189,7 @@ def _within(changes: list[int], step: range) -> range:
     return range(bisect_left(changes, step.start), bisect_left(changes, step.stop))
 
 
-def _test_within(test: Test, step: range) -> Test | None:
-    if not (places := list(_within(test.changes, step))):
+def _within_step(served: Evaluation, step: range) -> Evaluation | None:
+    if not (places := list(_within(served.changes, step))):
         return None
-    return Test([test.changes[p] for p in places], test.predictions.take(places), test.teaches)
+    return Evaluation([served.changes[p] for p in places], served.predictions.take(places))

@@ -14,12 +14,12 @@ def posterior(
     """log P(c|x) and P(c|x), each as (events, classes), for the classes in `slots`.
 
     Each log-likelihood is (events, features, slots). If they rule out every class, the posterior
-    is the prior, which has a row for each event, or one for all.
+    is the prior, which has a row for each event or one for all.
     """
     joint = np.zeros((len(log_likelihoods[0]), len(slots)))
     for logs in log_likelihoods:
-        _accumulate(joint, logs, slots)
-    return joint, _normalise(joint, log_prior if log_prior.ndim > 1 else log_prior[None])
+        _accumulate(joint, np.ascontiguousarray(logs), slots)
+    return joint, _normalise(joint, np.ascontiguousarray(log_prior))
 
 
 @kernel

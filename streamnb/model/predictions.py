@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 from msgspec import Struct, structs
 
-from streamnb.model.analysis.shares import Reason
-from streamnb.model.tables.arrays import Bools, Floats, Ints
+from streamnb.model.shares import Reason
+from streamnb.model.tables.arrays import Bools, Floats, Halves, Ints
 
 
 class Predictions(Struct):
@@ -17,25 +17,24 @@ class Predictions(Struct):
     """The slot of each of those classes."""
     actions: list[str]
     log_posterior: Floats
-    """(events, classes), before any calibration."""
+    """(events, classes)"""
     probabilities: Floats
     """(events, classes)"""
     risks: Floats
     """(events, actions)"""
     predicted: list[str | None]
     decisions: list[str | None]
-    warming_up: bool
+    warming_up: Bools
+    """For each event."""
     model_version: int
     lookups: dict[str, tuple[int, int]] = {}
     """By feature: how many tokens or values were looked up, and how many were unseen."""
     reasons: list[list[Reason]] = []
     """For each event, if they were asked for."""
-    views: Floats | None = None
-    """(events, classes, weights): under `weigh`, the evidence that each weight multiplied."""
+    evidence: Halves | None = None
+    """See `Posterior`."""
     known: Bools | None = None
     """(events, classes): where tenants share nothing, the classes that each event's has."""
-    each_warming_up: Bools | None = None
-    """Likewise, in the place of `warming_up`."""
 
     def __len__(self) -> int:
         return len(self.decisions)
@@ -51,16 +50,16 @@ class Predictions(Struct):
             risks=self.risks[events],
             predicted=[self.predicted[event] for event in events],
             decisions=[self.decisions[event] for event in events],
-            views=None if self.views is None else self.views[events],
+            evidence=None if self.evidence is None else self.evidence[events],
             known=None if self.known is None else self.known[events],
-            each_warming_up=None if self.each_warming_up is None else self.each_warming_up[events],
+            warming_up=self.warming_up[events],
             reasons=self.reasons and [self.reasons[event] for event in events],
         )
 
     def statuses(self) -> list[Literal["ok", "warming_up"]]:
-        if self.each_warming_up is None:
-            return ["warming_up" if self.warming_up else "ok"] * len(self)
-        return ["warming_up" if warming else "ok" for warming in self.each_warming_up.tolist()]
+        if not self.warming_up.any():
+            return ["ok"] * len(self)
+        return ["warming_up" if warming else "ok" for warming in self.warming_up.tolist()]
 
     def probability_dicts(self) -> list[dict[str, float]]:
         return self._known(by_name(self.classes, self.probabilities))

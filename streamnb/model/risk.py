@@ -1,13 +1,13 @@
 """Risk: what an action is expected to cost, R(a|x) = Σ_c loss[a][c] · P(c|x). The least decides."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from streamnb.fields.parsing import BadValues
-from streamnb.model.classes import Classes, class_key
-from streamnb.model.spec import EventCost, Loss
+from streamnb.model.spec import EventCost, Loss, ModelSpec
 from streamnb.model.tables.arrays import Floats, Ints, kernel
+from streamnb.model.tables.classes import Classes, class_key
 
 _TIE = 1e-12
 """Values this close, as a share of their size, differ only by rounding, and the first wins."""
@@ -27,10 +27,10 @@ class ZeroOneLoss:
         """(events, actions): Σ_c loss[a][c] · P(c|x)."""
         return 1 - probabilities
 
-    def doubts(self, probabilities: Floats, amounts: Floats) -> Floats:
+    def regrets(self, probabilities: Floats, amounts: Floats) -> Floats:
         """What it is expected to cost to act on each event without knowing its class."""
-        doubts: Floats = 1 - probabilities.max(axis=1, initial=0)
-        return doubts
+        regrets: Floats = 1 - probabilities.max(axis=1, initial=0)
+        return regrets
 
     def incurred(self, actions: Sequence[str | None], truths: list[str], amounts: Floats) -> Floats:
         """What each event's action cost, given its true class; NaN if that is not known."""
@@ -44,6 +44,10 @@ class ZeroOneLoss:
     def unusable(self, amounts: Floats) -> BadValues:
         """The values that leave an event's costs unknown, or negative."""
         return {}
+
+    def with_tenants(self, fields: Floats, tenants: Sequence[str]) -> Floats:
+        """The events' `amounts`, given their fields and their tenants."""
+        return fields
 
 
 class LossMatrix(ZeroOneLoss):
@@ -78,15 +82,15 @@ class LossMatrix(ZeroOneLoss):
             risks += np.einsum("ec,acf,ef->ea", probabilities, *self._terms(amounts))
         return risks
 
-    def doubts(self, probabilities: Floats, amounts: Floats) -> Floats:
+    def regrets(self, probabilities: Floats, amounts: Floats) -> Floats:
         costs = self._fixed[None]
         if self._fields:
             costs = costs + np.einsum("acf,ef->eac", *self._terms(amounts))
         least = costs.min(axis=1, keepdims=True)
         # An action that is best for no class, such as a review, only hedges, and settles nothing.
         risks = np.where((costs == least).any(axis=2), self.risks(probabilities, amounts), np.inf)
-        doubts: Floats = risks.min(axis=1) - (probabilities * least[:, 0]).sum(axis=1)
-        return doubts
+        regrets: Floats = risks.min(axis=1) - (probabilities * least[:, 0]).sum(axis=1)
+        return regrets
 
     def incurred(self, actions: Sequence[str | None], truths: list[str], amounts: Floats) -> Floats:
         rows = np.array([self._rows.get(action or "", -1) for action in actions], np.int64)
@@ -123,6 +127,59 @@ class LossMatrix(ZeroOneLoss):
             costs += np.einsum("aef,ef->ea", factors[:, columns], values)
             costs[[index for index, _ in self.unusable(amounts)]] = np.nan
         return costs
+
+
+class TenantLosses(LossMatrix):
+    """A loss matrix for each tenant that has one. The last of an event's `amounts` says which."""
+
+    def __init__(
+        self, classes: Classes, loss: Loss, fields: list[str], own: dict[str, Loss]
+    ) -> None:
+        super().__init__(classes, loss, fields)
+        self._numbers = {tenant: number for number, tenant in enumerate(own, 1)}
+        self._matrices = [
+            LossMatrix(classes, loss | table, fields) for table in ({}, *own.values())
+        ]
+
+    def with_tenants(self, fields: Floats, tenants: Sequence[str]) -> Floats:
+        numbers = np.array([self._numbers.get(tenant, 0) for tenant in tenants], np.float64)
+        return np.hstack([fields, numbers[:, None]])
+
+    def risks(self, probabilities: Floats, amounts: Floats) -> Floats:
+        risks = np.empty((len(amounts), len(self.actions)))
+        for matrix, events, own in self._parts(amounts):
+            risks[events] = matrix.risks(probabilities[events], own)
+        return risks
+
+    def regrets(self, probabilities: Floats, amounts: Floats) -> Floats:
+        regrets = np.empty(len(amounts))
+        for matrix, events, own in self._parts(amounts):
+            regrets[events] = matrix.regrets(probabilities[events], own)
+        return regrets
+
+    def unusable(self, amounts: Floats) -> BadValues:
+        return {
+            (int(events[place]), field): why
+            for matrix, events, own in self._parts(amounts)
+            for (place, field), why in matrix.unusable(own).items()
+        }
+
+    def costs(self, truths: list[str], amounts: Floats) -> Floats:
+        costs = np.empty((len(amounts), len(self.actions)))
+        for matrix, events, own in self._parts(amounts):
+            costs[events] = matrix.costs([truths[event] for event in events], own)
+        return costs
+
+    def _parts(self, amounts: Floats) -> Iterator[tuple[LossMatrix, Ints, Floats]]:
+        for number in np.unique(amounts[:, -1]):
+            events = np.flatnonzero(amounts[:, -1] == number)
+            yield self._matrices[int(number)], events, amounts[events, :-1]
+
+
+def loss_of(spec: ModelSpec, classes: Classes) -> ZeroOneLoss:
+    if spec.loss and spec.tenants and spec.tenants.loss:
+        return TenantLosses(classes, spec.loss, spec.cost_fields, spec.tenants.loss)
+    return LossMatrix(classes, spec.loss, spec.cost_fields) if spec.loss else ZeroOneLoss(classes)
 
 
 def first_least(names: list[str], values: Floats) -> list[str | None]:

@@ -76,15 +76,13 @@ class ModelSection(Options):
     half_life: Annotated[float | timedelta | None, PlainValidator(_half_life)] = None
     """In labels, or in the time of the labels."""
     shadow: bool = False
-    weigh: bool = False
+    weigh: bool | None = None
     recent: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
-    """The half-life, in labels, of the views that follow drift."""
+    """The half-life, in labels, of the terms that follow drift."""
 
-    @model_validator(mode="after")
-    def _check_recent(self) -> Self:
-        if self.recent and not self.weigh:
-            raise ValueError("recent adds views, so it needs weigh = true")
-        return self
+    @property
+    def is_weighed(self) -> bool:
+        return not self.calibrate if self.weigh is None else self.weigh
 
 
 Loss = Annotated[dict[Name, dict[Name, Cost]], Field(min_length=1)]
@@ -170,18 +168,6 @@ class ModelSpec(Options):
             for action, costs in table.items():
                 self.check_action(f"tenants.loss.{name}", action)
                 self._check_covers(f"tenants.loss.{name}.{action}", costs)
-        unable = {"model.weigh; use model.calibrate": self.model.weigh}
-        leaking = {f"model.{key}": getattr(self.model, key) for key in ("calibrate", "half_life")}
-        for name, feature in self.features.items():
-            if (kind := getattr(feature, "event_model", "")) in ("bernoulli", "positional"):
-                unable[f'event_model = "{kind}" in features.{name}'] = True
-            leaking[f"the table features.{name}.p"] = isinstance(getattr(feature, "p", 0), dict)
-        for option in (option for option, is_set in unable.items() if is_set):
-            raise ValueError(f"tenants: they cannot be used with {option}")
-        for option in (
-            option for option, is_set in leaking.items() if is_set and not tenants.shared
-        ):
-            raise ValueError(f"tenants.shared: false cannot be used with {option}")
         return self
 
     def check_action(self, key: str, action: str) -> None:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from streamnb.model.naive_bayes import Model
+from streamnb.model.learning import Changes, Evaluation
+from streamnb.model.model import Model
 from streamnb.model.predictions import Predictions
+from streamnb.model.risk import first_least
 from streamnb.model.tables.arrays import Floats
 
 LEAST_PROBABILITY = 1e-15
@@ -31,10 +33,11 @@ class Verdicts(Struct):
 
 def judge(model: Model, made: Predictions, labels: Sequence[str], amounts: Floats) -> Verdicts:
     """Hold predictions against labels that they were made without."""
-    truths, loss = model.classes.spelt(labels), model.loss
+    truths, loss = model.classes.normalised(labels), model.loss
     hits = model.classes.slots_of(labels)[:, None] == made.slots
     given = (made.probabilities * hits).sum(axis=1)
-    realised = loss.incurred(made.decisions, truths, amounts)
+    decisions = actions_taken(model, made)
+    realised = loss.incurred(decisions, truths, amounts)
     naive = loss.if_certain(made.predicted, amounts)
     unknown = realised * 0
     return Verdicts(
@@ -44,14 +47,31 @@ def judge(model: Model, made: Predictions, labels: Sequence[str], amounts: Float
         confidence=made.probabilities.max(axis=1, initial=0),
         log_loss=-np.log(np.maximum(given, LEAST_PROBABILITY)),
         realised_loss=realised,
-        expected_loss=_expected_loss(made) + unknown,
+        expected_loss=_expected_loss(made, decisions) + unknown,
         most_probable_loss=loss.incurred(naive, truths, amounts) + unknown,
     )
 
 
-def _expected_loss(made: Predictions) -> Floats:
+def actions_taken(model: Model, made: Predictions) -> list[str | None]:
+    """The decisions. An event that got none is taken to have had the action of least risk."""
+    if None not in made.decisions:
+        return made.decisions
+    least = first_least(made.actions, made.risks) if model.spec.loss else made.predicted
+    return [own or best for own, best in zip(made.decisions, least, strict=True)]
+
+
+def judged(model: Model, changes: Changes, evaluations: list[Evaluation]) -> list[Verdicts]:
+    """What `apply` returned, held against the labels."""
+    labels, amounts = changes.labels, changes.inputs.amounts
+    return [
+        judge(model, one.predictions, [labels[i] for i in one.changes], amounts[one.changes])
+        for one in evaluations
+    ]
+
+
+def _expected_loss(made: Predictions, decisions: list[str | None]) -> Floats:
     """The risk of each decision. A decision that is no action, as a fallback may be, risks 1."""
     columns = {action: column for column, action in enumerate(made.actions)}
-    chosen = [columns.get(decision or "", -1) for decision in made.decisions]
+    chosen = [columns.get(decision or "", -1) for decision in decisions]
     risks: Floats = np.hstack([made.risks, np.ones((len(made), 1))])[np.arange(len(made)), chosen]
     return risks

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
-from streamnb.model.classes import class_key
+from streamnb.model.tables.classes import class_key
 
 _CONFIDENCES = (0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97, 0.99, 0.999, 0.99999)
 _MATURE = 2_048

@@ -46,6 +46,8 @@ class Report(Struct):
     verdicts: list[Verdicts] = []
     label_delays: list[float] = []
     """Seconds from a scored event to its first label."""
+    new_classes: list[str] = []
+    """The undeclared classes that the batch has brought."""
     future_labels: int = 0
     """Labels whose `labeled_at` was ahead of the clock."""
     assumed_labels: int = 0

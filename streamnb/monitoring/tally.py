@@ -19,9 +19,11 @@ class Tally:
         self.first_rejects: list[tuple[str, Reject]] = []
         self.waiting_feedback = 0
         self.labels = LabelsSeen()
+        self.new_classes: dict[str, None] = {}
 
     def batch(self, report: Report) -> None:
         self.outcomes += report.outcomes
+        self.new_classes |= dict.fromkeys(report.new_classes)
         for verdicts in report.verdicts:
             self.labels.add(verdicts.truths)
         self.dead_letters += len(report.rejects)

@@ -71,6 +71,8 @@ class Telemetry:
             self._server.close()
 
     def batch(self, report: Report) -> None:
+        for name in report.new_classes:
+            log.info("a label has begun the new class %s", quote(name))
         self._unmeasured.append(report)
         if len(self._unmeasured) >= self._measured_at:
             self.settle()
@@ -92,7 +94,7 @@ class Telemetry:
         for feature, pruned in state.pruned.items() if self._state else ():
             if feature not in self._pruning and pruned > self._pruned(feature):
                 self._pruning.add(feature)
-                log.info("feature %s has begun to drop rare or faded entries", quote(feature))
+                log.info("feature %s has begun to drop rare or decayed entries", quote(feature))
         self._state = state
         if self._clock() >= self._judge_at:
             self._metrics.set("suspect_labelers", {(): len(suspects(Counter(self._opinions)))})

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from typing import Literal
 
 from streamnb.config import Config
 from streamnb.errors import ConflictError, StreamnbError, UnsafeError
 from streamnb.model.inputs import Inputs
-from streamnb.model.tables.stored import Wanted
+from streamnb.model.samples import HEADS, PAIRS
+from streamnb.model.tables.stored import SUMMARY, Wanted
 from streamnb.replica.state import SMALL_TABLES, State
 from streamnb.stores import open_store
 from streamnb.stores.protocol import Head, LogEndedError, Store, Tables
@@ -25,6 +27,9 @@ class Replica(State):
         """The store has lost writes, so model versions may repeat until the epoch is renewed."""
         self.lazy = config.store.read == "lazy"
         self._uncommitted: dict[str, list[bytes]] = {}
+        self._sample_at: Head | None = None
+        """A lazy replica holds the head's sample too, as of its own last commit."""
+        self.model.head.samples.tracked = True
         for table in self.model.tables:
             table.tracked, table.whole = True, not self.lazy
 
@@ -36,12 +41,30 @@ class Replica(State):
         """Come up to the store's head, ready to learn or score these inputs."""
         format_1 = self.schema.format_1
         if self.lazy:
-            self._start_afresh(self._needs(inputs or [self.model.read([], {})]))
+            inputs = inputs or (self.model.read([], {}),)
+            self._start_afresh(wanted := self._needs(inputs))
+            # A tenant's moments are looked for under the keys of the shared ones, which may be new.
+            while self.model.tenants and (needed := self._needs(inputs)) != wanted:
+                self._start_afresh(wanted := needed)
         else:
             self._catch_up()
         self.schema.adopt()
         if inputs and format_1 != self.schema.format_1:
             raise ConflictError("the model was replaced by one that reads events differently")
+
+    def sync_sample(self) -> None:
+        """After `sync`, be ready to change the head too. A whole replica always is."""
+        at, self._sample_at, samples = self._sample_at, None, self.model.head.samples
+        if self.lazy and samples.layouts:
+            with suppress(LogEndedError):
+                if at:
+                    for entry in self.store.follow(at):
+                        samples.load(entry.rows)
+                    return
+            samples.clear()
+            self._load_sample()
+        elif self.lazy:
+            samples.clear()
 
     def take_changes(self) -> Tables:
         """The rows that have changed here. Unless `committed` follows, `sync` undoes them."""
@@ -52,6 +75,7 @@ class Replica(State):
 
     def committed(self, head: Head) -> None:
         self.head, self.epoch_is_stale, self._uncommitted = head, False, {}
+        self._sample_at = head
 
     def _catch_up(self) -> None:
         # The log holds whole rows. So rows read at any time after a head, followed by the log from
@@ -73,6 +97,8 @@ class Replica(State):
         try:
             self._start_afresh({})
             self.schema.adopt()  # A config that does not fit is refused before the long part.
+            self.model.head.samples.clear()
+            self._load_sample()
             for table in self.model.tables:
                 for name in table.names:
                     for page in self.store.scan(name):
@@ -81,6 +107,13 @@ class Replica(State):
         except BaseException:
             self.head = None
             raise
+
+    def _load_sample(self) -> None:
+        for name in (HEADS, PAIRS):
+            for page in self.store.scan(name):
+                self.model.head.samples.load({name: page})
+                if not self.lazy:
+                    self._follow()
 
     def _start_afresh(self, wanted: Wanted) -> None:
         before = self.head
@@ -100,14 +133,15 @@ class Replica(State):
             self.head = entry.head
 
     def _needs(self, inputs: Sequence[Inputs]) -> Wanted:
-        keys: dict[str, set[bytes]] = defaultdict(set)
+        model, keys = self.model, defaultdict[str, set[bytes] | None](set)
         for some in inputs:
-            pairs = zip(self.model.likelihoods, some.columns, strict=False)
-            wanted = [self.model.needs(part, column, some) for part, column in pairs]
-            wanted += [self.model.tenants.needs(None, None, some)] if self.model.tenants else []
+            pairs = zip(model.terms, some.columns, strict=False)
+            wanted = [term.needs(column, model.scopes(some)) for term, column in pairs]
+            wanted.append({HEADS: [SUMMARY, *map(str.encode, model.heads(some))]})
+            wanted += [model.tenants.needs(some.names)] if model.tenants else []
             for name, needed in (pair for tables in wanted for pair in tables.items()):
-                keys[name].update(needed or ())
-        return {name: list(needed) or None for name, needed in keys.items()}
+                keys[name] = None if needed is None else {*(keys[name] or ()), *needed}
+        return {name: None if needed is None else sorted(needed) for name, needed in keys.items()}
 
 
 def emptied(store: Store, sign: str) -> UnsafeError:
@@ -124,16 +158,16 @@ def refuse_if_emptied(store: Store, group: str, has_committed: Callable[[], bool
         raise emptied(store, f"though the group {group} has committed offsets")
 
 
-def whole_replica(config: Config, store: Store) -> Replica:
-    """A copy of every row, even if workers read lazily."""
-    section = config.store.model_copy(update={"read": "replica"})
+def replica_of(config: Config, store: Store, read: Literal["replica", "lazy"]) -> Replica:
+    """A replica that reads in this way, however the workers do."""
+    section = config.store.model_copy(update={"read": read})
     return Replica(config.model_copy(update={"store": section}), store)
 
 
 def stored_model(config: Config) -> Replica:
     """The whole stored model, for reading only. Its head is None if the store is empty."""
     with closing(open_store(config, create=False)) as store:
-        replica = whole_replica(config, store)
+        replica = replica_of(config, store, "replica")
         if store.head():
             replica.sync()
     return replica

@@ -10,16 +10,14 @@ from xxhash import xxh3_64_hexdigest
 
 from streamnb.errors import ConfigError, ConflictError, quote
 from streamnb.fields.paths import Event
-from streamnb.model.families.base import NO_FIELD, Likelihood
-from streamnb.model.families.grouping import likelihoods_of
 from streamnb.model.inputs import Inputs
 from streamnb.model.likelihoods import from_fingerprint
 from streamnb.model.likelihoods.text import Text
-from streamnb.model.naive_bayes import Model
+from streamnb.model.model import Model
+from streamnb.model.plan import terms_of
 from streamnb.model.tables.stored import SUMMARY, Tables
-from streamnb.model.weighing.plan import views_of
-from streamnb.model.weighing.views import ViewSpec
-from streamnb.options import FeatureSpec
+from streamnb.model.terms.extractor import NO_FIELD, Extractor
+from streamnb.model.terms.term import DerivedSpec, Term
 
 
 class SchemaRow(msgspec.Struct):
@@ -36,11 +34,11 @@ class SchemaRow(msgspec.Struct):
 
 
 class Schema:
-    """How every stored feature and view counts, including those that have left the config."""
+    """How every stored term counts, including those that have left the config."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        features = {name: spec for part in model.likelihoods for name, spec in part.specs.items()}
+        features = {name: spec for term in model.terms for name, spec in term.specs.items()}
         self._own = {name: options.fingerprint(name) for name, options in features.items()}
         self._tenant_field = model.spec.tenants.field if model.spec.tenants else None
         self._stored, self._feature_sets = SchemaRow(), dict[str, list[str]]()
@@ -56,39 +54,34 @@ class Schema:
         self._feature_sets[name] = names
         return name
 
-    def retired(self, feature_sets: Iterable[str]) -> list[Likelihood[Any, Any]]:
-        """Empty likelihoods for those features of these sets that have left the config."""
-        names = {name for one in feature_sets for name in self._members(one)} - self._own.keys()
-        stored = {name: self._stored.features[name] for name in sorted(names)}
-        views = {name: ViewSpec(**stored.pop(name)) for name in [*stored] if "kind" in stored[name]}
-        specs = {name: from_fingerprint(fingerprint) for name, fingerprint in stored.items()}
-        classes = self._model.classes
-        retired = [*likelihoods_of(specs, classes, 0), *views_of(views, classes)]
-        self._set_rules(retired)
-        if self._model.tenants:
-            self._model.tenants.adopt(part for part in retired if part.spec.type != "view")
+    def retired(self, feature_sets: Iterable[str] | None = None) -> list[Term[Any, Any]]:
+        """Empty terms for what has left the config: of these sets of features, or of any."""
+        stored = self._stored.features
+        sets = [list(stored)] if feature_sets is None else map(self._members, feature_sets)
+        specs = {
+            name: DerivedSpec(**stored[name])
+            if "kind" in stored[name]
+            else from_fingerprint(stored[name])
+            for name in sorted({name for names in sets for name in names} - self._own.keys())
+        }
+        self._set_rules(retired := terms_of(specs, self._model.context))
         return retired
 
     def read_as_counted(
-        self, events: Sequence[Event], feature_set: str, retired: list[Likelihood[Any, Any]]
+        self, events: Sequence[Event], feature_set: str, retired: list[Term[Any, Any]]
     ) -> Inputs:
         """Events as that set of features read them, and as missing for every other feature."""
-        names = self._members(feature_set)
-        columns = []
-        for part in (*self._model.likelihoods, *retired):
+        names, model, columns = set(self._members(feature_set)), self._model, []
+        batch = Extractor(events, {}, symbols=model.context.weighed)
+        for term in (*model.terms, *retired):
             fields = [
                 field if name in names else NO_FIELD
-                for name, spec in part.specs.items()
+                for name, spec in term.specs.items()
                 for field in spec.reads(name)
             ]
-            columns.append(part.read(events, fields, {}))
-        tenants = self._model.tenants.read(events, {}) if self._model.tenants else None
+            columns.append(term.read(batch, fields))
+        tenants = model.tenants.read(events, {}) if model.tenants else None
         return Inputs(columns, np.empty((len(events), 0)), tenants)
-
-    def every_feature(self) -> dict[str, FeatureSpec]:
-        """The config's features, and those that have left it."""
-        stored = ((name, one) for name, one in self._stored.features.items() if "kind" not in one)
-        return {name: from_fingerprint(one) for name, one in stored} | self._model.spec.features
 
     def adopt(self) -> None:
         """Follow the stored rules, or refuse a config that would count something else."""
@@ -121,10 +114,10 @@ class Schema:
             raise ConflictError("another worker has counted labels under a new config")
         return names
 
-    def _set_rules(self, likelihoods: list[Likelihood[Any, Any]]) -> None:
-        for likelihood in likelihoods:
-            if isinstance(likelihood, Text):
-                likelihood.keep_to(format_1=not self.format_1.isdisjoint(likelihood.specs))
+    def _set_rules(self, terms: Iterable[Term[Any, Any]]) -> None:
+        for term in terms:
+            if isinstance(term, Text):
+                term.keep_to(format_1=not self.format_1.isdisjoint(term.specs))
 
     def _check(self) -> None:
         stored, half_life = self._stored, self._model.spec.model.half_life

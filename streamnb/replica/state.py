@@ -1,12 +1,14 @@
 """All that a store or a snapshot keeps of a model, and its way to and from rows."""
 
-from streamnb.model.naive_bayes import Model
+from streamnb.model import earlier_formats
+from streamnb.model.model import Model
+from streamnb.model.samples import HEADS
 from streamnb.model.spec import ModelSpec
 from streamnb.model.tables.stored import SUMMARY, Stored, Tables
 from streamnb.replica.schema import Schema
 
-SMALL_TABLES = {name: [SUMMARY] for name in ("schema", "classes", "calibration", "weights")}
-"""Those that are one row each, and describe the model as a whole."""
+SMALL_TABLES = {name: [SUMMARY] for name in ("schema", "classes", HEADS, *earlier_formats.TABLES)}
+"""The rows that describe the model as a whole."""
 
 
 class State:
@@ -15,8 +17,8 @@ class State:
     def __init__(self, spec: ModelSpec) -> None:
         self.model = model = Model(spec)
         self.schema = Schema(model)
-        learner = [model.meta_learner] if model.meta_learner else []
-        self._parts: list[Stored] = [self.schema, model.classes, *learner, *model.tables]
+        self._parts: list[Stored] = [self.schema, model.classes, model.head.samples, model.earlier]
+        self._parts += model.tables
 
     def load(self, tables: Tables) -> None:
         for part in self._parts:

@@ -3,13 +3,17 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from streamnb.errors import ConflictError, UnavailableError
+from streamnb.model.draws import Draws
 from streamnb.model.inputs import Inputs
-from streamnb.model.learning import Changes, Test, apply
+from streamnb.model.learning import Changes, Evaluation, apply
+from streamnb.model.loading import Load
+from streamnb.model.terms.term import Term
 from streamnb.positions import Moves
-from streamnb.replica.replica import Replica
-from streamnb.stores.protocol import NO_EDIT, Edit, Head, LogEndedError, Tables
+from streamnb.replica.replica import Replica, replica_of
+from streamnb.stores.protocol import NO_EDIT, Edit, Head, LogEndedError
 
 
 def _give_up(error: UnavailableError) -> None:
@@ -23,7 +27,8 @@ class Writer:
         self.replica, self._store, self._wait = replica, replica.store, wait
         self.turn_seconds = 0.0
         """How long it has held the turn in all."""
-        self._retired_rows: Tables = {}
+        self.retired: list[Term[Any, Any]] = []
+        """Terms that have left the config, whose changes go with the next commit."""
 
     def open(self) -> None:
         """Start the model in an empty store, or else load it."""
@@ -31,9 +36,6 @@ class Writer:
             with suppress(ConflictError):  # Another worker was first.
                 self._store.commit(None, Head.first(), self.replica.take_changes(), NO_EDIT, {})
         self.replica.sync()
-        # This marks the store's format, so workers of an earlier one stop and leave the group.
-        with suppress(ConflictError, UnavailableError):
-            self._store.advance({})
 
     @contextmanager
     def turn(self, *inputs: Inputs) -> Iterator[None]:
@@ -41,9 +43,10 @@ class Writer:
         if self.replica.head is None:
             self.replica.sync()  # A long load must not hold other writers up.
         with self._store.turn():
-            start, self._retired_rows = time.perf_counter(), {}
+            start, self.retired = time.perf_counter(), []
             try:
                 self.replica.sync(*inputs)
+                self.replica.sync_sample()
                 yield
             except BaseException:
                 self.replica.take_changes()
@@ -51,25 +54,42 @@ class Writer:
             finally:
                 self.turn_seconds += time.perf_counter() - start
 
-    def apply(self, changes: Changes, reasons: int = 0) -> list[Test]:
+    def apply(
+        self, changes: Changes, reasons: int = 0, draws: Draws | None = None
+    ) -> list[Evaluation]:
         """Within a turn that was given `changes.all_inputs()`, apply them to the replica."""
         if self.replica.model.classes.surplus(changes.labels):
             raise ConflictError("another worker has taken the room for a new class")
-        model, retired = self.replica.model, [t for part in changes.retired for t in part.tables]
-        for removals in changes.removals:
-            columns = removals.inputs.columns[len(model.likelihoods) :]
-            for likelihood, column in zip(changes.retired, columns, strict=True):
-                rows = self._store.read(model.needs(likelihood, column, removals.inputs))[1]
-                for table in likelihood.tables:
-                    table.tracked, table.whole = True, False
-                    table.load(rows)
-        tests = apply(model, changes, reasons)
-        self._retired_rows = {name: rows for t in retired for name, rows in t.changes().items()}
-        return tests
+        model, self.retired = self.replica.model, changes.retired
+        for inputs in (removals.inputs for removals in changes.removals):
+            for term, column in zip(self.retired, inputs.columns[len(model.terms) :], strict=True):
+                for _ in range(1 + bool(model.tenants)):  # See `Replica.sync`.
+                    rows = self._store.read(term.needs(column, model.scopes(inputs)))[1]
+                    for table in term.tables:
+                        table.tracked, table.whole = True, False
+                        table.load(rows)
+        return apply(model, changes, reasons, draws)
+
+    def finish(self, load: Load) -> None:
+        """End a file's load, and store its pairs. The replica must then be loaded again."""
+        if not load.events:
+            return
+        replica = self.replica
+        replica.sync(replica.model.read(list(load.events.values()), {}))
+        replica.sync_sample()
+        replica.head, pairs = None, load.finish(replica.model)
+        writer = Writer(replica_of(replica.config, self._store, "lazy"))
+        while pairs:
+            with suppress(ConflictError), writer.turn():
+                writer.replica.model.head.settle(pairs)
+                writer.commit()
+                return
 
     def commit(self, edit: Edit = NO_EDIT, moves: Moves | None = None) -> None:
         """Store the model's changes, this edit and these moves, all or nothing."""
-        previous, rows = self.replica.head, self.replica.take_changes() | self._retired_rows
+        previous, rows = self.replica.head, self.replica.take_changes()
+        for table in (table for term in self.retired for table in term.tables):
+            rows |= table.changes()
         assert previous is not None, "a commit belongs in a turn"
         head = previous.following(new_epoch=self.replica.epoch_is_stale)
         in_doubt = False

@@ -16,9 +16,10 @@ from streamnb.ledger.labelers import Census, Labeler
 from streamnb.ledger.retraction import pages
 from streamnb.ledger.review_queue import LEASE_SECONDS, Item, Leased, ReviewQueue
 from streamnb.model.analysis.explanation import explain
-from streamnb.model.classes import class_key
+from streamnb.model.decisions import predict
 from streamnb.model.inputs import Inputs
 from streamnb.model.predictions import Predictions
+from streamnb.model.tables.classes import class_key
 from streamnb.server.marks import Field, fields_of
 from streamnb.server.replies import RefusedError, Reply, encode
 from streamnb.server.service import Service
@@ -146,10 +147,10 @@ class Desk:
             if answer.label:
                 queue.remove([key])  # With Kafka, a worker would do so only later.
             else:
-                [doubt] = self._model.loss.doubts(before.probabilities, inputs.amounts).tolist()
+                [regret] = self._model.loss.regrets(before.probabilities, inputs.amounts).tolist()
                 now = time.time()
                 was = answer.original or Original(False, now, {})
-                item = Item(max(0, doubt), was.audit, was.at, answer.session, now + LEASE_SECONDS)
+                item = Item(max(0, regret), was.audit, was.at, answer.session, now + LEASE_SECONDS)
                 queue.add({key: (item, encode({"id": answer.id, "event": was.event}))})
             after = None if outcome == "sent" else _chance(self._predict([fields])[1], answer.label)
         effect = Effect(outcome, before.predicted[0], _chance(before, answer.label), after)
@@ -174,7 +175,7 @@ class Desk:
 
     def _predict(self, events: list[Event]) -> tuple[Inputs, Predictions]:
         self._replica.sync(inputs := self._model.read(events, {}))
-        return inputs, self._model.predict(inputs)
+        return inputs, predict(self._model, inputs)
 
     def _shown(self, leased: list[Leased]) -> list[Shown]:
         inputs, made = self._predict([one.entry.fields or {} for one in leased])

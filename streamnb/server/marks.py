@@ -12,9 +12,9 @@ from msgspec import Struct
 from streamnb.fields.paths import lookup
 from streamnb.model.analysis.explanation import Explanation
 from streamnb.model.likelihoods.text import Text
-from streamnb.model.naive_bayes import Model
+from streamnb.model.model import Model
+from streamnb.model.terms.words import RUN
 from streamnb.model.tokens.tokenizer import prepare
-from streamnb.model.weighing.text import RUN
 
 _UNSPACED = r"[\p{lb=SA}\p{lb=ID}\p{lb=CJ}\p{lb=AK}\p{Hangul}]"
 _PIECES = {
@@ -41,7 +41,9 @@ def fields_of(event: Mapping[str, Any], model: Model, why: Explanation | None) -
     values, fields = {**read, **dict(islice(_leaves(event), _MOST_FIELDS))}, {}
     for name, value in (pair for pair in values.items() if pair[1] is not None):
         fields[name] = Field(name, [(value if isinstance(value, str) else _spelt(value), 0.0)])
-    texts = {name: part for part in model.own if isinstance(part, Text) for name in part.specs}
+    texts = {
+        name: part for part in model.likelihoods if isinstance(part, Text) for name in part.specs
+    }
     for part in (part for part in why.contributions if part.source == "feature") if why else ():
         feature = part.feature or ""
         for field in filter(None, map(fields.get, model.spec.features[feature].reads(feature))):

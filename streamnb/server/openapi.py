@@ -10,7 +10,7 @@ from streamnb.events.shape import OWN
 from streamnb.ledger.labelers import Labeler
 from streamnb.model.analysis.explanation import Explanation
 from streamnb.model.analysis.information import Overview
-from streamnb.model.analysis.shares import Reason
+from streamnb.model.shares import Reason
 from streamnb.monitoring.protocol import Outcome
 from streamnb.server.bodies import MOST_EVENTS
 from streamnb.server.desk import Answer, Asking, Effect, Offer

@@ -8,8 +8,8 @@ from typing import Literal
 from streamnb.config import Config
 from streamnb.errors import ConfigError, ConflictError, StreamnbError
 from streamnb.ledger.copying import LEDGER_TABLES, LedgerCopy
-from streamnb.model.classes import read_classes
 from streamnb.model.spec import ModelSpec
+from streamnb.model.tables.classes import read_classes
 from streamnb.model.tables.stored import SUMMARY
 from streamnb.positions import Position
 from streamnb.replica.state import SMALL_TABLES, State

@@ -17,17 +17,18 @@ from streamnb.errors import InputError
 from streamnb.ledger.entry import ENTRIES
 from streamnb.ledger.review_queue import ITEMS, MESSAGES
 from streamnb.ledger.served import SERVED
-from streamnb.model.classes import read_classes
+from streamnb.model.samples import PAIRS
 from streamnb.model.spec import ModelSpec
+from streamnb.model.tables.classes import read_classes
 from streamnb.model.tables.sparse import Contents
 from streamnb.model.tables.stored import SUMMARY, pack, unpack
 from streamnb.model.tables.table import Summary
 from streamnb.positions import Position
 from streamnb.stores.protocol import QUEUE, Head, Rows, Tables
 
-VERSION = 2
+VERSION = 3
 _PAGE = 5_000
-_BINARY_KEYS, _BINARY_VALUES = (ENTRIES, ITEMS, MESSAGES), (QUEUE, SERVED)
+_BINARY_KEYS, _BINARY_VALUES = (ENTRIES, ITEMS, MESSAGES, PAIRS), (QUEUE, SERVED, PAIRS)
 """The tables whose keys are written in hex, and those whose values are written in base64."""
 _DAMAGE = (
     msgspec.DecodeError,

@@ -20,7 +20,7 @@ from msgspec import Struct
 
 from streamnb.positions import Moves, Position, PositionStore
 
-FORMAT = 2
+FORMAT = 3
 """The version of the stored layout, which any write sets. A later one raises UnsafeError."""
 
 LOG_BYTES = 16 << 20

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from streamnb.errors import UnavailableError
-from streamnb.stores.protocol import FORMAT
 
 LEASE_SECONDS = 2.0
 LONGEST_LEASE_SECONDS = 64.0
@@ -26,8 +25,7 @@ class Turns:
     """One writer's side of the lease. The store says how to take it and how to give it back."""
 
     def __init__(self, take: Callable[[str, float], bool], give_back: Callable[[str], object]):
-        self.writer = f"{FORMAT}:{secrets.token_hex(8)}"
-        """Begins with the format, so that a SQLite file can turn writers of an older one away."""
+        self.writer = secrets.token_hex(8)
         self._take = take
         self._give_back = give_back
         self._lease_seconds = LEASE_SECONDS

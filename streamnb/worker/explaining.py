@@ -13,6 +13,7 @@ from streamnb.events.rejects import Rejects
 from streamnb.events.shape import shape
 from streamnb.fields.parsing import by_event
 from streamnb.model.analysis.explanation import Explanation, explain
+from streamnb.model.decisions import predict
 from streamnb.replica.replica import Replica
 from streamnb.transports.protocol import Run
 from streamnb.worker.messages import Encoder, Prediction
@@ -49,7 +50,7 @@ def explain_run(run: Run, replica: Replica) -> tuple[dict[int, Explained], Rejec
     records = sorted({*features.labelled, *features.unlabelled} - rejects.keys())
 
     replica.sync(inputs := features.inputs.take(records))
-    made = model.predict(inputs, config.output.reasons)
+    made = predict(model, inputs, config.output.reasons)
     predictions = Encoder(config).predictions(batch, features, Scored(records, made), replica.epoch)
     numbers = zip(made.probability_dicts(), made.risk_dicts(), strict=True)
     for prediction, both in zip(predictions, numbers, strict=True):

@@ -10,6 +10,7 @@ from streamnb.config import Config
 from streamnb.errors import ConflictError, KafkaUnavailableError, UnavailableError
 from streamnb.events.rejects import Reject
 from streamnb.ledger.ledger import Ledger, NoLedger
+from streamnb.model.loading import Load
 from streamnb.model.warm_up import compile_kernels
 from streamnb.monitoring.protocol import Monitor, Report
 from streamnb.replica.replica import Replica
@@ -37,13 +38,15 @@ class Worker:
         sink: Sink,
         monitor: Monitor,
         clock: Callable[[], float] = time.time,
+        load: Load | None = None,
     ) -> None:
+        """With a `load`, the source is a file, and the caller ends that load after `run`."""
         self._config, self._source, self._sink = config, source, sink
         self._monitor, self._clock = monitor, clock
         self.replica = Replica(config, store)
         self.writer = writer = Writer(self.replica, self._wait)
         self.ledger = Ledger(writer, config.feedback) if config.feedback else NoLedger()
-        self._pipeline = Pipeline(writer, self.ledger, source, sink, monitor, clock)
+        self._pipeline = Pipeline(writer, self.ledger, source, sink, monitor, clock, load)
         self.stopping = False
         self._next_wait = 0.0
         self._awaited = ""
@@ -60,6 +63,7 @@ class Worker:
         An outage at the start, or one that lasts until the stop, raises UnavailableError.
         """
         self.writer.open()
+        self.replica.sync_sample()
         compile_kernels(self._config)  # Not while it holds a turn or partitions.
         self._maintain_at = 0.0
         while not self.stopping:

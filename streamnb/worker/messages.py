@@ -16,9 +16,9 @@ from streamnb.events.features import Features
 from streamnb.fields.paths import lookup
 from streamnb.fields.values import mended
 from streamnb.ledger.unsent import Unsent
-from streamnb.model.analysis.shares import Reason
 from streamnb.model.fingerprint import config_hash
 from streamnb.model.predictions import by_name
+from streamnb.model.shares import Reason
 from streamnb.model.tables.arrays import Floats
 from streamnb.transports.protocol import Channel, Headers
 from streamnb.worker.avro_output import AvroOutput

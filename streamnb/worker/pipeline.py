@@ -12,7 +12,8 @@ from streamnb.events.records import Records
 from streamnb.events.shape import shape
 from streamnb.ledger.ledger import NoLedger
 from streamnb.ledger.plan import Plan
-from streamnb.model.learning import Test
+from streamnb.model.learning import Evaluation
+from streamnb.model.loading import Load
 from streamnb.monitoring.protocol import Monitor, Stage
 from streamnb.positions import Move, Moves
 from streamnb.replica.writer import Writer
@@ -43,7 +44,9 @@ class Pipeline:
         sink: Sink,
         monitor: Monitor,
         clock: Callable[[], float],
+        load: Load | None = None,
     ) -> None:
+        self._load, self._draws = load, load.draws if load else None
         self._writer, self._replica, self._ledger = writer, writer.replica, ledger
         self._source, self._sink, self._monitor, self._clock = source, sink, monitor, clock
         self._codec, self._encoder = Codec(self._replica.config), Encoder(self._replica.config)
@@ -58,6 +61,7 @@ class Pipeline:
                 with timed("store"):
                     replica.sync()
             self._encoder.prepare()
+            classes = model.classes.listed
 
             # 1. From bytes to a batch, to features, to label changes. A crash changes nothing.
             with timed("decode"):
@@ -70,15 +74,19 @@ class Pipeline:
                 # 2. Store counts, ledger and position. After a crash from here on the records
                 #    come again, below the stored position, and are not learned twice.
                 moves = self._source.moves(runs, plan.records)
-                tests = self._commit(plan, features, moves, timed)
+                evaluations = self._commit(plan, features, moves, timed)
         except (ConflictError, UnavailableError):
             ledger.refused()
             self._source.retry(runs)
             raise
 
+        if self._load and (labelled := features.labelled):
+            events = [features.events[record] for record in labelled]
+            self._load.keep(model, features.inputs.take(labelled), events)
+
         # 3. Score, with every label of this batch and all before it.
         with timed("score"):
-            scored = score(model, records, features, plan, tests, config.output.reasons)
+            scored = score(model, records, features, plan, evaluations, config.output.reasons)
         with timed("store"):
             if remembered := plan.arrivals.records:
                 times = list(map(records.timestamps.__getitem__, remembered))
@@ -100,16 +108,18 @@ class Pipeline:
                 enqueue(ledger.queue, model, batch, features, scored[0].of(new), messages)
 
         # 5. Let the source commit its offsets, once the broker has acknowledged those messages.
-        report = report_on(model, batch, features, plan, tests, due)
+        report = report_on(model, batch, features, plan, evaluations, due)
         report.reviews, report.seconds = Counter(messages.reviews.values()), dict(timed.seconds)
         report.turn_seconds = self._writer.turn_seconds - turn_seconds
+        if evaluations and model.classes.listed != classes:
+            report.new_classes = sorted({*model.classes.listed} - {*classes})
         self._monitor.batch(report)
         self._source.done(runs, moves)
         return Processed(features, plan, messages)
 
     def _commit(
         self, plan: Plan, features: Features, moves: Moves, timed: "_Stopwatch"
-    ) -> list[Test]:
+    ) -> list[Evaluation]:
         """The position goes with the last write, so it never passes a record that is not stored."""
         replica, writer, arrivals = self._replica, self._writer, plan.arrivals.edit
         if not plan.needs_turn:
@@ -126,11 +136,10 @@ class Pipeline:
         with writer.turn(features.inputs, *plan.changes.all_inputs()):
             clock = replica.model.classes.clock
             with timed("learn"):
-                tests = writer.apply(
-                    plan.changes, replica.config.output.reasons if plan.early else 0
-                )
-            writer.commit(plan.edit_at(clock, tests), moves)
-        return tests
+                reasons = replica.config.output.reasons if plan.early else 0
+                evaluations = writer.apply(plan.changes, reasons, self._draws)
+            writer.commit(plan.edit_at(clock, evaluations), moves)
+        return evaluations
 
 
 class _Stopwatch:

@@ -6,9 +6,10 @@ from streamnb.events.batch import Batch
 from streamnb.events.features import Features
 from streamnb.ledger.plan import Plan
 from streamnb.ledger.window import Window
-from streamnb.model.families.frequencies import Frequencies
-from streamnb.model.learning import Test, judged
-from streamnb.model.naive_bayes import Model
+from streamnb.model.learning import Evaluation
+from streamnb.model.model import Model
+from streamnb.model.terms.frequencies import Frequencies
+from streamnb.model.verdicts import judged
 from streamnb.monitoring.agreement import Opinion
 from streamnb.monitoring.protocol import Report, State
 from streamnb.replica.replica import Replica
@@ -21,7 +22,7 @@ def report_on(
     batch: Batch,
     features: Features,
     plan: Plan,
-    tests: list[Test],
+    evaluations: list[Evaluation],
     published: list[Scored],
 ) -> Report:
     scored = [record for part in published for record in part.records]
@@ -37,7 +38,7 @@ def report_on(
         rejects=[(batch.records.places[i], features.rejects[i]) for i in rejected],
         predictions=[part.predictions for part in published if part.records],
         missing=dict(zip(model.features, missing, strict=True)) if scored else {},
-        verdicts=judged(model, plan.changes, tests),
+        verdicts=judged(model, plan.changes, evaluations),
         ignored=Counter(
             field
             for record in batch.records.unpublished(list(features.ignored))
@@ -58,13 +59,13 @@ def state_of(replica: Replica, window: Window, source: SourceStatus) -> State:
     classes, sizes, pruned = replica.model.classes, dict[str, int](), dict[str, int]()
     for likelihood in replica.model.likelihoods:
         if isinstance(likelihood, Frequencies):
-            sizes |= zip(likelihood.specs, map(int, likelihood.counts.sizes), strict=True)
-            pruned |= zip(likelihood.specs, map(int, likelihood.counts.pruned), strict=True)
+            sizes |= zip(likelihood.specs, map(int, likelihood.counts.shared.sizes), strict=True)
+            pruned |= zip(likelihood.specs, map(int, likelihood.counts.shared.pruned), strict=True)
     (used, limit), tenants = replica.store.memory(), replica.model.tenants
     return State(
         model_epoch=replica.epoch,
         model_version=classes.version,
-        classes=dict(zip(classes.listed, classes.labels[classes.order].tolist(), strict=True)),
+        classes=classes.held(),
         vocabulary_sizes=sizes,
         pruned=pruned,
         ledger_size=window.size,

@@ -9,7 +9,7 @@ from streamnb.events.batch import Batch
 from streamnb.events.features import Features
 from streamnb.ledger.entry import keys_of
 from streamnb.ledger.review_queue import Item, ReviewQueue
-from streamnb.model.naive_bayes import Model
+from streamnb.model.model import Model
 from streamnb.worker.messages import Messages
 from streamnb.worker.scoring import Scored
 
@@ -19,15 +19,15 @@ def enqueue(
 ) -> None:
     """Queue those of the `new` events that go to review."""
     records, made = new.of([record for record in new.records if record in out.reviews])
-    doubts = model.loss.doubts(made.probabilities, features.inputs.amounts[records])
+    regrets = model.loss.regrets(made.probabilities, features.inputs.amounts[records])
     written = dict(zip(out.reviews, out.by_channel["reviews"].values, strict=True))
     keys = keys_of(batch.names(records))
     offered = {
         key: (
-            Item(doubt, out.reviews[record] == "audit", batch.records.now),
+            Item(regret, out.reviews[record] == "audit", batch.records.now),
             written[record],
         )
-        for key, record, doubt in zip(keys, records, np.maximum(doubts, 0).tolist(), strict=True)
+        for key, record, regret in zip(keys, records, np.maximum(regrets, 0).tolist(), strict=True)
     }
     with suppress(ConflictError, UnavailableError):  # The batch is stored, and must be published.
         queue.add(offered)

@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 from streamnb.events.features import Features
 from streamnb.events.records import Records
 from streamnb.ledger.plan import Plan
-from streamnb.model.learning import Test
-from streamnb.model.naive_bayes import Model
+from streamnb.model.decisions import predict
+from streamnb.model.learning import Evaluation
+from streamnb.model.model import Model
 from streamnb.model.predictions import Predictions
 
 
@@ -26,7 +27,12 @@ class Scored(NamedTuple):
 
 
 def score(
-    model: Model, records: Records, features: Features, plan: Plan, tests: list[Test], reasons: int
+    model: Model,
+    records: Records,
+    features: Features,
+    plan: Plan,
+    evaluations: list[Evaluation],
+    reasons: int,
 ) -> list[Scored]:
     """First the predictions of the model as it is now; then those made before their own labels."""
     asking = records.unpublished(features.unlabelled)
@@ -34,10 +40,10 @@ def score(
         # An event that the store had lost is scored again for the ledger, though it was published.
         asking = sorted({*asking, *plan.arrivals.records}.difference(plan.early.values()))
     inputs = features.inputs.take(asking)
-    scored = [Scored(asking, model.predict(inputs, reasons))] if asking else []
-    for test in tests if plan.early else ():
-        early = ((plan.early[i], place) for place, i in enumerate(test.changes) if i in plan.early)
+    scored = [Scored(asking, predict(model, inputs, reasons))] if asking else []
+    for one in evaluations if plan.early else ():
+        early = ((plan.early[i], place) for place, i in enumerate(one.changes) if i in plan.early)
         if pairs := sorted(early):
             own, places = map(list, zip(*pairs, strict=True))
-            scored.append(Scored(own, test.predictions.take(places)))
+            scored.append(Scored(own, one.predictions.take(places)))
     return scored

@@ -8,6 +8,9 @@ import pytest
 
 from tests.evaluation.support import HOSTILE, LOSS, stream, write, write_config
 
+PLAIN = {"model": {"weigh": False}}
+IN_RUNS = [{"text": "x", "label": i // 10 % 2} for i in range(300)]
+
 
 @pytest.fixture
 def evaluate(streamnb):
@@ -33,8 +36,9 @@ class Page(HTMLParser):
 
 
 def test_the_table_shows_the_json_figures_and_no_store_is_made(evaluate, tmp_path):
-    scores = json.loads(evaluate(stream(300), "--json", loss=LOSS).out)
-    shown = evaluate(stream(300), loss=LOSS).out
+    config = {"loss": LOSS, "model": {"fallback": "stop"}}
+    scores = json.loads(evaluate(stream(300), "--json", **config).out)
+    shown = evaluate(stream(300), **config).out
     [row] = (line.split() for line in shown.splitlines() if line.startswith("the model"))
     assert row[2:] == [f"{scores['accuracy']:.2%}", f"{scores['mean_loss']:.4f}"]
     assert sum(scores["decisions"].values()) == scores["events"] == 300
@@ -50,10 +54,15 @@ def test_a_good_model_on_a_good_file_draws_no_note(evaluate):
     [
         (sorted(stream(300), key=lambda event: event["label"]), {}, "sorted by label"),
         ([event | {"text": "same"} for event in stream(300)], {}, "no better than always"),
-        ([{"text": "x", "label": i // 10 % 2} for i in range(300)], {}, "try model.half_life"),
+        (IN_RUNS, {}, "try model.recent"),
+        (IN_RUNS, PLAIN, "try model.half_life"),
         (stream(99, labels=["a", "b", "b."]), {}, "'b' and 'b.' differ only in punctuation"),
         (stream(30, labels="a"), {}, "needs two classes"),
-        ([e | {"text": f"{e['text']} " * 9} for e in stream(300)], {"loss": LOSS}, "calibrate ="),
+        (
+            [e | {"text": f"{e['text']} " * 9} for e in stream(300)],
+            {"loss": LOSS} | PLAIN,
+            "`weigh = false`",
+        ),
         ([*stream(50), "{", {"text": "x"}], {}, "1 rejected, 1 with no label"),
         ([*stream(50), {"text": {}, "label": "a"}], {}, "Record 51 is rejected (bad_value)"),
         ([*stream(50), {"id": 1, "label": "a"}], {"feedback": {}}, "1 of feedback by id"),

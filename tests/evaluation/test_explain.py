@@ -22,7 +22,9 @@ def explain(streamnb):
     return call
 
 
-@pytest.mark.parametrize("model", [{}, {"calibrate": True, "half_life": 50}], ids=["plain", "both"])
+@pytest.mark.parametrize(
+    "model", [{}, {"weigh": False}, {"calibrate": True, "half_life": 50}], ids=str
+)
 @pytest.mark.parametrize("kind", KINDS)
 def test_shares_add_up_to_the_log_odds_of_the_workers_prediction(explain, streamnb, kind, model):
     learned, asked = events_of(kind, Random(1), 60), unlabelled(events_of(kind, Random(2), 20))
@@ -37,11 +39,12 @@ def test_shares_add_up_to_the_log_odds_of_the_workers_prediction(explain, stream
             assert why["log_odds"] == pytest.approx(math.log(first / second), abs=1e-9)
         parts = why["contributions"]
         assert sum(part["share"] for part in parts) == pytest.approx(why["log_odds"], abs=1e-9)
-        assert (parts[-1]["source"] == "calibration") == bool(model)
+        assert (parts[-1]["source"] == "calibration") == ("calibrate" in model)
         for part in (part for part in parts if "tokens" in part):
             shares = (token["share"] for token in part["tokens"])
             assert sum(shares) == pytest.approx(part["share"], abs=1e-8)
-            assert kind == "absences" or all(token["token"] for token in part["tokens"])
+            is_whole = kind != "absences" and part["source"] == "feature"
+            assert not is_whole or all(token["token"] for token in part["tokens"])
 
 
 CHINA = [
@@ -92,7 +95,7 @@ def test_one_class_leaves_nothing_to_weigh(explain):
 
 def test_the_text_shows_the_risks_and_sums_up_the_smaller_tokens(explain):
     asked = [{"id": HOSTILE[2], "text": " ".join(f"w{i}" for i in range(12)), "amount": 3}]
-    shown = explain(stream(99), asked, loss=LOSS).out
+    shown = explain(stream(99), asked, loss=LOSS, model={"weigh": False}).out
     assert shown.startswith(r"[red]\x1b[2J")
     assert "4 more" in shown
     assert "Decision: stop. Risks: stop " in shown

@@ -10,8 +10,10 @@ from sklearn import metrics
 from streamnb import Classifier
 from streamnb.config import Config
 from streamnb.evaluation import Dataset, cross_validate, dataset, hold_out, prequential
+from streamnb.stores import open_store
 from tests.evaluation.support import LOSS, stream, write
 from tests.model.kinds import events_of, features_of
+from tests.worker.rig import Rig, configured
 
 FEATURES = {"text": "text"}
 EVENTS = stream(120)
@@ -26,14 +28,16 @@ def small_chunks(monkeypatch):
 @pytest.fixture
 def data(tmp_path):
     def make(events=EVENTS, name="events.jsonl", loss=LOSS, **model):
-        config = Config.parse({"features": FEATURES, "loss": loss, "model": model})
+        config = Config.parse(
+            {"features": FEATURES, "loss": loss, "model": {"weigh": False} | model}
+        )
         return Dataset(write(tmp_path / name, events), config)
 
     return make
 
 
 def decided(known, event):
-    model = Classifier(FEATURES, LOSS)
+    model = Classifier(FEATURES, LOSS, weigh=False)
     model.learn_many(known, [one["label"] for one in known])
     return model.decide_one(event)
 
@@ -48,7 +52,9 @@ def check(scores, events, answers):
     assert scores.events == len(events)
     assert scores.accuracy == mean([e["label"] == a["predicted"] for e, a in pairs])
     assert scores.log_loss == mean([-np.log(a["probabilities"][e["label"]]) for e, a in pairs])
-    assert scores.mean_loss == mean([cost(a["decision"], e) for e, a in pairs])
+    assert scores.mean_loss == mean(
+        [cost(min(a["risks"], key=a["risks"].get), e) for e, a in pairs]
+    )
     assert scores.expected_loss == mean([min(a["risks"].values()) for a in answers])
     assert scores.expected_accuracy == mean([max(a["probabilities"].values()) for a in answers])
 
@@ -61,15 +67,26 @@ def test_each_event_is_predicted_from_just_the_labels_that_have_come(data, batch
 
 @pytest.mark.parametrize("delay", [0, 9])
 def test_growing_batches_start_as_one_at_a_time(data, delay):
-    assert prequential(data(), None, delay).scores == prequential(data(), 1, delay).scores
+    growing, single = (prequential(data(EVENTS[:100]), size, delay) for size in (None, 1))
+    assert growing.scores == single.scores
 
 
-def test_calibration_goes_as_in_the_library(data):
-    model, answers = Classifier(FEATURES, LOSS, calibrate=True), []
+@pytest.mark.parametrize("options", [{"weigh": None}, {"calibrate": True}], ids=str)
+def test_the_head_goes_as_in_the_library(data, options):
+    model, answers = Classifier(FEATURES, LOSS, **options), []
     for event in EVENTS:
         answers.append(model.decide_one(event))
         model.learn_one(event, event["label"])
-    check(prequential(data(calibrate=True), 1).scores, EVENTS, answers)
+    check(prequential(data(**options), 1).scores, EVENTS, answers)
+
+
+@pytest.mark.parametrize("weigh", [None, False])
+def test_it_reports_the_model_that_a_worker_serves(data, monkeypatch, weigh):
+    monkeypatch.setattr(dataset, "_CHUNK", 2_000)
+    events = data(stream(2_500), weigh=weigh)
+    (rig := Rig(events.config, open_store(configured()))).feed(*stream(2_500))
+    served = np.concatenate([verdicts.log_loss for verdicts in rig.verdicts])
+    assert prequential(events).scores.log_loss == pytest.approx(served.mean(), abs=1e-9)
 
 
 def test_late_labels_calibrate_alike_however_the_file_is_cut(data, monkeypatch):

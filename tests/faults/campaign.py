@@ -25,10 +25,12 @@ def run_campaign(server, folder, seed, *, events, rounds):
 
     with ExitStack() as stack:
         # The ledger takes a doubled record for a repeat, so half the trials run without it.
+        kinds = {True: ["tenants", "weighed"], False: ["weighed", "plain"]}
         trials = [
-            stack.enter_context(new_trial(client, delivery, feedback=(seed + i + j) % 2 == 1))
+            stack.enter_context(new_trial(client, delivery, feedback=own, kind=kinds[own][i]))
             for i, client in enumerate(CLIENTS)
             for j, delivery in enumerate(DELIVERIES)
+            for own in [(seed + i + j) % 2 == 1]
         ]
         fewest = min(len(own_faults(trial)) for trial in trials) + len(shared)
         burst = events // (rounds * fewest) + 1

@@ -2,14 +2,19 @@
 
 import json
 import math
+from base64 import urlsafe_b64encode
 from collections import Counter, defaultdict
 from contextlib import closing
+from hashlib import blake2b
+from itertools import pairwise
 from statistics import fmean, pvariance
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from tests.faults.traffic import CLASSES, POISON_KEY
 from tests.servers.support import wait_until
+
+_HASHED = "pairs of fields#pairs of fields"
 
 
 def read_topic(server, topic):
@@ -44,7 +49,8 @@ def read_topic(server, topic):
 class Recount:
     """`withdrawn` are the labelers whose statements `streamnb retract` has taken out."""
 
-    def __init__(self, records, withdrawn):
+    def __init__(self, records, withdrawn, *, weighed, tenants):
+        self._weighed, self._tenants = weighed, tenants
         self.records = 0
         self.unlabelled, self.poison = set(), set()
         events, holding = {}, {}
@@ -67,16 +73,25 @@ class Recount:
         for name, (_, label) in holding.items():
             if label and name in events:
                 text, colour, size = events[name]
-                self.counts.update(("text", token, label) for token in text.split())
-                self.counts.update([("colour", colour, label), ("class", "", label)])
+                self.counts.update(self.keys_of(text, colour, size, label))
                 self._sizes[label].append(size)
+
+    def keys_of(self, text, colour, size, label):
+        """All that one label counts, as table, key and class. Each colour is a tenant."""
+        keys = [*(("text", token) for token in text.split()), ("colour", colour)]
+        keys += derived_keys(text, size) if self._weighed else ()
+        if self._tenants:
+            scope = urlsafe_b64encode(blake2b(colour.encode(), digest_size=9).digest()).decode()
+            keys += [(f"tenant {table}", scope + key) for table, key in keys]
+        return [(*key, label) for key in (*keys, ("class", ""))]
 
     def posteriors(self, events):
         """Laplace smoothing, as in a textbook."""
         values, totals = defaultdict(set), Counter()
         for (feature, value, label), count in self.counts.items():
-            values[feature].add(value)
-            totals[feature, label] += count
+            if feature in ("class", "text", "colour"):
+                values[feature].add(value)
+                totals[feature, label] += count
         normals = {label: (fmean(x), pvariance(x)) for label, x in self._sizes.items()}
 
         def weight(event, label):
@@ -98,18 +113,37 @@ class Recount:
         return [{label: one[label] / sum(one.values()) for label in one} for one in weights]
 
 
+def derived_keys(text, size):
+    """A pair of fields is counted under a hash, so only how many there are is checked."""
+    words, padded = text.split(), f" {text} "
+    keys = [("text#words", word) for word in set(words)]
+    keys += [("text#pairs", pair) for pair in {*map(" ".join, pairwise(["^", *words, "$"]))}]
+    keys += [("text#runs", run) for run in {padded[at : at + 4] for at in range(len(padded) - 3)}]
+    keys += [("text#length", f"{(len(text) ** 2).bit_length():02}"), (_HASHED, "")]
+    fraction, exponent = math.frexp(abs(size))
+    for table, bands in (("size#coarse bands", 2), ("size#fine bands", 16)):
+        band = 2 * ((exponent + 1100) * bands + int((2 * fraction - 1) * bands)) + (size < 0)
+        digits = (((band if size else 1) >> 6 * place) % 64 for place in range(6, -1, -1))
+        keys.append((table, "".join(chr(48 + digit) for digit in digits)))
+    return keys
+
+
 def stored_counts(snapshot):
-    counts = Counter()
+    """The counts, and the derived tables from which the rarest keys have been removed."""
+    counts, pruned = Counter(), set()
     with snapshot.open() as lines:
         for row in map(json.loads, lines):
-            if row.get("table") == "classes":
+            role, _, name = row.get("table", "").partition("/")
+            table = "tenant " * (role == "tenant-counts") + (name.rpartition("#")[0] or name)
+            if role == "classes":
                 pairs = zip(row["value"]["names"], row["value"]["labels"], strict=True)
                 counts.update({("class", "", label): count for label, count in pairs})
-            elif row.get("table", "").startswith("counts/") and row["key"]:
-                feature = row["table"].removeprefix("counts/")
-                for label, count in row["by_class"].items():
-                    counts[feature, row["key"], label] = count
-    return counts
+            elif role in ("counts", "tenant-counts") and row["key"]:
+                key = row["key"][:-7] if table.endswith(_HASHED) else row["key"]
+                counts.update({(table, key, label): n for label, n in row["by_class"].items()})
+            elif role == "counts" and "#" in name and row["value"]["pruned"]:
+                pruned.add(table)
+    return counts, pruned
 
 
 def check_counts(stored, expected):

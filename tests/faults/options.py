@@ -57,22 +57,13 @@ class Forgetting(OptionTrial):
         assert 0 < len({key[1] for key in stored if key[0] == "text"}) <= 2_000
 
 
-class Weights(OptionTrial):
-    with_ledger = True
+class Tenants(OptionTrial):
+    """Tenants that share nothing, and so have a head each."""
+
+    with_ledger, kind = True, "tenants"
 
     def configure(self, sections):
-        sections["model"]["weigh"] = True
-
-    def check_counts(self, stored, truth):
-        own = {key: count for key, count in stored.items() if key[0] in ("class", *FEATURES)}
-        checker.check_counts(Counter(own), truth.counts)
-
-
-class Tenants(Weights):
-    reads = ("replica",)
-
-    def configure(self, sections):
-        sections["tenants"] = {"field": "colour", "scoped_ids": False}
+        sections["tenants"]["shared"] = False
 
 
 class Assume(OptionTrial):
@@ -98,9 +89,7 @@ class Assume(OptionTrial):
         assumed = Counter()
         for _, value in (one for one in self.read(self.topic) if POISON_KEY not in one[0]):
             if (event := json.loads(value))["id"] in truth.unlabelled:
-                keys = [("text", token) for token in event["text"].split()]
-                keys += [("colour", event["colour"]), ("class", "")]
-                assumed.update((*key, CLASSES[0]) for key in keys)
+                assumed.update(truth.keys_of(*map(event.get, FEATURES), CLASSES[0]))
         checker.check_counts(stored, truth.counts + assumed)
 
 
@@ -226,6 +215,9 @@ class Upgrade(OptionTrial):
 
     with_ledger, _is_old = True, True
 
+    def configure(self, sections):
+        del sections["model"]["weigh"]  # That release has no such key.
+
     def start_worker(self, **variables):
         if not self._is_old:
             return super().start_worker(**variables)
@@ -242,6 +234,8 @@ class Upgrade(OptionTrial):
         while self.running:
             self.running.pop().kill()
         self._is_old, group = False, self.site.config.group_id
+        self.site.sections["model"]["weigh"] = False
+        self.site.configure(self.site.sections)
         self.until(lambda: not self.server.admin.describe_groups([group])[group]["members"], "none")
         assert self.redis.call("HGET", "streamnb:{default}:head", "format") == b"1"
         first = self.start_worker()
@@ -252,4 +246,4 @@ class Upgrade(OptionTrial):
         self.heal()
 
 
-OPTIONS = [Weights, Tenants, Upgrade, Serve, Forgetting, Assume, Avro, Sqlite, Valkey, Promotion]
+OPTIONS = [Tenants, Upgrade, Serve, Forgetting, Assume, Avro, Sqlite, Valkey, Promotion]

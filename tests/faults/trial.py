@@ -10,6 +10,7 @@ from itertools import chain
 import pytest
 from kafka.errors import KafkaError
 
+from streamnb import Classifier
 from streamnb.errors import UnavailableError
 from tests.faults import checker
 from tests.faults.launch import Fork
@@ -24,6 +25,7 @@ PARTITIONS = 4
 _OWN_LINE = re.compile(
     r"\S+Z (info|warning) |witness: |streamnb: |Exported |Imported |A replay |blocked_labelers"
 )
+_PLAIN = "model.weigh = false\n" + "".join(f'features.{k} = "{v}"\n' for k, v in FEATURES.items())
 _EAGER_COMPACTION = {
     "cleanup.policy": "compact",
     "segment.ms": "1",
@@ -35,12 +37,14 @@ class Trial(ExitStack):
     """A subclass switches options on, and says what can then be checked."""
 
     reads = ("replica", "replica", "lazy")
-    redis_program = "redis-server"
+    redis_program, kind = "redis-server", "plain"
 
-    def __init__(self, server, folder, seed, client, delivery, *, feedback, workers=3):
+    def __init__(self, server, folder, seed, client, delivery, *, feedback, workers=3, kind=None):
+        """`kind` is the model's: plain, weighed, or weighed and with tenants."""
+        self.kind = kind or self.kind
         super().__init__()
-        kind = type(self).__name__.lower().removesuffix("trial")
-        self.name = f"{kind}-{client}-{delivery}-{'ledger' if feedback else 'plain'}".lstrip("-")
+        option = type(self).__name__.lower().removesuffix("trial") or self.kind
+        self.name = f"{option}-{client}-{delivery}-{'ledger' if feedback else 'bare'}"
         self.server, self.folder = server, folder / self.name
         self.feedback, self.exactly_once = feedback, delivery == "exactly_once"
         self.draw = random.Random(f"{seed} {self.name}")
@@ -77,7 +81,7 @@ class Trial(ExitStack):
             "metadata.max.age.ms": 3_000,
         }
         sections = {
-            "model": {"classes": CLASSES},
+            "model": {"classes": CLASSES} | ({"weigh": False} if self.kind == "plain" else {}),
             "features": FEATURES,
             "store": {
                 "url": f"redis+sentinel://{self.sentinel.address}/main",
@@ -86,6 +90,8 @@ class Trial(ExitStack):
             "kafka": kafka,
             **({"feedback": {"max_events": 100_000_000}} if self.feedback else {}),
         }
+        if self.kind == "tenants":
+            sections["tenants"] = {"field": "colour", "scoped_ids": False}
         self.configure(sections)
         self.site = Deployment(self.folder, self.server, Fork, **sections)
         self.enter_context(closing(self.site))
@@ -169,8 +175,12 @@ class Trial(ExitStack):
         self.site.command("export", "final.jsonl")
 
         topics = (self.read(topic) for topic in self.site.kafka.input_topics)
-        truth = checker.Recount(chain(self.deleted, *topics), self.withdrawn)
-        self.check_counts(checker.stored_counts(self.folder / "final.jsonl"), truth)
+        kinds = {"weighed": self.kind != "plain", "tenants": self.kind == "tenants"}
+        truth = checker.Recount(chain(self.deleted, *topics), self.withdrawn, **kinds)
+        stored, pruned = checker.stored_counts(self.folder / "final.jsonl")
+        for key in (key for key in truth.counts if key[0] in pruned):
+            truth.counts[key] = min(truth.counts[key], stored[key])
+        self.check_counts(stored, truth)
         ids, answers = [], {}
         for _, value in self.read(self.site.kafka.predictions_topic):
             prediction = json.loads(value)
@@ -203,7 +213,15 @@ class Trial(ExitStack):
         checker.check_counts(stored, truth.counts)
 
     def posteriors(self, probes, truth):
-        return truth.posteriors(probes)
+        """The textbook's answers show the moments. A head's must be those of the stored model."""
+        expected = truth.posteriors(probes)
+        if self.kind == "plain":
+            return expected
+        if self.kind == "weighed":
+            (config := self.folder / "plain.toml").write_text(_PLAIN)
+            found = Classifier.load(self.folder / "final.jsonl", config).predict_proba_many(probes)
+            assert found == [pytest.approx(row, abs=1e-9) for row in expected]
+        return Classifier.load(self.folder / "final.jsonl").predict_proba_many(probes)
 
     def read(self, topic):
         return checker.read_topic(self.server, topic)

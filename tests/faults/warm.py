@@ -8,5 +8,5 @@ from tests.faults.traffic import CLASSES, FEATURES, Events
 for _name in ("monitoring.telemetry", "transports.files", "snapshots.backup", "worker.loop"):
     import_module(f"streamnb.{_name}")
 _model, _event = Classifier(FEATURES), Events(0, feedback=False).features(0)
-_model.learn_many([_event] * len(CLASSES), CLASSES)
+_model.learn_many([_event] * len(CLASSES) * 20, CLASSES * 20)
 _model.predict_one(_event)

@@ -1,5 +1,6 @@
 """The code of a released commit, taken from the repository's history and run as a command."""
 
+import json
 import os
 import subprocess
 import sys
@@ -7,11 +8,19 @@ import tarfile
 from io import BytesIO
 from pathlib import Path
 
-import pytest
-
 from tests.programs import ROOT
+from tests.servers.support import unavailable
 
-FORMAT_1 = "0ebda58"
+FORMAT_1, FORMAT_2 = "0ebda58", "ed2ae6c"
+_RUN_ALL = """
+import json, sys
+from streamnb.cli import main
+for arguments in json.loads(sys.argv[1]):
+    try:
+        main(arguments)
+    except SystemExit as stop:
+        assert not stop.code, arguments
+"""
 
 
 class Released:
@@ -22,7 +31,7 @@ class Released:
         if not (self.folder / "streamnb" / "worker").exists():
             archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
             if archive.returncode:
-                pytest.skip(f"this checkout lacks the commit {commit}; fetch the whole history")
+                unavailable(f"this checkout lacks the commit {commit}; fetch the whole history")
             with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
                 files.extractall(self.folder, filter="data")
 
@@ -31,6 +40,13 @@ class Released:
         environment = os.environ | {"PYTHONPATH": str(self.folder)}
         command = [sys.executable, "-P", *map(str, arguments)]
         return subprocess.Popen(command, env=environment, text=True, **pipes)
+
+    def run_all(self, *commands):
+        """Several commands in one process, which is much quicker. Returns what they print."""
+        with self.start("-c", _RUN_ALL, json.dumps(commands)) as process:
+            out, err = process.communicate(timeout=240)
+        assert process.returncode == 0, err
+        return out
 
     def __call__(self, *arguments, status=0):
         with self.start("-m", "streamnb", *arguments) as process:

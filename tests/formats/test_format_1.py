@@ -128,22 +128,6 @@ def test_an_interrupted_upgrade_loses_nothing(streamnb, released, url, monkeypat
     assert not any(page for table in upgrade.OLD_TABLES for page in store.scan(table))
 
 
-def test_its_worker_stops_and_says_so_when_it_meets_format_2(streamnb, released, url):
-    Path("streamnb.toml").write_text(f'features.t = "text"\nstore.url = "{url}"\n[feedback]\n')
-    with released.start("-m", "streamnb", "run", "--input", "-") as running:
-        running.stdin.write('{"id": 1, "t": "a"}\n')
-        running.stdin.flush()
-        assert json.loads(running.stdout.readline())["id"] == 1
-        streamnb("inspect")
-        released("inspect")  # Reading changes nothing.
-        streamnb("run", "--input", write("new.jsonl", [{"id": 1, "label": "b"}]))
-        _, said = running.communicate('{"id": 2, "t": "a", "label": "a"}\n', timeout=60)
-    assert running.returncode == 1
-    assert "upgrade streamnb" in said
-    assert "upgrade streamnb" in released("inspect", status=1)
-    assert json.loads(streamnb("inspect", "--json").out)["classes"] == {"b": 1}
-
-
 def test_its_tests_of_the_public_surface_pass(released, tmp_path):
     """The library's and the commands' own tests, as released, on today's code."""
     names = ["model/test_classifier.py", "model/test_references.py", "worker/test_commands.py"]

@@ -41,7 +41,7 @@ def test_draining_workers_leave_nothing_unread(new_rig, client):
 
 
 def test_records_that_come_just_before_a_rebalance_are_all_read(new_rig):
-    """confluent-kafka before 2.14 counts its notice of a partition's end as a record."""
+    """A client must not count its notice of a partition's end as a record."""
     rig = new_rig(client="confluent", settings=QUICK)
     rig.produce(numbered(0, 5))
     first, second = rig.echo(drain=False), rig.echo(drain=False)

@@ -4,7 +4,6 @@ import json
 import time
 from base64 import b64encode, urlsafe_b64encode
 from contextlib import ExitStack, contextmanager
-from importlib.metadata import version
 from threading import Event, Thread
 
 import pytest
@@ -65,10 +64,6 @@ def test_workers_outlive_their_tokens(kafka_server, new_rig, tmp_path):
         for client in CLIENTS:
             for source in (issuer, {"sasl_token_file": file}):
                 rig = new_rig(client=client, **kafka, **source)
-                if client == "confluent" and version("confluent-kafka").startswith("2.12."):
-                    with pytest.raises(ConfigError, match=r"needs confluent-kafka 2\.13"):
-                        rig.echo()
-                    continue
                 rigs[rig] = rig.echo(drain=False)
                 stack.enter_context(rigs[rig].running())
         for step in range(2 * LIFE + 2):

@@ -124,7 +124,7 @@ def test_labels_gives_what_survives_ready_to_be_learned_again(streamnb):
     assert new == [pytest.approx(row) for row in old]
 
 
-def test_replace_says_what_it_strands_and_retract_what_it_resets(streamnb):
+def test_replace_says_what_it_strands_and_retract_what_to_block(streamnb):
     write_config(feedback={"blocked_labelers": ["old"]}, model={"calibrate": True})
     streamnb("run", "--input", write("in.jsonl", [one | {"labeler": 'b"t'} for one in LESSONS]))
     streamnb("export", "copy.jsonl")
@@ -133,5 +133,4 @@ def test_replace_says_what_it_strands_and_retract_what_it_resets(streamnb):
     assert "Would import" in said
     said = streamnb("retract", "--labeler", 'b"t')
     assert "Withdrew 2" in said.out
-    assert "Calibration had to be reset" in said.err
     assert said.err.endswith('blocked_labelers = ["old", "b\\"t"]\n')

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from streamnb.errors import UnavailableError
 from streamnb.ledger.retraction import retract
-from streamnb.model.likelihoods import text
+from streamnb.model.terms import extractor
 from streamnb.model.tokens.tokenizer import tokenize
 from tests.worker.rig import FEATURES, Rig, configured, fresh_fit
 
@@ -149,7 +149,8 @@ def test_retracting_a_labeler_keeps_the_others_and_brings_back_what_it_overwrote
     done = retract(rig.config, rig.store, "bot", 15, dry_run=False)
     assert planned.changes == done.changes == {"corrected": 1, "retracted": 1}
     assert (rig.counts(), done.oldest) == ({"ham": 1, "spam": 1}, 1000)
-    assert rig.model.calibration.since == rig.model.classes.version
+    pairs = rig.model.head.samples["shared"].pairs.values()
+    assert sorted(pair.label for pair in pairs) == ["ham", "spam"]
     assert retract(rig.config, rig.store, "bot", 15, dry_run=False).statements == 0
 
 
@@ -322,7 +323,7 @@ def test_text_is_tokenised_once(monkeypatch):
     rig, texts = rig_with_ledger(), []
     rig.feed()
     monkeypatch.setattr(
-        text, "tokenize", lambda some, *rest: texts.extend(some) or tokenize(some, *rest)
+        extractor, "tokenize", lambda some, *rest: texts.extend(some) or tokenize(some, *rest)
     )
     rig.feed(E1, {"id": 1, "label": "a"}, E2 | {"label": "b"}, {"text": "asks"})
     assert list(filter(None, texts)) == [b"win cash", b"see you", b"asks"]

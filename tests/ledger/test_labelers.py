@@ -46,7 +46,8 @@ def test_the_command_adds_up_each_labelers_statements(streamnb, tmp_path):
         "suspect": False,
     }
     assert (bob["statements"], bob["agrees_with_model"], bob["overruled"]) == (3, 1, 0)
-    assert (unnamed["agrees_with_model"], unnamed["agrees_with_others"]) == (None, None)
+    # The second label met a model that knew only the first one's class.
+    assert (unnamed["agrees_with_model"], unnamed["agrees_with_others"]) == (0, None)
     assert "Ann\\x1b[0m" in streamnb("labelers").out
 
 

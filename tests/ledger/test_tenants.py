@@ -9,7 +9,7 @@ import pytest
 from streamnb.errors import ConfigError
 from streamnb.ledger import erasure
 from streamnb.ledger.erasure import erase_tenant
-from streamnb.model.tenants.scopes import scopes_of
+from streamnb.model.tables.scopes import scopes_of
 from streamnb.snapshots.backup import copy_store
 from tests.model.test_tenants import BY_ACCOUNT, trained
 from tests.server.support import LESSONS, MAIL, serving
@@ -55,13 +55,13 @@ def about(event, **said):
 
 
 def fresh(events, probes, features=FEATURES, **tenants):
-    model = trained(features, events, {"max": 9} | tenants)
+    model = trained(features, events, {"max": 9} | tenants, weigh=False)
     return [pytest.approx(row, abs=1e-6) for row in model.predict_proba_many(probes)]
 
 
 @pytest.mark.parametrize("shared", [True, False])
 @pytest.mark.parametrize(
-    ("read", "features"), [("replica", FEATURES), ("lazy", COUNTED)], ids=["", "lazy"]
+    ("read", "features"), [("replica", FEATURES), ("lazy", FEATURES)], ids=["", "lazy"]
 )
 def test_late_labels_corrections_and_retractions_equal_a_fresh_fit(
     store_url, read, features, shared
@@ -190,6 +190,7 @@ def test_after_an_erasure_nothing_of_the_tenant_is_left(
 def test_the_commands_take_a_tenant(streamnb, tmp_path):
     events = [event | {"labeler": "ann"} for event in traffic()]
     config = 'features = {text = "text", size = "gaussian"}\ntenants.field = "account"\n[feedback]'
+    config = f"model.weigh = false\n{config}"
     (tmp_path / "streamnb.toml").write_text(config)
     (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, events)))
     scores = json.loads(streamnb("evaluate", "in.jsonl", "--json").out)

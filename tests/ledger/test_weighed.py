@@ -6,14 +6,14 @@ from random import Random
 import numpy as np
 import pytest
 
-from streamnb.errors import ConfigError
+from streamnb.ledger.entry import keys_of
 from streamnb.ledger.retraction import retract
-from streamnb.model.weighing.numbers import Linear
-from tests.model.test_weighing import teach, weighed
+from streamnb.model.decisions import predict
+from tests.model.test_terms import teach, weighed
 from tests.worker.rig import Rig, close_to, configured
 
 FEATURES = {"text": "text", "colour": "categorical", "size": "gaussian", "items": "poisson"}
-WEIGH = {"weigh": True, "classes": ["a", "b"]}
+WEIGH = {"classes": ["a", "b"]}
 
 
 def traffic(count, seed=0):
@@ -40,14 +40,13 @@ def answered(events, **more):
 
 
 def counts_say(model, probes):
-    """All the evidence that comes from counts alone, which leaves out the correlations."""
-    columns, order = model.read(probes, {}).columns, model.classes.order
-    return [
-        np.stack(part.moments.merged().means[:, order])
-        if isinstance(part, Linear)
-        else said[..., order]
-        for part, (said, _) in zip(model.likelihoods, model.weighing.evidence(columns), strict=True)
-    ]
+    """All the evidence that comes from counts alone."""
+    return model.evidence(model.read(probes, {}), None)[0]
+
+
+def weight_of(rig, owner, kind):
+    [weights], _ = rig.model.head.weights(["shared"])
+    return weights[[one[:2] for one in rig.model.head.layout.outputs].index((owner, kind))]
 
 
 @pytest.mark.parametrize("read", ["replica", "lazy"])
@@ -58,10 +57,10 @@ def test_workers_that_take_turns_give_the_librarys_answers(store_url, read):
     for turn, start in enumerate(range(0, 120, 15)):
         rigs[turn % 2].feed(*events[start : start + 15])
         teach(alone, events[start : start + 15])
-    expected = close_to(alone.predict(alone.read(events, {})).probability_dicts())
-    assert alone.weighing.weights.labels > 100
+    expected = close_to(predict(alone, alone.read(events, {})).probability_dicts())
+    assert len(alone.head.samples["shared"].pairs) == 120
     for rig in (*rigs, first.restarted(first.config)):
-        assert rig.probabilities(events) == expected
+        assert rig.probabilities(events, textbook=False) == expected
 
 
 @pytest.mark.parametrize("read", ["replica", "lazy"])
@@ -69,7 +68,7 @@ def test_workers_that_take_turns_give_the_librarys_answers(store_url, read):
     "since",
     [
         {"features": FEATURES, "model": WEIGH},
-        {"features": FEATURES, "model": {}},
+        {"features": FEATURES, "model": {"weigh": False}},
         {"features": FEATURES | {"text": {"type": "text", "views": ["runs"]}}, "model": WEIGH},
         {"features": {"colour": "categorical", "size": "gaussian"}, "model": WEIGH | {"recent": 9}},
     ],
@@ -88,38 +87,43 @@ def test_undoing_leaves_a_fresh_fits_counts_whatever_the_config_is_by_then(store
     retract(later.config, later.store, "bad", None, dry_run=False)
 
     teach(fresh := weighed(FEATURES, classes=["a", "b"]), events[:50])
-    for found, expected in zip(
-        counts_say(rig.model, events), counts_say(fresh, events), strict=True
-    ):
-        np.testing.assert_allclose(found, expected, atol=1e-7)
+    assert len(rig.model.head.samples["shared"].pairs) == 50
+    np.testing.assert_allclose(counts_say(rig.model, events), counts_say(fresh, events), atol=1e-7)
 
 
-def test_retracted_labels_leave_the_recent_views_too():
+def test_retracted_labels_leave_the_recent_terms_too():
     events, options = traffic(60), WEIGH | {"recent": 20}
     rig = Rig(configured(features=FEATURES, feedback={}, model=options))
     rig.feed(*events)
     rig.feed(*({"id": event["id"], "retract": True} for event in events[:30]))
     teach(fresh := weighed(FEATURES, **options), events[30:])
-    for found, expected in zip(
-        counts_say(rig.model, events), counts_say(fresh, events), strict=True
-    ):
-        np.testing.assert_allclose(found, expected, atol=1e-6)
+    np.testing.assert_allclose(counts_say(rig.model, events), counts_say(fresh, events), atol=1e-6)
 
 
-def test_a_correction_leaves_the_weights_and_retracting_a_labeler_starts_them_afresh():
-    events = traffic(100)
-    rig = Rig(configured(features=FEATURES, feedback={}, model=WEIGH))
-    start = rig.model.weighing.weights.values.tolist()
-    rig.feed(*events[:80], *asked(events[80:]), *answered(events[80:90], labeler="bad"))
-    learned = rig.model.weighing.weights.values.tolist()
-    rig.feed({"id": 0, "label": "ab"[events[0]["label"] == "a"]})
-    assert rig.model.weighing.weights.values.tolist() == learned != start
+@pytest.mark.parametrize("read", ["replica", "lazy"])
+def test_a_correction_changes_its_pair_and_a_retraction_removes_it(store_url, read):
+    events = traffic(400)
+    rig = Rig(configured(store_url, FEATURES, read, feedback={}, model=WEIGH))
+    rig.feed(*events[1:], events[0] | {"labeler": "bad"})
+    before, [key] = rig.probabilities(events, textbook=False), keys_of([b"7"])
+    rig.beside("other").feed({"id": 7, "label": (other := "ab"[events[7]["label"] == "a"])})
+    rig.feed({"id": 8, "retract": True})
     retract(rig.config, rig.store, "bad", None, dry_run=False)
-    rig.feed(*answered(events[90:]))  # Their predictions were made with the bad labels.
-    assert rig.model.weighing.weights.values.tolist() == start
+    pairs = (
+        Rig(configured(store_url, FEATURES, model=WEIGH), rig.store)
+        .model.head.samples["shared"]
+        .pairs
+    )
+    assert (pairs[key].label, len(pairs)) == (other, 398)
+    assert pairs.keys().isdisjoint(keys_of([b"0", b"8"]))
+    # Nothing starts afresh.
+    after = rig.probabilities(events, textbook=False)
+    assert (
+        np.mean([abs(old["a"] - new["a"]) for old, new in zip(before, after, strict=True)]) < 0.01
+    )
 
 
-def test_late_labels_do_not_flatter_the_recent_views():
+def test_late_labels_do_not_flatter_the_recent_terms():
     """Labels come in runs, so the latest one tells much, but only if it comes before the event."""
 
     def trust_in_the_latest_label(delay):
@@ -131,44 +135,47 @@ def test_late_labels_do_not_flatter_the_recent_views():
         rig = Rig(configured(features={"colour": "categorical"}, **sections))
         rig.feed(*asked(events[:delay]))
         rig.feed(*(r for pair in zip(asked(events[delay:]), answered(events)) for r in pair))  # noqa: B905
-        weighing = rig.model.weighing
-        return weighing.weights.values[weighing.outputs.index(("recent labels", "latest label"))]
+        return weight_of(rig, "recent labels", "latest label")
 
     assert trust_in_the_latest_label(0) > 0.6
     assert abs(trust_in_the_latest_label(40)) < 0.25
 
 
-def test_switched_on_over_a_trained_model_the_new_views_earn_their_weight(store_url):
+def test_a_plain_model_answers_as_it_did_until_50_new_labels_and_then_no_worse(store_url):
     events = traffic(900)
-    plain = Rig(configured(store_url, FEATURES))
+    plain = Rig(configured(store_url, FEATURES, model={"weigh": False}))
     plain.feed(*events[:500])
-    rig = plain.restarted(configured(store_url, FEATURES, model={"weigh": True}))
-    weighing = rig.model.weighing
+    rig = plain.restarted(configured(store_url, FEATURES))
 
-    def weight_of_words():
-        return weighing.weights.values[weighing.outputs.index(("text", "words"))]
-
-    def accuracy(one):
-        rows = zip(one.probabilities(events[700:]), events[700:], strict=True)
+    def accuracy(**how):
+        rows = zip(rig.probabilities(events[700:], **how), events[700:], strict=True)
         return np.mean([chances[event["label"]] > 0.5 for chances, event in rows])
 
-    assert weight_of_words() == 0
-    assert accuracy(rig) > accuracy(plain) - 0.03
-    rig.feed(*events[500:700])
-    assert weight_of_words() != 0
-    assert accuracy(rig) > accuracy(plain) - 0.03
+    rig.feed(*events[500:549])
+    assert rig.probabilities(events, textbook=False) == rig.probabilities(events)
+    for some in (events[549:550], events[550:700]):
+        rig.feed(*some)
+        assert weight_of(rig, "text", "words") != 0
+        assert accuracy(textbook=False) > accuracy() - 0.03
 
 
-def test_lazy_reading_with_forgetting_is_refused():
-    with pytest.raises(ConfigError, match=r"cannot serve model\.weigh with model\.half_life"):
-        configured(features={"x": "gaussian"}, read="lazy", model=WEIGH | {"half_life": 9})
+def test_weights_outlast_a_change_of_features(store_url):
+    events = traffic(300)
+    rig = Rig(configured(store_url, {"text": "text"}))
+    rig.feed(*events[:200])
+    wider, before = rig.restarted(configured(store_url, FEATURES)), weight_of(rig, "text", "words")
+    wider.feed(*events[200:210])
+    assert (weight_of(wider, "text", "words"), weight_of(wider, "size", "gaussian")) == (before, 0)
+    wider.feed(*events[210:])
+    assert weight_of(wider, "size", "gaussian") != 0
+    assert len(wider.model.head.samples["shared"].pairs) == 100
 
 
 def test_from_init_to_a_snapshot_and_back(streamnb, tmp_path):
     events = sorted(traffic(400), key=lambda event: (event["id"] // 20, event["label"]))
     (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, events)))
     config = streamnb("init", "in.jsonl").out
-    assert "\nweigh = true" in config
+    assert '\nfallback = "review"' in config
     assert "\nrecent = 20" in config
     (tmp_path / "streamnb.toml").write_text(config + "\n[feedback]\n")
     scores = json.loads(streamnb("evaluate", "in.jsonl", "--json").out)

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from streamnb.model.naive_bayes import Model
+from streamnb.model.model import Model
 from streamnb.model.spec import ModelSpec
 from streamnb.model.tables.keys import Keys
 

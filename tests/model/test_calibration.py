@@ -8,6 +8,7 @@ from streamnb import Classifier
 from streamnb.model.fingerprint import fingerprint
 from streamnb.model.likelihoods import gaussian
 from streamnb.model.spec import ModelSpec
+from tests.worker.rig import close_to
 
 
 def events(count, classes, seed=0):
@@ -28,11 +29,11 @@ def trained(stream, *, calibrate=True, **options):
 
 @pytest.mark.parametrize("classes", ["ab", "aaaaaab", "abbbbbb", "abcdefgh"])
 @pytest.mark.parametrize("declared", [False, True])
-def test_a_sorted_load_predicts_as_plain_naive_bayes_does(classes, declared):
-    stream, probes = by_label(events(1_000, classes)), events(300, classes, seed=1)
+def test_a_sorted_load_calibrates_as_a_shuffled_one_does(classes, declared):
+    stream, probes = events(1_000, classes), events(300, classes, seed=1)
     options = {"classes": sorted(set(classes))} if declared else {}
-    plain = trained(stream, calibrate=False, **options)
-    assert trained(stream, **options).predict_many(probes) == plain.predict_many(probes)
+    expected = close_to(trained(stream, **options).predict_proba_many(probes))
+    assert trained(by_label(stream), **options).predict_proba_many(probes) == expected
 
 
 def test_a_new_class_loaded_in_bulk_leaves_the_others_alone():

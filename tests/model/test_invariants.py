@@ -8,8 +8,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from streamnb import Classifier, InputError
+from streamnb.model.decisions import predict
 from streamnb.model.likelihoods import TYPES
-from streamnb.model.naive_bayes import Model
+from streamnb.model.model import Model
 from streamnb.model.spec import ModelSpec
 from tests.model.kinds import KINDS, events_of, features_of
 from tests.worker.rig import close_to
@@ -30,7 +31,8 @@ anything = (
 
 
 def trained(kind, events, random=None, **options):
-    model = Classifier(features_of(kind), **options)
+    """With the textbook's answers, which depend on the counts alone."""
+    model = Classifier(features_of(kind), weigh=False, **options)
     while events:
         size = random.randint(1, len(events)) if random else len(events)
         model.learn_many(events[:size], [event["label"] for event in events[:size]])
@@ -134,13 +136,11 @@ def test_unlearning_leaves_no_trace(kind, random):
     if ModelSpec.parse({"features": features_of(kind)}).number_fields:
         undone[0]["x"], undone[1]["x"], undone[2]["y"] = 1e12, 4e9, 1e100
     model = Model(ModelSpec.parse({"features": features_of(kind)}))
-    ticks = [
+    for events in (kept[:10], undone, kept[10:]):
         model.learn(model.read(events, {}), [event["label"] for event in events])
-        for events in (kept[:10], undone, kept[10:])
-    ]
     labels = [event["label"] for event in undone]
-    model.unlearn(model.read(undone, {}), labels, ticks[1])
-    assert model.predict(model.read(probes, {})).probability_dicts() == close_to(
+    model.unlearn(model.read(undone, {}), labels, range(11, 21))
+    assert predict(model, model.read(probes, {})).probability_dicts() == close_to(
         trained(kind, kept).predict_proba_many(probes)
     )
 

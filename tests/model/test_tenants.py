@@ -9,11 +9,11 @@ from scipy.stats import multivariate_normal, poisson
 
 from streamnb import Classifier, ConfigError, InputError
 from streamnb.model.analysis.explanation import explain
+from streamnb.model.decisions import predict
 from tests.model.kinds import KINDS, events_of, features_of
 from tests.worker.rig import close_to
 
 BY_ACCOUNT = {"field": "account"}
-TENANT_KINDS = [kind for kind in KINDS if kind not in ("absences", "positional")]
 
 
 def accounts(kind, seed=0, count=120, names=("acme", "Acme", "zeta", None)):
@@ -21,8 +21,8 @@ def accounts(kind, seed=0, count=120, names=("acme", "Acme", "zeta", None)):
     return [event | {"account": random.choice(names)} for event in events_of(kind, random, count)]
 
 
-def trained(features, events, tenants=None, **options):
-    model = Classifier(features, tenants=tenants and BY_ACCOUNT | tenants, **options)
+def trained(features, events, tenants=None, weigh=False, **options):
+    model = Classifier(features, tenants=tenants and BY_ACCOUNT | tenants, weigh=weigh, **options)
     for start in range(0, len(events), 25):
         some = events[start : start + 25]
         model.learn_many(some, [event["label"] for event in some])
@@ -102,7 +102,7 @@ def test_moments_are_merged_with_so_many_shared_observations(kind):
 
 
 @pytest.mark.parametrize("options", [{}, {"half_life": 30, "alpha": 0.5}], ids=str)
-@pytest.mark.parametrize("kind", TENANT_KINDS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_new_tenant_and_an_event_with_none_get_the_shared_answer(kind, options):
     events, features = accounts(kind), features_of(kind)
     model, plain = (
@@ -117,9 +117,7 @@ def test_a_new_tenant_and_an_event_with_none_get_the_shared_answer(kind, options
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(
-    "kind", [k for k in TENANT_KINDS if k not in ("binary", "m-estimate", "likelihood")]
-)
+@pytest.mark.parametrize("kind", KINDS)
 def test_tenants_that_share_nothing_get_the_answers_of_a_model_of_their_own(kind, seed):
     events, features = accounts(kind, seed, 10 * 3**seed), features_of(kind)
     events += [event | {"account": "loud", "label": "theirs"} for event in accounts(kind, 9, 30)]
@@ -148,7 +146,7 @@ def test_explain_adds_up_and_tells_the_tenants_own_part(kind, shared):
     model = trained(features, events, {"shared": shared, "strength": 3})._model
     plain = trained(features, events)._model
     inputs = model.read(probes := [*events[:30], events[0] | {"account": "new"}], {})
-    made, usual = model.predict(inputs, reasons=2), plain.predict(plain.read(probes, {}))
+    made, usual = predict(model, inputs, reasons=2), predict(plain, plain.read(probes, {}))
     rows = explain(model, inputs, made), made.predicted, usual.probability_dicts(), probes
     for why, winner, chances, probe in zip(*rows, strict=True):
         if not shared and probe["account"] == "new":
@@ -175,29 +173,32 @@ def test_a_tenants_own_costs_decide():
 
 def test_many_classes_and_long_texts_are_scored_in_parts_with_the_same_answers(monkeypatch):
     events = [event | {"y": n} for n, event in enumerate(accounts("text"))]
-    model = trained({"x": "text", "y": "gaussian"}, events, {"max": 9})
+    model = trained({"x": "text", "y": "gaussian"}, events, {"max": 9}, weigh=None)
     whole = model.predict_proba_many(events)
-    monkeypatch.setattr("streamnb.model.tenants.counts._MOST_CELLS", 10)
-    monkeypatch.setattr("streamnb.model.tenants.moments._MOST_ROWS", 10)
+    monkeypatch.setattr("streamnb.model.model._MOST_CELLS", 10)
     assert model.predict_proba_many(events) == close_to(whole)
     assert model.predict_proba_many([]) == []
 
 
-@pytest.mark.parametrize(
-    ("feature", "tenants", "options", "cause"),
-    [
-        ("text", {}, {"weigh": True}, "cannot be used with model.weigh"),
-        (KINDS["absences"][0], {}, {}, 'event_model = "bernoulli" in features.x'),
-        (
-            "text",
-            {"shared": False},
-            {"calibrate": True},
-            "false cannot be used with model.calibrate",
-        ),
-        ("text", {"shared": False}, {"half_life": 9}, "false cannot be used with model.half_life"),
-        ("text", {"loss": {"a": {"x": {"y": 1}}}}, {}, r"tenants.loss needs a \[loss\]"),
-    ],
-)
-def test_what_cannot_work_is_refused_by_name(feature, tenants, options, cause):
-    with pytest.raises(ConfigError, match=cause):
-        Classifier({"x": feature}, tenants=BY_ACCOUNT | tenants, **options)
+@pytest.mark.parametrize("options", [{}, {"calibrate": True}], ids=str)
+@pytest.mark.parametrize("kind", ["text", "multivariate"])
+def test_a_tenant_that_shares_nothing_has_a_head_of_its_own(kind, options):
+    events = accounts(kind, 1, 140, ("acme", "zeta"))
+    events = [
+        one | {"label": "theirs"} if one["account"] == "zeta" and one["k"] == "u" else one
+        for one in events
+    ]
+    own = [event for event in events if event["account"] == "acme"]
+    apart = Classifier(features_of(kind), tenants=BY_ACCOUNT | {"shared": False}, **options)
+    alone = Classifier(features_of(kind), **options)
+    for model, some in ((apart, events), (alone, own)):
+        for event in some:
+            model.learn_one(event, event["label"])
+    assert alone._model.head.weights(["shared"])[1].all()
+    expected = [pytest.approx(row, abs=1e-4) for row in alone.predict_proba_many(own)]
+    assert apart.predict_proba_many(own) == expected
+
+
+def test_costs_of_a_tenant_need_costs_for_all():
+    with pytest.raises(ConfigError, match=r"tenants.loss needs a \[loss\]"):
+        Classifier({"x": "text"}, tenants=BY_ACCOUNT | {"loss": {"a": {"x": {"y": 1}}}})

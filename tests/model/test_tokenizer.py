@@ -8,11 +8,14 @@ from hypothesis import strategies as st
 from streamnb.fields.values import fold
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.vocabulary import UNKNOWN, Vocabulary
-from streamnb.model.tokens.tokenizer import prepare, tokenize
+from streamnb.model.tokens.tokenizer import prepare, tokenize, with_ngrams, without_symbols
 
 
 def tokens(value, tokenizer="words", ngrams=1):
-    return [token.decode() for token in tokenize([prepare(value)], tokenizer, ngrams).to_bytes()]
+    return [
+        token.decode()
+        for token in with_ngrams(tokenize([prepare(value)], tokenizer), ngrams).to_bytes()
+    ]
 
 
 @pytest.mark.parametrize(
@@ -48,7 +51,7 @@ def test_other_tokenizers():
 
 
 def test_ngrams_stay_within_their_event():
-    keys = tokenize([b"a b c", b"", b"d"], ngrams=3)
+    keys = with_ngrams(tokenize([b"a b c", b"", b"d"]), 3)
     assert keys.to_bytes() == [b"a", b"b", b"c", b"a b", b"b c", b"a b c", b"d"]
     assert keys.offsets.tolist() == [0, 6, 6, 7]
 
@@ -75,6 +78,17 @@ def test_words_characters_and_pairs_are_those_of_a_regular_expression(texts):
                 expected.append(last[0] + match[0])
             last = match
     assert tokenize([text.encode() for text in texts]).to_bytes() == list(map(str.encode, expected))
+
+
+@given(
+    st.lists(
+        st.text("aé_ 好!😍\u0301", max_size=12) | st.lists(st.text("a!", max_size=2)), max_size=6
+    )
+)
+def test_the_words_are_the_symbols_tokens_less_the_symbols(values):
+    texts = list(map(prepare, values))
+    words, cut_once = tokenize(texts), without_symbols(tokenize(texts, "symbols"))
+    assert (cut_once.to_bytes(), [*cut_once.offsets]) == (words.to_bytes(), [*words.offsets])
 
 
 KEYS = st.builds(

@@ -8,6 +8,7 @@ import pytest
 
 from streamnb import Classifier
 from streamnb.config import Config
+from streamnb.model.decisions import decide
 from streamnb.positions import Move, Position
 from streamnb.stores import open_store
 from streamnb.transports.protocol import Run, SourceStatus
@@ -78,13 +79,15 @@ class Rig:
         classes = self.model.classes
         return dict(zip(classes.listed, classes.labels[classes.order].tolist(), strict=True))
 
-    def probabilities(self, events):
-        """Scores without a trace in the ledger."""
+    def probabilities(self, events, *, textbook=True):
+        """Scores without a trace in the ledger. The textbook's answers show the counts alone."""
         replica = self.worker.replica
         replica.sync()
         inputs = replica.model.read(events, {})
         replica.sync(inputs)
-        return replica.model.predict(inputs).probability_dicts()
+        return decide(
+            model := replica.model, inputs, model.posterior(inputs, textbook=textbook)
+        ).probability_dicts()
 
     def poll(self, limit):
         if not (values := self.records[self.cursor : self.cursor + limit]):
@@ -142,8 +145,8 @@ class Rig:
 
 
 def fresh_fit(labelled, probes, features=FEATURES, **options):
-    """What a new model that learned only these events says of the probes."""
-    model = Classifier(features, **options)
+    """What the textbook says of the probes, from only these events."""
+    model = Classifier(features, weigh=False, **options)
     model.learn_many(labelled, [event["label"] for event in labelled])
     return close_to(model.predict_proba_many(probes))
 

@@ -109,7 +109,8 @@ def test_workers_share_one_model_of_any_type_and_lazy_reads_agree(kind, store_ur
         (second if start % 20 else first).feed(*events[start : start + 10])
     for rig in (first, second, Rig(first.config, first.store, "events:2")):
         served = [prediction["probabilities"] for prediction in rig.feed(*probes)]
-        assert served == fresh_fit(events, probes, features)
+        assert served == close_to(first.probabilities(probes, textbook=False))
+        assert rig.probabilities(probes) == fresh_fit(events, probes, features) != served
 
 
 def test_a_lazy_worker_holds_only_its_batch():
@@ -186,16 +187,17 @@ def test_a_flushed_store_stops_the_worker(redis_server, redis_url):
     assert rig.store.head() is None
 
 
-def test_calibration_is_shared_kept_and_restarted_when_the_model_changes(store_url):
+def test_calibration_is_shared_and_kept_when_the_model_changes(store_url):
     events = events_of("text", Random(4), 400)
     features, probes = features_of("text"), unlabelled(events[:5])
     rig = Rig(configured(store_url, features, model={"calibrate": True}))
     rig.feed(*events)
-    assert max(len(verdicts.truths) for verdicts in rig.verdicts) == 3
-    assert rig.probabilities(probes) != fresh_fit(events, probes, features)
-    assert Rig(rig.config, rig.store).probabilities(probes) == close_to(rig.probabilities(probes))
+    assert max(len(verdicts.truths) for verdicts in rig.verdicts) == 7
+    answers = rig.probabilities(probes, textbook=False)
+    assert answers != fresh_fit(events, probes, features)
+    assert Rig(rig.config, rig.store).probabilities(probes, textbook=False) == close_to(answers)
     changed = configured(store_url, features, model={"calibrate": True, "alpha": 2})
-    assert Rig(changed, rig.store).model.calibration.since == 400
+    assert Rig(changed, rig.store).model.head.weights(["shared"])[1].all()
 
 
 def test_calibration_follows_a_run_of_one_class_from_worker_to_worker(store_url):
@@ -210,7 +212,9 @@ def test_calibration_follows_a_run_of_one_class_from_worker_to_worker(store_url)
     first.feed(*events[:cut])
     Rig(config, first.store, "events:1").feed(*events[cut:])
     probes = unlabelled(events[:5])
-    assert first.probabilities(probes) == close_to(alone.probabilities(probes))
+    assert first.probabilities(probes, textbook=False) == close_to(
+        alone.probabilities(probes, textbook=False)
+    )
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_a_snapshot_is_readable(path):
     rig.feed(HAM, SPAM, HAM)
     export(rig.store, path)
     header, *lines = map(json.loads, path.read_bytes().splitlines())
-    assert (header["streamnb_snapshot"], header["model_version"]) == (2, 3)
+    assert (header["streamnb_snapshot"], header["model_version"]) == (3, 3)
     assert {"table": "counts/text", "key": "see", "by_class": {"ham": 2}} in lines
 
 
@@ -122,7 +122,7 @@ def test_a_trained_model_is_replaced_only_on_request(
         (lambda text: text[:-150], "damaged"),
         (lambda text: text + text, "checksum"),
         (lambda text: gzip.compress(text)[:-30], "damaged"),
-        (lambda text: text.replace(b'_snapshot":2', b'_snapshot":3'), "version 3, newer"),
+        (lambda text: text.replace(b'_snapshot":3', b'_snapshot":4'), "version 4, newer"),
         (lambda text: b'{"id": 1}', "not a streamnb snapshot"),
         (lambda text: b"", "not a streamnb snapshot"),
     ],

@@ -6,11 +6,11 @@ from typing import Any, Literal
 import numpy as np
 from msgspec import Struct
 
-from streamnb.model.analysis.shares import Shares, odds
+from streamnb.model.attribution import shares_of
 from streamnb.model.inputs import Inputs
-from streamnb.model.naive_bayes import Model
+from streamnb.model.model import Model
 from streamnb.model.predictions import Predictions
-from streamnb.model.tables.arrays import Floats, log
+from streamnb.model.shares import Shares, odds
 
 
 class Token(Struct):
@@ -23,7 +23,7 @@ class Token(Struct):
 
 
 class Contribution(Struct, omit_defaults=True):
-    """What the prior, a feature, a view of several or the calibration adds to the log odds."""
+    """What the prior, a feature, a term of several or the calibration adds to the log odds."""
 
     source: Literal["prior", "feature", "view", "calibration"]
     share: float
@@ -46,13 +46,12 @@ def explain(model: Model, inputs: Inputs, made: Predictions) -> list[Explanation
     """Explain the predictions that the model, as it is now, made of these inputs."""
     if len(made.classes) < 2:
         return [Explanation(None, None, []) for _ in made.predicted]
-    shares = model.shares(inputs, model.evidence(inputs), made)
-    prior, own = _prior(model, inputs, shares), _own(model, inputs, made, shares)
+    shares, classes = shares_of(model, inputs, made), made.classes
+    own = {name: share.tolist() for name, share in shares.own.items()}
     sources: dict[str, Any] = dict.fromkeys(model.spec.features, "feature")
     sources |= {name: "view" for name in shares.features if name not in sources}
-    plain = odds(made.log_posterior, shares.pairs).tolist()
-    final = odds(log(made.probabilities), shares.pairs).tolist() if model.calibration else plain
-    tokens = {name: _tokens(shares, name) for name in shares.terms}
+    final = odds(made.log_posterior, shares.pairs).tolist()
+    tokens = {name: _tokens(shares, name) for name in shares.tokens}
 
     explanations = []
     for event, against in enumerate(shares.pairs[:, 1].tolist()):
@@ -69,47 +68,26 @@ def explain(model: Model, inputs: Inputs, made: Predictions) -> list[Explanation
             )
             for name, source in sources.items()
         ]
-        first = Contribution("prior", float(prior[event]), own=own[None][event] if own else None)
+        first = Contribution(
+            "prior", float(shares.prior[event]), own=own[None][event] if own else None
+        )
         parts = [first, *sorted(features, key=_size)]
-        if model.calibration:
-            parts.append(Contribution("calibration", final[event] - plain[event]))
-        explanations.append(Explanation(made.classes[against], final[event], parts))
+        if model.has_head and not model.context.weighed:
+            rest = final[event] - sum(part.share for part in parts)
+            parts.append(Contribution("calibration", rest))
+        explanations.append(Explanation(classes[against], final[event], parts))
     return explanations
-
-
-def _prior(model: Model, inputs: Inputs, shares: Shares) -> Floats:
-    logs = model.log_prior(inputs)
-    logs = model.weighing.weighed_prior(logs) if model.weighing else logs
-    return odds(np.broadcast_to(logs, (len(inputs), logs.shape[-1])), shares.pairs)
-
-
-def _own(model: Model, inputs: Inputs, made: Predictions, shares: Shares) -> dict[Any, list[float]]:
-    """By feature, and under None for the prior: each share less the shared model's."""
-    if not model.tenants or inputs.tenants is None:
-        return {}
-    shared = model.rivals()["shared_alone"]
-    logs = np.concatenate([part.log_likelihood for part in shared.evidence(inputs)], axis=1)
-    pairs: dict[Any, Any] = {None: (_prior(model, inputs, shares), _prior(shared, inputs, shares))}
-    for place, name in enumerate(model.features):
-        pairs[name] = shares.features[name], odds(logs[:, place], made.slots[shares.pairs])
-    with np.errstate(invalid="ignore"):
-        return {
-            name: np.where(
-                inputs.tenants != "", ours - (theirs if model.tenants.strength else 0), 0
-            ).tolist()
-            for name, (ours, theirs) in pairs.items()
-        }
 
 
 def _tokens(shares: Shares, feature: str) -> list[list[Token]]:
     """For each event, the parts of a feature's share."""
-    terms, rest = shares.terms[feature], shares.rest(feature).tolist()
+    tokens, rest = shares.tokens[feature], shares.rest(feature).tolist()
     by_event: list[list[Token]] = [[] for _ in rest]
-    order = np.argsort(terms.places)
+    order = np.argsort(tokens.places)
     found = map(
-        Token, terms.tokens(order), terms.counts[order].tolist(), terms.shares[order].tolist()
+        Token, tokens.texts(order), tokens.counts[order].tolist(), tokens.shares[order].tolist()
     )
-    for event, token in zip(terms.events[order].tolist(), found, strict=True):
+    for event, token in zip(tokens.events[order].tolist(), found, strict=True):
         by_event[event].append(token)
     return [
         sorted([*own, Token(None, 0, left)] if left else own, key=_size)

@@ -1,4 +1,4 @@
-"""What a trained model knows: how much each feature tells of the class, and its telling tokens."""
+"""What a trained model knows: how much each feature tells of the class, and its top tokens."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,17 +7,19 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from streamnb.model.families.base import Likelihood
-from streamnb.model.families.frequencies import Frequencies
+from streamnb.model.head import SHARED
 from streamnb.model.likelihoods.text import Text
-from streamnb.model.naive_bayes import Model
+from streamnb.model.model import Model
 from streamnb.model.tables.arrays import Floats, log, log_sum
-from streamnb.model.tables.moments import Moments
+from streamnb.model.tables.scoped import ScopedMoments
+from streamnb.model.tables.scopes import scope_of
+from streamnb.model.terms.frequencies import Frequencies
+from streamnb.model.terms.term import Likelihood
 
 _DRAWS = 10_000
 _DRAWS_AT_ONCE = 1_000
 _TOP_TOKENS = 10
-_DOUBT = 10
+_IMAGINED_USES = 10
 """So many imagined uses, spread as all tokens are, keep a rare token from topping a list."""
 
 
@@ -31,11 +33,11 @@ class FeatureSummary(Struct, omit_defaults=True):
     """In bits. None if nothing is counted."""
     top_tokens: dict[str, list[str]] | None = None
     text_rules: str | None = None
-    """`format 1` for a text that is still spelt and cut as it was trained to be."""
+    """`format 1` for a text that is still normalised and cut as it was trained to be."""
 
 
 class Weight(Struct):
-    """How much one view counts."""
+    """How much one output of a term counts."""
 
     feature: str | None
     view: str
@@ -57,34 +59,50 @@ class Overview(Struct, omit_defaults=True):
     tenant: str | None = None
 
 
-def overview(model: Model, epoch: str) -> Overview:
-    held = model.classes
+def overview(model: Model, epoch: str, tenant: str | None = None) -> Overview:
+    """Of the whole model or, with a `tenant`, of just that one's labels."""
+    is_apart = tenant and model.tenants and not model.tenants.strength
+    weights = _weights(model, scope_of(tenant) if tenant and is_apart else SHARED)
+    model = _of_tenant(model, tenant) if tenant else model
+    classes = model.classes
     return Overview(
         model.spec.model.name,
         epoch or None,
-        held.version,
-        "warming_up" if held.warming_up else "ok",
-        dict(zip(held.listed, held.labels[held.order].tolist(), strict=True)),
-        entropy(held.weights),
+        classes.version,
+        "warming_up" if classes.warming_up else "ok",
+        classes.held(),
+        entropy(classes.weights),
         summarise(model),
-        _weights(model),
-        model.tenants.count if model.tenants else None,
+        weights,
+        model.tenants.count if model.tenants and not tenant else None,
+        tenant,
     )
 
 
-def _weights(model: Model) -> list[Weight]:
-    """Under `weigh`, each view in the order of the features."""
-    if not model.weighing:
-        return []
-    weights, places = model.weighing.weights, ["", *model.spec.features]
-    pairs = zip(model.weighing.outputs, weights.values[weights.columns].tolist(), strict=True)
+def _of_tenant(model: Model, tenant: str) -> Model:
+    assert model.tenants, "only a model with tenants has any"
+    alone = Model(model.spec)
+    alone.classes.load(model.classes.emptied())
+    alone.classes.add_totals(*model.tenants.totals(tenant))
+    alone.classes.version = model.classes.version
+    for term, into in zip(model.likelihoods, alone.likelihoods, strict=True):
+        for table, target in zip(term.counted, into.counted, strict=True):
+            table.copy_tenant(tenant, target, 1)  # type: ignore[arg-type]
+    return alone
+
+
+def _weights(model: Model, head: str) -> list[Weight]:
+    """Once the head has weights, each output's, in the order of the features."""
+    [weights], [has_weights] = model.head.weights([head])
+    places = ["", *model.spec.features]
+    pairs = zip(model.head.layout.outputs if has_weights else (), weights.tolist(), strict=False)
     found = sorted(pairs, key=lambda pair: [*places, pair[0].owner].index(pair[0].owner))
     return [Weight(output.owner or None, output.kind, weight) for output, weight in found]
 
 
 def summarise(model: Model) -> dict[str, FeatureSummary]:
     """Each feature by name, the most informative first."""
-    summaries = {name: own for part in model.own for name, own in _summaries(part)}
+    summaries = {name: own for part in model.likelihoods for name, own in _summaries(part)}
     in_order = [(name, summaries[name]) for name in model.spec.features]
     return dict(sorted(in_order, key=lambda item: -(item[1].mutual_information or 0)))
 
@@ -101,17 +119,17 @@ def _summaries(likelihood: Likelihood[Any, Any]) -> Iterator[tuple[str, FeatureS
     labels = float(weights.sum()) or 1
     for place, (name, spec) in enumerate(likelihood.specs.items()):
         if isinstance(likelihood, Text):
-            size, bits = int(likelihood.counts.sizes[0]), _drawn(likelihood, 0, weights)
+            size, bits = int(likelihood.counts.shared.sizes[0]), _drawn(likelihood, 0, weights)
             rules = "format 1" if likelihood.format_1 else None
             yield name, FeatureSummary(kind, size, bits, _top_tokens(likelihood), rules)
         elif isinstance(likelihood, Frequencies):
-            rows = likelihood.counts.filled(place)
-            keys, slots, counts = likelihood.counts.nonzero(rows)
+            rows = likelihood.counts.shared.filled(place)
+            keys, slots, counts = likelihood.counts.shared.at(rows).nonzero()
             apart = entropy(np.bincount(slots, counts)) + entropy(np.bincount(keys, counts))
             bits = max(apart - entropy(counts), 0.0)
             yield name, FeatureSummary(kind, len(rows), bits * float(counts.sum()) / labels)
-        elif likelihood.tables and isinstance(moments := likelihood.tables[0], Moments):
-            had = moments.merged().weights[place]
+        elif likelihood.counted and isinstance(moments := likelihood.counted[0], ScopedMoments):
+            had = moments.read(0, None).moments.weights[place]
             bits = _drawn(likelihood, place, had[:-1]) * float(had[-1]) / labels
             yield name, FeatureSummary(kind, len(spec.reads(name)), bits)
         else:
@@ -133,7 +151,7 @@ def _drawn(likelihood: Likelihood[Any, Any], feature: int, weights: Floats) -> f
         if (column := likelihood.sample(some, random)) is None:
             return 0.0
         # The floor stands for "impossible", which would otherwise give 0 · ∞.
-        joint = np.maximum(score(column).log_likelihood[:, feature] + log(prior), -1e300)
+        joint = np.maximum(score(column, None).logs[:, feature] + log(prior), -1e300)
         joint -= log_sum(joint)
         gains = (np.exp(joint) * (joint - np.log(np.where(prior > 0, prior, 1)))).sum(axis=1)
         bits += float(gains @ (prior[some] / draws[some]) / np.log(2))
@@ -142,17 +160,17 @@ def _drawn(likelihood: Likelihood[Any, Any], feature: int, weights: Floats) -> f
 
 def _top_tokens(text: Text) -> dict[str, list[str]]:
     """For each class, the tokens whose use most surely points to it."""
-    classes, rows = text.classes, text.counts.filled()
-    keys, slots, counts = text.counts.nonzero(rows)
+    classes, rows = text.classes, text.counts.shared.filled()
+    keys, slots, counts = text.counts.shared.at(rows).nonzero()
     uses = np.bincount(keys, counts)[keys]
     usual = np.bincount(slots, counts)[slots] / (counts.sum() or 1)
-    lifts, top = (counts - uses * usual) / (uses + _DOUBT), {}
+    lifts, top = (counts - uses * usual) / (uses + _IMAGINED_USES), {}
     for name, slot in zip(classes.listed, classes.order.tolist(), strict=True):
         own = np.flatnonzero(slots == slot)
         least = np.sort(lifts[own])[-_TOP_TOKENS:].min(initial=np.inf)
         best = own[lifts[own] >= max(least, 1e-12)]
         # Ties go by spelling, since the order of rows depends on the store.
-        tokens = text.counts.vocabulary.keys(rows[keys[best]]).to_bytes()
+        tokens = text.counts.shared.vocabulary.keys(rows[keys[best]]).to_bytes()
         ranked = sorted(zip((-lifts[best]).tolist(), tokens, strict=True))
         top[name] = [token.decode() for _, token in ranked[:_TOP_TOKENS]]
     return top

@@ -1,6 +1,6 @@
 """One file for each feature type, named after it.
 
-Each holds a `Spec` (its options) and a `Likelihood` (see `families.base`).
+Each holds a `Spec` (its options) and a `Likelihood` (see `terms.term`).
 """
 
 import pkgutil

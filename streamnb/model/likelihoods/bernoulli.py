@@ -3,7 +3,7 @@
 from typing import Any
 
 from streamnb.fields.values import flag
-from streamnb.model.families.frequencies import FrequenciesSpec, OneKey
+from streamnb.model.terms.frequencies import FrequenciesSpec, OneKey
 
 _KEYS = {True: b"true", False: b"false", None: b""}
 

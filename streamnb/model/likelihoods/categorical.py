@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 from streamnb.errors import nearest, quote
 from streamnb.fields.parsing import BadValues
 from streamnb.fields.values import canonical
-from streamnb.model.families.frequencies import FrequenciesSpec, OneKey
-from streamnb.model.tables.table import Table
+from streamnb.model.tables.scoped import Counted
+from streamnb.model.terms.frequencies import FrequenciesSpec, OneKey
 from streamnb.options import Name
 
 
@@ -64,7 +64,7 @@ class Spec(FrequenciesSpec):
 class Likelihood(OneKey[Spec]):
     """Counts how often each class came with each value."""
 
-    def make_tables(self) -> list[Table]:
+    def make_tables(self) -> Counted:
         specs = enumerate(self.specs.values())
         self._restricted = [(place, spec) for place, spec in specs if spec.values]
         return super().make_tables()
@@ -73,7 +73,7 @@ class Likelihood(OneKey[Spec]):
         # A refused value keeps its key, so that a label that was counted before `values` left the
         # value out can still be undone.
         for place, spec in self._restricted:
-            own, cut = keys[place :: len(self.fields)], len(self.counts.prefixes[place])
+            own, cut = keys[place :: len(self.fields)], len(self.counts.shared.prefixes[place])
             refusals = {key: why for key in set(own) if key and (why := spec.refusal(key[cut:]))}
             for index, key in enumerate(own) if refusals else ():
                 if key in refusals:

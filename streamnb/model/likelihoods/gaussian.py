@@ -1,11 +1,9 @@
 """A number, normal within each class."""
 
-import math
-
-import numpy as np
-
-from streamnb.model.families.normal import NARROWEST, Fit, Normal, NormalSpec
-from streamnb.model.tables.arrays import Floats, kernel
+from streamnb.model.tables.arrays import Floats, Ints
+from streamnb.model.tables.scopes import Scope
+from streamnb.model.terms.normal import Fit, Normal, NormalSpec, log_density, shrunk_fit
+from streamnb.model.terms.term import Evidence
 
 
 class Spec(NormalSpec):
@@ -15,22 +13,11 @@ class Spec(NormalSpec):
 class Likelihood(Normal[Spec]):
     """The density of each class's normal distribution."""
 
-    def log_density(self, values: Floats, fit: Fit) -> Floats:
-        return _log_density(values, *fit)
+    kind = "gaussian"
 
+    def log_density(self, values: Floats, groups: Ints, fit: Fit) -> Floats:
+        return log_density(values, groups, *fit)
 
-@kernel
-def _log_density(
-    values: Floats, origins: Floats, scales: Floats, means: Floats, covariances: Floats
-) -> Floats:
-    logs = np.zeros((len(values), means.shape[0], means.shape[1]))
-    for feature in range(means.shape[0]):
-        origin, scale = origins[feature, 0], scales[feature, 0]
-        for slot in range(means.shape[1] if scale else 0):
-            variance = max(covariances[feature, slot, 0, 0], NARROWEST)
-            log_variance = math.log(variance)
-            for event in range(len(values)):
-                distance = (values[event, feature] - origin) / scale - means[feature, slot, 0]
-                if not math.isnan(distance):
-                    logs[event, feature, slot] = -0.5 * (distance**2 / variance + log_variance)
-    return logs
+    def steadied(self, column: Floats, scope: Scope | None) -> Evidence:
+        merged, groups = self.moments.read(len(column), scope, self.context.usual)
+        return Evidence(self.squashed(log_density(column, groups, *shrunk_fit(merged)), scope))

@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
 from functools import cached_property
 from itertools import cycle, pairwise
 from operator import getitem
@@ -10,12 +9,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from streamnb.fields.parsing import BadValues, read_numbers
-from streamnb.fields.paths import Event
 from streamnb.fields.values import number
-from streamnb.model.families.frequencies import Frequencies, FrequenciesSpec
 from streamnb.model.tables.keys import Keys
-from streamnb.model.tables.table import Table
+from streamnb.model.tables.scoped import Counted
+from streamnb.model.terms.extractor import Extractor
+from streamnb.model.terms.frequencies import Frequencies, FrequenciesSpec
 from streamnb.options import NUMBER_VIEWS
 
 
@@ -52,17 +50,17 @@ class Spec(FrequenciesSpec):
 class Likelihood(Frequencies[Spec]):
     """Counts how often each class came with each bin."""
 
-    def make_tables(self) -> list[Table]:
+    def make_tables(self) -> Counted:
         tables, specs = super().make_tables(), self.specs.values()
         # Bisection puts NaN past every edge, even one at infinity: there waits the missing key.
         self._edges = [[*spec.edges, math.inf] for spec in specs]
         self._keys = [
             [*(prefix + key for key in spec.bins), b""]
-            for spec, prefix in zip(specs, self.counts.prefixes, strict=True)
+            for spec, prefix in zip(specs, self.counts.shared.prefixes, strict=True)
         ]
         return tables
 
-    def read(self, events: Sequence[Event], fields: list[str], problems: BadValues) -> Keys:
-        numbers = read_numbers(events, fields, problems).ravel().tolist()
+    def read(self, batch: Extractor, fields: list[str]) -> Keys:
+        numbers = batch.numbers(fields).ravel().tolist()
         places = map(bisect_right, cycle(self._edges), numbers)
         return Keys.of(list(map(getitem, cycle(self._keys), places)), len(fields))

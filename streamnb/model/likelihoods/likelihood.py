@@ -1,7 +1,6 @@
 """Another model's log-likelihood for each class, taken as it is. Nothing is counted."""
 
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
@@ -9,14 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.errors import InputError, quote
-from streamnb.fields.parsing import BadValues, parse_each
-from streamnb.fields.paths import Event, cells_of
+from streamnb.fields.parsing import parse_each
+from streamnb.fields.paths import cells_of
 from streamnb.fields.values import kind, number
-from streamnb.model.classes import Labels, class_key
-from streamnb.model.families import base
-from streamnb.model.families.base import Evidence
 from streamnb.model.tables.arrays import Bools
-from streamnb.model.tables.table import Table
+from streamnb.model.tables.classes import class_key
+from streamnb.model.tables.scoped import Values
+from streamnb.model.tables.scopes import Scope
+from streamnb.model.terms import term
+from streamnb.model.terms.extractor import Extractor
+from streamnb.model.terms.term import WIDEST_GAP, Evidence, gaps
 from streamnb.options import FeatureSpec
 
 Column = NDArray[np.object_]
@@ -31,27 +32,28 @@ class Spec(FeatureSpec):
         return True
 
 
-class Likelihood(base.Likelihood[Spec, Column]):
+class Likelihood(term.Likelihood[Spec, Column]):
     """Passes on the evidence that each event brings with it."""
 
-    def make_tables(self) -> list[Table]:
-        return []
+    kind = "likelihood"
 
-    def read(self, events: Sequence[Event], fields: list[str], problems: BadValues) -> Column:
-        tables = parse_each(cells_of(events, fields), self._parse, fields[0], problems)
+    def read(self, batch: Extractor, fields: list[str]) -> Column:
+        tables = parse_each(cells_of(batch.events, fields), self._parse, fields[0], batch.problems)
         return np.array(tables, np.object_)
 
     def present(self, column: Column) -> Bools:
         return column.astype(np.bool_)[:, None]
 
-    def learn(self, column: Column, labels: Labels) -> None:
-        pass
+    def steadied(self, column: Column, scope: Scope | None) -> Evidence:
+        return Evidence(-gaps(self.score(column, scope).logs, self.classes, scope, WIDEST_GAP))
 
-    def score(self, column: Column) -> Evidence:
+    def score(self, column: Column, scope: Scope | None, values: Values = "all") -> Evidence:
         """A table that lacks a discovered class cannot rank it, so it counts as missing."""
         keys = [class_key(name) for name in self.classes.listed]
         given = np.array([[table.get(key, np.nan) for key in keys] for table in column])
         given = given.reshape(len(column), len(keys))
+        if scope and scope.known is not None:
+            given[~scope.known[:, self.classes.order]] = 0
         logs = np.zeros((len(column), self.classes.slots))
         logs[:, self.classes.order] = np.where(np.isnan(given).any(axis=1)[:, None], 0, given)
         return Evidence(logs[:, None])

@@ -5,9 +5,9 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from streamnb.model.families.normal import NARROWEST, Fit, Normal, NormalSpec
-from streamnb.model.tables.arrays import Floats
+from streamnb.model.tables.arrays import Floats, Ints
 from streamnb.model.tables.moments import MOST_FIELDS
+from streamnb.model.terms.normal import Fit, Normal, NormalSpec, joint_log_density
 
 
 class Spec(NormalSpec):
@@ -32,22 +32,18 @@ class Spec(NormalSpec):
 class Likelihood(Normal[Spec]):
     """The density of each class's distribution, over the fields that an event has."""
 
-    def log_density(self, values: Floats, fit: Fit) -> Floats:
-        origins, scales, means, covariances = (part[0] for part in fit)
-        values = (values - origins) / np.where(scales > 0, scales, np.nan)
+    kind = "multivariate gaussian"
+
+    def log_density(self, values: Floats, groups: Ints, fit: Fit) -> Floats:
+        values = (values - fit.origins[groups]) / np.where(fit.scales > 0, fit.scales, np.nan)[
+            groups
+        ]
         logs = np.zeros((len(values), self.classes.slots))
         patterns, pattern_of = np.unique(~np.isnan(values), axis=0, return_inverse=True)
         for number, given in enumerate(patterns):
             events = pattern_of.ravel() == number
-            marginal = means[:, given], covariances[:, given][:, :, given]
-            logs[events] = _log_density(values[events][:, given], *marginal)
+            used, own = np.unique(groups[events], return_inverse=True)
+            axes = np.linalg.eigh(fit.covariances[used][..., given, :][..., given])
+            marginal = values[events][:, given], own, fit.means[used][..., given]
+            logs[events] = joint_log_density(*marginal, *axes)
         return logs[:, None]
-
-
-def _log_density(values: Floats, means: Floats, covariances: Floats) -> Floats:
-    """(events, slots)"""
-    variances, axes = np.linalg.eigh(covariances)
-    variances = np.maximum(variances, NARROWEST)[:, None]  # This mends a singular covariance.
-    distances = (values - means[:, None]) @ axes
-    logs: Floats = -0.5 * (distances * distances / variances + np.log(variances)).sum(axis=2).T
-    return logs

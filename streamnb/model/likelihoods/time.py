@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 
 from streamnb.errors import InputError, nearest, quote
 from streamnb.fields.values import moment
-from streamnb.model.families.frequencies import FrequenciesSpec, OneKey
+from streamnb.model.terms.frequencies import FrequenciesSpec, OneKey
 
 _DAYS = (b"mon", b"tue", b"wed", b"thu", b"fri", b"sat", b"sun")
 

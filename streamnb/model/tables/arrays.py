@@ -16,13 +16,17 @@ from xxhash import xxh32_hexdigest
 Bools = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float64]
+Halves = NDArray[np.float16]
 Ints = NDArray[np.int64]
 
 AHEAD = 16
 """How many keys ahead a kernel asks for memory, so that a large table is hardly slower."""
 
+_PACKAGE = Path(__file__).parents[2]
+_INCLUDED = ("limits.py", "model/tables/*.py", "model/terms/*.py", "model/tokens/*.py")
+"""The files whose code or constants a kernel in another file may hold."""
 _SOURCES = xxh32_hexdigest(
-    b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
+    b"".join(path.read_bytes() for files in _INCLUDED for path in sorted(_PACKAGE.glob(files)))
 )
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -32,8 +36,10 @@ def kernel(function: _Function) -> _Function:
 
     Kernels do not check bounds: their callers size every array.
     """
+    if numba.config.DISABLE_JIT:  # Hashes overflow on purpose, and NumPy would warn of each.
+        return np.errstate(all="ignore")(function)
     # Numba names its cache after the function, and renews it only if the function's own file has
-    # changed. Kernels call each other across this folder, so the name must cover all of it.
+    # changed. So the name must cover the other files too.
     function.__qualname__ += f"_{_SOURCES}"
     compiled = numba.njit(function, nogil=True, error_model="numpy")
     with suppress(RuntimeError):  # Nowhere to write: compile in each process instead.
@@ -42,7 +48,7 @@ def kernel(function: _Function) -> _Function:
 
 
 def inline(function: _Function) -> _Function:
-    """A part of a kernel, which must be in that kernel's file or in this folder.
+    """A part of a kernel.
 
     It cannot make arrays, and so counts no references to them, which would double a lookup's cost.
     """
@@ -66,7 +72,9 @@ def _prefetch(_: Any, matrix: Any, row: Any, column: Any) -> tuple[Any, Any]:
     return numba.void(matrix, numba.intp, numba.intp), generate
 
 
-prefetch: Callable[[NDArray[Any], int, int], None] = intrinsic(_prefetch)
+prefetch: Callable[[NDArray[Any], int, int], None] = (
+    (lambda *_: None) if numba.config.DISABLE_JIT else intrinsic(_prefetch)
+)
 
 
 def grown(array: NDArray[Any], *shape: int) -> NDArray[Any]:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.model.classes import CLASS, RESIDUE, TICK, WEIGHT, Classes, Labels
 from streamnb.model.tables.arrays import AHEAD, Bools, Bytes, Floats, Ints, inline, kernel, prefetch
+from streamnb.model.tables.classes import CLASS, RESIDUE, TICK, WEIGHT, Classes, Labels
 from streamnb.model.tables.keys import Keys
-from streamnb.model.tables.sparse import BORN, LENGTH, SLOT, STAMP, START, VALUE
+from streamnb.model.tables.sparse import BORN, LENGTH, SLOT, STAMP, START, VALUE, contents_of
 from streamnb.model.tables.table import (
     AS_OF,
     PRUNED,
@@ -21,18 +22,45 @@ from streamnb.model.tables.table import (
     place,
 )
 
-FADED = 1e-3
+DECAYED = 1e-3
 """Under forgetting, a key whose weight over all classes is less than this is removed."""
 _MOST_REMOVED = 200_000
 """At once, which bounds one write to the store."""
 
-KEYS, PSEUDO, MASS, ALWAYS = range(4)
-"""The columns of a smoothing, which has a row for each feature: the number of keys K, a key's
-pseudo-count, the sum of all K pseudo-counts, and 1 if a key that was never counted is scored."""
+
+class Lookup(NamedTuple):
+    """The counts of a batch's keys, in the form that a formula's kernel reads."""
+
+    table: Ints
+    cells: Floats
+    """This and `table` are those of `SparseRows`."""
+    rows: Ints
+    """The row of each key, or −1."""
+    summaries: Floats
+    """A row for each feature or, where events differ in their counts, one for each value."""
+    slots: int
+    now: int
+    rate: float
+
+    def dense(self) -> Floats:
+        """(keys, slots): the counts as of now."""
+        return _dense(self.table, self.cells, self.rows, self.slots, self.now, self.rate)
+
+    def nonzero(self) -> tuple[Ints, Ints, Floats]:
+        """The counts as of now, each with the place of its key and its slot."""
+        found = np.flatnonzero(self.rows >= 0)
+        marks, owners, slots, values = contents_of(self.table, self.cells, self.rows[found])
+        decay = np.exp2((marks[owners, STAMP] - self.now) * self.rate)
+        return found[owners], slots, values[:, 0] * decay
+
+    def totals(self) -> Floats:
+        """(summaries, slots): the count over all keys, as of now."""
+        decay = np.exp2((self.summaries[:, AS_OF, None] - self.now) * self.rate)
+        return self.summaries[:, TOTALS : TOTALS + self.slots] * decay
 
 
 class Counts(Table):
-    """Counts, bounded by removing the keys that have faded and, past a limit, the rarest.
+    """Counts, bounded by removing the keys that have decayed and, past a limit, the rarest.
 
     A removed key may come back. Its row then notes when, so that undoing an older label, whose
     count went with the first row, takes nothing from the second.
@@ -55,21 +83,18 @@ class Counts(Table):
         """For each feature, the keys that were ever removed."""
         return self.summaries[:, PRUNED]
 
+    def look_up(self, keys: Keys) -> Lookup:
+        return self.at(self.vocabulary.find(keys))
+
+    def at(self, rows: Ints) -> Lookup:
+        classes, matrix = self.classes, self.matrix
+        self._widen(slots := classes.slots)
+        parts = matrix.rows, matrix.cells, rows, self.summaries
+        return Lookup(*parts, slots, classes.now, classes.rate)
+
     def totals(self) -> Floats:
         """(features, slots): the count over all keys."""
-        self._widen(self.classes.slots)
-        fading = self._fading(self.summaries[:, AS_OF, None])
-        return self.summaries[:, TOTALS : TOTALS + self.classes.slots] * fading
-
-    def nonzero(self, rows: Ints) -> tuple[Ints, Ints, Floats]:
-        """The counts of these rows as of now: each with its place in `rows` and its slot."""
-        marks, owners, slots, values = self.matrix.get(rows)
-        return owners, slots, values[:, 0] * self._fading(marks[owners, STAMP])
-
-    def of_keys(self, keys: Keys) -> Floats:
-        """(keys, slots): the counts as of now."""
-        rows, classes, matrix = self.vocabulary.find(keys), self.classes, self.matrix
-        return _dense(matrix.rows, matrix.cells, rows, classes.slots, classes.now, classes.rate)
+        return self.at(np.empty(0, np.int64)).totals()
 
     def add(self, keys: Keys, labels: Labels) -> None:
         """Count each event's keys under its label, or take them away."""
@@ -79,10 +104,10 @@ class Counts(Table):
         largest = self._update(_add, len(keys.spans), (*given, classes.now, classes.rate))
         # A pass over the table waits until as much work was done, so it adds a constant to each.
         self._work += len(keys.spans) + len(labels)
-        has_faded = classes.rate and self._work >= self.vocabulary.size
-        if self.whole and (has_faded or largest > self._least_limit):
+        has_decayed = classes.rate and self._work >= self.vocabulary.size
+        if self.whole and (has_decayed or largest > self._least_limit):
             for feature, limit in self._limits.items():
-                if has_faded or self.sizes[feature] > limit:
+                if has_decayed or self.sizes[feature] > limit:
                     self._prune(feature, limit)
                     self._work = 0
 
@@ -100,30 +125,14 @@ class Counts(Table):
         matrix = self.matrix
         return _dense(matrix.rows, matrix.cells, self.vocabulary.find(keys), 1, 0, 0.0)[:, 0] > 0
 
-    def log_sums(self, keys: Keys, smoothing: Floats, pseudo: Floats) -> tuple[Floats, Ints]:
-        """Σ log P(key|c) over each value's keys, up to a constant, as (events, features, slots).
-
-        Also gives, as (features, 2), how many keys were looked up and how many were unseen.
-        `pseudo` is empty, or gives some keys a pseudo-count of their own, and −1 for the others.
-        """
-        rows, classes, matrix = self.vocabulary.find(keys), self.classes, self.matrix
-        self._widen(classes.slots)
-        return _log_sums(
-            matrix.rows, matrix.cells, self.summaries, rows, keys.offsets,
-            smoothing, pseudo, classes.slots, classes.now, classes.rate,
-        )  # fmt: skip
-
-    def _fading(self, stamps: Floats | Ints) -> Floats:
-        return np.exp2((stamps - self.classes.now) * self.classes.rate)
-
     def _prune(self, feature: int, limit: int) -> None:
         rows = self.filled(feature)
-        owners, slots, counts = self.nonzero(rows)
+        owners, slots, counts = self.at(rows).nonzero()
         weights = np.bincount(owners, counts, len(rows))
-        faded = int((weights < FADED).sum())
+        decayed = int((weights < DECAYED).sum())
         # Go well under the limit, or the next batch would need another pass.
         excess = len(rows) - limit + min(limit // 10, _MOST_REMOVED) if len(rows) > limit else 0
-        if removals := max(min(faded, _MOST_REMOVED), excess):
+        if removals := max(min(decayed, _MOST_REMOVED), excess):
             rarest = np.argsort(weights, kind="stable")[:removals]
             self.matrix.rows[rows[rarest]] = 0
             kept = ~np.isin(owners, rarest)
@@ -143,9 +152,9 @@ def _dense(table: Ints, cells: Floats, rows: Ints, slots: int, clock: int, rate:
         prefetch(table, rows[min(key + 2 * AHEAD, last)], START)
         prefetch(cells, table[max(rows[min(key + AHEAD, last)], 0), START], SLOT)
         if row >= 0 and slots:
-            fading = 2.0 ** ((table[row, STAMP] - clock) * rate) if rate else 1.0
+            decay = 2.0 ** ((table[row, STAMP] - clock) * rate) if rate else 1.0
             for cell in range(table[row, START], table[row, START] + table[row, LENGTH]):
-                dense[key, min(int(cells[cell, SLOT]), slots - 1)] += cells[cell, VALUE] * fading
+                dense[key, min(int(cells[cell, SLOT]), slots - 1)] += cells[cell, VALUE] * decay
     return dense
 
 
@@ -160,7 +169,7 @@ def _is_empty(cells: Floats, start: int, length: int) -> bool:
 @inline
 def _plus(count: float, weight: float) -> float:
     total = count + weight
-    return 0.0 if weight < 0 and total < min(RESIDUE * max(count, 1.0), FADED / 2) else total
+    return 0.0 if weight < 0 and total < min(RESIDUE * max(count, 1.0), DECAYED / 2) else total
 
 
 @kernel
@@ -188,9 +197,9 @@ def _add(
     for feature in range(features):
         summary = summaries[feature]
         if summary[AS_OF] != now:
-            fading = 2.0 ** ((summary[AS_OF] - now) * rate)
+            decay = 2.0 ** ((summary[AS_OF] - now) * rate)
             for column in range(TOTALS, len(summary)):
-                summary[column] *= fading
+                summary[column] *= decay
             summary[AS_OF] = now
         for event in range(len(labels)):
             value, total = event * features + feature, TOTALS + int(labels[event, CLASS])
@@ -207,9 +216,9 @@ def _add(
                     summary[SIZE] += 1
                     table[row, BORN] = tick if summary[PRUNED] else 0
                 if table[row, STAMP] != now:
-                    fading = 2.0 ** ((table[row, STAMP] - now) * rate)
+                    decay = 2.0 ** ((table[row, STAMP] - now) * rate)
                     for other in range(start, start + length):
-                        cells[other, VALUE] *= fading
+                        cells[other, VALUE] *= decay
                     table[row, STAMP] = now
                 before = cells[cell, VALUE]
                 cells[cell, VALUE] = _plus(before, weight)
@@ -219,79 +228,3 @@ def _add(
                     table[row, STAMP] = table[row, BORN] = 0
         largest = max(largest, summary[SIZE])
     return placed, len(spans), largest
-
-
-@inline
-def _multiply(work: Floats, slot: int, count: float, pseudo: float, scale: float) -> None:
-    """Take one count into a slot's product, which `work` holds as a factor and a logarithm.
-
-    A logarithm costs many multiplications, so one is taken only when the factor nears its range.
-    """
-    product = work[0, slot] * (pseudo + count) * scale
-    if not 1e-250 < product < 1e250:
-        work[1, slot] += math.log(work[0, slot]) + math.log(pseudo + count)
-        work[1, slot] -= math.log(pseudo) if pseudo else 0.0
-        product = 1.0
-    work[0, slot] = product
-    if not pseudo:
-        work[2, slot] += 1
-
-
-@kernel
-def _log_sums(
-    table: Ints,
-    cells: Floats,
-    summaries: Floats,
-    rows: Ints,
-    offsets: Ints,
-    smoothing: Floats,
-    own_pseudo: Floats,
-    slots: int,
-    clock: int,
-    rate: float,
-) -> tuple[Floats, Ints]:
-    # Each key's (pseudo + count) is divided by its pseudo-count, which is the same for all classes.
-    # That leaves 1 where the count is 0, so only the cells that exist need a visit. A key with no
-    # pseudo-count rules out the classes that lack it: `work` counts those that each class has.
-    features, last = len(summaries), len(rows) - 1
-    sums = np.zeros(((len(offsets) - 1) // features, features, slots))
-    lookups, work = np.zeros((features, 2), np.int64), np.empty((4, slots))
-    for feature in range(features):
-        size, usual, mass = smoothing[feature, KEYS], smoothing[feature, PSEUDO], 0.0
-        fading = 2.0 ** ((summaries[feature, AS_OF] - clock) * rate)
-        for slot in range(slots):
-            mass = summaries[feature, TOTALS + slot] * fading + smoothing[feature, MASS]
-            # A class with no counts and no smoothing gives each key 1 / K, noted as a NaN divisor.
-            work[3, slot] = math.log(mass) if mass else math.nan
-        usual_scale = 1 / usual if usual else 1.0
-        for event in range(len(sums)):
-            value, used, unsmoothed = event * features + feature, 0, 0
-            for slot in range(slots):
-                work[0, slot], work[1, slot], work[2, slot] = 1.0, 0.0, 0.0
-            for key in range(offsets[value], offsets[value + 1]):
-                prefetch(table, rows[min(key + 2 * AHEAD, last)], START)
-                prefetch(cells, table[max(rows[min(key + AHEAD, last)], 0), START], SLOT)
-                listed = len(own_pseudo) > 0 and own_pseudo[key] >= 0
-                pseudo = own_pseudo[key] if listed else usual
-                scale = 1 / (pseudo or 1.0) if listed else usual_scale
-                row, seen = rows[key], False
-                if row >= 0:
-                    fading = 2.0 ** ((table[row, STAMP] - clock) * rate) if rate else 1.0
-                    for cell in range(table[row, START], table[row, START] + table[row, LENGTH]):
-                        if cells[cell, VALUE]:
-                            count, seen = cells[cell, VALUE] * fading, True
-                            _multiply(work, int(cells[cell, SLOT]), count, pseudo, scale)
-                lookups[feature, 1] += not seen
-                if seen or listed or smoothing[feature, ALWAYS]:
-                    used += 1
-                    unsmoothed += not pseudo
-            lookups[feature, 0] += offsets[value + 1] - offsets[value]
-            for slot in range(slots if used else 0):
-                if math.isnan(work[3, slot]):
-                    sums[event, feature, slot] = -used * math.log(size)
-                elif work[2, slot] < unsmoothed:
-                    sums[event, feature, slot] = -math.inf
-                else:
-                    above = work[1, slot] + math.log(work[0, slot])
-                    sums[event, feature, slot] = above - used * work[3, slot]
-    return sums, lookups

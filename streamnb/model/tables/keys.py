@@ -37,6 +37,11 @@ class Keys(Struct):
         keys = _split(data, spans, offsets, present)
         return cls(data, spans if keys == len(values) else spans[:keys], offsets, present)
 
+    def repeated(self, events: int) -> Self:
+        """All of these keys as one value, for each of so many events."""
+        offsets, present = np.arange(events + 1) * len(self.spans), np.ones((events, 1), np.bool_)
+        return type(self)(self.data, np.tile(self.spans, (events, 1)), offsets, present)
+
     def __getitem__(self, events: Ints) -> Self:
         taken = _take(self.spans, self.offsets, events, self.present.shape[1])
         return type(self)(self.data, *taken, self.present[events])
@@ -62,7 +67,7 @@ class Keys(Struct):
         before = np.concatenate([[0], np.cumsum(kept)])
         return type(self)(self.data, self.spans[kept], before[self.offsets], self.present)
 
-    def respelt(self, keys: Sequence[bytes]) -> Self:
+    def replaced(self, keys: Sequence[bytes]) -> Self:
         """The same values, with another key in the place of each."""
         other = self.of(keys)
         return type(self)(other.data, other.spans, self.offsets, self.present)

@@ -1,9 +1,9 @@
 """Means and centred products of numbers by class, from which any value can be taken out again.
 
 One running variance cannot forget a wild value: subtracting its square leaves a rounding error
-larger than the rest. So values are kept apart in bands of magnitude, each a factor of 256 wide,
-which are merged on reading and vanish when empty. Within a band, each moment is a pair of floats
-(about 32 digits), which keeps a spread of 1 among values of 1e9 whatever comes and goes.
+larger than the rest. So values are kept apart in bands of magnitude, which are merged on reading
+and vanish when empty. Within a band, each moment is a pair of floats (about 32 digits), which keeps
+a spread of 1 among values of 1e9 whatever comes and goes.
 """
 
 import math
@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.model.classes import RESIDUE, WEIGHT, Classes, Labels
 from streamnb.model.tables.arrays import Bytes, Floats, Ints, inline, kernel
+from streamnb.model.tables.classes import RESIDUE, WEIGHT, Classes, Labels
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE, Contents
-from streamnb.model.tables.table import Index, Placed, Progress, Table, place
+from streamnb.model.tables.table import BANDS, Index, Placed, Progress, Table, place
 
 MOST_FIELDS = 64
 
@@ -28,10 +28,10 @@ _DEPTH = 7
 """Weight; then as Wide numbers the mean of x, the mean of y and Σ (x − mean)(y − mean)."""
 _KEY = 15
 """The bytes of a key: the two fields and their two bands, as in `000 001 135 136`."""
-_ZERO, _SPACE = b"0 "
+_ZERO, _SPACE, _LETTER = b"0 A"
 _NO_SCOPES = np.empty((0, 0), np.uint8)
 _LIGHTEST = 1e-250
-"""A weight that has faded below this is dropped before it can underflow."""
+"""A weight that has decayed below this is dropped before it can underflow."""
 
 
 class Merged(NamedTuple):
@@ -53,21 +53,22 @@ class Moments(Table):
     depth = _DEPTH
 
     def __init__(
-        self, classes: Classes, features: Iterable[str], fields: int = 1, role: str = "moments"
+        self, classes: Classes, role: str, features: Iterable[str], fields: int, bands: int
     ) -> None:
-        """`fields` is how many each feature has."""
+        """Each feature has so many `fields`. With 0 `bands`, a band is a factor of 256 wide."""
+        self.fields, self.bands = fields, bands
         super().__init__(classes, role, features)
-        self.fields = fields
-        self._merged: tuple[tuple[int, int, int], Merged] | None = None
 
-    def add(self, values: Floats, labels: Labels, scopes: Bytes = _NO_SCOPES) -> None:
-        """Add or take away (events, features × fields) values.
+    def add(
+        self, values: Floats, labels: Labels, like: "Moments", scopes: Bytes = _NO_SCOPES
+    ) -> None:
+        """Add or take away (events, features × fields) values, in the bands of the table `like`.
 
         A feature leaves out the events that lack any of its fields. With `scopes`, each event's
         keys have that row of it after their feature's number.
         """
         classes, most_keys = self.classes, values.size * (self.fields + 1) // 2
-        given = values, scopes, self.fields, labels
+        given = values, scopes, self.fields, like.summaries, labels
         self._update(_add, most_keys, (*given, classes.now, classes.rate))
 
     def add_groups(self, keys: Keys, contents: Contents, sign: int) -> None:
@@ -79,13 +80,13 @@ class Moments(Table):
             (self.matrix.get(rows), 1),
             (contents, sign),
         ):
-            fadings = own_sign * np.exp2((marks[owners, STAMP] - self.classes.now) * rate)
-            for owner, slot, fading, cell in zip(
-                owners, slots, fadings, values.tolist(), strict=True
+            decays = own_sign * np.exp2((marks[owners, STAMP] - self.classes.now) * rate)
+            for owner, slot, decay, cell in zip(
+                owners, slots, decays, values.tolist(), strict=True
             ):
-                product = _times((cell[5], cell[6]), (fading, 0.0))
+                product = _times((cell[5], cell[6]), (decay, 0.0))
                 means = (cell[1], cell[2]), (cell[3], cell[4])
-                _merge(merged[owner, slot], 0, cell[0] * fading, *means, product)
+                _merge(merged[owner, slot], 0, cell[0] * decay, *means, product)
         places = np.array(sorted(merged), np.int64).reshape(-1, 2)
         values = np.array([merged[row, slot] for row, slot in places]).reshape(-1, _DEPTH)
         marks = np.tile([self.classes.now if rate else 0, 0], (len(rows), 1))
@@ -93,25 +94,36 @@ class Moments(Table):
         self._touched += [rows] * self.tracked
         self.revision += 1
 
-    def merged(self) -> Merged:
-        """The same object until the moments change."""
-        classes = self.classes
-        state = (self.revision, classes.now, classes.slots)
-        if self._merged is None or self._merged[0] != state:
-            self._merged = state, self.merged_in(self, np.arange(self.vocabulary.size)[None])
-        return self._merged[1]
+    def keys(self) -> Bytes:
+        """(rows, bytes). The keys of the shared table are all of one length."""
+        size, length = self.vocabulary.size, _KEY + len(self.prefixes[0])
+        return self.vocabulary.text[: size * length].reshape(size, length)
 
-    def merged_in(self, other: "Moments", rows: Ints) -> Merged:
-        """The moments of several groups, one after the other, whose rows are in another table.
+    def merged(self, rows: Ints, keys: Bytes, slots: int) -> Merged:
+        """The moments of several groups, one after the other.
 
-        `rows` is (groups, this table's rows): the one of each group with that key, or −1.
+        `rows` is (groups, keys): each group's row for that key of the shared table, or −1.
         """
-        classes = self.classes
-        moments = _merge_bands(
-            other.matrix.rows, other.matrix.cells, rows, self.vocabulary.text,
-            len(self.names), self.fields, classes.slots, classes.now, classes.rate,
-        )  # fmt: skip
-        return Merged(*moments)
+        classes, matrix, shape = self.classes, self.matrix, (len(self.names), self.fields, slots)
+        return Merged(
+            *_merge_bands(matrix.rows, matrix.cells, rows, keys, *shape, classes.now, classes.rate)
+        )
+
+
+@inline
+def place_of(key: Bytes) -> tuple[int, int, int]:
+    """The feature and the two fields that a key of the shared table stands for."""
+    at = len(key) - _KEY
+    i = (int(key[at + 1]) - _ZERO) * 10 + int(key[at + 2]) - _ZERO
+    j = (int(key[at + 5]) - _ZERO) * 10 + int(key[at + 6]) - _ZERO
+    return int(key[0]) * at, i, j
+
+
+@inline
+def band_of(key: Bytes, side: int) -> int:
+    """The band of a key's first or second field, as a number that tells it from the others."""
+    at = len(key) - 7 + 4 * side
+    return int(key[at]) << 16 | int(key[at + 1]) << 8 | int(key[at + 2])
 
 
 @inline
@@ -169,32 +181,47 @@ def _write(data: Bytes, at: int, number: int) -> None:
 
 
 @inline
-def _band(value: float) -> int:
-    return (math.frexp(value)[1] + 1079) // 8 if value else 0
+def _write_band(data: Bytes, at: int, value: float, bands: int) -> None:
+    fraction, exponent = math.frexp(abs(value))
+    _write(data, at, (exponent + 1079) // 8 if value else 0)
+    if bands and value:
+        band = 2 * ((exponent + 1100) * bands + int((2 * fraction - 1) * bands)) + int(value < 0)
+        for letter in range(3):
+            data[at + letter] = _LETTER + (band >> 5 * (2 - letter) & 31)
 
 
 @kernel
-def _pairs(values: Floats, scopes: Bytes, fields: int) -> tuple[Bytes, Ints, Ints, Floats]:
+def _pairs(
+    values: Floats, scopes: Bytes, fields: int, summaries: Floats
+) -> tuple[Bytes, Ints, Ints, Floats]:
     """The keys of every pair of a feature's fields, as `Keys` has them, and each pair's values."""
     features = values.shape[1] // fields
     most, prefix = values.size * (fields + 1) // 2, int(features > 1)
     width = scopes.shape[1]
     data, spans = np.empty(most * (_KEY + 2 + width), np.uint8), np.empty((most, 2), np.int64)
     offsets, pairs = np.zeros(len(values) + 1, np.int64), np.empty((most, 2))
-    count = 0
+    count, written = 0, np.empty((fields, 8), np.uint8)
     for event in range(len(values)):
         for feature in range(features):
             own, total = values[event, feature * fields :], 0.0
             for i in range(fields):
                 total += own[i]
             for i in range(0 if math.isnan(total) else fields):
+                _write(written[i], 0, i)
+                _write_band(written[i], 4, own[i], int(summaries[feature, BANDS]))
+            for i in range(0 if math.isnan(total) else fields):
                 for j in range(i, fields):
                     at = count * (_KEY + 2 + width) + 1
                     data[at - 1] = feature
                     for byte in range(width):
                         data[at + byte] = scopes[event, byte]
-                    for part, number in enumerate((i, j, _band(own[i]), _band(own[j]))):
-                        _write(data, at + width + 4 * part, number)
+                    for byte in range(4):
+                        start = at + width + byte
+                        data[start], data[start + 4] = written[i, byte], written[j, byte]
+                        data[start + 8], data[start + 12] = (
+                            written[i, byte + 4],
+                            written[j, byte + 4],
+                        )
                     spans[count, 0], spans[count, 1] = at - prefix, at + width + _KEY
                     pairs[count, 0], pairs[count, 1] = own[i], own[j]
                     count += 1
@@ -213,23 +240,24 @@ def _add(
     values: Floats,
     scopes: Bytes,
     fields: int,
+    summaries: Floats,
     labels: Labels,
     clock: int,
     rate: float,
 ) -> tuple[Placed, int, None]:
     """Merge in place, as `Table._update` expects."""
-    data, spans, offsets, pairs = _pairs(values, scopes, fields)
+    data, spans, offsets, pairs = _pairs(values, scopes, fields, summaries)
     placed = place(index, table, cells, used, found, progress, data, spans, offsets, labels)
     rows, places = found[0], found[1]
     for event in range(len(labels) if placed[2][1] == len(spans) else 0):
         for pair in range(offsets[event], offsets[event + 1]):
             row, start = rows[pair], table[rows[pair], START]
             if rate and table[row, STAMP] != clock:
-                fading = 2.0 ** ((table[row, STAMP] - clock) * rate)
+                decay = 2.0 ** ((table[row, STAMP] - clock) * rate)
                 for cell in cells[start : start + table[row, LENGTH]]:
-                    product = _times((cell[VALUE + 5], cell[VALUE + 6]), (fading, 0.0))
+                    product = _times((cell[VALUE + 5], cell[VALUE + 6]), (decay, 0.0))
                     cell[VALUE + 5], cell[VALUE + 6] = product
-                    cell[VALUE] *= fading
+                    cell[VALUE] *= decay
                 table[row, STAMP] = clock
             x, y = (pairs[pair, 0], 0.0), (pairs[pair, 1], 0.0)
             _merge(cells[start + places[pair]], VALUE, labels[event, WEIGHT], x, y, (0.0, 0.0))
@@ -250,23 +278,25 @@ def _merge_bands(
 ) -> tuple[Floats, Floats, Floats, Floats]:
     each, features = features, features * len(rows)
     merged = np.zeros((features, fields, fields, (slots + 1) * _DEPTH))
-    prefix = int(each > 1)
     for group, number in np.ndindex(rows.shape):
-        row, key = rows[group, number], number * (_KEY + prefix) + prefix
+        row = rows[group, number]
         if row < 0:
             continue
-        feature = group * each + (np.int64(keys[key - 1]) if prefix else 0)
-        i = (keys[key + 1] - _ZERO) * 10 + keys[key + 2] - _ZERO
-        j = (keys[key + 5] - _ZERO) * 10 + keys[key + 6] - _ZERO
-        fading = 2.0 ** ((table[row, STAMP] - clock) * rate)
+        feature, i, j = place_of(keys[number])
+        feature += group * each
+        decay = 2.0 ** ((table[row, STAMP] - clock) * rate)
         for at in range(table[row, LENGTH] if 0 <= i <= j < fields else 0):
             cell = cells[table[row, START] + at]
-            weight = cell[VALUE] * fading
+            weight = cell[VALUE] * decay
             if weight >= _LIGHTEST:
                 x, y = (cell[VALUE + 1], cell[VALUE + 2]), (cell[VALUE + 3], cell[VALUE + 4])
-                product = _times((cell[VALUE + 5], cell[VALUE + 6]), (fading, 0.0))
+                product = _times((cell[VALUE + 5], cell[VALUE + 6]), (decay, 0.0))
                 _merge(merged[feature, i, j], int(cell[SLOT]) * _DEPTH, weight, x, y, product)
-                _merge(merged[feature, i, j], slots * _DEPTH, weight, x, y, product)
+    for feature, i, j, slot in np.ndindex((features, fields, fields, slots)):
+        own = merged[feature, i, j, slot * _DEPTH :]
+        if own[0]:
+            x, y, product = (own[1], own[2]), (own[3], own[4]), (own[5], own[6])
+            _merge(merged[feature, i, j], slots * _DEPTH, own[0], x, y, product)
     weights, means = np.empty((features, slots + 1)), np.empty((features, slots + 1, fields))
     remainders, products = np.empty(means.shape), np.empty((features, slots + 1, fields, fields))
     for feature, slot, i in np.ndindex(means.shape):

@@ -11,7 +11,7 @@ import numpy as np
 from streamnb.model.tables.arrays import AHEAD, Floats, Ints, grown, kernel, prefetch
 
 STAMP = 0
-"""The column of `rows` with the time as of which the weights hold. They fade when next used."""
+"""The column of `rows` with the time as of which the weights hold. They decay when next used."""
 BORN = 1
 """The column with the tick that made a row, once rows have been pruned: see `Counts`."""
 START, LENGTH = 2, 3
@@ -53,13 +53,7 @@ class SparseRows:
             self.cells = grown(self.cells, (self.used + cells) * 3 // 2, self.cells.shape[1])
 
     def get(self, rows: Ints) -> Contents:
-        lengths = self.rows[rows, LENGTH]
-        cells = self.cells[_ranges(self.rows[rows, START], lengths)]
-        owners = np.repeat(np.arange(len(rows)), lengths)
-        if not (filled := cells[:, VALUE] != 0).all():
-            cells, owners = cells[filled], owners[filled]
-        slots = cells[:, SLOT].astype(np.int64)
-        return Contents(self.rows[rows, :START], owners, slots, cells[:, VALUE:])
+        return contents_of(self.rows, self.cells, rows)
 
     def put(self, rows: Ints, contents: Contents) -> None:
         """Replace these rows, which must be distinct."""
@@ -72,6 +66,15 @@ class SparseRows:
         self.rows[rows, :START], self.rows[rows, LENGTH] = contents.marks, lengths
         places = _ranges(self.rows[rows, START], lengths)
         self.cells[places, SLOT], self.cells[places, VALUE:] = contents.slots, contents.values
+
+
+def contents_of(table: Ints, pool: Floats, rows: Ints) -> Contents:
+    lengths = table[rows, LENGTH]
+    cells = pool[_ranges(table[rows, START], lengths)]
+    owners = np.repeat(np.arange(len(rows)), lengths)
+    if not (filled := cells[:, VALUE] != 0).all():
+        cells, owners = cells[filled], owners[filled]
+    return Contents(table[rows, :START], owners, cells[:, SLOT].astype(np.int64), cells[:, VALUE:])
 
 
 def _room(lengths: Ints) -> Ints:

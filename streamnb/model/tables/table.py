@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamnb.model.classes import CLASS, Classes, Labels
 from streamnb.model.tables.arrays import Bytes, Floats, Ints, grown, kernel
+from streamnb.model.tables.classes import CLASS, Classes, Labels
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.sparse import SparseRows, locate
 from streamnb.model.tables.stored import SUMMARY, Tables, Wanted, pack, unpack
@@ -16,7 +16,7 @@ from streamnb.model.tables.vocabulary import SEED, Vocabulary, look_up
 MOST_FEATURES = 255
 """In one table, since one byte, which is never END, tells their keys apart."""
 
-SIZE, PRUNED, AS_OF, TOTALS = range(4)
+SIZE, PRUNED, AS_OF, BANDS, TOTALS = range(5)
 """The columns of `summaries`: the fields of `Summary`, with a total for each slot."""
 
 Index = tuple[int, Ints, Bytes, Ints, int]
@@ -38,6 +38,8 @@ class Summary(msgspec.Struct):
     """Rows that are not empty."""
     pruned: int = 0
     stamp: float = 0.0
+    bands: int = 0
+    """For moments, the bands in each doubling. It is fixed when the table is first stored."""
     totals: list[float] = []
 
 
@@ -49,6 +51,7 @@ class Table:
     """
 
     depth = 1
+    bands = 0
 
     def __init__(self, classes: Classes, role: str, features: Iterable[str]) -> None:
         self.classes = classes
@@ -67,6 +70,7 @@ class Table:
     def clear(self) -> None:
         self.vocabulary, self.matrix = Vocabulary(), SparseRows(self.depth)
         self.summaries: Floats = np.zeros((len(self.names), TOTALS))
+        self.summaries[:, BANDS] = self.bands
         self._touched: list[Ints] = []
         self._compact_at = _SMALL
         self.revision += 1
@@ -131,13 +135,15 @@ class Table:
             self.summaries = grown(self.summaries, len(self.names), TOTALS + slots)
 
     def _summary(self, feature: int) -> bytes:
-        size, pruned, stamp, *totals = self.summaries[feature].tolist()
-        return msgspec.json.encode(Summary(self.depth, int(size), int(pruned), stamp, totals))
+        size, pruned, stamp, bands, *totals = self.summaries[feature].tolist()
+        summary = Summary(self.depth, int(size), int(pruned), stamp, int(bands), totals)
+        return msgspec.json.encode(summary)
 
     def _load_summary(self, feature: int, stored: bytes) -> None:
-        summary = msgspec.json.decode(stored, type=Summary) if stored else Summary(self.depth)
+        new = Summary(self.depth, bands=self.bands)
+        summary = msgspec.json.decode(stored, type=Summary) if stored else new
         self._widen(len(summary.totals))
-        numbers = [summary.size, summary.pruned, summary.stamp, *summary.totals]
+        numbers = [summary.size, summary.pruned, summary.stamp, summary.bands, *summary.totals]
         self.summaries[feature] = numbers + [0] * (self.summaries.shape[1] - len(numbers))
         self.revision += 1
 

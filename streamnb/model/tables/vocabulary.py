@@ -69,12 +69,17 @@ def distinct(keys: Keys) -> Keys:
     return Keys(keys.data, *_first_uses(keys.data, keys.spans, keys.offsets, SEED), keys.present)
 
 
+def digests(keys: Keys) -> Ints:
+    """A hash of each event's keys, which is the same in every process."""
+    return _digests(keys.data, keys.spans, keys.offsets, keys.present.shape[1])
+
+
 @inline
-def mix(value: int) -> int:
+def mix(value: Any) -> int:
     """The stored keys of pairs of fields are made with this too, so it must never change."""
-    value *= 0x2545F4914F6CDD1D
-    value = (value ^ (value >> 32)) * 0x5851F42D4C957F2D
-    return value ^ (value >> 32)
+    mixed: Any = np.int64(value) * 0x2545F4914F6CDD1D
+    mixed = (mixed ^ (mixed >> 32)) * 0x5851F42D4C957F2D
+    return int(mixed ^ (mixed >> 32))
 
 
 @inline
@@ -153,6 +158,23 @@ def look_up(
             index[place, _MARK], index[place, _NUMBER] = mark, size
         rows[key] = index[place, _NUMBER] - 1
     return len(spans), size
+
+
+@kernel
+def _digests(data: Bytes, spans: Ints, offsets: Ints, features: int) -> Ints:
+    hashes = np.zeros((len(offsets) - 1) // features, np.int64)
+    for event in range(len(hashes)):
+        for key in range(offsets[event * features], offsets[(event + 1) * features]):
+            hashes[event] = mix(hashes[event] ^ _mark(data, spans[key, 0], spans[key, 1], 0))
+    return hashes
+
+
+@kernel
+def hash_rows(rows: Ints) -> Ints:
+    hashes = np.ones(len(rows), np.int64)
+    for row, column in np.ndindex(rows.shape):
+        hashes[row] = mix(hashes[row] ^ rows[row, column]) + 1
+    return hashes
 
 
 @kernel

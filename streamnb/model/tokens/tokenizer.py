@@ -15,6 +15,7 @@ from streamnb.model.tokens.characters import (
     GAP,
     MARK,
     PAIRED,
+    SINGLE,
     UNSORTED,
     WORD,
     Tokenizer,
@@ -53,9 +54,9 @@ def prepare(value: object, case_sensitive: bool = False, format_1: bool = False)
 
 
 def tokenize(
-    texts: Sequence[bytes], tokenizer: Tokenizer = "words", ngrams: int = 1, format_1: bool = False
+    texts: Sequence[bytes], tokenizer: Tokenizer = "words", format_1: bool = False
 ) -> Keys:
-    """The tokens of each prepared text, then its runs of up to `ngrams` tokens.
+    """The tokens of each prepared text.
 
     >>> tokens = tokenize([prepare("Straße, 很好!")]).to_bytes()
     >>> [token.decode() for token in tokens]
@@ -69,8 +70,7 @@ def tokenize(
     while True:
         event, start, why = _scan(data, known, spans, offsets, present, event, start)
         if event == len(texts):
-            cut = data, spans[: offsets[-1]], offsets
-            return Keys(*(_with_ngrams(*cut, ngrams) if ngrams > 1 else cut), present)
+            return Keys(data, spans[: offsets[-1]], offsets, present)
         if why == _FULL:
             spans = grown(spans, len(data) + 8, 2)
         else:
@@ -78,6 +78,19 @@ def tokenize(
             for code in map(ord, set(text)):
                 if known[code] == UNSORTED:
                     sort_block(tokenizer, format_1, code)
+
+
+def without_symbols(tokens: Keys) -> Keys:
+    """What the tokenizer `words` would have given, from the tokens of `symbols`."""
+    cut = _without_singles(tokens.data, tokens.spans, tokens.offsets, parts("symbols", False))
+    return Keys(tokens.data, *cut, tokens.present)
+
+
+def with_ngrams(tokens: Keys, most: int) -> Keys:
+    """Each text's tokens, and then its runs of up to so many."""
+    if most == 1:
+        return tokens
+    return Keys(*_with_ngrams(tokens.data, tokens.spans, tokens.offsets, most), tokens.present)
 
 
 @inline
@@ -89,7 +102,7 @@ def _decode(data: Bytes, at: int) -> tuple[int, int]:
     length = 2 if code < 0xE0 else 3 if code < 0xF0 else 4
     code &= 0x7F >> length
     for following in range(at + 1, at + length):
-        code = code << 6 | data[following] & 0x3F
+        code = code << 6 | np.int64(data[following]) & 0x3F
     return code, at + length
 
 
@@ -163,6 +176,18 @@ def _scan(
             count = _emit(spans, count, spans[token, 0], spans[token, 1])
         offsets[event + 1], at = count, end + 1
     return len(offsets) - 1, at, _DONE
+
+
+@kernel
+def _without_singles(data: Bytes, spans: Ints, offsets: Ints, parts: Bytes) -> tuple[Ints, Ints]:
+    kept, ends, count = np.empty(spans.shape, np.int64), np.zeros(len(offsets), np.int64), 0
+    for event in range(len(offsets) - 1):
+        for token in range(offsets[event], offsets[event + 1]):
+            start = kept[count, 0] = spans[token, 0]
+            kept[count, 1] = spans[token, 1]
+            count += data[start - 1] == READY or parts[_decode(data, start)[0]] != SINGLE
+        ends[event + 1] = count
+    return kept[:count], ends
 
 
 @kernel

@@ -32,12 +32,6 @@ CREATE INDEX log_by_age ON log (model, first_byte);
 CREATE TABLE turns (model TEXT, role TEXT, writer TEXT, until REAL, PRIMARY KEY (model, role));
 PRAGMA application_id = {_APPLICATION_ID}
 """
-# Format 1 checks the version only when it opens the file, so one that is running needs this.
-_TURN_AWAY_OLDER_WRITERS = f"""
-CREATE TRIGGER older_writers BEFORE INSERT ON turns WHEN NEW.writer NOT LIKE '{FORMAT}:%' BEGIN
-    SELECT RAISE(ABORT, 'this store is now in format {FORMAT}; upgrade streamnb');
-END
-"""
 
 
 class Database:
@@ -111,7 +105,7 @@ class Database:
             return
         for statement in _SCHEMA.split(";") if self._is_blank() else ():
             self._connection.execute(statement)
-        self._connection.execute(_TURN_AWAY_OLDER_WRITERS)
+        self._connection.execute("DROP TRIGGER IF EXISTS older_writers")  # Format 2 had one.
         self._connection.execute(f"PRAGMA user_version = {FORMAT}")
 
     def _is_blank(self) -> bool:

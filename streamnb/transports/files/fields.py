@@ -9,7 +9,7 @@ from typing import Any, Self
 from streamnb import limits
 from streamnb.config import Config, EventsSection
 from streamnb.errors import nearest, quote
-from streamnb.fields.paths import lookup
+from streamnb.fields.paths import Event, FieldNames, lookup
 from streamnb.fields.values import fold, mended
 from streamnb.transports.files.records import Records
 from streamnb.transports.files.spreadsheet import is_output
@@ -70,7 +70,7 @@ class Fields:
         )
 
 
-def leaves(event: dict[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+def leaves(event: Event, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
     """Each value of a nested object, under its dotted name. A name in a list may come again."""
     for key, value in event.items():
         inner = value if isinstance(value, list) else [value]
@@ -83,14 +83,15 @@ def leaves(event: dict[str, Any], prefix: str = "", depth: int = 0) -> Iterator[
 
 def warning_of_absent(batches: Iterable[Records], fields: Fields, name: str) -> Iterator[Records]:
     """Pass JSON records on, and warn of configured fields that none of the first ones has."""
-    unseen, names, count = set(fields.known), set[str](), 0
+    unseen, names, count, known = set(fields.known), set[str](), 0, FieldNames(fields.known)
     for records in batches:
         if count < _FIRST_RECORDS:
             for value in records.values[: _FIRST_RECORDS - count]:
-                event = parse_object(value) or {}
+                event: Event = parse_object(value) or {}
                 if fields.events and fields.events.root:
                     inner = lookup(event, fields.events.root, event)
                     event = inner if isinstance(inner, dict) else {}
+                [event] = known.match([event], {})
                 unseen = {field for field in unseen if lookup(event, field, ...) is ...}
                 if len(names) < 10_000:
                     names.update(key for key, _ in leaves(event))
@@ -105,11 +106,8 @@ def warning_of_absent(batches: Iterable[Records], fields: Fields, name: str) -> 
 def _warn(unseen: set[str], names: set[str], fields: Fields, name: str) -> None:
     if not names or fields.is_feedback(names):
         return
-    folded = set(map(fold, names))
     for field in dict.fromkeys(fields.known):
-        if field in unseen and (
-            field in (*fields.required, fields.needed_id) or fold(field) in folded
-        ):
+        if field in unseen and field in (*fields.required, fields.needed_id):
             log.warning(
                 "%s: none of the first records has the field %s; the nearest is %s",
                 name,

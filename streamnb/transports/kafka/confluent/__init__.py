@@ -2,7 +2,6 @@
 
 import logging
 import re
-from importlib.metadata import version
 from typing import Any
 
 import confluent_kafka
@@ -61,8 +60,6 @@ class ConfluentClient:
             "log_level": 0,
         }
         if tokens:
-            if version("confluent-kafka").startswith("2.12."):  # It would never ask for a token.
-                raise ConfigError("kafka: OAUTHBEARER needs confluent-kafka 2.13 or newer")
             extensions = section.sasl_extensions
             self._options["oauth_cb"] = lambda _: (*tokens.current(), "streamnb", extensions)
 

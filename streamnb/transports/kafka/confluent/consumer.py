@@ -9,7 +9,7 @@ from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
-from streamnb.errors import StreamnbError, UnavailableError
+from streamnb.errors import UnavailableError
 from streamnb.transports.kafka.client import (
     CLOSE_SECONDS,
     IDLE_SECONDS,
@@ -41,9 +41,7 @@ class ConfluentConsumer:
         self._group = f"group {group_id}"
         self._topics: list[str] = []
         self._callbacks: dict[str, Any] = {}
-        self._next: dict[Partition, int] = {}
-        """Where each partition is to be read on from, once it has had a seek."""
-        self._was_paused = self._has_resubscribed = False
+        self._has_resubscribed = False
 
     def subscribe(self, topics: list[str], listener: Listener) -> None:
         def assigned(consumer: Any, partitions: list[Any]) -> None:
@@ -51,18 +49,15 @@ class ConfluentConsumer:
             # end, which would skip records.
             for partition in partitions:
                 partition.offset = OFFSET_BEGINNING
-            self._before_resuming(partitions)
             (consumer.assign if self._eager else consumer.incremental_assign)(partitions)
             self.joined = True
             listener.assigned(_keys(partitions))
 
         def lost(_: Any, partitions: list[Any]) -> None:
             self.joined = False
-            self._before_resuming(partitions)
             listener.lost(_keys(partitions))
 
         def revoked(_: Any, partitions: list[Any]) -> None:
-            self._before_resuming(partitions)
             listener.revoked(_keys(partitions))
             self.joined &= not self._eager
 
@@ -81,20 +76,12 @@ class ConfluentConsumer:
         if notices := [message for message in messages if message.error() is not None]:
             ends = self._ends_in(notices)
             messages = [message for message in messages if message.error() is None]
-        if self._was_paused:
-            # The seeks during the rebalance may have gone back over what this read had taken.
-            self._was_paused = False
-            for partition, offset in self._next.items():
-                self.seek(partition, offset)
-            return {}
 
         grouped: dict[Partition, list[Any]] = defaultdict(list, {key: [] for key in ends})
         for topic, of_topic in self._by_topic(messages):
             for number, of_partition in groupby(of_topic, Message.partition):
                 grouped[topic, number] += of_partition  # type: ignore[index]
-        runs = {key: _run(key, group, ends.get(key, 0)) for key, group in grouped.items()}
-        self._next |= {key: run.end for key, run in runs.items() if key in self._next}
-        return runs
+        return {key: _run(key, group, ends.get(key, 0)) for key, group in grouped.items()}
 
     def seek(self, partition: Partition, offset: int) -> None:
         with translated(f"seek in {stream(partition)}"):
@@ -104,7 +91,6 @@ class ConfluentConsumer:
                 if error.args[0].code() == KafkaError._STATE:
                     raise RebalancedError(f"Kafka: {self._group} is rebalancing") from None
                 raise
-        self._next[partition] = offset
 
     def committed(self, partitions: Collection[Partition]) -> Commits:
         with translated(f"read the offsets of {self._group}"):
@@ -153,19 +139,6 @@ class ConfluentConsumer:
             with suppress(KafkaException):  # The client must be closed in any case.
                 self._consumer.unsubscribe()
         self._consumer.close()
-
-    def _before_resuming(self, moved: list[Any]) -> None:
-        """A rebalance pauses the partitions that stay, and resumes them at the client's position.
-
-        Before version 2.14 that position counts a notice of the partition's end as a record, so
-        the next real one would be skipped. A seek during the pause overrides it.
-        """
-        self._was_paused = True
-        for partition in _keys(moved):
-            self._next.pop(partition, None)
-        for partition, offset in self._next.items():
-            with suppress(StreamnbError):  # `read` seeks again, and raises.
-                self.seek(partition, offset)
 
     def _ends_in(self, notices: list[Any]) -> dict[Partition, int]:
         """The partitions' ends that were reached. Any other notice is raised."""

@@ -1,0 +1,73 @@
+"""From the posterior to the action of least risk."""
+
+import numpy as np
+
+from streamnb.model.attribution import shares_of
+from streamnb.model.inputs import Inputs
+from streamnb.model.model import Model, Posterior
+from streamnb.model.predictions import Predictions
+from streamnb.model.risk import first_least
+
+
+def predict(model: Model, inputs: Inputs, reasons: int = 0, *, keep: bool = False) -> Predictions:
+    """Each event's prediction, with so many reasons, and with `keep` its evidence.
+
+    A model that forgets always keeps it: the evidence cannot be had again once the label comes.
+    """
+    made = decide(model, inputs, model.posterior(inputs, keep=keep or model.forgets))
+    start = 0
+    for part in model.split(inputs) if reasons and len(made.classes) > 1 else ():
+        own, start = made.take(list(range(start, start + len(part)))), start + len(part)
+        made.reasons = [*made.reasons, *shares_of(model, part, own).largest(reasons)]
+    return made
+
+
+def rivals(model: Model, inputs: Inputs) -> dict[str, Predictions]:
+    """What simpler models over the same counts predict."""
+    found = {}
+    if model.context.weighed:
+        found["plain"] = model.posterior(inputs, textbook=True)
+    if model.tenants:
+        unnamed = Inputs(inputs.columns, inputs.amounts, np.full(len(inputs), "", object))
+        found["shared_alone"] = model.posterior(unnamed)
+        found["each_alone"] = model.posterior(inputs, alone=True)
+    return {name: decide(model, inputs, posterior) for name, posterior in found.items()}
+
+
+def decide(model: Model, inputs: Inputs, posterior: Posterior) -> Predictions:
+    classes, probabilities, known = model.classes, posterior.probabilities, None
+    predicted = first_least(classes.listed, -probabilities)
+    warming_up = np.full(len(inputs), classes.warming_up)
+    if model.tenants and not model.tenants.strength:
+        held = model.tenants.held(inputs.names)[:, classes.order]
+        warming_up = (held >= max(classes.min_labels, not classes.declared)).sum(axis=1) < 2
+        if not classes.declared:
+            probabilities *= (known := held > 0)
+            for event in np.flatnonzero(~known.any(axis=1)).tolist():
+                predicted[event] = None
+    actions, risks = model.loss.actions, model.loss.risks(probabilities, inputs.amounts)
+    decisions = first_least(actions, risks) if model.spec.loss else predicted
+    if warming_up.any():
+        pairs = zip(decisions, warming_up.tolist(), strict=True)
+        decisions = [model.spec.model.fallback if waits else own for own, waits in pairs]
+    lookups = {
+        name: (keys, unseen)
+        for term, counts in zip(model.likelihoods, posterior.lookups, strict=False)
+        if counts is not None
+        for name, (keys, unseen) in zip(term.specs, counts.tolist(), strict=True)
+    }
+    return Predictions(
+        classes.listed,
+        classes.order,
+        actions,
+        posterior.logs,
+        probabilities,
+        risks,
+        predicted,
+        decisions,
+        warming_up,
+        classes.version,
+        lookups,
+        evidence=posterior.evidence,
+        known=known,
+    )

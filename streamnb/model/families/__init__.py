@@ -1,1 +1,0 @@
-"""What several likelihoods share: their interface, smoothed frequencies and normal fits."""

@@ -1,0 +1,277 @@
+"""The model: a flat list of terms, one head over them, and a loss matrix.
+
+    fields ─► extractors ─► tables ─► terms ─► head ─► risk ─► decision
+
+Until the head has weights, and always with `weigh = false`, the answer is the textbook's:
+P(c|x) ∝ P(c) · Π P(x_f|c) over the features' own terms.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamnb.errors import quote
+from streamnb.fields.parsing import BadValues, Problems, read_numbers
+from streamnb.fields.paths import Event, lookup
+from streamnb.model.draws import Labelled
+from streamnb.model.earlier_formats import EarlierFormats, squashed_odds
+from streamnb.model.head import SHARED, Head
+from streamnb.model.inputs import Inputs
+from streamnb.model.plan import derived, terms_of
+from streamnb.model.posterior import posterior
+from streamnb.model.risk import loss_of
+from streamnb.model.spec import ModelSpec
+from streamnb.model.tables.arrays import Bools, Bytes, Floats, Halves, Ints
+from streamnb.model.tables.classes import Classes, class_key
+from streamnb.model.tables.moments import Moments
+from streamnb.model.tables.scoped import Added
+from streamnb.model.tables.scopes import Scope, scope_of
+from streamnb.model.tenants import Tenants
+from streamnb.model.terms.extractor import Extractor
+from streamnb.model.terms.prior import Prior
+from streamnb.model.terms.term import WIDEST_GAP, Context, Evidence, Likelihood, Output, Term
+
+_MOST_CELLS = 1 << 21
+_CALIBRATION = [Output("", "squashed sum", "base"), Output("", "sum", "extra")]
+
+
+class Posterior(NamedTuple):
+    """What the model believes of some events, over the listed classes."""
+
+    logs: Floats
+    probabilities: Floats
+    lookups: list[Ints | None]
+    """For each of the features' own terms: see `Evidence`."""
+    evidence: Halves | None = None
+    """(events, classes, weights), if it was asked for: each class's less the first's."""
+
+
+class Model:
+    """Naive Bayes over counts that can be added to and subtracted from, and a head over it."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec, section = spec, spec.model
+        self.classes = classes = Classes(spec.classes or (), section.min_labels, section.half_life)
+        self.context = Context(classes, section.alpha, bool(spec.tenants), section.is_weighed)
+        self.likelihoods: list[Likelihood[Any, Any]] = terms_of(spec.features, self.context)
+        self.features = [name for term in self.likelihoods for name in term.specs]
+        """The configured features, in the order of their terms."""
+        self.derived: list[Term[Any, Any]] = terms_of(derived(spec), self.context)
+        self.prior = Prior(section.prior, self.context)
+        self.terms = [*self.likelihoods, *self.derived, self.prior]
+        self.tenants = Tenants(spec.tenants, classes) if spec.tenants else None
+        self.tables = [table for term in self.terms for table in term.tables]
+        self.tables += self.tenants.tables if self.tenants else []
+        self.loss = loss_of(spec, classes)
+        self.forgets = bool(section.half_life or section.recent)
+        self.has_head = section.is_weighed or section.calibrate or bool(section.recent)
+        names = [name for table in self.tables for name in table.names]
+        self.head = Head(self._outputs(), names, classes, forgets=self.forgets)
+        self.context.as_stored = self.head.is_as_stored
+        self.earlier = EarlierFormats(spec, self.terms, self.head)
+
+    def _outputs(self) -> list[Output]:
+        if not self.context.weighed:
+            extras = [
+                one._replace(role="extra") for t in (*self.derived, self.prior) for one in t.outputs
+            ]
+            return (_CALIBRATION + extras) * self.has_head
+        outputs = [output for term in self.terms for output in term.outputs]
+        if self.tenants and self.tenants.strength:
+            outputs += [Output(one.owner, f"tenant's {one.kind}", "tenant") for one in outputs]
+        return outputs
+
+    def read(self, events: Sequence[Event], problems: BadValues) -> Inputs:
+        """Read the events' values, noting in `problems` each that is refused."""
+        batch = Extractor(events, problems, symbols=self.context.weighed)
+        columns = [term.read(batch, term.fields) for term in self.terms]
+        inputs = Inputs(columns, read_numbers(events, self.spec.cost_fields, problems))
+        if self.tenants:
+            inputs.tenants = self.tenants.read(events, problems)
+            inputs.amounts = self.loss.with_tenants(inputs.amounts, inputs.tenants.tolist())
+        return inputs
+
+    def learn(self, inputs: Inputs, labels: Sequence[str], times: Sequence[float] = ()) -> None:
+        """Count labelled events, each one tick of the classes' clock after the last."""
+        self._count(self.terms, inputs, self.classes.add(labels, times))
+
+    def unlearn(
+        self,
+        inputs: Inputs,
+        labels: Sequence[str],
+        ticks: Sequence[int],
+        retired: Iterable[Term[Any, Any]] = (),
+        times: Sequence[float] = (),
+    ) -> None:
+        """Take away what `learn` added.
+
+        `retired` are terms that counted these labels and have since left the config. Their
+        columns come last in `inputs`.
+        """
+        self._count([*self.terms, *retired], inputs, self.classes.remove(labels, ticks, times))
+
+    def _count(self, terms: list[Any], inputs: Inputs, labels: Floats) -> None:
+        added = self.tenants.learn(inputs.names, labels) if self.tenants else Added(labels)
+        for term, column in zip(terms, inputs.columns, strict=True):
+            term.learn(column, added)
+
+    def posterior(
+        self, inputs: Inputs, *, keep: bool = False, textbook: bool = False, alone: bool = False
+    ) -> Posterior:
+        """The head's answer where it has weights, and else the textbook's.
+
+        With `keep` the evidence is kept, and with `alone` no tenant draws on the shared counts.
+        """
+        parts = [
+            self._weighed(part, scope, keep)
+            if self.has_head and not textbook
+            else self.textbook(part, scope)
+            for part in self.split(inputs)
+            for scope in [self.scope(part, alone)]
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        logs, probabilities, lookups, evidence = zip(*parts, strict=True)
+        sums: list[Any] = [
+            each[0] if each[0] is None else sum(each) for each in zip(*lookups, strict=True)
+        ]
+        kept = None if evidence[0] is None else np.concatenate(evidence)
+        return Posterior(np.concatenate(logs), np.concatenate(probabilities), sums, kept)
+
+    def split(self, inputs: Inputs) -> list[Inputs]:
+        """A batch in parts that are small enough to score, however wide the model is."""
+        if len(inputs) <= 8:
+            return [inputs]
+        slots = self.classes.slots + 1
+        cells = slots * (len(self.features) + len(self.head.layout.outputs))
+        for table in self.tables if self.tenants else ():  # Each tenant gets a fit of its own.
+            if isinstance(table, Moments):
+                cells += table.fields**2 * len(table.names) * (slots + len(table.names)) * 2
+                cells += table.vocabulary.size * (not table.names[0].startswith("tenant"))
+        size, every = max(_MOST_CELLS // cells, 8), range(len(inputs))
+        return [inputs.take(every[start : start + size]) for start in every[::size]]
+
+    def _weighed(self, inputs: Inputs, scope: Scope | None, keep: bool) -> Posterior:
+        weights, has_weights = self.head.weights(self.heads(inputs))
+        if not (keep or has_weights.any()):
+            return self._unweighed(inputs, scope)
+        evidence, lookups = self.evidence(inputs, scope)
+        logits = (weights[:, None] @ evidence) + self.prior.shift(scope)[:, None]
+        if scope and scope.known is not None:
+            logits[~scope.known[:, None, self.classes.order]] = -np.inf
+        places = np.arange(len(self.classes.order))
+        found = Posterior(*posterior(np.zeros((1, len(places))), [logits], places), lookups)
+        found = found._replace(evidence=self._narrowed(evidence) if keep else None)
+        if not has_weights.all():
+            plain, lacking = self._unweighed(inputs, scope), ~has_weights[:, None]
+            np.copyto(found.logs, plain.logs, where=lacking)
+            np.copyto(found.probabilities, plain.probabilities, where=lacking)
+        return found
+
+    def evidence_for_pairs(self, inputs: Inputs) -> Halves:
+        """As in `Posterior`."""
+        parts = (self.evidence(part, self.scope(part))[0] for part in self.split(inputs))
+        return np.concatenate(list(map(self._narrowed, parts)))
+
+    def _narrowed(self, evidence: Floats) -> Halves:
+        pooling, leads = self.head.layout.pooling, evidence - evidence[:, :, :1]
+        leads = leads if len(pooling) == leads.shape[1] else pooling @ leads
+        return np.ascontiguousarray(leads.swapaxes(1, 2), np.float32).clip(-3e4, 3e4).astype("f2")
+
+    def _unweighed(self, inputs: Inputs, scope: Scope | None) -> Posterior:
+        plain = self.textbook(inputs, scope)
+        if not self.earlier.calibrates:
+            return plain
+        probabilities = self.earlier.calibrated(plain.logs, self.classes.order)
+        return plain._replace(
+            logs=np.log(np.maximum(probabilities, 1e-300)), probabilities=probabilities
+        )
+
+    def textbook(self, inputs: Inputs, scope: Scope | None, *, observed: bool = False) -> Posterior:
+        found = self.log_likelihoods(inputs, scope)
+        prior, logs = self.prior.log_prior(scope, observed=observed), [part.logs for part in found]
+        return Posterior(
+            *posterior(prior, logs, self.classes.order), [one.lookups for one in found]
+        )
+
+    def log_likelihoods(self, inputs: Inputs, scope: Scope | None) -> list[Evidence]:
+        pairs = zip(self.likelihoods, inputs.columns, strict=False)
+        return [_in_scope(term.score, column, inputs, scope) for term, column in pairs]
+
+    def evidence(self, inputs: Inputs, scope: Scope | None) -> tuple[Floats, list[Ints | None]]:
+        """(events, outputs, listed classes): what the head weighs. Then the lookups."""
+        first, order = len(self.likelihoods) * (not self.context.weighed), self.classes.order
+
+        def gather(scope: Scope | None) -> tuple[Floats, list[Ints | None]]:
+            pairs = zip(self.terms[first:], inputs.columns[first:], strict=False)
+            found = [_in_scope(term.evidence, column, inputs, scope) for term, column in pairs]
+            logs = np.concatenate([one.logs for one in found], axis=1)
+            return logs.take(order, axis=2), [one.lookups for one in found]
+
+        logs, lookups = gather(None if scope and scope.strength else scope)
+        if not self.context.weighed:
+            total, _, lookups, _ = self.textbook(inputs, scope, observed=True)
+            gaps = np.maximum(total - total.max(axis=1, keepdims=True, initial=-1e300), -WIDEST_GAP)
+            odds = squashed_odds(total) / 2 if len(order) > 1 else gaps
+            logs = np.hstack([odds[:, None], gaps[:, None] / 10, logs])
+        elif scope and scope.strength:  # How far the tenant's own evidence departs from the shared.
+            own, _ = gather(scope._replace(strength=0))
+            logs = np.hstack([logs, self.trust(scope)[:, None, None] * (own - logs)])
+        elif self.tenants and self.tenants.strength:
+            logs = np.hstack([logs, 0 * logs])
+        return logs, lookups
+
+    def trust(self, scope: Scope) -> Floats:
+        """For each event, n_t / (n_t + s): how far its tenant's own labels are heard."""
+        held = scope.weights.sum(axis=1)
+        return np.asarray(held / (held + scope.strength))
+
+    def scope(self, inputs: Inputs, alone: bool = False) -> Scope | None:
+        return self.tenants.scope(inputs.names, alone=alone) if self.tenants else None
+
+    def scopes(self, inputs: Inputs) -> Bytes | None:
+        return self.tenants.scopes(inputs.names) if self.tenants else None
+
+    def heads(self, inputs: Inputs) -> list[str]:
+        """The name of each event's head, or just one if all have the same."""
+        if not self.tenants or self.tenants.strength:
+            return [SHARED]
+        return [scope_of(name) if name else SHARED for name in inputs.names.tolist()]
+
+    def labelled(self, inputs: Inputs, labels: Sequence[str], keys: Sequence[bytes]) -> Labelled:
+        """Labelled events as the head knows them."""
+        tenants, heads = [""] * len(labels), self.heads(inputs)
+        if self.tenants:
+            tenants = [name and scope_of(name) for name in inputs.names.tolist()]
+            if not self.tenants.strength:  # A tenant that there is no room for gets no head.
+                heads = np.where(self.tenants.has_room(inputs.names), heads, "").tolist()
+        contents = inputs.digests(len(self.likelihoods))
+        return Labelled(list(map(class_key, labels)), contents, tenants, heads, keys)
+
+    def present(self, inputs: Inputs) -> Bools:
+        """(events, features): where there is a value."""
+        pairs = zip(self.likelihoods, inputs.columns, strict=False)
+        return np.concatenate([term.present(column) for term, column in pairs], axis=1)
+
+    def fieldless(self, events: Sequence[Event]) -> Problems:
+        """The events that have no feature's field even as a key: a sign of a wrong config."""
+        fields = self.spec.feature_fields
+        first = fields[0]
+        return {
+            index: f"the event has none of the configured fields ({_some(fields)})"
+            for index, event in enumerate(events)
+            if first not in event and all(lookup(event, field, ...) is ... for field in fields)
+        }
+
+
+def _in_scope(score: Any, column: Any, inputs: Inputs, scope: Scope | None) -> Evidence:
+    """Where tenants stand alone, an event that names none is scored by the shared counts."""
+    evidence: Evidence = score(column, scope)
+    if scope and not scope.strength and len(unnamed := np.flatnonzero(inputs.names == "")):
+        evidence.logs[unnamed] = score(column[unnamed], None).logs
+    return evidence
+
+
+def _some(fields: list[str]) -> str:
+    return ", ".join(map(quote, fields[:5])) + (", …" if len(fields) > 5 else "")

@@ -1,0 +1,99 @@
+"""Which terms a config has."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+from streamnb.errors import ConfigError, quote
+from streamnb.model.likelihoods import from_fingerprint, module_of, text
+from streamnb.model.spec import ModelSpec
+from streamnb.model.tables.table import MOST_FEATURES
+from streamnb.model.terms.bands import MOST_PAIRS, Bands
+from streamnb.model.terms.discriminants import BLOCK, TOGETHER, Correlations, Linear, Quadratic
+from streamnb.model.terms.recent import RecentGaussians, RecentPrior
+from streamnb.model.terms.term import MOST_KEYS, Context, DerivedSpec, Term
+from streamnb.model.terms.words import Words
+from streamnb.options import FeatureSpec
+
+FEW_NUMBERS = 8
+"""Up to so many, each pair of numbers is also cut into grids, and all are fitted together."""
+
+_DERIVED = (Words, Bands, Linear, Correlations, Quadratic, RecentGaussians, RecentPrior)
+_BY_KIND: dict[str, Any] = {kind: term for term in _DERIVED for kind in term.kinds}
+
+
+def terms_of(specs: Mapping[str, FeatureSpec], context: Context) -> list[Any]:
+    """Like terms share one object, so that a wide table costs no more calls than a narrow one."""
+    groups = defaultdict[tuple[Any, ...], list[Any]](list)
+    for name, spec in specs.items():
+        if isinstance(spec, DerivedSpec):
+            kind = _BY_KIND[spec.kind]
+            alone = kind in (Correlations, Quadratic, RecentPrior) and name
+            groups[kind, alone, spec.half_life, kind is Words and spec.owner].append((name, spec))
+        else:
+            groups[module_of(spec.type).Likelihood, spec.stands_alone and name].append((name, spec))
+    terms: list[Term[Any, Any]] = [
+        kind(dict(group[at : at + MOST_FEATURES]), context, *[from_fingerprint] * (kind is Bands))
+        for (kind, *_), group in groups.items()
+        for at in range(0, len(group), MOST_FEATURES)
+    ]
+    blocks = {term.fields[0]: term for term in terms if isinstance(term, Correlations | Quadratic)}
+    for term in (term for term in terms if isinstance(term, Linear)):
+        term.blocks = [(at, blocks[f]) for at, f in enumerate(term.fields) if f in blocks]
+    return terms
+
+
+def derived(spec: ModelSpec) -> dict[str, DerivedSpec]:
+    """The terms that a config implies. A name says what is counted, so a changed one is empty."""
+    named = {}
+    for term in _implied(spec):
+        if spec.model.is_weighed or term.half_life:
+            digest = xxh3_64_hexdigest(msgspec.json.encode(term.fingerprint(""), order="sorted"))
+            named[name := f"{term.owner}#{term.kind}#{digest[:10]}"] = term
+            if name in spec.features:
+                raise ConfigError(f"features: {quote(name)} names a derived term; choose another")
+    return named
+
+
+def _implied(spec: ModelSpec) -> Iterator[DerivedSpec]:
+    paired, joint, recent = [], [], spec.model.recent
+    for name, feature in spec.features.items():
+        if isinstance(feature, text.Spec):
+            sources, limit = [feature.fingerprint(name)], min(feature.limit, MOST_KEYS)
+            for kind in filter(feature.has_view, Words.kinds):
+                yield DerivedSpec(kind=kind, owner=name, sources=sources, limit=limit)
+        elif not feature.numeric:
+            paired += [feature.fingerprint(name)] * feature.has_view("pairs")
+        for field in feature.reads(name) if feature.numeric else ():
+            number = [{"type": "gaussian", "fields": [field]}]
+            for kind in ("coarse bands", "fine bands") * feature.has_view("bands"):
+                yield DerivedSpec(kind=kind, owner=name, sources=number)
+            if recent and feature.has_view("recent"):
+                kind = "recent gaussian"
+                yield DerivedSpec(kind=kind, owner=name, sources=number, half_life=recent)
+            paired += number * (feature.has_view("pairs") and number[0] not in paired)
+            joint += number * (feature.has_view("joint") and number[0] not in joint)
+    yield from _joint(paired, joint)
+    for kind, half_life in (("latest label", 1), ("recent prior", 30)) if recent else ():
+        yield DerivedSpec(kind=kind, owner="recent labels", half_life=half_life)
+
+
+def _joint(paired: list[Any], numbers: list[Any]) -> Iterator[DerivedSpec]:
+    # In the order of their fields, so that moving a line of the config changes no term.
+    paired, numbers = (
+        sorted(some, key=lambda s: (s["fields"], str(s))) for some in (paired, numbers)
+    )
+    if len(paired) > 1:
+        kind = "pairs of fields"
+        yield DerivedSpec(kind=kind, owner=kind, sources=paired[:MOST_PAIRS])
+    for place, number in enumerate(numbers if len(numbers) > 1 else ()):
+        yield DerivedSpec(kind="linear", owner=TOGETHER, sources=[number])
+        if len(numbers) > FEW_NUMBERS and place % MOST_FEATURES % BLOCK == 0:
+            size = min(BLOCK, MOST_FEATURES - place % MOST_FEATURES)  # Within one linear term.
+            yield DerivedSpec(kind="correlations", owner=TOGETHER, sources=numbers[place:][:size])
+    if 1 < len(numbers) <= FEW_NUMBERS:
+        for kind in ("coarse grid", "medium grid", "fine grid", "quadratic"):
+            yield DerivedSpec(kind=kind, owner=TOGETHER, sources=numbers)

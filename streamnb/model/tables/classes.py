@@ -1,0 +1,306 @@
+"""The classes, how many labels each has, and the clock that labels drive."""
+
+import math
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import lru_cache
+from typing import cast
+
+import msgspec
+import numpy as np
+
+from streamnb import limits
+from streamnb.errors import ConfigError, InputError, nearest, quote
+from streamnb.fields.parsing import CachedParser
+from streamnb.fields.values import canonical, label_text
+from streamnb.model.tables.arrays import Floats, Ints, grown, kernel
+from streamnb.model.tables.stored import SUMMARY, Rows, Tables
+
+RESIDUE = 1e-9
+"""What is left after a subtraction is rounding error, and so zero, below this share."""
+
+MOST_HALVINGS = 600
+"""So that a very old label has a weight above zero, which merging moments divides by."""
+_NO_TICKS = np.empty(0, np.int64)
+
+class_key = lru_cache(maxsize=4 * limits.CLASSES)(canonical)
+
+
+Labels = Floats
+"""Labels to add or take away, with a row for each event."""
+CLASS, WEIGHT, TICK = range(3)
+"""Its columns: the class's slot; what the label is worth now, negative to take it away; and the
+clock when it was first counted."""
+
+
+class ClassesRow(msgspec.Struct):
+    """The classes as a store keeps them."""
+
+    version: int = 0
+    clock: int = 0
+    names: list[str] = []
+    labels: list[int] = []
+    weights: list[float] = []
+    latest: int = 0
+
+
+def read_classes(rows: Rows) -> ClassesRow:
+    return msgspec.json.decode(rows.get(SUMMARY) or b"{}", type=ClassesRow)
+
+
+class Classes:
+    """Each class has a slot, its column in every table, given in the order of first sight."""
+
+    version: int
+    """The label changes applied."""
+    clock: int
+    """The labels ever counted."""
+    now: int
+    """What weights decay by: that clock, or for a half-life in time the latest label's, in ms."""
+    names: list[str]
+    labels: Ints
+    """By slot: the labels held, and then what they weigh after forgetting."""
+    weights: Floats
+    order: Ints
+    """The slots of the classes that there are now, as they are listed; and then their names."""
+    listed: list[str]
+    _slots: dict[str, int]
+    _held: dict[str, int]
+    """The slots of recent labels as they were spelt, for classes that are known to have labels."""
+
+    def __init__(
+        self, declared: Sequence[str], min_labels: int, half_life: float | timedelta | None
+    ) -> None:
+        self.min_labels = min_labels
+        self.declared = {class_key(name): name for name in declared}
+        self.is_timed = isinstance(half_life, timedelta)
+        if isinstance(half_life, timedelta):
+            half_life = half_life / timedelta(milliseconds=1)
+        self.rate = 1 / half_life if half_life else 0.0
+        """Halvings of a label's weight for each step of `now`."""
+        self.read = CachedParser(self._read)
+        self.load({"classes": {}})
+
+    @property
+    def slots(self) -> int:
+        return len(self.names)
+
+    @property
+    def rate_in_labels(self) -> float:
+        """Halvings for each label. In a steady stream, the weights add up to a half-life / ln 2."""
+        return 1 / max(float(self.weights.sum()) * math.log(2), 1) if self.is_timed else self.rate
+
+    @property
+    def warming_up(self) -> bool:
+        return int((self.labels[self.order] >= self.min_labels).sum()) < 2
+
+    def held(self) -> dict[str, int]:
+        """The labels of each listed class."""
+        return dict(zip(self.listed, self.labels[self.order].tolist(), strict=True))
+
+    def _read(self, label: object) -> str:
+        """A label as text; empty if there is none."""
+        name = label_text(label)
+        for problem in self.undeclared([name]).values():
+            raise InputError(problem)
+        return name
+
+    def undeclared(self, labels: Sequence[str]) -> dict[str, str]:
+        """Those of these labels that the config leaves out, each with a message that says so."""
+        return {
+            label: f"{quote(label)} is not a declared class; "
+            f"the nearest is {quote(nearest(label, self.declared.values()))}"
+            for label in (set(labels) if self.declared else ())
+            if label and class_key(label) not in self.declared
+        }
+
+    def surplus(self, labels: Sequence[str]) -> set[str]:
+        """Those of these labels that there is no room for."""
+        if len(self.listed) + len(labels) <= limits.CLASSES:
+            return set()
+        if len(self.listed) + len(set(labels)) <= limits.CLASSES:
+            return set()
+        known = {class_key(name) for name in self.listed}
+        for label in dict.fromkeys(labels):
+            if label and len(known) < limits.CLASSES:
+                known.add(class_key(label))
+        return {label for label in set(labels) if label and class_key(label) not in known}
+
+    def slot(self, label: str) -> int:
+        """The slot of a label's class, or −1 if it has none."""
+        return self._slots.get(class_key(label), -1)
+
+    def slots_of(self, labels: Sequence[str]) -> Ints:
+        slots = {label: self.slot(label) for label in set(labels)}
+        return np.array([slots[label] for label in labels], np.int64)
+
+    def normalised(self, labels: Sequence[str]) -> list[str]:
+        """Each label as its class is written."""
+        names = {
+            label: self.names[slot] for label in set(labels) if (slot := self.slot(label)) >= 0
+        }
+        return [names.get(label, label) for label in labels]
+
+    def add(self, labels: Sequence[str], times: Sequence[float] = ()) -> Labels:
+        """Count labels, each one tick after the last. Only a half-life in time needs `times`."""
+        try:
+            slots = np.array([*map(self._held.__getitem__, labels)], np.int64)
+        except KeyError:
+            slots = self._slots_for(labels)
+        self.clock += len(labels)
+        before, stamps = self.now, self._stamps(times)
+        self.now = int(stamps.max(initial=before)) if self.is_timed else self.clock
+        if self.rate:
+            self.weights *= 2.0 ** ((before - self.now) * self.rate)
+        return self._count(slots, _NO_TICKS, stamps)
+
+    def prepare(self, labels: Sequence[str]) -> None:
+        """Give each new class among these labels its slot and its name, and count nothing."""
+        self._slots_for(labels)
+        self._held = {}
+
+    def remove(self, labels: Sequence[str], ticks: Sequence[int], times: Sequence[float]) -> Labels:
+        """Take away what is left of labels that were counted at these ticks and times."""
+        slots = np.array([self._slots[class_key(label)] for label in labels], np.int64)
+        removed = self._count(slots, np.array(ticks, np.int64), self._stamps(times))
+        self.weights[(self.weights < 0) | (self.labels == 0)] = 0
+        self._arrange()
+        return removed
+
+    def add_totals(self, labels: Ints, weights: Floats) -> None:
+        """Add so many labels of each slot, or with negative numbers erase them, all at once."""
+        self.labels += labels
+        self.weights = np.where(self.labels > 0, np.maximum(self.weights + weights, 0), 0)
+        self.version += int(np.abs(labels).sum())
+        for slot in np.flatnonzero((labels < 0) & (self.labels == 0)) if not self.declared else ():
+            del self._slots[class_key(self.names[slot])]
+            self.names[slot] = f"(erased {self.version} {slot})"
+        self._changed = True
+        self._arrange()
+
+    def _stamps(self, times: Sequence[float]) -> Ints:
+        return (np.array(times) * 1000).astype(np.int64) if self.is_timed else _NO_TICKS
+
+    def _count(self, slots: Ints, ticks: Ints, stamps: Ints) -> Labels:
+        counted, clocks = np.empty((len(slots), 3)), (self.clock, self.now, self.rate)
+        held = _tally(self.labels, self.weights, slots, ticks, stamps, *clocks, counted)
+        self.version += len(slots)
+        self._changed = True
+        if len(self.order) < held:
+            self._arrange()
+        return counted
+
+    def _slots_for(self, labels: Sequence[str]) -> Ints:
+        slots: dict[str, int] = {}
+        for label in dict.fromkeys(labels):
+            slot = self.slot(label)
+            if slot < 0:
+                slot = self._open_slot(label, taken={self.slot(other) for other in labels})
+            elif not (self.labels[slot] or self.declared or slot in slots.values()):
+                self.names[slot] = label
+            slots[label] = slot
+        if len(self._held) < 4 * limits.CLASSES:
+            self._held |= slots
+        return np.array([slots[label] for label in labels], np.int64)
+
+    def _open_slot(self, name: str, taken: set[int]) -> int:
+        slot = self.slots
+        if slot >= limits.CLASSES:  # Classes that have left keep their slots until then.
+            free = (old for old in np.flatnonzero(self.labels == 0).tolist() if old not in taken)
+            slot = next(free, slot)
+        if slot == self.slots:
+            self.names.append(name)
+            self.labels, self.weights = grown(self.labels, slot + 1), grown(self.weights, slot + 1)
+        self._slots.pop(class_key(self.names[slot]), None)
+        self._slots[class_key(name)] = slot
+        self.names[slot] = name
+        self._changed = True
+        return slot
+
+    def _arrange(self) -> None:
+        counted = sorted(np.flatnonzero(self.labels).tolist(), key=self.names.__getitem__)
+        order = [self._slots[key] for key in self.declared] or counted
+        self.order = np.array(order, np.int64)
+        self.listed, self._held = [self.names[slot] for slot in order], {}
+
+    def load(self, tables: Tables) -> None:
+        if "classes" not in tables:
+            return
+        row = read_classes(tables["classes"])
+        self.version, self.clock = row.version, row.clock
+        self.now = row.latest if self.is_timed else row.clock
+        self.names = [self.declared.get(class_key(name), name) for name in row.names]
+        self.labels = np.array(row.labels, np.int64)
+        self.weights = np.array(row.weights, np.float64)
+        self._slots = {class_key(name): slot for slot, name in enumerate(self.names)}
+        self._changed = False
+        for name, count in zip(self.names, row.labels, strict=True):
+            if count and self.declared and class_key(name) not in self.declared:
+                raise ConfigError(
+                    f"the stored model has {count:,} labels of the class {quote(name)}, which the "
+                    "config leaves out; put it back, or start a new model under another model.name"
+                )
+        for key, name in self.declared.items():
+            if key not in self._slots:
+                self._open_slot(name, taken={self.slot(other) for other in self.declared})
+        self._arrange()
+
+    def emptied(self) -> Tables:
+        """The same classes at the same time, with no labels, as a store would keep them."""
+        counts = [0] * self.slots, [0.0] * self.slots
+        row = ClassesRow(0, self.clock, self.names, *counts, self.now * self.is_timed)
+        return {"classes": {SUMMARY: msgspec.json.encode(row)}}
+
+    def changes(self) -> Tables:
+        changed, self._changed = self._changed, False
+        return self.whole_rows() if changed else {}
+
+    def whole_rows(self) -> Tables:
+        counts = (self.labels.tolist(), self.weights.tolist())
+        row = ClassesRow(self.version, self.clock, self.names, *counts, self.now * self.is_timed)
+        return {"classes": {SUMMARY: msgspec.json.encode(row)}}
+
+
+class _OwnRate:
+    """The classes, for a table that decays at a rate of its own and by the label."""
+
+    def __init__(self, classes: Classes, rate: float) -> None:
+        self._classes, self.rate = classes, rate
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._classes, "clock" if name == "now" else name)
+
+
+def with_rate(classes: Classes, rate: float) -> Classes:
+    return cast(Classes, _OwnRate(classes, rate))
+
+
+@kernel
+def _tally(
+    labels: Ints,
+    totals: Floats,
+    slots: Ints,
+    ticks: Ints,
+    stamps: Ints,
+    clock: int,
+    now: int,
+    rate: float,
+    into: Labels,
+) -> int:
+    """Take away labels that were counted at `ticks`; with none, add them up to the `clock`.
+
+    Their age is told by `stamps`, or with none by their ticks. Returns how many classes have
+    labels.
+    """
+    sign = -1 if len(ticks) else 1
+    for event, slot in enumerate(slots):
+        tick = ticks[event] if len(ticks) else clock + 1 - len(slots) + event
+        age = now - (stamps[event] if len(stamps) else tick)
+        weight = sign * 2.0 ** -min(age * rate, MOST_HALVINGS) if rate else sign
+        into[event, CLASS], into[event, WEIGHT], into[event, TICK] = slot, weight, tick
+        labels[slot] += sign
+        totals[slot] += weight
+    held = 0
+    for count in labels:
+        held += count > 0
+    return held

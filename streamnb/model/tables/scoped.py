@@ -1,0 +1,244 @@
+"""The tables that terms use: a shared one and, under `[tenants]`, each tenant's part of it.
+
+A term adds and reads through these, and so needs no code for tenants.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from streamnb.model.tables.arrays import Bytes, Floats, Ints, kernel
+from streamnb.model.tables.classes import CLASS, TICK, WEIGHT, Classes, Labels, with_rate
+from streamnb.model.tables.counts import Counts, Lookup
+from streamnb.model.tables.keys import Keys
+from streamnb.model.tables.moments import Merged, Moments
+from streamnb.model.tables.outliers import outliers
+from streamnb.model.tables.scopes import WIDTH, Scope, as_keys, rows_of, scoped
+from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE
+from streamnb.model.tables.stored import Wanted
+from streamnb.model.tables.table import AS_OF, SIZE, TOTALS, Table
+from streamnb.model.tables.vocabulary import Vocabulary
+
+ONLY_DECAYED = 10**15
+"""As a limit: nothing is removed for being rare, or a tenant could no longer be erased exactly."""
+
+
+Values = Literal["all", "usual", "outliers"]
+
+
+class Added(NamedTuple):
+    """Labels to add or take away, and whose they are."""
+
+    labels: Labels
+    owned: Ints | None = None
+    """Under `[tenants]`, the events that count for their tenant too; then those tenants' scopes."""
+    scopes: Bytes = np.empty((0, WIDTH), np.uint8)
+
+
+class ScopedCounts:
+    """Counts of keys by class."""
+
+    def __init__(
+        self,
+        classes: Classes,
+        role: str,
+        limits: Mapping[str, int | None],
+        *,
+        tenants: bool,
+        sizes: bool = False,
+    ) -> None:
+        """With `sizes`, it also counts how many keys each tenant has."""
+        self.shared = Counts(classes, role, limits)
+        name = "tenant" if role == "counts" else f"tenant-{role}"
+        kept = dict.fromkeys(limits, ONLY_DECAYED)
+        self._own = Counts(classes, f"{name}-counts", kept)
+        self._totals = Counts(classes, f"{name}-totals", kept)
+        self._sizes = Counts(with_rate(classes, 0), f"{name}-sizes", dict.fromkeys(limits))
+        self._by_tenant = [self._own, self._totals, *[self._sizes] * sizes] * tenants
+        self.tables: list[Table] = [self.shared, *self._by_tenant]
+
+    def add(self, keys: Keys, added: Added) -> None:
+        self.shared.add(keys, added.labels)
+        if added.owned is None:
+            return
+        keys, labels = scoped(self._own, keys[added.owned], added.scopes), added.labels[added.owned]
+        wholes = as_keys(added.scopes, features := len(self._own.names))
+        if self._sizes in self._by_tenant:
+            first = np.unique(Vocabulary().add(keys), return_index=True)[1]
+            before = self._own.has(once := keys.only(first))
+            self._own.add(keys, labels)
+            changed = np.flatnonzero(growth := self._own.has(once).astype(np.float64) - before)
+            owners = wholes.only(keys.values()[first[changed]])
+            self._sizes.add_each(owners, 0 * changed, growth[changed], 0)
+        else:
+            self._own.add(keys, labels)
+        values = np.flatnonzero(lengths := np.diff(keys.offsets))
+        own = labels[values // features]
+        amounts, slots = own[:, WEIGHT] * lengths[values], own[:, CLASS].astype(np.int64)
+        self._totals.add_each(wholes.only(values), slots, amounts, own[:, TICK])
+
+    def read(self, keys: Keys, scope: Scope | None, boost: Floats | None = None) -> Lookup:
+        """The shared counts; a tenant's alone; or the shared ones plus `boost` times a tenant's.
+
+        `boost` is (features, slots), and is used where the scope has a strength.
+        """
+        if scope is None:
+            return self.shared.look_up(keys)
+        own = self._own.look_up(scoped(self._own, keys, scope.tenants))
+        wholes = as_keys(scope.tenants, features := len(self._own.names))
+        summaries = np.zeros((len(wholes.spans), TOTALS + own.slots))
+        summaries[:, AS_OF], summaries[:, TOTALS:] = own.now, self._totals.look_up(wholes).dense()
+        if boost is None or not scope.strength:
+            summaries[:, SIZE] = self._sizes.look_up(wholes).dense().sum(axis=1)
+            return own._replace(summaries=summaries)
+        shared = self.shared.look_up(keys)
+        by_feature = summaries.reshape(-1, features, TOTALS + own.slots)
+        by_feature[:, :, TOTALS:] = shared.totals() + boost * by_feature[:, :, TOTALS:]
+        by_feature[:, :, SIZE] = self.shared.sizes
+        table, cells = _added(shared, own, keys.offsets, boost)
+        return Lookup(table, cells, np.arange(len(table)), summaries, own.slots, own.now, 0.0)
+
+    def wanted(self, keys: Keys, scopes: Bytes | None) -> Wanted:
+        """The stored rows that adding or reading these keys needs."""
+        wanted = dict(self.shared.wanted(keys.to_bytes()))
+        if scopes is None:
+            return wanted
+        for table in self._by_tenant:
+            is_own = table is self._own
+            own = scoped(table, keys, scopes) if is_own else as_keys(scopes, len(table.names))
+            wanted |= table.wanted(own.to_bytes())
+        return wanted
+
+    def copy_tenant(self, tenant: str, into: Self, sign: int) -> None:
+        """Add a tenant's counts to some shared ones, or take them away."""
+        rows, keys = rows_of(self._own, tenant)
+        owners, slots, counts = self._own.at(rows).nonzero()
+        into.shared.add_each(keys.only(owners), slots, sign * counts, into.shared.classes.clock)
+
+    def drop_tenant(self, tenant: str) -> None:
+        for table in self._by_tenant:
+            drop_rows(table, tenant)
+
+
+def drop_rows(table: Counts, tenant: str) -> None:
+    owners, slots, counts = table.at(rows := rows_of(table, tenant)[0]).nonzero()
+    table.add_each(table.vocabulary.keys(rows[owners]), slots, -counts, table.classes.clock)
+
+
+class Grouped(NamedTuple):
+    """The moments of one or more groups, and the group of each event."""
+
+    moments: Merged
+    """Its first axis goes group by group, and within a group feature by feature."""
+    groups: Ints
+
+
+class ScopedMoments:
+    """Moments of numbers by class or, if it is `pooled`, of all classes together."""
+
+    def __init__(
+        self,
+        classes: Classes,
+        role: str,
+        features: Iterable[str],
+        fields: int = 1,
+        *,
+        tenants: bool,
+        bands: int = 0,
+        pooled: bool = False,
+    ) -> None:
+        self.shared = Moments(classes, role, features, fields, bands)
+        self._own = Moments(classes, f"tenant-{role}", features, fields, bands)
+        self.tables: list[Table] = [self.shared, *[self._own] * tenants]
+        self._pooled = pooled
+        self._merged: dict[str, tuple[object, Merged]] = {}
+
+    def add(self, values: Floats, added: Added) -> None:
+        labels = added.labels
+        if self._pooled:
+            labels = labels.copy()
+            labels[:, CLASS] = 0
+        self.shared.add(values, labels, self.shared)
+        if (owned := added.owned) is not None:
+            self._own.add(values[owned], labels[owned], self.shared, added.scopes)
+
+    def read(self, events: int, scope: Scope | None, values: Values = "all") -> Grouped:
+        """The shared moments, or each tenant's alone: of `all` values, `usual` ones or `outliers`.
+
+        The shared ones are the same object until they change.
+        """
+        shared, classes = self.shared, self.shared.classes
+        if scope is not None:
+            rows, groups = self._rows(scope.tenants)
+            return Grouped(self._merge(self._own, rows, values), groups)
+        state = shared.revision, classes.now * bool(classes.rate), classes.slots
+        if self._merged.get(values, (None,))[0] != state:
+            rows = np.arange(shared.vocabulary.size)[None]
+            self._merged[values] = state, self._merge(shared, rows, values)
+        return Grouped(self._merged[values][1], np.zeros(events, np.int64))
+
+    def wanted(self, values: Floats, scopes: Bytes | None) -> Wanted:
+        """The whole shared table, and for these tenants the keys that it is known to have."""
+        wanted: Wanted = dict.fromkeys(self.shared.names)
+        if scopes is None:
+            return wanted
+        return {**wanted, **self._own.wanted(self._keys(scopes)[0].to_bytes())}
+
+    def copy_tenant(self, tenant: str, into: Self, sign: int) -> None:
+        """Add a tenant's moments to some shared ones, or take them away."""
+        rows, keys = rows_of(self._own, tenant)
+        into.shared.add_groups(keys, self._own.matrix.get(rows), sign)
+
+    def drop_tenant(self, tenant: str) -> None:
+        table, (rows, _) = self._own, rows_of(self._own, tenant)
+        table.add_groups(table.vocabulary.keys(rows), table.matrix.get(rows), -1)
+
+    def _merge(self, table: Moments, rows: Ints, values: Values) -> Merged:
+        keys = self.shared.keys()
+        if values != "all":
+            rows = np.where(outliers(table, rows, keys) == (values == "outliers"), rows, -1)
+        return table.merged(rows, keys, 1 if self._pooled else table.classes.slots)
+
+    def _keys(self, scopes: Bytes) -> tuple[Keys, Ints]:
+        """A tenant's keys are among those of the shared table, so just those are looked for."""
+        tenants, groups = np.unique(scopes.view(f"S{WIDTH}").ravel(), return_inverse=True)
+        vocabulary = self.shared.vocabulary
+        each = vocabulary.keys(np.arange(vocabulary.size)).repeated(len(tenants))
+        return scoped(self._own, each, tenants.view(np.uint8).reshape(-1, WIDTH)), groups
+
+    def _rows(self, scopes: Bytes) -> tuple[Ints, Ints]:
+        keys, groups = self._keys(scopes)
+        shape = len(keys.present), self.shared.vocabulary.size
+        return self._own.vocabulary.find(keys).reshape(shape), groups
+
+
+Counted = list[ScopedCounts | ScopedMoments]
+
+
+@kernel
+def _added(shared: Lookup, own: Lookup, offsets: Ints, boost: Floats) -> tuple[Ints, Floats]:
+    """A row for each key, as `SparseRows` has them, with shared + boost · own as of now."""
+    most = 0
+    for part in (shared, own):
+        for row in part.rows:
+            most += part.table[row, LENGTH] if row >= 0 else 0
+    table, cells = np.zeros((len(own.rows), 4), np.int64), np.zeros((most + 1, 2))
+    used, places = 0, np.full(own.slots, -1)
+    for value in range(len(offsets) - 1):
+        for key in range(offsets[value], offsets[value + 1]):
+            table[key, START] = first = used
+            for is_own, part in enumerate((shared, own)):
+                row = part.rows[key]
+                if row < 0:
+                    continue
+                start, age = part.table[row, START], part.table[row, STAMP] - part.now
+                decay = 2.0 ** (age * part.rate) if part.rate else 1.0
+                for cell in range(start, start + part.table[row, LENGTH]):
+                    slot = int(part.cells[cell, SLOT])
+                    if places[slot] < first:
+                        places[slot], cells[used, SLOT], used = used, slot, used + 1
+                    factor = boost[value % len(boost), slot] if is_own else 1.0
+                    cells[places[slot], VALUE] += part.cells[cell, VALUE] * decay * factor
+            table[key, LENGTH] = used - first
+    return table, cells

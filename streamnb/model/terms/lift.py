@@ -1,0 +1,212 @@
+"""The evidence of counted keys: each gives a class log(1 + n_ck / (π_c · a)).
+
+π_c is the class's share of all the keys in the table, so a rare key says little whatever the
+classes' sizes, and an unknown one nothing.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from streamnb.model.shares import Tokens
+from streamnb.model.tables.arrays import AHEAD, Bools, Floats, Ints, kernel, prefetch
+from streamnb.model.tables.classes import WEIGHT
+from streamnb.model.tables.counts import Lookup
+from streamnb.model.tables.keys import Keys
+from streamnb.model.tables.scoped import Added, Counted, ScopedCounts, ScopedMoments
+from streamnb.model.tables.scopes import Scope
+from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE
+from streamnb.model.tables.table import AS_OF, TOTALS
+from streamnb.model.terms.term import Context, DerivedSpec, Evidence, Output, Term
+
+_MOST_LIFT = 1e15
+
+
+class Rule(NamedTuple):
+    """How the keys of one feature are scored."""
+
+    smoothing: float
+    """The a of the formula."""
+    several: bool = False
+    """Whether a value has several keys. These overlap, so their sum is divided by √(known + 1)."""
+    peak: bool = False
+    """Whether the key that most favours each class, over its evidence for all, is an output too."""
+
+
+class Lift:
+    """Scores keys by a table of counts: an output for each feature, and then one for each peak."""
+
+    def __init__(
+        self, counts: ScopedCounts, rules: dict[str, Rule], context: Context, *, of_text: bool
+    ) -> None:
+        """A text may have any number of keys, so the moments of that number are kept too."""
+        self._counts, self._context = counts, context
+        self._smoothing, self._several, peaked = map(np.array, zip(*rules.values(), strict=True))
+        self._peaks = np.where(peaked, len(rules) - 1 + peaked.cumsum(), -1)
+        lengths = ScopedMoments(context.classes, "lengths", rules, tenants=context.tenants, bands=1)
+        self.lengths = [lengths] * of_text
+
+    def learn(self, keys: Keys, added: Added) -> None:
+        self._counts.add(keys, added)
+        # A label that was counted while the model was weighed may be undone while it is not.
+        if self.lengths and (self._context.weighed or added.labels[:1, WEIGHT].sum() < 0):
+            counts = np.diff(keys.offsets).reshape(keys.present.shape)
+            self.lengths[0].add(np.where(keys.present, counts, np.nan), added)
+
+    def read(self, keys: Keys, scope: Scope | None) -> Lookup:
+        """The counts, with totals that leave out the few texts that are far longer than the rest.
+
+        One such text could make up most of its class's total, and so weaken all its other keys.
+        """
+        found, events = self._counts.read(keys, scope), len(keys.present)
+        if not self.lengths or self._context.as_stored():
+            return found
+        outliers, groups = self.lengths[0].read(events, scope, "outliers")
+        if not outliers.weights.any():
+            return found
+        usual = self.lengths[0].read(events, scope, "usual").moments
+        own, summaries = groups if scope else [0], found.summaries.copy()
+        excess, rest = (
+            (weights * means[..., 0])[:, :-1].reshape(-1, len(self._peaks) * found.slots)[own]
+            for weights, means, *_ in (outliers, usual)
+        )
+        totals = np.maximum(found.totals().reshape(rest.shape) - excess, rest)
+        summaries[:, AS_OF] = found.now
+        summaries[:, TOTALS : TOTALS + found.slots] = totals.reshape(-1, found.slots)
+        return found._replace(summaries=summaries)
+
+    def evidence(self, keys: Keys, scope: Scope | None) -> Evidence:
+        found = self.read(keys, scope)
+        table = found.table, found.cells, found.now, found.rate, found.rows, keys.offsets
+        scales = _scales(found.summaries, self._smoothing, found.slots)
+        return Evidence(*_evidence(*table, scales, self._smoothing, self._several, self._peaks))
+
+    def shares(self, keys: Keys, scope: Scope | None, rivals: Ints, weights: Floats) -> Floats:
+        """What each key adds to the log odds of its event's two rival slots."""
+        found, values = self.read(keys, scope), keys.values()
+        events, features = np.divmod(values, len(self._peaks))
+        owners, slots, held = found.nonzero()
+        scales = _scales(found.summaries, self._smoothing, found.slots)
+        logs = np.log1p(np.minimum(held * scales[values[owners] % len(scales), slots], _MOST_LIFT))
+        uses = np.bincount(owners, held, len(values))
+        known = np.bincount(values, uses > 0)[values] * self._several[features]
+        in_sum = weights[events, features] / np.sqrt(known + 1)
+        as_peak = weights[events, self._peaks[features]] * (self._peaks[features] >= 0)
+        usual, shares = np.log1p(uses / self._smoothing[features]), np.zeros(len(values))
+        for side, sign in enumerate((1, -1)):
+            own = np.bincount(owners, logs * (slots == rivals[events[owners], side]), len(values))
+            np.maximum.at(peaks := np.zeros(len(keys.offsets)), values, own - usual)
+            is_peak = own - usual == peaks[values]
+            ties = np.maximum(np.bincount(values, is_peak)[values], 1)
+            shares += sign * (own * in_sum + peaks[values] * as_peak * is_peak / ties)
+        return shares
+
+
+class CountedKeys(Term[DerivedSpec, Keys]):
+    """Derived terms that count keys, all in one table."""
+
+    of_text = False
+
+    def make_tables(self) -> Counted:
+        limits = {name: spec.limit for name, spec in self.specs.items()}
+        self.counts = ScopedCounts(self.classes, "counts", limits, tenants=self.context.tenants)
+        rules = {name: self.rule(spec) for name, spec in self.specs.items()}
+        self._lift = Lift(self.counts, rules, self.context, of_text=self.of_text)
+        return [self.counts, *self._lift.lengths]
+
+    def rule(self, spec: DerivedSpec) -> Rule:
+        raise NotImplementedError
+
+    def named(self, spec: DerivedSpec, keys: Keys) -> Keys | None:
+        """One term's keys as `explain` names them; None if their feature's name is enough."""
+        raise NotImplementedError
+
+    @property
+    def outputs(self) -> list[Output]:
+        peaked = (spec for spec in self.specs.values() if self.rule(spec).peak)
+        return [*super().outputs, *(Output(s.owner, f"strongest of {s.kind}") for s in peaked)]
+
+    def learn(self, column: Keys, added: Added) -> None:
+        self._lift.learn(column, added)
+
+    def evidence(self, column: Keys, scope: Scope | None) -> Evidence:
+        return Evidence(self._lift.evidence(column, scope).logs)
+
+    def tokens(
+        self, column: Keys, scope: Scope | None, rivals: Ints, weights: Floats
+    ) -> Iterator[tuple[str, Tokens]]:
+        shares = self._lift.shares(column, scope, rivals, weights)
+        events, features = np.divmod(column.values(), len(self.specs))
+        for place, spec in enumerate(self.specs.values()):
+            keys = column.only(own := np.flatnonzero(features == place))
+            keys.spans[:, 0] += len(self.counts.shared.prefixes[place])
+            if (named := self.named(spec, keys)) is not None:
+                yield spec.owner, Tokens(named, events[own], shares[own])
+
+
+@kernel
+def _scales(summaries: Floats, smoothing: Floats, slots: int) -> Floats:
+    """(summaries, slots): 1 / (π_c · a)."""
+    scales = np.zeros((len(summaries), slots))
+    for row in range(len(summaries)):
+        totals = summaries[row, TOTALS : TOTALS + slots]
+        whole = totals.sum() / smoothing[row % len(smoothing)]
+        for slot, total in enumerate(totals):
+            scales[row, slot] = whole / total if total > 0 else 0.0
+    return scales
+
+
+@kernel
+def _evidence(
+    table: Ints,
+    cells: Floats,
+    clock: int,
+    rate: float,
+    rows: Ints,
+    offsets: Ints,
+    scales: Floats,
+    smoothing: Floats,
+    several: Bools,
+    peaks: Ints,
+) -> tuple[Floats, Ints]:
+    features, slots, last = len(peaks), scales.shape[1], len(rows) - 1
+    logs = np.zeros(((len(offsets) - 1) // features, max(features, peaks.max() + 1), slots))
+    lookups, products, largest = np.zeros((features, 2), np.int64), np.ones(slots), np.ones(slots)
+    for event in range(len(logs)):
+        for feature in range(features):
+            value, known = event * features + feature, 0
+            own = value % len(scales)
+            for key in range(offsets[value], offsets[value + 1]):
+                prefetch(table, rows[min(key + 2 * AHEAD, last)], START)
+                prefetch(cells, table[max(rows[min(key + AHEAD, last)], 0), START], SLOT)
+                row = rows[key]
+                if row < 0:
+                    continue
+                decay = 2.0 ** ((table[row, STAMP] - clock) * rate) if rate else 1.0
+                start, end, held = table[row, START], table[row, START] + table[row, LENGTH], 0.0
+                for cell in range(start, end):
+                    held += cells[cell, VALUE]
+                usual = 1 / (1 + held * decay / smoothing[feature])
+                for cell in range(start, end):
+                    slot = int(cells[cell, SLOT])
+                    lift = min(cells[cell, VALUE] * decay * scales[own, slot], _MOST_LIFT)
+                    # A logarithm costs many multiplications, so one is taken only when needed.
+                    products[slot] *= 1 + lift
+                    largest[slot] = max(largest[slot], (1 + lift) * usual)
+                    if products[slot] > 1e250:
+                        logs[event, feature, slot] += math.log(products[slot])
+                        products[slot] = 1.0
+                known += held > 0
+            lookups[feature, 0] += offsets[value + 1] - offsets[value]
+            lookups[feature, 1] += offsets[value + 1] - offsets[value] - known
+            divisor = math.sqrt(known + 1) if several[feature] else 1.0
+            for slot in range(slots if known else 0):
+                if products[slot] > 1:
+                    logs[event, feature, slot] += math.log(products[slot])
+                logs[event, feature, slot] /= divisor
+                if peaks[feature] >= 0 and largest[slot] > 1:
+                    logs[event, peaks[feature], slot] = math.log(largest[slot])
+                products[slot] = largest[slot] = 1.0
+    return logs, lookups
