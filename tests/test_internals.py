@@ -1,7 +1,12 @@
 """What streamnb uses of its dependencies' insides. A failure says that one has moved."""
 
 import inspect
+import os
 import re
+import shutil
+import subprocess
+import sys
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -11,6 +16,7 @@ import pytest
 
 from streamnb.model.tables.arrays import inline, prefetch
 from streamnb.transports.kafka import kafka_python
+from tests.programs import ROOT
 
 KAFKA_PYTHON = {
     "consumer.group.KafkaConsumer": "_coordinator _fetcher _subscription _manager",
@@ -49,3 +55,33 @@ def test_numba_still_takes_a_prefetch_and_a_function_without_reference_counts():
     compiled = numba.njit(lambda matrix: corner(matrix))
     assert compiled(np.eye(2)) == 1
     assert "llvm.prefetch" in "".join(compiled.inspect_llvm().values())
+
+
+PROGRAM = """
+from streamnb import Classifier
+model = Classifier({"t": "text", "c": "categorical", "x": "gaussian", "y": "poisson"}, tenants={"field": "c"})
+events = [{"t": f"a_long_word{n % 7} 好吃!", "c": n % 3, "x": n * 0.37 - 9, "y": n % 5} for n in range(60)]
+model.learn_many(events, [n % 7 > 3 for n in range(60)])
+print(round(model.explain_one(events[5])["log_odds"], 6))
+"""
+
+
+@pytest.mark.slow
+def test_the_kernels_give_the_same_answer_as_plain_python():
+    command = [sys.executable, "-W", "error", "-c", PROGRAM]
+    plain = subprocess.check_output(command, env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
+    assert plain == subprocess.check_output(command)
+
+
+def test_a_kernel_is_compiled_again_when_the_limits_change(tmp_path):
+    shutil.copytree(
+        ROOT / "streamnb", tmp_path / "streamnb", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    program = (
+        "from streamnb.model.tokens.tokenizer import *; print(len(tokenize([b'a bcd']).spans))"
+    )
+    tokens = partial(subprocess.check_output, [sys.executable, "-B", "-c", program], cwd=tmp_path)
+    assert int(tokens()) == 2
+    limits = tmp_path / "streamnb/limits.py"
+    limits.write_text(limits.read_text().replace("TOKEN_BYTES = 256", "TOKEN_BYTES = 2"))
+    assert int(tokens()) == 1

@@ -173,5 +173,6 @@ class Head:
     def _withdraw(self, *keys: bytes) -> None:
         """Remove pairs whose labels are gone. No trace may stay, so a full fit falls due."""
         for head in filter(None, map(self.samples.head_of.get, keys)):
-            self.samples[head].state.unfitted = len(self.samples[head].pairs)
+            state = self.samples[head].state
+            state.unfitted, state.fitted = len(self.samples[head].pairs), []
         self.samples.drop(*keys)

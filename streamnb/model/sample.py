@@ -7,6 +7,7 @@ each class, so that a rare class is heard too. So it does not depend on the orde
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ _DRIFT = 0.002
 """Added to each weight's variance after such a fit, so that the next labels can show a change."""
 _LEEWAY = 0.02
 """Until the next one, the weights move only so far that the sample's loss rises by this share."""
+_USUAL_SQUARE = 4.0
+"""A pair whose evidence is larger, in mean squares of the sample's, counts for less."""
 _FEWEST_LABELS = 2
 """A class with fewer has hardly any counts, so the evidence for its labels says nothing."""
 _MOST_SURPRISE = math.log(1e9)
@@ -59,7 +62,8 @@ class State(Struct):
     fitted: list[float] = []
     precision: bytes = b""
     loss: float = 0.0
-    """These three are of the last full fit. The precision is in 32-bit floats."""
+    squares: list[float] = []
+    """The mean square of each column's leads. These four are of the last full fit. The precision is in 32-bit floats."""
     worth: dict[str, float] = {}
     """By class: how many pairs each of its pairs counted as in the last one."""
     carried: list[float] = []
@@ -169,7 +173,7 @@ class Sample(Struct):
         }
         scale = sum(held.values()) / (sum(held[one] ** 2 / sizes[one] for one in held) or 1)
         state.worth = {one: held[one] / sizes[one] * scale for one in held}
-        mean, precision = layout.prior
+        mean, precision, state.squares = *layout.prior, []
         start = None if afresh or not state.fitted else np.array(state.fitted)
         weights, precision, state.loss = fit(
             mean, precision, *self._arrays(layout, self.pairs), start
@@ -193,9 +197,18 @@ class Sample(Struct):
         ).tolist()
 
     def _arrays(self, layout: Layout, keys: Iterable[bytes]) -> tuple[Any, Ints, Floats]:
-        """As `fit` takes them, in the order of their keys, so that all workers add alike."""
-        pairs = [pair for pair in map(self.pairs.__getitem__, sorted(keys)) if pair.leads]
+        """As `fit` takes them, in the order of their priorities, so that all workers add alike."""
+        pairs = [pair for pair in map(self.pairs.__getitem__, keys) if pair.leads]
+        pairs.sort(key=attrgetter("priority"))
         width, rows, worth = len(layout.pooling), [pair.leads for pair in pairs], self.state.worth
         leads = np.frombuffer(b"".join(rows), "<f2").astype(np.float32).reshape(-1, width)
         rivals = np.fromiter(map(len, rows), np.int64, len(rows)) // (2 * width)
-        return leads, rivals, np.array([worth.get(pair.label, 1.0) for pair in pairs])
+        if not pairs:
+            return leads, rivals, np.empty(0)
+        # One wild event's evidence may be so large that it would set a weight alone.
+        squares = leads * leads
+        self.state.squares = self.state.squares or (squares.mean(axis=0) + 0.01).tolist()
+        sizes = squares @ np.reciprocal(self.state.squares, dtype=np.float32) / width
+        sizes = np.add.reduceat(sizes, rivals.cumsum() - rivals) / rivals
+        by_class = np.array([worth.get(pair.label, 1.0) for pair in pairs])
+        return leads, rivals, by_class / np.maximum(sizes / _USUAL_SQUARE, 1) ** 2

@@ -57,7 +57,7 @@ def noisy(chance, label):
     ],
 )
 def test_it_opens_with_conclusions(report, make, said):
-    text, _ = report(words(3_000, make))
+    text, _ = report(words(3_000, make), model={"weigh": False})
     opening = text[: text.index("Learning curve")]
     assert [phrase for phrase in said if phrase not in opening] == []
 

@@ -35,7 +35,8 @@ block = {legit = 1, fraud = 0}
 window = "36500d"
 """
 WEIGHED = """\
-model = {weigh = true, recent = 10}
+model.recent = 10
+tenants.field = "country"
 features = {memo = "text", country = "categorical", items = "poisson", x = "gaussian"}
 feedback.window = "36500d"
 """
@@ -60,7 +61,7 @@ def generated(draw, name):
 def write_events(folder):
     """What is stored, and a sequel that needs every part of it."""
     draw = random.Random(1)
-    labelled = [generated(draw, number) for number in range(40)]
+    labelled = [generated(draw, number) for number in range(60)]
     unlabelled = [generated(draw, f"u{number}") | {"label": None} for number in range(9)]
     stored = [*labelled, *unlabelled[:2], {"id": "u2", "label": "fraud"}]
     stored += [{"id": 3, "label": label, "labeler": label} for label in ("legit", "fraud")]

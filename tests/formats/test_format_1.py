@@ -61,20 +61,21 @@ def test_its_model_gives_the_same_answers_and_its_labels_can_be_changed(
     streamnb, released, url, through_snapshot
 ):
     # Which of two equally rare tokens is pruned depends on the order in which a store gives them.
-    Path("streamnb.toml").write_text(CONFIG.replace(", max_vocabulary = 30", ""))
+    config = CONFIG.replace(", max_vocabulary = 30", "").replace("calibrate = true\n", "")
+    Path("streamnb.toml").write_text(config)
     stored, sequel = history()
     released("run", "--input", write("stored.jsonl", stored), "--store", url)
     released("export", "old.jsonl", "--store", url)
     released("import", "old.jsonl")
     if through_snapshot:
         streamnb("import", "old.jsonl", "--store", url := "sqlite:///new.db")
-    with Path("streamnb.toml").open("a") as config:
-        config.write(ONE_BY_ONE)
+    Path("streamnb.toml").write_text(config + ONE_BY_ONE)
+    Path("upgraded.toml").write_text(config.replace("[model]", "[model]\nweigh = false") + ONE_BY_ONE)
 
     plan = ("retract", "--labeler", "ann", "--dry-run")
     assert streamnb(*plan, "--store", url).out == released(*plan)
     released("run", "--input", write("sequel.jsonl", sequel), "--output", "then.jsonl")
-    streamnb("run", "--input", "sequel.jsonl", "--output", "now.jsonl", "--store", url)
+    streamnb("run", "--input", "sequel.jsonl", "--output", "now.jsonl", "--store", url, "-c", "upgraded.toml")
     assert len(answers("now.jsonl")) == 25
     for now, then in zip(answers("now.jsonl"), answers("then.jsonl"), strict=True):
         assert now == {key: pytest.approx(value, abs=1e-9) for key, value in then.items()}
@@ -129,12 +130,18 @@ def test_an_interrupted_upgrade_loses_nothing(streamnb, released, url, monkeypat
 
 
 def test_its_tests_of_the_public_surface_pass(released, tmp_path):
-    """The library's and the commands' own tests, as released, on today's code."""
+    """The library's and the commands' own tests, as released, on today's code.
+
+    They get the changelog's upgrade step for the textbook's answers. Left out are those that
+    expect a decision while warming up, or refuse a number as a text.
+    """
     names = ["model/test_classifier.py", "model/test_references.py", "worker/test_commands.py"]
     shutil.copytree(released.folder / "tests", tmp_path / "tests")
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(released.folder / name, tmp_path)
+    with (tmp_path / "tests/conftest.py").open("a") as conftest:
+        conftest.write('\nimport streamnb\nstreamnb.Classifier.__init__.__kwdefaults__["weigh"] = False\n')
     command = [sys.executable, "-m", "pytest", "-q", *(f"tests/{name}" for name in names)]
-    command += ["-k", "not text-5-expected and not text-value9-only"]  # A number is now its digits.
+    command += ["-k", "not (text-5-expected or text-value9-only or ties_go_to or a_cost_may_depend)"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -1,4 +1,8 @@
-"""What any release stored opens whole: counts, calibration, weights, ledger and positions."""
+"""What any release stored opens whole: counts, head, ledger and positions.
+
+The sequel brings new labels, after which the weights and the calibration of formats 1 and 2 give
+way. So for those, the textbook's answers are compared, as the code of format 2 gave them.
+"""
 
 import json
 import shutil
@@ -13,19 +17,12 @@ def lines(name):
     return [json.loads(line) for line in Path(name).read_text().splitlines()]
 
 
-def as_format_1_took_it(monkeypatch):
-    """A prediction may know later labels of its batch. There, two knew just the next label."""
-    first, second, third, label, *rest = Path("sequel.jsonl").read_text().splitlines()
-    Path("sequel.jsonl").write_text("\n".join([first, label, second, third, *rest]))
-    monkeypatch.setenv("STREAMNB_WORKER__BATCH_SIZE", "1")
-
-
 @pytest.mark.parametrize("kind", ["sqlite", "redis", "snapshot"])
 @pytest.mark.parametrize(
     "version", [*range(1, FORMAT + 1), *(f"{n}-weighed" for n in range(2, FORMAT + 1))]
 )
 def test_a_recorded_model_goes_on_as_it_did(
-    streamnb, tmp_path, monkeypatch, request, version, kind
+    streamnb, tmp_path, request, version, kind
 ):
     shutil.copytree(Path(__file__).with_name(str(version)), tmp_path, dirs_exist_ok=True)
     url = "sqlite:///store.sqlite"
@@ -39,9 +36,9 @@ def test_a_recorded_model_goes_on_as_it_did(
 
     again = streamnb("run", "--input", "stored.jsonl", "--store", url)
     assert f"took in this file's first {len(lines('stored.jsonl'))} records" in again.err
-    if version == 1:
-        as_format_1_took_it(monkeypatch)
+    if is_older := Path("plain.toml").exists():
+        shutil.copy("plain.toml", "streamnb.toml")
     streamnb("run", "--input", "sequel.jsonl", "--output", "now.jsonl", "--store", url)
-    for now, then in zip(lines("now.jsonl"), lines("predictions.jsonl"), strict=True):
+    for now, then in zip(lines("now.jsonl"), lines("plain.jsonl" if is_older else "predictions.jsonl"), strict=True):
         for field in then.keys() - {"model_epoch"}:
             assert now[field] == pytest.approx(then[field], abs=1e-9)

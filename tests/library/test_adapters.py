@@ -31,7 +31,7 @@ def test_rivers_checks():
 
 def test_in_a_pipeline_it_scores_as_gaussian_naive_bayes_does():
     X, y = load_wine(return_X_y=True)
-    ours = make_pipeline(StandardScaler(), StreamNBClassifier(prior="empirical"))
+    ours = make_pipeline(StandardScaler(), StreamNBClassifier(prior="empirical", weigh=False))
     assert cross_val_score(ours, X, y).tolist() == cross_val_score(GaussianNB(), X, y).tolist()
 
 

@@ -17,11 +17,13 @@ def model_of(feature, **section):
 
 
 def learn(model, values, label="a"):
-    return model.learn(model.read([{"x": value} for value in values], {}), [label] * len(values))
+    """Returns the tick of each."""
+    model.learn(model.read([{"x": value} for value in values], {}), [label] * len(values))
+    return range(model.classes.clock + 1 - len(values), model.classes.clock + 1)
 
 
 def count(model, token):
-    return model.tables[0].of_keys(Keys.of([token])).sum()
+    return model.tables[0].look_up(Keys.of([token])).dense().sum()
 
 
 def test_under_an_endless_vocabulary_the_rarest_tokens_go():

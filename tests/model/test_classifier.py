@@ -40,15 +40,40 @@ def test_the_fallback_holds_until_two_classes_have_enough_labels():
 
 def test_ties_go_to_the_first_listed_even_through_rounding():
     loss = {"one": {"z": 0.1 + 0.2, "a": 0.1 + 0.2}, "two": {"z": 0.3, "a": 0.3}}
-    answer = Classifier({"x": "text"}, loss).decide_one({"x": ""})
+    answer = Classifier({"x": "text"}, loss, min_labels=0).decide_one({"x": ""})
     assert (answer["predicted"], answer["decision"]) == ("z", "one")
     discovered = Classifier({"x": "text"})
     discovered.learn_many([{"x": "p"}] * 2, ["z", "a"])
     assert discovered.predict_one({"x": "p"}) == "a"
 
 
+def test_an_untrained_model_with_costs_decides_nothing():
+    answer = Classifier({"x": "text"}, LOSS).decide_one({"x": "hello", "amount": 900})
+    assert (answer["status"], answer["decision"]) == ("warming_up", None)
+
+
+def test_a_key_in_another_letter_case_is_its_field():
+    model = Classifier({"x": "text", "user.city": "categorical"}, LOSS)
+    model.learn_many([{"X": "p", "User": {"CITY": "q"}}, {"x": "r"}], ["fraud", "legit"])
+    event = {"x": "p", "user": {"city": "q"}, "amount": 9}
+    assert model.decide_one({"X": "p", "USER": {"City": "q"}, "Amount": 9}) == model.decide_one(
+        event
+    )
+    assert model.decide_one(event | {"X": "r"}) == model.decide_one(event)
+    with pytest.raises(InputError, match="'Amount' and 'AMOUNT' are both 'amount'"):
+        model.decide_one({"x": "p", "Amount": 1, "AMOUNT": 2})
+
+
+def test_eight_digits_are_the_same_date_as_a_number_and_as_text():
+    model = Classifier({"x": {"type": "time", "part": "weekday"}})
+    model.learn_many([{"x": "2026-01-31"}, {"x": "1970-08-23"}], ["date", "seconds"])
+    assert (
+        model.predict_many([{"x": x} for x in (20260131, 20260131.0, "20260131")]) == ["date"] * 3
+    )
+
+
 def test_a_cost_may_depend_on_the_event():
-    model = Classifier({"x": "text"}, LOSS)
+    model = Classifier({"x": "text"}, LOSS, min_labels=0)
     small, large = model.decide_many([{"x": "", "amount": 1}, {"x": "", "amount": "100"}])
     assert (small["decision"], small["risks"]) == ("approve", {"approve": 1.5, "block": 2.5})
     assert (large["decision"], large["risks"]["approve"]) == ("block", 51)

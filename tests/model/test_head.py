@@ -54,7 +54,9 @@ def by_label(events):
     return sorted(events, key=lambda event: event["label"])
 
 
-@pytest.mark.parametrize("options", [{}, {"calibrate": True}, {"weigh": False, "recent": 9}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"calibrate": True}, {"weigh": False, "recent": 9}], ids=str
+)
 def test_the_answers_are_the_textbooks_while_there_are_fewer_than_50_pairs(options):
     events, features = events_of("text", Random(0), FEWEST_PAIRS), {"x": "text", "k": "categorical"}
     model, plain = (loaded(features, events[:-1], **own) for own in (options, {"weigh": False}))
@@ -96,10 +98,14 @@ def test_a_field_that_is_given_ten_times_is_not_believed_ten_times(options):
         value = label if random.random() < 0.5 else random.choice("ab")
         events.append(dict.fromkeys("0123456789", value) | {"label": label})
     model = loaded(dict.fromkeys("0123456789", "categorical"), events, **options)
-    assert model.predict_proba_one(dict.fromkeys("0123456789", "a"))["a"] == pytest.approx(0.75, abs=0.04)
+    assert model.predict_proba_one(dict.fromkeys("0123456789", "a"))["a"] == pytest.approx(
+        0.75, abs=0.04
+    )
 
 
-@pytest.mark.parametrize("options", [{}, {"calibrate": True}, {"tenants": {"field": "who"}}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"calibrate": True}, {"tenants": {"field": "who"}}], ids=str
+)
 def test_a_list_gives_the_same_model_sorted_or_shuffled(options):
     """It is longer than the sample, and some of its rows are alike."""
     events = curved("moons", 4_000)
@@ -112,14 +118,17 @@ def test_a_list_gives_the_same_model_sorted_or_shuffled(options):
 
 
 @pytest.mark.parametrize("more", ["", '[feedback]\n[store]\nread = "lazy"\n'])
-def test_so_does_a_file_in_batches_even_if_its_load_is_interrupted(streamnb, tmp_path, more, monkeypatch):
+def test_so_does_a_file_in_batches_even_if_its_load_is_interrupted(
+    streamnb, tmp_path, more, monkeypatch
+):
     events = curved("moons", 3_600)
     config = 'features = {x0 = "gaussian", x1 = "gaussian"}\nworker.batch_size = 700\n'
     (tmp_path / "streamnb.toml").write_text(config + more)
     expected = close_to(loaded(numbers_of(events), events).predict_proba_many(events[:100]))
     for name, rows in (("shuffled", events), ("sorted", by_label(events))):
         (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
-        run = "run", "--input", f"{name}.jsonl", "--store", url := f"sqlite:///{name}.db"
+        url = f"sqlite:///{name}.db"
+        run = "run", "--input", f"{name}.jsonl", "--store", url
         with monkeypatch.context() as patch:
             if name == "sorted":
                 patch.setattr("streamnb.replica.writer.Writer.finish", lambda *_: None)

@@ -163,7 +163,7 @@ def test_explain_adds_up_and_tells_the_tenants_own_part(kind, shared):
 def test_a_tenants_own_costs_decide():
     loss = {"allow": {"ok": 0, "bad": 1}, "block": {"ok": 1, "bad": 0}}
     tenants = BY_ACCOUNT | {"loss": {7: {"allow": {"ok": 0, "bad": {"field": "sum"}}}}}
-    model = Classifier({"t": "text"}, loss, tenants=tenants)
+    model = Classifier({"t": "text"}, loss, tenants=tenants, min_labels=0)
     asked = [{"t": "a", "account": account, "sum": 9} for account in ("other", 7, None)]
     assert [one["risks"]["allow"] for one in model.decide_many(asked)] == [0.5, 4.5, 0.5]
     assert model.decide_one({"t": "a", "account": "other"})["decision"] == "allow"

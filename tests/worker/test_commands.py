@@ -69,3 +69,20 @@ def test_a_mistake_is_named_and_leaves_every_file_as_it_was(
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert cause in streamnb(*arguments, status=status).err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_keys_in_any_letter_case_are_read_and_new_classes_are_named(streamnb, tmp_path):
+    (tmp_path / "streamnb.toml").write_text('features.text = "text"')
+    (tmp_path / "a.jsonl").write_text(
+        '{"Text": "win", "LABEL": "spam"}\n{"text": "hi", "label": "ham"}'
+    )
+    assert "New classes: ham (1), spam (1)." in streamnb("run", "--input", "a.jsonl").err
+    lines = (
+        '{"text": "a", "label": "spma"}',
+        '{"text": "b", "label": "ham"}',
+        '{"ID": 7, "TEXT": "win"}',
+    )
+    (tmp_path / "b.jsonl").write_text("\n".join(lines))
+    out, said = streamnb("run", "--input", "b.jsonl")
+    assert "New class: spma (1)." in said
+    assert '"id":7,"status":"ok","predicted":"spam"' in out

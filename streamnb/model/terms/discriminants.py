@@ -85,8 +85,8 @@ class Linear(Numbers):
         spreads, centres, offsets = _centres(merged.weights, merged.means, merged.products, size)
         sums = self._products(offsets, scope)
         squares = sums.diagonal(axis1=1, axis2=2)
-        spreads = np.sqrt(np.where(squares > 0, squares, 1))
-        correlations = sums / spreads[:, None] / spreads[:, :, None]
+        roots = np.sqrt(np.where(squares > 0, squares, 1))
+        correlations = sums / roots[:, None] / roots[:, :, None]
         # With few labels for each number, both the correlations and the slopes are mostly noise.
         scarcity = size / np.maximum(squares.max(axis=1, keepdims=True), 1)
         correlations[:, range(size), range(size)] = 1 + 2 * scarcity + 1e-3
