@@ -49,6 +49,11 @@ class Batch(Struct, frozen=True):
             return ids
         return list(map(scoped_id, map(self.tenants.__getitem__, records), ids))
 
+    def keys(self, records: Sequence[int]) -> list[bytes | None]:
+        """What these records are keyed by in a topic: the id, if they gave one."""
+        ids = id_bytes([self.ids[record] for record in records])
+        return [None if i in self.nameless else key for i, key in zip(records, ids, strict=True)]
+
     def time_of(self, record: int) -> float:
         """When a label was given. A time ahead of the clock is ignored: none could overrule it."""
         at = self.labeled_at[record]

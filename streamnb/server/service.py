@@ -14,7 +14,6 @@ from itertools import count
 
 from streamnb.config import Config, EventsSection
 from streamnb.errors import ConflictError, StreamnbError, UnavailableError
-from streamnb.events.batch import id_bytes
 from streamnb.events.rejects import Rejects
 from streamnb.ledger.ledger import NoLedger
 from streamnb.model.warm_up import compile_kernels
@@ -35,6 +34,7 @@ FOLLOW_SECONDS = 0.02
 """A decision may lack what others have learned within so long, which spares most a store call."""
 _MAINTENANCE_SECONDS = 1.0
 _TRIES = 50
+_SKIPPED = Reply(200, b'{"outcome":"skipped"}')
 _UNLABELLED = "it has no label; to have it decided, send it to /v1/decide"
 
 
@@ -75,8 +75,7 @@ class Service:
         if made := done.messages.by_channel.get("predictions"):
             for record, value in zip(made.records, made.values, strict=True):
                 replies[record] = Reply(200, value[:-1] + ending)
-        skipped = Reply(200, b'{"outcome":"skipped"}')
-        return [replies.get(record, skipped) for record in range(len(values))]
+        return [replies.get(record, _SKIPPED) for record in range(len(values))]
 
     async def learn(self, values: list[bytes], shape: EventsSection | None = None) -> list[Reply]:
         run = self._run(values, shape or self.telling)
@@ -86,10 +85,7 @@ class Service:
         records = sorted(features.labelled + features.feedback)
         accepted = [values[record] for record in records]
         if records and self.topic:
-            keys = zip(records, id_bytes([batch.ids[record] for record in records]), strict=True)
-            await self._send(
-                self.topic, accepted, [None if i in batch.nameless else k for i, k in keys]
-            )
+            await self.topic.send(accepted, batch.keys(records))
             outcomes = dict.fromkeys(records, "sent")
         elif records:
             offsets = [run.offsets[record] for record in records]
@@ -97,13 +93,9 @@ class Service:
                 Run(place=run.place, offsets=offsets, values=accepted, end=run.end, shape=run.shape)
             )
             outcomes = {records[place]: outcome for place, outcome in done.plan.outcomes.items()}
-        report = Report(
-            rejects=[(batch.records.places[i], reject) for i, reject in rejects.items()]
-        )
-        report.outcomes["rejected"], report.outcomes["skipped"] = (
-            len(rejects),
-            len(features.skipped),
-        )
+        report = Report(rejects=[(batch.records.places[i], why) for i, why in rejects.items()])
+        report.outcomes["rejected"] = len(rejects)
+        report.outcomes["skipped"] = len(features.skipped)
         if records and not self.topic:  # Another writer may have taken the room for a new class.
             rejects |= {records[place]: reject for place, reject in done.features.rejects.items()}
         self.telemetry.batch(report)
@@ -120,7 +112,7 @@ class Service:
             explained, rejects = explain_run(self._run(values, self.asking), self.replica)
         replies = {record: Reply(200, encode(one.merged())) for record, one in explained.items()}
         replies |= {record: rejected(reject) for record, reject in rejects.items()}
-        return [replies.get(i, Reply(200, b'{"outcome":"skipped"}')) for i in range(len(values))]
+        return [replies.get(record, _SKIPPED) for record in range(len(values))]
 
     def problem(self, probe: str) -> str | None:
         """It is ready while it can decide from memory, or an outage would take all servers away."""
@@ -183,12 +175,6 @@ class Service:
                     self._follow_at = time.monotonic() + FOLLOW_SECONDS if follow else due
                     return done
             raise ConflictError("other writers keep changing these ids; try again")
-
-    async def _send(self, topic: LabelTopic, values: list[bytes], keys: list[bytes | None]) -> None:
-        try:
-            await topic.send(values, keys)
-        except StreamnbError as error:
-            raise RefusedError(503, "unavailable", str(error)) from None
 
     def _run(self, values: list[bytes], shape: EventsSection) -> Run:
         offsets = [next(self._offsets) for _ in values]

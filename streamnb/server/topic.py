@@ -7,6 +7,7 @@ from functools import partial
 
 from streamnb.config import Config, EventsSection
 from streamnb.errors import ConfigError, StreamnbError
+from streamnb.server.replies import RefusedError
 from streamnb.transports.kafka import KafkaSender
 
 
@@ -38,9 +39,9 @@ class LabelTopic:
             self._sender = self._sender or self._connect()
             self._sender.send(values, keys)
             self._sender.flush()
-        except StreamnbError:
+        except StreamnbError as error:
             self._disconnect()  # Else what it still holds might arrive after a later label.
-            raise
+            raise RefusedError(503, "unavailable", str(error)) from None
 
     def _disconnect(self) -> None:
         sender, self._sender = self._sender, None
