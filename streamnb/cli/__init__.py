@@ -3,28 +3,11 @@
 import gc
 import os
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from streamnb.cli import (
-    demo,
-    erase,
-    evaluate,
-    explain,
-    export,
-    import_,
-    init,
-    inspect,
-    labelers,
-    labels,
-    promote,
-    recover,
-    retract,
-    run,
-    send,
-    serve,
-)
 from streamnb.errors import ConfigError, StreamnbError, printable
 
 app = typer.Typer(
@@ -35,9 +18,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-_USING = demo, init, run, serve, send, evaluate, explain, inspect
-for _module in (*_USING, labels, labelers, retract, erase, promote, export, import_, recover):
-    app.command(_module.__name__.rpartition(".")[2].rstrip("_"))(_module.command)
+_USING = "demo", "init", "run", "serve", "send", "evaluate", "explain", "inspect"
+_MAINTAINING = "labels", "labelers", "retract", "erase", "promote", "export", "import_", "recover"
+for _module in (*_USING, *_MAINTAINING):
+    app.command(_module.removesuffix("_"))(import_module(f"streamnb.cli.{_module}").command)
 
 
 def _show_version(asked: bool) -> None:

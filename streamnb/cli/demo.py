@@ -24,7 +24,6 @@ def command(
         typer.Option(
             min=0,
             metavar="N",
-            show_default=False,
             help="Events a second, labels too; 0: no limit. Default: 1,100; with --serve, 10.",
         ),
     ] = None,
@@ -34,7 +33,6 @@ def command(
             min=0,
             max=10**15,
             metavar="N",
-            show_default=False,
             help="Stop after this many; 0: never. Default: 13,800; with --emit or --serve, 0.",
         ),
     ] = None,

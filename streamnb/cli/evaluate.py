@@ -6,15 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streamnb.cli.options import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    JsonOption,
-    StoreOption,
-    configure,
-    counted,
-    say,
-)
+from streamnb.cli.options import ConfigFile, JsonOption, configure, counted, reads_config, say
 from streamnb.cli.printing import print_json, print_lines, table
 from streamnb.cli.reading import progress_bar, reads_files
 from streamnb.errors import ConfigError
@@ -33,9 +25,11 @@ def _option(metavar: str, text: str, least: int | None = None) -> Any:
 
 
 @reads_files
+@reads_config
 def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Labelled events; - for stdin.")],
     reading: "ReadOptions",
+    config_file: ConfigFile,
     batch: Annotated[int | None, _option("N", "Learn N at a time (default: 1% so far).", 1)] = None,
     delay: Annotated[int, _option("N", "Labels come N events late.", 0)] = 0,
     folds: Annotated[int | None, _option("K", "Cross-validate instead.", 2)] = None,
@@ -43,8 +37,6 @@ def command(
     against: Annotated[Path | None, _option("OTHER.toml", "Compare with this config.")] = None,
     as_json: JsonOption = False,
     report: Annotated[Path | None, _option("PAGE.html", "Also write charts to a page.")] = None,
-    config_path: ConfigOption = DEFAULT_CONFIG,
-    store_url: StoreOption = None,
 ) -> None:
     """Predict each event, then learn its label, and score that. The store is not touched."""
     from streamnb.evaluation import Dataset, cross_validate, hold_out, prequential
@@ -52,10 +44,11 @@ def command(
     from streamnb.transports.files import output
 
     _check_choices(file, test, against, ways=(batch or delay, folds, test))
-    other = configure(against, store_url).for_files(reading.topic) if against else None
-    config = configure(config_path, store_url).for_files(reading.topic)
+    other = configure(against, config_file.store_url).for_files(reading.topic) if against else None
+    config = config_file.load().for_files(reading.topic)
+    inputs = [file, test, against, config_file.path, *config.store_files]
     for written in (report, "-"):
-        output.refuse_overwrite(written, [file, test, against, config_path, *config.store_files])
+        output.refuse_overwrite(written, inputs)
     if report:
         output.refuse_shared([report, "-"])
         output.refuse_unwritable(report)

@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from streamnb.cli.options import (
-    DEFAULT_CONFIG,
-    ConfigOption,
+    ConfigFile,
     JsonOption,
-    StoreOption,
     TenantOption,
-    configure,
     counted,
+    reads_config,
     say,
     tenant_of,
 )
@@ -39,21 +37,22 @@ _BAR = 16
 
 
 @reads_files
+@reads_config
 def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Events; - for stdin.")],
     reading: "ReadOptions",
+    config_file: ConfigFile,
     as_json: JsonOption = False,
     tenant: TenantOption = None,
-    config_path: ConfigOption = DEFAULT_CONFIG,
-    store_url: StoreOption = None,
 ) -> None:
     """Predict each event, and share out the log odds among its causes. Nothing is learned."""
     from streamnb.replica.replica import Replica, untrained
     from streamnb.stores import open_store
-    from streamnb.transports.files import read_runs, refuse_overwrite
+    from streamnb.transports.files import read_runs
+    from streamnb.transports.files.output import refuse_overwrite
 
-    config = configure(config_path, store_url).for_files(reading.topic)
-    refuse_overwrite("-", [file, config_path, *config.store_files])
+    config = config_file.load().for_files(reading.topic)
+    refuse_overwrite("-", [file, config_file.path, *config.store_files])
     tenant, outcomes = tenant_of(config, tenant), Counter[str]()
     with closing(open_store(config, create=False)) as store, progress_bar(prints=True) as progress:
         if store.head() is None:

@@ -6,22 +6,22 @@ from typing import Annotated
 
 import typer
 
-from streamnb.cli.options import DEFAULT_CONFIG, ConfigOption, StoreOption, configure, say
+from streamnb.cli.options import ConfigFile, reads_config, say
 
 
+@reads_config
 def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Gzipped if .gz; - for stdout.")],
-    config_path: ConfigOption = DEFAULT_CONFIG,
-    store_url: StoreOption = None,
+    config_file: ConfigFile,
 ) -> None:
     """Write a snapshot: counts, calibration, ledger and positions. Workers may go on running."""
     from streamnb.snapshots.backup import copy_store
     from streamnb.snapshots.format import is_snapshot, write_snapshot
     from streamnb.stores import open_store
-    from streamnb.transports.files import atomic_write, refuse_other_kind, refuse_overwrite
+    from streamnb.transports.files.output import atomic_write, refuse_other_kind, refuse_overwrite
 
-    config = configure(config_path, store_url)
-    refuse_overwrite(file, [config_path, *config.store_files])
+    config = config_file.load()
+    refuse_overwrite(file, [config_file.path, *config.store_files])
     refuse_other_kind(file, "a snapshot", is_snapshot)
     with atomic_write(file) as output, closing(open_store(config, create=False)) as store:
         header = write_snapshot(output, config, *copy_store(store))

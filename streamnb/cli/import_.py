@@ -6,20 +6,14 @@ from typing import Annotated
 
 import typer
 
-from streamnb.cli.options import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    DryRunOption,
-    StoreOption,
-    configure,
-    counted,
-    say,
-)
+from streamnb.cli.options import ConfigFile, DryRunOption, counted, reads_config, say
 from streamnb.errors import ConfigError
 
 
+@reads_config
 def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A snapshot; - for stdin.")],
+    config_file: ConfigFile,
     replace: Annotated[
         bool,
         typer.Option(
@@ -31,8 +25,6 @@ def command(
         typer.Option("--rewind", help="Over a trained model: restore positions and ledger too."),
     ] = False,
     dry_run: DryRunOption = False,
-    config_path: ConfigOption = DEFAULT_CONFIG,
-    store_url: StoreOption = None,
 ) -> None:
     """Load a snapshot, all or nothing. Running workers follow it."""
     from streamnb.ledger.upgrade import remembered
@@ -42,7 +34,7 @@ def command(
 
     if replace and rewind:
         raise ConfigError("give --replace or --rewind, not both")
-    config = configure(config_path, store_url)
+    config = config_file.load()
     over: Over = "replace" if replace else "rewind" if rewind else None
     with open_snapshot(file) as snapshot, closing(open_store(config, create=not dry_run)) as store:
         if replace and (ids := remembered(store)):

@@ -3,16 +3,7 @@
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from streamnb.cli.options import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    JsonOption,
-    StoreOption,
-    TenantOption,
-    configure,
-    say,
-    tenant_of,
-)
+from streamnb.cli.options import ConfigFile, JsonOption, TenantOption, reads_config, say, tenant_of
 from streamnb.cli.printing import print_json, print_lines, table
 from streamnb.errors import ConfigError, quote
 
@@ -23,18 +14,16 @@ _HEADER = ["labeler", "statements", "as the model", "as others", "overruled", ""
 _CLASSES_SHOWN = 3
 
 
+@reads_config
 def command(
-    as_json: JsonOption = False,
-    tenant: TenantOption = None,
-    config_path: ConfigOption = DEFAULT_CONFIG,
-    store_url: StoreOption = None,
+    config_file: ConfigFile, as_json: JsonOption = False, tenant: TenantOption = None
 ) -> None:
     """List the labelers in the window, and flag any whose labels seem inverted or random."""
     from streamnb.ledger.labelers import Census
     from streamnb.ledger.retraction import pages
     from streamnb.stores import open_store
 
-    config, census = configure(config_path, store_url), Census()
+    config, census = config_file.load(), Census()
     if not config.feedback:
         raise ConfigError("labelers are known only if the config has a [feedback] section")
     tenant = tenant_of(config, tenant)

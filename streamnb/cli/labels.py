@@ -4,37 +4,25 @@ from contextlib import closing
 from datetime import UTC, datetime
 from operator import itemgetter
 
-from streamnb.cli.options import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    StoreOption,
-    TenantOption,
-    configure,
-    counted,
-    say,
-    tenant_of,
-)
+from streamnb.cli.options import ConfigFile, TenantOption, counted, reads_config, say, tenant_of
 from streamnb.cli.printing import print_json
 from streamnb.errors import ConfigError
 
 
-def command(
-    tenant: TenantOption = None,
-    config_path: ConfigOption = DEFAULT_CONFIG,
-    store_url: StoreOption = None,
-) -> None:
+@reads_config
+def command(config_file: ConfigFile, tenant: TenantOption = None) -> None:
     """Print each remembered event with the label that holds, as JSON Lines, oldest label first."""
     from msgspec import Raw
     from msgspec.json import encode
 
     from streamnb.ledger.retraction import pages
     from streamnb.stores import open_store
-    from streamnb.transports.files import refuse_overwrite
+    from streamnb.transports.files.output import refuse_overwrite
 
-    config = configure(config_path, store_url)
+    config = config_file.load()
     if not config.feedback:
         raise ConfigError("labels are remembered only if the config has a [feedback] section")
-    refuse_overwrite("-", [config_path, *config.store_files])
+    refuse_overwrite("-", [config_file.path, *config.store_files])
     tenant, names, lines = tenant_of(config, tenant), config.events, {}
     label, labeler = _plain(names.label, "label"), _plain(names.labeler, "labeler")
     with closing(open_store(config, create=False)) as store:

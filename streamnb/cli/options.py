@@ -1,8 +1,12 @@
 """The options and manners that commands share."""
 
+import functools
+import inspect
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,6 +14,8 @@ from streamnb.errors import ConfigError, printable
 
 if TYPE_CHECKING:
     from streamnb.config import Config
+
+Command = Callable[..., None]
 
 DEFAULT_CONFIG = Path("streamnb.toml")
 
@@ -20,6 +26,39 @@ StoreOption = Annotated[
 TenantOption = Annotated[str | None, typer.Option(metavar="NAME", help="For this tenant.")]
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def flag_group(name: str, build: Callable[..., object]) -> Callable[[Command], Command]:
+    """Give a command the parameters of `build` as flags, and pass it the result as `name`."""
+    flags = inspect.signature(build).parameters
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_flags(**arguments: Any) -> None:
+            arguments[name] = build(**{flag: arguments.pop(flag) for flag in flags})
+            command(**arguments)
+
+        own = inspect.signature(command).parameters
+        parameters = [*(own[key] for key in own if key != name), *flags.values()]
+        with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {one.name: one.annotation for one in parameters}
+        return with_flags
+
+    return decorate
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    """Which config a command uses, and which store."""
+
+    path: ConfigOption = DEFAULT_CONFIG
+    store_url: StoreOption = None
+
+    def load(self) -> "Config":
+        return configure(self.path, self.store_url)
+
+
+reads_config = flag_group("config_file", ConfigFile)
 
 
 def configure(path: Path, store_url: str | None) -> "Config":

@@ -36,7 +36,7 @@ def print_json(results: Iterable[object], indent: int = -1) -> None:
 
 
 def _print(text: bytes) -> None:
-    from streamnb.transports.files import atomic_write
+    from streamnb.transports.files.output import atomic_write
 
     with atomic_write("-") as stdout:
         stdout.write(text)

@@ -6,31 +6,25 @@ from typing import Annotated
 
 import typer
 
-from streamnb.cli.options import (
-    DEFAULT_CONFIG,
-    ConfigOption,
-    DryRunOption,
-    StoreOption,
-    configure,
-)
+from streamnb.cli.options import ConfigFile, DryRunOption, reads_config
 from streamnb.cli.printing import print_lines
 from streamnb.errors import StreamnbError
 
 
+@reads_config
 def command(
     old_path: Annotated[
         Path, typer.Option("--from", metavar="OLD.toml", help="The model that has been live.")
     ],
+    config_file: ConfigFile,
     dry_run: DryRunOption = False,
-    config_path: ConfigOption = DEFAULT_CONFIG,
-    store_url: StoreOption = None,
 ) -> None:
     """Have this model publish from exactly where another's stopped workers did."""
     from streamnb.config import load_config
     from streamnb.stores import open_store
     from streamnb.transports.kafka.promotion import promote
 
-    config = configure(config_path, store_url)
+    config = config_file.load()
     # A variable that names this model or its group must not rename the other too.
     old, name = load_config(old_path, environ={}), config.model.name
     with closing(open_store(config, create=False)) as store:

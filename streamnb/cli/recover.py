@@ -5,17 +5,17 @@ from typing import Annotated
 
 import typer
 
-from streamnb.cli.options import DEFAULT_CONFIG, ConfigOption, DryRunOption, StoreOption, configure
-from streamnb.errors import printable
+from streamnb.cli.options import ConfigFile, DryRunOption, reads_config
+from streamnb.cli.printing import print_lines
 
 
+@reads_config
 def command(
+    config_file: ConfigFile,
     from_group: Annotated[
         bool, typer.Option("--from-group", help="Go on from the group's offsets, as on a mirror.")
     ] = False,
     dry_run: DryRunOption = False,
-    config_path: ConfigOption = DEFAULT_CONFIG,
-    store_url: StoreOption = None,
 ) -> None:
     """Let stopped workers go on. They learn what the topics still hold and the store lacks."""
     from streamnb.replica.replica import Replica
@@ -23,7 +23,7 @@ def command(
     from streamnb.stores import open_store
     from streamnb.transports.kafka import KafkaTransport
 
-    config = configure(config_path, store_url)
+    config = config_file.load()
     with (
         closing(open_store(config, create=not dry_run)) as store,
         closing(KafkaTransport(config, store, drain=True)) as kafka,
@@ -32,5 +32,4 @@ def command(
             Writer(Replica(config, store)).open()
         lines = kafka.recover(dry_run=dry_run, from_group=from_group)
     last = "Nothing was changed." if dry_run else "Start the workers with `streamnb run`."
-    for line in [*lines, last]:
-        print(printable(line))
+    print_lines([*lines, last])

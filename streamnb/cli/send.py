@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from streamnb import limits
-from streamnb.cli.options import DEFAULT_CONFIG, ConfigOption, StoreOption, configure, counted, say
+from streamnb.cli.options import ConfigFile, counted, reads_config, say
 from streamnb.cli.reading import progress_bar, reads_files
 from streamnb.errors import ConfigError, StreamnbError
 
@@ -18,17 +18,17 @@ if TYPE_CHECKING:
 
 
 @reads_files
+@reads_config
 def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Events; - for stdin.")],
     reading: "ReadOptions",
-    config_path: ConfigOption = DEFAULT_CONFIG,
-    store_url: StoreOption = None,
+    config_file: ConfigFile,
 ) -> None:
     """Publish a file's events to the input topic, keyed by id."""
     from streamnb.transports.files import read_runs
     from streamnb.transports.kafka import KafkaSender
 
-    given = configure(config_path, store_url)
+    given = config_file.load()
     topic = reading.topic or given.input_topics[0]
     config, shape = given.for_files(topic), given.shapes.get(topic, given.events)
     if shape.format != "json" or shape.id.startswith("$header."):
@@ -56,7 +56,6 @@ def _messages(
     """Each record's value and key, as a topic of the `wanted` shape has them."""
     from msgspec.json import encode
 
-    from streamnb.events.batch import id_bytes
     from streamnb.events.codec import Codec
     from streamnb.events.records import Records
     from streamnb.events.shape import shape
@@ -64,11 +63,9 @@ def _messages(
 
     decoded = Codec(config).decode(records := Records([run], now=0))
     batch, values = shape(records, decoded, config), list(run.values)
-    keys: list[bytes | None] = list(id_bytes(batch.ids))
+    keys = batch.keys(range(len(values)))
     for index, message in enumerate(decoded.events):
-        if index in batch.nameless:
-            keys[index] = None
-        elif wanted.id.startswith("$key."):
+        if index not in batch.nameless and wanted.id.startswith("$key."):
             keys[index] = encode({wanted.id.removeprefix("$key."): batch.ids[index]})
         if wanted.root and message and lookup(message, wanted.root, ...) is ...:
             values[index] = b"{%s:%s}" % (encode(wanted.root), values[index])

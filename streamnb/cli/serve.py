@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from streamnb.cli.options import DEFAULT_CONFIG, ConfigOption, StoreOption, configure
+from streamnb.cli.options import ConfigFile, reads_config
 from streamnb.errors import ConfigError
 
 PortOption = Annotated[
@@ -13,13 +13,10 @@ PortOption = Annotated[
 ]
 
 
-def command(
-    port: PortOption = None,
-    config_path: ConfigOption = DEFAULT_CONFIG,
-    store_url: StoreOption = None,
-) -> None:
+@reads_config
+def command(config_file: ConfigFile, port: PortOption = None) -> None:
     """Answer events and take labels over HTTP, and show the review page."""
-    config = configure(config_path, store_url)
+    config = config_file.load()
     require_extra()
     from streamnb.server.running import serve
 
