@@ -6,7 +6,8 @@ import os
 import pytest
 
 from streamnb.errors import ConfigError, StreamnbError
-from streamnb.transports.files import FileSink, atomic_write, refuse_overwrite
+from streamnb.transports.files import FileSink
+from streamnb.transports.files.output import atomic_write, refuse_overwrite
 from tests.files.support import CONFIG, save
 
 

@@ -8,9 +8,9 @@ import stat
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import IO, Any, BinaryIO, cast
+from typing import IO, Any, BinaryIO
 
 from streamnb.errors import ConfigError, StreamnbError
 from streamnb.transports.files.paths import Location, is_standard, is_stream, shown
@@ -99,7 +99,7 @@ def direct_write(path: Location) -> Iterator[BinaryIO]:
             sys.stdout.buffer.flush()
         else:
             mode = "ab" if is_stream(path) else "wb"
-            with Path(path).open(mode) as file, _zipped(cast(BinaryIO, file), path) as zipped:
+            with Path(path).open(mode) as file, _zipped(file, path) as zipped:
                 yield zipped
 
 
@@ -125,10 +125,7 @@ def atomic_write(path: Location) -> Iterator[BinaryIO]:
         partial.replace(target)
 
 
-@contextmanager
-def _zipped(file: BinaryIO, path: Location) -> Iterator[BinaryIO]:
+def _zipped(file: IO[bytes], path: Location) -> AbstractContextManager[Any]:
     if str(path).lower().endswith(".gz"):
-        with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as zipped:
-            yield cast(BinaryIO, zipped)
-    else:
-        yield file
+        return gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
+    return nullcontext(file)

@@ -49,12 +49,12 @@ class FileSink:
         self.prints = output is None or is_stream(output)
         repeatable = not any(map(is_stream, read))
         self._outputs: dict[Channel, _Output] = {
-            "predictions": _Output(output or "-", _columns(config), whole=repeatable)
+            "predictions": _Output(output or "-", _columns("predictions", config), whole=repeatable)
         }
         if rejects is not None:
-            self._outputs["dead_letters"] = _Output(rejects, _first("dead_letters"))
+            self._outputs["dead_letters"] = _Output(rejects, _columns("dead_letters", config))
         if review is not None:
-            self._outputs["reviews"] = _Output(review, _first("reviews"))
+            self._outputs["reviews"] = _Output(review, _columns("reviews", config))
         paths = [output.path for output in self._outputs.values()]
         refuse_shared(paths)
         for path in paths:
@@ -124,18 +124,13 @@ class _Output:
                     write_table(messages, file, self._separator, self._columns)
 
 
-def _columns(config: Config) -> list[Column]:
-    """The columns of predictions that are known before the first one is made."""
-    classes = config.classes or []
-    known = _first("predictions")
-    if classes:
-        known += [("probabilities", name) for name in classes]
-        known += [("risks", action) for action in config.loss or classes]
+def _columns(channel: Channel, config: Config) -> list[Column]:
+    """The columns that are known before the first message is made."""
+    known: list[Column] = [(name,) for name in _FIRST_KEYS[channel]]
+    if channel == "predictions" and config.classes:
+        known += [("probabilities", name) for name in config.classes]
+        known += [("risks", action) for action in config.loss or config.classes]
     return known
-
-
-def _first(channel: Channel) -> list[Column]:
-    return [(name,) for name in _FIRST_KEYS[channel]]
 
 
 def _holds(channel: Channel, label: str | None, start: bytes) -> bool:

@@ -59,10 +59,9 @@ class Table:
         self._named = [index for index, key in enumerate(header.keys) if key]
         self._needed = self._named[-1] + 1
         self._keys = [header.keys[index] for index in self._named]
-        places = {
+        self._lists = {
             key: [at for at, own in enumerate(self._keys) if own == key] for key in header.repeated
         }
-        self._lists = list(places.items())
         self._folded = [fold(header.names[index]) for index in self._named]
         self._signature = repr(self._folded).encode()
         self._numbers = [field for field in fields.numbers if field in self._keys]
@@ -123,7 +122,7 @@ class Table:
             if fold(cells[0]) == self._folded[0] and list(map(fold, cells)) == self._folded:
                 return  # The header again, as in exports that were joined.
             event: dict[str, Any] = dict(zip(self._keys, cells, strict=True))
-            for key, places in self._lists:
+            for key, places in self._lists.items():
                 event[key] = [cells[at] for at in places if cells[at]]
             if self._guarded_id and self._guarded_id in event:
                 event[self._guarded_id] = unguarded(event[self._guarded_id])
@@ -163,12 +162,9 @@ class Table:
                 if self._piped or self._decimals.is_settled:
                     return problem
                 raise InputError(f"line {line}: {problem}") from None
-            if (
-                self._decimals.doubtful
-                and not doubtful
-                and self._decimals.is_doubtful(event[field])
-            ):
-                doubtful = f"column {quote(field)}: {self._decimals.doubtful}"
+            why = self._decimals.doubtful
+            if why and not doubtful and self._decimals.is_doubtful(event[field]):
+                doubtful = f"column {quote(field)}: {why}"
                 self._doubt = self._doubt or f"line {line}: {doubtful}"
         return doubtful if self._piped and self._decimals.doubtful else None
 
