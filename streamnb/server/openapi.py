@@ -15,6 +15,7 @@ from streamnb.monitoring.protocol import Outcome
 from streamnb.server.bodies import MOST_EVENTS
 from streamnb.server.desk import Answer, Asking, Effect, Offer
 from streamnb.server.service import Service
+from streamnb.worker.messages import Prediction
 
 Schema = dict[str, Any]
 
@@ -39,14 +40,14 @@ _REFUSALS = {
 
 def document(service: Service) -> Schema:
     config, sent = service.config, 202 if service.topic else 200
-    types = Asking, Offer, Answer, Effect, Overview, Labeler, Explanation, Reason
+    types = Asking, Offer, Answer, Effect, Overview, Labeler, Explanation, Reason, Prediction
     _, schemas = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
     for name in ("Contribution", "Token", "Reason"):  # An infinite share is written as null.
         schemas[name]["properties"]["share"] = {"type": ["number", "null"]}
+    schemas["Prediction"]["properties"] |= _prediction_fields(config)
     schemas |= {
         "Event": _event(config, service.asking),
         "Statement": _statement(config, service.telling),
-        "Prediction": _prediction(config),
         "Explained": {"allOf": [_ref("Prediction"), _ref("Explanation")]},
         "Outcome": _object({"outcome": {"enum": [*get_args(Outcome), "sent"]}}, id=_ID),
         "Refusal": _object({"reason": _TEXT, "message": _TEXT}),
@@ -98,32 +99,20 @@ def _statement(config: Config, shape: EventsSection) -> Schema:
     return statement
 
 
-def _prediction(config: Config) -> Schema:
+def _prediction_fields(config: Config) -> dict[str, Schema]:
+    """What this config narrows in the message's own type, and the field that the server adds."""
     actions = list(config.loss or config.classes or ())
-    decisions = (
-        list(dict.fromkeys([*actions, config.model.fallback or actions[0]])) if actions else []
-    )
-    required = {
+    decisions = [*actions, config.model.fallback or actions[0]] if actions else []
+    return {
         "id": _ID,
         "status": {"enum": ["ok", "warming_up"]},
         "predicted": _one_of(config.classes),
-        "decision": _one_of(decisions),
+        "decision": _one_of(list(dict.fromkeys(decisions))),
         "probabilities": _numbers(config.classes),
         "risks": _numbers(actions),
         "model": {"const": config.model.name},
-        "model_epoch": _TEXT,
-        "model_version": {"type": "integer"},
+        "stale": _FLAG,
     }
-    return _object(
-        required,
-        stale=_FLAG,
-        tenant={"type": ["string", "null"]},
-        ignored=_list(_TEXT),
-        fields={"type": "object"},
-        reasons=_list(_ref("Reason")),
-        decided_at=_TEXT,
-        config_hash=_TEXT,
-    )
 
 
 def _events(summary: str, takes: str, gives: str, status: int = 200) -> Schema:
@@ -137,10 +126,9 @@ def _route(summary: str, gives: Schema, takes: Schema | None = None, status: int
     def content(schema: Schema) -> Schema:
         return {"content": {"application/json": {"schema": schema}}}
 
-    replies = {status: (summary, gives)} | {
-        n: (why, _ref("Refusal")) for n, why in _REFUSALS.items()
-    }
-    responses = {str(n): {"description": why, **content(one)} for n, (why, one) in replies.items()}
+    responses = {str(status): {"description": summary, **content(gives)}}
+    for refusal, why in _REFUSALS.items():
+        responses[str(refusal)] = {"description": why, **content(_ref("Refusal"))}
     operation = {"summary": summary, "responses": responses}
     if takes is None:
         return {"get": operation}

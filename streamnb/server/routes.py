@@ -62,20 +62,19 @@ class _Api:
         self._decide = Batcher(service.decide, self._config.worker.batch_size)
 
     async def decide(self, request: Request) -> Response:
-        values, is_list = self._events_in(request, await body_of(request))
+        values, is_list = await self._events_in(request)
         return _joined(await self._decide(values), is_list)
 
     async def events(self, request: Request) -> Response:
-        values, is_list = self._events_in(request, await body_of(request))
+        values, is_list = await self._events_in(request)
         if labeler := self._signed_in(request):
-            values = [
-                signed(value, str(self._service.telling.labeler), labeler) for value in values
-            ]
+            field = str(self._service.telling.labeler)
+            values = [signed(value, field, labeler) for value in values]
         status = 202 if self._service.topic else 200
         return _joined(await self._service.learn(values), is_list, status)
 
     async def explain(self, request: Request) -> Response:
-        values, is_list = self._events_in(request, await body_of(request))
+        values, is_list = await self._events_in(request)
         return _joined(self._service.explain(values), is_list)
 
     async def model(self, _: Request) -> Response:
@@ -107,8 +106,8 @@ class _Api:
         problem = self._service.problem(request.url.path)
         return PlainTextResponse(f"{problem or 'ok'}\n", 503 if problem else 200)
 
-    def _events_in(self, request: Request, body: bytes) -> tuple[list[bytes], bool]:
-        values, is_list = events_in(body)
+    async def _events_in(self, request: Request) -> tuple[list[bytes], bool]:
+        values, is_list = events_in(await body_of(request))
         if (tenants := self._config.tenants) and tenants.field.startswith("$header."):
             tenant = _header(request, tenants.field.removeprefix("$header."))
             values = [signed(value, tenants.field, tenant) for value in values]
