@@ -8,9 +8,9 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from streamnb.demo.stream import DELAYS, ERA
-from streamnb.errors import Part
-from streamnb.monitoring.protocol import Lag, Report, State
+from streamnb.monitoring.protocol import Outcome, Report
 from streamnb.monitoring.sums import Quality, Sums, measure
+from streamnb.monitoring.tally import Tally
 
 ROW = ERA // 7
 """Payments to a row."""
@@ -40,10 +40,11 @@ class Row(NamedTuple):
     unseen: float
 
 
-class View:
+class View(Tally):
     """Finished rows are printed. On a terminal, the row in hand moves below them."""
 
     def __init__(self, console: Console) -> None:
+        super().__init__()
         self.rows: list[Row] = []
         self.sums = Sums()
         self._console, self._recent = console, Sums()
@@ -56,8 +57,9 @@ class View:
             console.print(_STARTING)
 
     def batch(self, report: Report) -> None:
-        if report.outcomes and not self.sums.total("events"):
+        if report.outcomes and not self.outcomes:
             self._console.print(_HEADINGS, style="bold")
+        super().batch(report)
         sums = measure(report)
         self.sums.add(sums)
         self._recent.add(sums)
@@ -90,26 +92,14 @@ class View:
     def close(self) -> None:
         self._live.stop()
 
-    def state(self, state: State) -> None:
-        pass
-
-    def working(self, *, ready: bool) -> None:
-        pass
-
-    def outage(self, part: Part, lag: Lag) -> None:
-        pass
-
-    def summary(self, *, final: bool) -> None:
-        return None
-
     def _row(self) -> Row:
-        recent, outcomes = self._recent, self.sums.counts("events")
+        recent = self._recent
         words, unseen = (
             recent.counts(f"feature_{n}").get("memo", 0) for n in ("lookups", "unseen")
         )
         return Row(
-            outcomes.get("scored", 0) + outcomes.get("rejected", 0),
-            outcomes.get("learned", 0),
+            self.outcomes["scored"] + self.outcomes["rejected"],
+            self.outcomes["learned"],
             recent.quality(),
             recent.counts("decisions").get("review", 0) / max(recent.total("decisions"), 1),
             unseen / max(words, 1),
@@ -130,6 +120,5 @@ class View:
         )
 
     def _tally(self) -> Text:
-        counts = self.sums.counts("events")
-        outcomes = ("scored", "learned", "corrected", "retracted", "rejected")
-        return Text("\n" + ", ".join(f"{counts.get(name, 0):,} {name}" for name in outcomes) + ".")
+        shown: tuple[Outcome, ...] = ("scored", "learned", "corrected", "retracted", "rejected")
+        return Text("\n" + ", ".join(f"{self.outcomes[name]:,} {name}" for name in shown) + ".")
