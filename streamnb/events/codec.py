@@ -56,10 +56,9 @@ class Codec:
                 continue
             for index in stretch:
                 value, key = values[index], records.keys[index]
+                needs_transcoding = is_framed(value) if is_json else bool(value)
                 try:
-                    if (is_framed(value) if is_json else value) and len(
-                        value
-                    ) <= limits.EVENT_BYTES:
+                    if needs_transcoding and len(value) <= limits.EVENT_BYTES:
                         values[index] = self._transcoder.to_json(value, shape.format)
                     if reads_key and key and (value or shape.on_delete == "erase"):
                         decoded.keys[index] = self._key(key)

@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 from streamnb.config import Config, EventsSection
@@ -21,11 +20,12 @@ class Records:
         self.unreadable: dict[int, str] = {}
         """Why the source could make nothing of a record."""
         self._learned, self._published = set[int](), set[int]()
-        for run, start in zip(runs, accumulate(len(run.values) for run in runs), strict=True):
-            start -= len(run.values)
+        start = 0
+        for run in runs:
             self._learned.update(range(start, start + bisect_left(run.offsets, run.learn_from)))
             self._published.update(range(start, start + bisect_left(run.offsets, run.publish_from)))
             self.unreadable |= {start + index: why for index, why in run.problems.items()}
+            start += len(run.values)
 
     def by_shape(self, config: Config) -> list[tuple[EventsSection, range]]:
         """The records in stretches that each have one shape."""
@@ -44,9 +44,7 @@ class Records:
 
     def interrupted(self, records: list[int]) -> list[int]:
         """Those that the store holds, and whose messages a crash kept from going out."""
-        return (
-            self.unpublished(sorted(self._learned.intersection(records))) if self._learned else []
-        )
+        return self.unpublished(sorted(self._learned.intersection(records)))
 
     def unpublished(self, records: list[int]) -> list[int]:
         """Those whose messages are not out yet."""

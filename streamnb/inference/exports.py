@@ -21,7 +21,5 @@ def find_label(first: Event, given: str | None) -> str:
 
 def is_bookkeeping(field: str, label: str) -> bool:
     """Whether a field is Label Studio's own, and so describes the labelling and not the event."""
-    return label.startswith("annotations.0.result.") and field.partition(".")[0] not in (
-        "data",
-        "id",
-    )
+    is_label_studio = label.startswith("annotations.0.result.")
+    return is_label_studio and field.partition(".")[0] not in ("data", "id")
