@@ -1,9 +1,7 @@
 """For records that are handed over in the same process."""
 
-from collections.abc import Sequence
-
 from streamnb.positions import Moves
-from streamnb.transports.protocol import Channel, Headers, Run, SourceStatus
+from streamnb.transports.protocol import AllHeaders, Channel, Keys, Run, SourceStatus
 
 
 class Direct:
@@ -25,11 +23,7 @@ class Direct:
         return SourceStatus()
 
     def publish(
-        self,
-        channel: Channel,
-        values: list[bytes],
-        keys: Sequence[bytes | None] | None = None,
-        headers: Sequence[Headers | None] | None = None,
+        self, channel: Channel, values: list[bytes], keys: Keys = None, headers: AllHeaders = None
     ) -> None:
         pass
 

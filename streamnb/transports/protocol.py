@@ -9,6 +9,9 @@ from streamnb.config import EventsSection
 from streamnb.positions import Moves, Position
 
 Headers = Sequence[tuple[str, bytes | None]]
+Keys = Sequence[bytes | None] | None
+AllHeaders = Sequence[Headers | None] | None
+"""This and `Keys` have an item for each message, or are None if no message has any."""
 Channel = Literal["predictions", "dead_letters", "reviews", "metrics"]
 
 
@@ -91,11 +94,7 @@ class Sink(Protocol):
     """Where messages go."""
 
     def publish(
-        self,
-        channel: Channel,
-        values: list[bytes],
-        keys: Sequence[bytes | None] | None = None,
-        headers: Sequence[Headers | None] | None = None,
+        self, channel: Channel, values: list[bytes], keys: Keys = None, headers: AllHeaders = None
     ) -> None:
         """Hand over messages. A failure to deliver them shows in `done` or `flush`."""
 

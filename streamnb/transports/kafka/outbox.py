@@ -2,13 +2,12 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
 from uuid import uuid4
 
 from streamnb.errors import StreamnbError
 from streamnb.transports.kafka.client import Client, Commits, Consumer, Producer
 from streamnb.transports.kafka.quota import Quota
-from streamnb.transports.protocol import Headers
+from streamnb.transports.protocol import AllHeaders, Headers, Keys
 
 UNSENT_BYTES = 4 << 20
 """Wait for the broker once this much is unacknowledged: kafka-python has no limit of its own."""
@@ -53,18 +52,12 @@ class Outbox:
             self._producer = self._client.producer(self._transactional_id)
         return self._producer
 
-    def hold(self, topic: str, values: list[bytes], keys: Sequence[bytes | None] | None) -> None:
+    def hold(self, topic: str, values: list[bytes], keys: Keys) -> None:
         """Keep messages that no replay would make again, until a `deliver` succeeds."""
         for value, key in zip(values, keys or [None] * len(values), strict=True):
             self._held.append((topic, value, key))
 
-    def send(
-        self,
-        topic: str,
-        values: list[bytes],
-        keys: Sequence[bytes | None] | None,
-        headers: Sequence[Headers | None] | None,
-    ) -> None:
+    def send(self, topic: str, values: list[bytes], keys: Keys, headers: AllHeaders) -> None:
         if not values or self.failure:
             return
         nothing = [None] * len(values)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from streamnb.config import Config
 from streamnb.errors import KafkaUnavailableError, StreamnbError, UnavailableError
 from streamnb.positions import Moves
 from streamnb.transports.kafka.transport import KafkaTransport
-from streamnb.transports.protocol import Channel, Headers, Run, SourceStatus
+from streamnb.transports.protocol import AllHeaders, Channel, Keys, Run, SourceStatus
 
 logger = logging.getLogger(__name__)
 
@@ -72,11 +72,7 @@ class Renewing:
         return replace(now, losses=before.losses + now.losses, throttled_seconds=throttled)
 
     def publish(
-        self,
-        channel: Channel,
-        values: list[bytes],
-        keys: Sequence[bytes | None] | None = None,
-        headers: Sequence[Headers | None] | None = None,
+        self, channel: Channel, values: list[bytes], keys: Keys = None, headers: AllHeaders = None
     ) -> None:
         self.transport.publish(channel, values, keys, headers)
 

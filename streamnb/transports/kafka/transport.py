@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 
 from streamnb.config import Config
@@ -24,7 +24,7 @@ from streamnb.transports.kafka.group import Drain, Rebalances
 from streamnb.transports.kafka.order import ArrivalOrder, TimeOrder
 from streamnb.transports.kafka.outbox import Outbox
 from streamnb.transports.kafka.recovery import recover
-from streamnb.transports.protocol import Channel, Headers, Run, SourceStatus
+from streamnb.transports.protocol import AllHeaders, Channel, Keys, Run, SourceStatus
 
 logger = logging.getLogger(__name__)
 
@@ -165,11 +165,7 @@ class KafkaTransport:
         return marks, status.throttled_seconds
 
     def publish(
-        self,
-        channel: Channel,
-        values: list[bytes],
-        keys: Sequence[bytes | None] | None = None,
-        headers: Sequence[Headers | None] | None = None,
+        self, channel: Channel, values: list[bytes], keys: Keys = None, headers: AllHeaders = None
     ) -> None:
         if channel == "metrics":
             self._outbox.hold(self._outputs[channel], values, keys)
