@@ -19,8 +19,8 @@ from streamnb.transports.kafka.cluster import (
     require_topics,
 )
 from streamnb.transports.kafka.cursors import Cursor, check_identity
+from streamnb.transports.kafka.drain import Drain
 from streamnb.transports.kafka.failures import OutOfRangeError, RebalancedError
-from streamnb.transports.kafka.group import Drain, Rebalances
 from streamnb.transports.kafka.order import ArrivalOrder, TimeOrder
 from streamnb.transports.kafka.outbox import Outbox
 from streamnb.transports.kafka.recovery import recover
@@ -65,7 +65,6 @@ class KafkaTransport:
 
         self._held = Assignment(admin, consumer, positions, from_latest=kafka.start == "latest")
         self._checkpoints = Checkpoints(self._held, self._outbox, consumer)
-        self._rebalances = Rebalances(self._held, self._checkpoints)
         self._drain = Drain(self._held, self._checkpoints, consumer, positions) if drain else None
         self._order = TimeOrder(lambda: pace(self.status())) if pace else ArrivalOrder()
         self._watch: Watch | None = None
@@ -193,7 +192,7 @@ class KafkaTransport:
         self._topics = describe(self._admin, self._inputs)
         if self._drain:
             self._drain.aim_at(self._admin.logs(partitions_of(self._topics)))
-        self._consumer.subscribe(self._inputs, self._rebalances)
+        self._consumer.subscribe(self._inputs, self._checkpoints)
         self._watch = Watch(self._admin, self._topics)
         self._resources.callback(self._watch.stop)
         return self._watch
@@ -230,7 +229,7 @@ class KafkaTransport:
                     cursor.waiting.append(runs[partition])
                 elif runs[partition].end < cursor.read_to:  # The client has jumped back.
                     self._held.place_again([partition])
-        self._rebalances.raise_failure()
+        self._checkpoints.raise_failure()
 
     def _check_origin(self, topics: Collection[str]) -> None:
         """A client reads on into a topic that was made again. That takes a pause, so ask then."""

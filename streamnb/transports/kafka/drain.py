@@ -1,57 +1,13 @@
-"""Life in a consumer group: handing partitions over, and knowing when all have been read."""
+"""Knowing when a consumer group has read all that there was."""
 
-import logging
 import time
-from collections.abc import Collection
 from contextlib import suppress
 
-from streamnb.errors import StreamnbError
 from streamnb.positions import PositionStore
 from streamnb.transports.kafka.assignment import Assignment
 from streamnb.transports.kafka.checkpoints import Checkpoints
 from streamnb.transports.kafka.client import IDLE_SECONDS, Consumer, Log, Partition, stream
 from streamnb.transports.kafka.failures import RebalancedError
-
-logger = logging.getLogger(__name__)
-
-
-class Rebalances:
-    """The consumer's Listener: commit what is revoked, discard what is lost."""
-
-    def __init__(self, held: Assignment, checkpoints: Checkpoints) -> None:
-        self._held = held
-        self._checkpoints = checkpoints
-        self._failure: StreamnbError | None = None
-
-    def assigned(self, partitions: Collection[Partition]) -> None:
-        _log("took", partitions)
-        self._held.place_again(partitions)
-
-    def revoked(self, partitions: Collection[Partition]) -> None:
-        _log("gave up", partitions)
-        try:
-            with suppress(RebalancedError):
-                if self._held.cursors:
-                    self._checkpoints.take()
-        except StreamnbError as error:
-            self._failure = error
-        self._held.release(partitions)
-
-    def lost(self, partitions: Collection[Partition]) -> None:
-        _log("lost", partitions)
-        self._held.release(partitions)
-        self._checkpoints.abandon()
-
-    def raise_failure(self) -> None:
-        """Raise what could not be raised in the middle of the client's rebalance."""
-        failure, self._failure = self._failure, None
-        if failure:
-            raise failure
-
-
-def _log(verb: str, partitions: Collection[Partition]) -> None:
-    if partitions:
-        logger.info("%s %s", verb, ", ".join(map(stream, sorted(partitions))))
 
 
 class Drain:
