@@ -40,22 +40,18 @@ class ConfluentAdmin:
         )
         found = {}
         for name, future in futures.items():
-            with translated(f"look up topic {name}"):
-                if not _failed_with(future, UNKNOWN_TOPIC):
-                    topic = future.result()
-                    uuid = topic.topic_id
-                    halves = uuid.get_most_significant_bits(), uuid.get_least_significant_bits()
-                    identity = topic_identity(struct.pack(">qq", *halves))
-                    found[name] = Topic(identity, len(topic.partitions))
+            if topic := _answer(future, f"look up topic {name}", tolerated=UNKNOWN_TOPIC):
+                uuid = topic.topic_id
+                halves = uuid.get_most_significant_bits(), uuid.get_least_significant_bits()
+                identity = topic_identity(struct.pack(">qq", *halves))
+                found[name] = Topic(identity, len(topic.partitions))
         return found
 
     def create(self, name: str, settings: dict[str, str]) -> None:
         admin = self._client()
         topics = [NewTopic(name, config=settings)]
         future = admin.create_topics(topics, request_timeout=REQUEST_SECONDS)[name]
-        with translated(f"create topic {name}"):
-            if not _failed_with(future, TOPIC_EXISTS):
-                future.result()
+        _answer(future, f"create topic {name}", tolerated=TOPIC_EXISTS)
 
     def logs(
         self, partitions: Collection[Partition], *, stable: bool = True
@@ -74,9 +70,8 @@ class ConfluentAdmin:
     def members(self, group_id: str) -> int:
         admin = self._client()
         futures = admin.describe_consumer_groups([group_id], request_timeout=REQUEST_SECONDS)
-        with translated(f"look up group {group_id}"):
-            unknown = _failed_with(futures[group_id], UNKNOWN_GROUP)
-            return 0 if unknown else len(futures[group_id].result().members)
+        group = _answer(futures[group_id], f"look up group {group_id}", tolerated=UNKNOWN_GROUP)
+        return len(group.members) if group else 0
 
     def close(self) -> None:
         self._admin = None
@@ -99,17 +94,17 @@ class ConfluentAdmin:
         self, partitions: Collection[Partition], spec: object, stable: bool
     ) -> dict[Partition, int]:
         admin = self._client()
-        futures = admin.list_offsets(
-            {TopicPartition(*partition): spec for partition in partitions},
-            isolation_level=IsolationLevel.READ_COMMITTED
-            if stable
-            else IsolationLevel.READ_UNCOMMITTED,
-            request_timeout=REQUEST_SECONDS,
-        )
+        specs = {TopicPartition(*partition): spec for partition in partitions}
+        level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
+        futures = admin.list_offsets(specs, isolation_level=level, request_timeout=REQUEST_SECONDS)
         with translated("look up offsets"):
             return {(tp.topic, tp.partition): one.result().offset for tp, one in futures.items()}
 
 
-def _failed_with(future: Any, code: int) -> bool:
+def _answer(future: Any, doing: str, *, tolerated: int) -> Any:
+    """The result of a request, or None if it failed with the tolerated code."""
     error = future.exception()
-    return isinstance(error, KafkaException) and error.args[0].code() == code
+    if isinstance(error, KafkaException) and error.args[0].code() == tolerated:
+        return None
+    with translated(doing):
+        return future.result()
