@@ -17,6 +17,8 @@ IDLE_SECONDS = 0.1
 
 T = TypeVar("T")
 Partition = tuple[str, int]
+Message = tuple[bytes, bytes | None, Headers | None]
+"""A value, with its key and its headers."""
 
 
 class Topic(NamedTuple):
@@ -136,13 +138,7 @@ class Producer(Protocol):
 
     def begin(self) -> None: ...
 
-    def send(
-        self,
-        topic: str,
-        values: Sequence[bytes],
-        keys: Sequence[bytes | None],
-        headers: Sequence[Headers | None],
-    ) -> None: ...
+    def send(self, topic: str, messages: Sequence[Message]) -> None: ...
 
     def flush(self) -> None:
         """Return once the broker has acknowledged every message, at whatever pace a quota sets."""

@@ -5,7 +5,7 @@ from collections import deque
 from uuid import uuid4
 
 from streamnb.errors import StreamnbError
-from streamnb.transports.kafka.client import Client, Commits, Consumer, Producer
+from streamnb.transports.kafka.client import Client, Commits, Consumer, Message, Producer
 from streamnb.transports.kafka.quota import Quota
 from streamnb.transports.protocol import AllHeaders, Headers, Keys
 
@@ -65,10 +65,11 @@ class Outbox:
         size = sum(map(len, values)) + sum(map(len, filter(None, keys)))
         size += sum(map(_header_bytes, filter(None, headers)))
         self._unsent += size + MESSAGE_OVERHEAD * len(values)
+        messages = list(zip(values, keys, headers, strict=True))
         if size > _MESSAGE_BYTES:
-            keys, headers = zip(*map(_what_fits, values, keys, headers), strict=True)
+            messages = [_what_fits(*message) for message in messages]
         try:
-            self._ready().send(topic, values, keys, headers)
+            self._ready().send(topic, messages)
         except StreamnbError as error:
             self.failure = error
 
@@ -116,13 +117,11 @@ def _header_bytes(headers: Headers) -> int:
     return sum([len(name.encode()) + len(data or b"") + _HEADER_OVERHEAD for name, data in headers])
 
 
-def _what_fits(
-    value: bytes, key: bytes | None, headers: Headers | None
-) -> tuple[bytes | None, Headers | None]:
+def _what_fits(value: bytes, key: bytes | None, headers: Headers | None) -> Message:
     """A message that the broker refused would be offered again for ever."""
     room = _MESSAGE_BYTES - len(value)
     if key and len(key) > room:
         key = None
     if headers and _header_bytes(headers) > room - len(key or b""):
         headers = None
-    return key, headers
+    return value, key, headers

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from streamnb.config import Config
+from streamnb.transports.kafka.client import Message
 from streamnb.transports.kafka.cluster import open_client, require_topics
 from streamnb.transports.kafka.outbox import MESSAGE_OVERHEAD, UNSENT_BYTES
 
@@ -21,16 +22,16 @@ class KafkaSender:
         self._unsent = 0
 
     def send(self, values: Sequence[bytes], keys: Sequence[bytes | None] | None = None) -> None:
-        keys = keys or [None] * len(values)
-        start = 0
-        for stop, (value, key) in enumerate(zip(values, keys, strict=True), 1):
+        messages: list[Message] = []
+        for value, key in zip(values, keys or [None] * len(values), strict=True):
+            messages.append((value, key, None))
             self._unsent += len(value) + len(key or b"") + MESSAGE_OVERHEAD
-            if self._unsent >= UNSENT_BYTES or stop == len(values):
-                headers = [None] * (stop - start)
-                self._producer.send(self._topic, values[start:stop], keys[start:stop], headers)
-                start = stop
             if self._unsent >= UNSENT_BYTES:
+                self._producer.send(self._topic, messages)
                 self.flush()
+                messages = []
+        if messages:
+            self._producer.send(self._topic, messages)
 
     def close(self) -> None:
         with closing(self._producer):

@@ -9,13 +9,13 @@ from streamnb.errors import KafkaUnavailableError, StreamnbError
 from streamnb.transports.kafka.client import (
     REQUEST_SECONDS,
     Commits,
+    Message,
     wait_for_delivery,
     within,
 )
 from streamnb.transports.kafka.confluent.consumer import client_offsets
 from streamnb.transports.kafka.confluent.failures import translate, translated
 from streamnb.transports.kafka.failures import MESSAGE_TOO_LARGE, unacknowledged
-from streamnb.transports.protocol import Headers
 
 
 class Reports:
@@ -53,20 +53,14 @@ class ConfluentProducer:
         with translated("begin a transaction"):
             self._producer.begin_transaction()
 
-    def send(
-        self,
-        topic: str,
-        values: Sequence[bytes],
-        keys: Sequence[bytes | None],
-        headers: Sequence[Headers | None],
-    ) -> None:
+    def send(self, topic: str, messages: Sequence[Message]) -> None:
         produce = self._producer.produce
         with translated(f"write to topic {topic}"):
             if topic not in self._topics:
                 # Left to itself, the client may take a second to look up a topic new to it.
                 self._producer.list_topics(topic, REQUEST_SECONDS)
                 self._topics.add(topic)
-            for value, key, pairs in zip(values, keys, headers, strict=True):
+            for value, key, pairs in messages:
                 try:
                     if pairs:
                         produce(topic, value, key, headers=list(pairs))

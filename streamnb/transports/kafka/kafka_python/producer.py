@@ -13,7 +13,13 @@ from kafka.future import Future
 from kafka.partitioner.default import murmur2
 
 from streamnb.errors import StreamnbError
-from streamnb.transports.kafka.client import REQUEST_SECONDS, Commits, wait_for_delivery, within
+from streamnb.transports.kafka.client import (
+    REQUEST_SECONDS,
+    Commits,
+    Message,
+    wait_for_delivery,
+    within,
+)
 from streamnb.transports.kafka.failures import unacknowledged
 from streamnb.transports.kafka.kafka_python.consumer import client_offsets
 from streamnb.transports.kafka.kafka_python.failures import translate, translated
@@ -43,13 +49,7 @@ class PythonProducer:
         with translated("begin a transaction"):
             self._producer.begin_transaction()
 
-    def send(
-        self,
-        topic: str,
-        values: Sequence[bytes],
-        keys: Sequence[bytes | None],
-        headers: Sequence[Headers | None],
-    ) -> None:
+    def send(self, topic: str, messages: Sequence[Message]) -> None:
         """Fills the client's batches directly, since its `send` looks up the topic each time."""
         producer = self._producer
         with translated(f"write to topic {topic}"):
@@ -58,7 +58,7 @@ class PythonProducer:
                 raise kafka_errors.UnknownTopicOrPartitionError(topic)
             numbers = [
                 (randrange(count) if key is None else murmur2(key) & 0x7FFFFFFF) % count
-                for key in keys
+                for _, key, _ in messages
             ]
             places = {number: TopicPartition(topic, number) for number in set(numbers)}
             for place in places.values() if self._transactional else ():
@@ -66,7 +66,7 @@ class PythonProducer:
             append, now = producer._accumulator.append, int(time.time() * 1000)
             futures = [
                 append(places[number], now, key, value, _filled(pairs) if pairs else [])[0]
-                for number, key, value, pairs in zip(numbers, keys, values, headers, strict=True)
+                for number, (value, key, pairs) in zip(numbers, messages, strict=True)
             ]
         producer._sender.wakeup()
         # Futures that linger make every garbage collection slower.
