@@ -104,6 +104,7 @@ class Store(PositionStore, Protocol):
 
     def head(self) -> Head | None:
         """The present state, or None if the store is empty."""
+        return self.read({})[0]
 
     def turn(self) -> AbstractContextManager[None]:
         """Wait for other writers, and have them wait until the block ends or commits.

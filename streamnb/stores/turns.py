@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from streamnb.errors import UnavailableError
+from streamnb.errors import ConflictError, UnavailableError
 
 LEASE_SECONDS = 2.0
 LONGEST_LEASE_SECONDS = 64.0
@@ -46,16 +46,19 @@ class Turns:
                 with suppress(UnavailableError):  # It lapses by itself.
                     self._give_back(self.writer)
 
-    def committed(self) -> None:
-        """Note a commit, which gave the turn back in the same step."""
+    @contextmanager
+    def committing(self) -> Iterator[None]:
+        """Surround a commit, which gives the turn back in the same step unless it is refused."""
+        try:
+            yield
+        except ConflictError:
+            # A writer slower than its lease would be overtaken for ever.
+            if self._held_seconds() > self._lease_seconds:
+                self._lease_seconds = min(self._lease_seconds * 2, LONGEST_LEASE_SECONDS)
+            raise
         if self._held_seconds() < self._lease_seconds / 4:
             self._lease_seconds = max(self._lease_seconds / 2, LEASE_SECONDS)
         self._taken_at = None
-
-    def refused(self) -> None:
-        """Note a refused commit. A writer slower than its lease would be overtaken for ever."""
-        if self._held_seconds() > self._lease_seconds:
-            self._lease_seconds = min(self._lease_seconds * 2, LONGEST_LEASE_SECONDS)
 
     def _held_seconds(self) -> float:
         return 0.0 if self._taken_at is None else time.monotonic() - self._taken_at

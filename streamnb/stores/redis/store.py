@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from streamnb.config import StoreSection
-from streamnb.errors import ConfigError, ConflictError, StreamnbError, UnavailableError, UnsafeError
+from streamnb.errors import ConfigError, StreamnbError, UnavailableError, UnsafeError
 from streamnb.positions import Moves, Position
 from streamnb.stores import refusals
 from streamnb.stores.log import encode_entry, entries_after
@@ -25,6 +25,7 @@ from streamnb.stores.protocol import (
     Entry,
     Head,
     Rows,
+    Store,
     Tables,
 )
 from streamnb.stores.redis import scripts, wire
@@ -40,7 +41,7 @@ _PAGE_ROWS = 4_000
 logger = logging.getLogger(__name__)
 
 
-class RedisStore:
+class RedisStore(Store):
     """One model in a Redis of version 7 or later. Only a `writer` must have the right to write."""
 
     def __init__(self, section: StoreSection, model: str, *, writer: bool = True) -> None:
@@ -54,28 +55,19 @@ class RedisStore:
             self.close()
             raise (ConfigError(error) if isinstance(error, DeniedError) else error) from None
 
-    def head(self) -> Head | None:
-        return self.read({})[0]
-
     def turn(self) -> AbstractContextManager[None]:
         return self._turns.turn()
 
     def commit(
         self, previous: Head | None, head: Head, rows: Tables, edit: Edit, moves: Moves
     ) -> None:
-        entry, whole = (
-            encode_entry(previous, head, rows, edit),
-            replace(edit, rows=rows | edit.rows),
-        )
+        entry = encode_entry(previous, head, rows, edit)
+        whole = replace(edit, rows=rows | edit.rows)
         keys = [self._keys.positions, self._keys.log, self._keys.turn, *self._keys_of(whole)]
         arguments = [*wire.head(previous), *wire.head(head), self._turns.writer, entry, LOG_BYTES]
         arguments += wire.moves(moves) + wire.edit(whole)
-        try:
+        with self._turns.committing():
             self._run("commit", keys, arguments, moves)
-        except ConflictError:
-            self._turns.refused()
-            raise
-        self._turns.committed()
 
     def follow(self, head: Head) -> list[Entry]:
         present, tail = self._run("follow", [self._keys.log], [head.sequence])

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from sqlite3 import Connection
 
-from streamnb.errors import ConflictError
 from streamnb.positions import Moves, Position
 from streamnb.stores import refusals
 from streamnb.stores.log import encode_entry, entries_after
@@ -20,6 +19,7 @@ from streamnb.stores.protocol import (
     Entry,
     Head,
     Rows,
+    Store,
     Tables,
 )
 from streamnb.stores.sqlite.database import Database
@@ -30,7 +30,7 @@ _KEYS_PER_QUERY = 500
 _OF_TABLE = "table_id = (SELECT id FROM tables WHERE model = ? AND name = ?)"
 
 
-class SqliteStore:
+class SqliteStore(Store):
     """One model in a file that other models and processes may share, or (no path) in memory."""
 
     def __init__(self, path: Path | None, model: str, *, create: bool = True) -> None:
@@ -40,10 +40,6 @@ class SqliteStore:
         self._turns = Turns(self._take_turn, self._give_turn_back)
         self.name = self._database.name
 
-    def head(self) -> Head | None:
-        with self._transaction() as db:
-            return self._head(db)
-
     def turn(self) -> AbstractContextManager[None]:
         return self._turns.turn()
 
@@ -51,21 +47,16 @@ class SqliteStore:
         self, previous: Head | None, head: Head, rows: Tables, edit: Edit, moves: Moves
     ) -> None:
         entry = encode_entry(previous, head, rows, edit)
-        try:
-            with self._transaction(write=True) as db:
-                if self._head(db) != previous:
-                    raise refusals.head_moved(self.name)
-                self._move(db, moves)
-                self._edit(db, edit)
-                for table, changed in rows.items():
-                    self._write(db, table, changed)
-                self._log(db, head, entry)
-                self._set_head(db, head)
-                self._end_turn(db, self._turns.writer)
-        except ConflictError:
-            self._turns.refused()
-            raise
-        self._turns.committed()
+        with self._turns.committing(), self._transaction(write=True) as db:
+            if self._head(db) != previous:
+                raise refusals.head_moved(self.name)
+            self._move(db, moves)
+            self._edit(db, edit)
+            for table, changed in rows.items():
+                self._write(db, table, changed)
+            self._log(db, head, entry)
+            self._set_head(db, head)
+            self._end_turn(db, self._turns.writer)
 
     def follow(self, head: Head) -> list[Entry]:
         with self._transaction() as db:
