@@ -20,11 +20,11 @@ def open_store(config: Config, *, create: bool = True) -> Store:
     scheme = scheme.lower() if separator else ""
     # Drivers are imported late, so that a command pays only for the one it uses.
     if scheme in _REDIS_SCHEMES:
-        from streamnb.stores.redis import RedisStore
+        from streamnb.stores.redis.store import RedisStore
 
         return RedisStore(config.store, config.model.name, writer=create)
 
-    from streamnb.stores.sqlite import SqliteStore
+    from streamnb.stores.sqlite.store import SqliteStore
 
     if scheme == "memory" and not place:
         return SqliteStore(None, config.model.name)

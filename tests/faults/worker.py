@@ -20,7 +20,7 @@ from streamnb.errors import ConflictError
 from streamnb.replica.writer import Writer
 from streamnb.stores.redis import link, scripts
 from streamnb.stores.redis.store import RedisStore
-from streamnb.stores.sqlite import SqliteStore
+from streamnb.stores.sqlite.store import SqliteStore
 from streamnb.transports.kafka.checkpoints import Checkpoints
 from streamnb.transports.kafka.confluent.producer import ConfluentProducer
 from streamnb.transports.kafka.kafka_python.producer import PythonProducer

@@ -16,7 +16,7 @@ COUNTER = """
 import sys
 from pathlib import Path
 from streamnb.stores.protocol import Edit, Head
-from streamnb.stores.sqlite import SqliteStore
+from streamnb.stores.sqlite.store import SqliteStore
 
 print(flush=True)
 sys.stdin.read()

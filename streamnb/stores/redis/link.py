@@ -72,7 +72,7 @@ class Link:
     def close(self) -> None:
         with self._lock:
             if self._connection:
-                _disconnect(self._connection)
+                self._connection.disconnect()  # type: ignore[no-untyped-call]
             self._connection = None
 
     def _connected(self) -> AbstractConnection:
@@ -109,7 +109,7 @@ class Link:
             ):
                 raise exceptions.ReadOnlyError("the server that Sentinel names is a replica")
         except BaseException:
-            _disconnect(connection)
+            connection.disconnect()  # type: ignore[no-untyped-call]
             raise
         return connection
 
@@ -138,7 +138,7 @@ class Link:
         try:
             return _ask(connection, command)
         finally:
-            _disconnect(connection)
+            connection.disconnect()  # type: ignore[no-untyped-call]
 
     def _connection_to(self, node: Node, options: dict[str, Any]) -> AbstractConnection:
         # RESP2 whatever the URL says, so that a reply has one shape.
@@ -156,10 +156,6 @@ def _ask(connection: Any, command: Any) -> Any:
     # Packed in one C call: the driver's own packer visits every argument in Python.
     connection.send_packed_command([hiredis.pack_command(command)])
     return connection.read_response()
-
-
-def _disconnect(connection: Any) -> None:
-    connection.disconnect()
 
 
 def _translate(error: exceptions.RedisError, name: str) -> StreamnbError:

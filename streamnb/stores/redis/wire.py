@@ -50,8 +50,7 @@ def edit(edit: Edit) -> list[Argument]:
             _flat(rows),
             [key for key, value in rows.items() if not value],
         ):
-            arguments.append(len(part))
-            arguments += part
+            arguments += listed(part)
     sums = edit.sums | ({NEXT: len(edit.appended)} if edit.appended else {})
     amounts: list[Argument] = [part for pair in sums.items() for part in pair]
     return [*arguments, COUNTERS, QUEUE, *listed(amounts), *listed(edit.appended)]
