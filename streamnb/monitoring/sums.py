@@ -1,7 +1,7 @@
 """A batch's report as sums, which add up across batches and workers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import chain, groupby
 from typing import Any
 
@@ -25,14 +25,6 @@ BUCKETS = {
         [0.1, 1, 2.5, 5, 10, 30, 60, 300, 900, 3_600, 14_400, 43_200, 86_400, 259_200, 604_800]
     ),
 }
-
-_COUNTED = {
-    "events": "outcomes",
-    "reviews": "reviews",
-    "feature_missing": "missing",
-    "ignored_values": "ignored",
-}
-"""The counters that a report has by label, with what it calls them."""
 
 Labels = tuple[str, ...]
 
@@ -107,13 +99,16 @@ def measure(*reports: Report) -> Sums:
     def joined(column: str) -> list[Any]:
         return [item for report in reports for item in getattr(report, column)]
 
-    for name, column in _COUNTED.items():
-        sums.count(name, _totals(getattr(report, column).items() for report in reports))
+    for report in reports:
+        sums.count("events", report.outcomes)
+        sums.count("reviews", report.reviews)
+        sums.count("feature_missing", report.missing)
+        sums.count("ignored_values", report.ignored)
+        for stage, spent in report.seconds.items():
+            seconds[stage].append(spent)
     for name in ("turn_seconds", "future_labels", "assumed_labels", "edited_events"):
         sums.counters[name][()] = sum(getattr(report, name) for report in reports)
     sums.count("rejects", Counter(reject.reason for _, reject in joined("rejects")))
-    for stage, spent in chain.from_iterable(report.seconds.items() for report in reports):
-        seconds[stage].append(spent)
     for name, each in seconds.items():
         sums.observe("batch_duration_seconds", np.array(each), name)
     if delays := joined("label_delays"):
@@ -125,21 +120,18 @@ def measure(*reports: Report) -> Sums:
     return sums
 
 
-def _totals(parts: Iterable[Iterable[tuple[str, int]]]) -> dict[str, int]:
-    totals = defaultdict[str, int](int)
-    for label, amount in chain.from_iterable(parts):
-        totals[label] += amount
-    return totals
-
-
 def _measure_predictions(sums: Sums, parts: list[Predictions]) -> None:
     sums.count("decisions", Counter(chain.from_iterable(made.decisions for made in parts)))
     for _, alike in groupby(parts, lambda made: len(made.classes)):
         probabilities = np.concatenate([made.probabilities for made in alike])
         sums.observe("prediction_confidence", probabilities.max(axis=1, initial=0))
-    lookups = [pair for made in parts for pair in made.lookups.items()]
-    for place, name in enumerate(("feature_lookups", "feature_unseen")):
-        sums.count(name, _totals([[(feature, both[place]) for feature, both in lookups]]))
+    lookups, unseen = Counter[str](), Counter[str]()
+    for made in parts:
+        for feature, (looked_up, not_seen) in made.lookups.items():
+            lookups[feature] += looked_up
+            unseen[feature] += not_seen
+    sums.count("feature_lookups", lookups)
+    sums.count("feature_unseen", unseen)
 
 
 def _measure_verdicts(sums: Sums, parts: list[Verdicts]) -> None:
@@ -154,16 +146,15 @@ def _measure_verdicts(sums: Sums, parts: list[Verdicts]) -> None:
     hits = np.array([truth == predicted for truth, predicted in pairs], np.float64)
     places = np.minimum(confidence * BINS, BINS - 1).astype(np.int64)
     for name, weights in (("labels", None), ("hits", hits), ("confidence", confidence)):
-        sums.count(f"calibration_{name}", _by_bin(np.bincount(places, weights, BINS).tolist()))
+        amounts = np.bincount(places, weights, BINS).tolist()
+        sums.count(
+            f"calibration_{name}", {bin_name(place): amounts[place] for place in range(BINS)}
+        )
     sums.counters["log_loss"][()] = float(joined("log_loss").sum())
     costed = ~np.isnan(joined("realised_loss"))
     sums.counters["costed_labels"][()] = int(costed.sum())
     for name in ("realised_loss", "expected_loss", "most_probable_loss"):
         sums.counters[name][()] = float(joined(name)[costed].sum())
-
-
-def _by_bin(amounts: Iterable[float]) -> dict[str, float]:
-    return {bin_name(place): amount for place, amount in enumerate(amounts)}
 
 
 def _add(into: dict[Labels, Any], amounts: Mapping[Labels, Any]) -> None:
