@@ -10,16 +10,7 @@ from streamnb.ledger.review_queue import ITEMS, MESSAGES
 from streamnb.ledger.served import SERVED
 from streamnb.ledger.unsent import CLAIMS, UNSENT
 from streamnb.ledger.upgrade import OLD_TABLES
-from streamnb.ledger.window import (
-    FIRST,
-    RENEWED,
-    SIZE,
-    WAITING,
-    Window,
-    decode_group,
-    read_counters,
-    split,
-)
+from streamnb.ledger.window import FIRST, RENEWED, SIZE, WAITING, Window, decode_group, split
 from streamnb.stores.protocol import COUNTERS, QUEUE, Store, Tables
 
 LEDGER_TABLES = (ENTRIES, SERVED, QUEUE, COUNTERS, UNSENT, CLAIMS, ITEMS, MESSAGES, *OLD_TABLES)
@@ -32,7 +23,7 @@ class LedgerCopy:
 
     def __init__(self, store: Store, tables: Tables) -> None:
         self._store, self._tables = store, tables
-        self._next = Window.of(read_counters(store)).next
+        self._next = Window.read(store).next
 
     def catch_up(self) -> None:
         """Add the ids that have arrived since the last call."""

@@ -39,7 +39,7 @@ def pace(store: Store, config: Config, source: SourceStatus) -> tuple[float, flo
     """
     assert config.feedback, "only a ledger needs records in order"
     reached = stream_time(store, source, config.input_topics, time.time())
-    held, oldest = window.Window.of(window.read_counters(store)), window.oldest(store) or reached
+    held, oldest = window.Window.read(store), window.oldest(store) or reached
     to_fill = (reached - oldest) * config.feedback.max_events / max(held.size, 1)
     most = config.feedback.window / 100
     return reached, most if to_fill < 0 else min(to_fill / 20, most)

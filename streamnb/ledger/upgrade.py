@@ -70,7 +70,7 @@ def upgrade(writer: Writer, now: float) -> None:
 
 def remembered(store: Store) -> int:
     """How many ids the ledger has, in either format."""
-    return Window.of(read_counters(store)).size + sum(map(len, old_entries(store)))
+    return Window.read(store).size + sum(map(len, old_entries(store)))
 
 
 def old_entries(store: Store) -> Iterator[dict[bytes, Entry]]:

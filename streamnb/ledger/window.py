@@ -57,6 +57,10 @@ class Window(NamedTuple):
     def of(cls, counters: Rows) -> Self:
         return cls(*(int(counters.get(key) or 0) for key in (FIRST, NEXT, SIZE, WAITING, RENEWED)))
 
+    @classmethod
+    def read(cls, store: Store) -> Self:
+        return cls.of(read_counters(store))
+
 
 class Expiry(NamedTuple):
     """The edit that forgets some ids."""
@@ -130,7 +134,7 @@ def overdue(
 
 def oldest(store: Store) -> float | None:
     """When the first id in the window came."""
-    rows = _oldest_first(store, Window.of(read_counters(store)), 0)
+    rows = _oldest_first(store, Window.read(store), 0)
     return next((decode_group(row).at for _, row in rows), None)
 
 
