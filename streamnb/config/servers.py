@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, SecretStr
 
-from streamnb.errors import ConfigError
+from streamnb.errors import ConfigError, printable
 from streamnb.options import Commas, Options, Text
 
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
@@ -55,27 +55,30 @@ class _Secured(_WithSecrets):
 
     def tls(self, section: str) -> ssl.SSLContext:
         """The system's authorities, with this section's authority and certificate."""
+        ca, cert, key = self.ssl_ca_file, self.ssl_cert_file, self.ssl_key_file
         context = ssl.create_default_context()
         try:
-            if self.ssl_ca_file:
-                context.load_verify_locations(self.ssl_ca_file)
-        except OSError as error:
-            raise ConfigError(
-                f"{section}.ssl_ca_file: cannot load {self.ssl_ca_file} as PEM: {error.strerror}"
-            ) from None
-        if self.ssl_cert_file is None:
-            if self.ssl_key_file:
+            if ca:
+                context.load_verify_locations(ca)
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", error)
+            fault = f"{section}.ssl_ca_file: cannot load {ca} as PEM: {cause}"
+            raise ConfigError(printable(fault)) from None
+        if cert is None:
+            if key:
                 raise ConfigError(f"{section}: ssl_key_file needs ssl_cert_file")
             return context
         # Given no password at all, OpenSSL would ask for one at the terminal.
         password = self.secret("ssl_key_password") or ""
         try:
-            context.load_cert_chain(self.ssl_cert_file, self.ssl_key_file, password)
-        except OSError as error:
-            raise ConfigError(
-                f"{section}.ssl_cert_file: cannot load {self.ssl_cert_file} with its key: "
-                f"{error.strerror}; check ssl_key_file and ssl_key_password"
-            ) from None
+            context.load_cert_chain(cert, key, password)
+        except (OSError, ValueError) as error:
+            fault = (
+                f"{section}.ssl_cert_file: cannot load {cert} with the key in {key or cert}: "
+                f"{getattr(error, 'strerror', error)}; check that it and ssl_key_file are "
+                "readable PEM files that belong together, and ssl_key_password"
+            )
+            raise ConfigError(printable(fault)) from None
         return context
 
 

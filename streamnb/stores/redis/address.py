@@ -3,7 +3,6 @@
 No message here quotes the URL: in a mistyped one, any part may be a piece of the password.
 """
 
-import ssl
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
@@ -120,23 +119,8 @@ def _tls_options(section: StoreSection, *, tls: bool) -> dict[str, Any]:
         if ca or cert or key:
             raise ConfigError("store: ssl_ keys are set, but the URL does not begin with rediss")
         return {}
-    if key and not cert:
-        raise ConfigError("store.ssl_key_file needs store.ssl_cert_file")
+    section.tls("store")  # The driver would report a bad file only later, as a failed connection.
     # Never None, or OpenSSL would ask on the terminal for the password of an encrypted key.
     password = section.secret("ssl_key_password") or ""
-    # The driver would report a bad file only later, as a connection that failed.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    try:
-        fault = f"store.ssl_ca_file: {ca} is not a readable PEM certificate"
-        if ca:
-            context.load_verify_locations(ca)
-        fault = (
-            f"store.ssl_cert_file: cannot use {cert} with the key in {key or cert}; check that "
-            "both are readable PEM files that belong together, and ssl_key_password"
-        )
-        if cert:
-            context.load_cert_chain(cert, key, password)
-    except (OSError, ValueError):
-        raise ConfigError(printable(fault)) from None
     paths = {"ssl_ca_certs": ca, "ssl_certfile": cert, "ssl_keyfile": key}
     return {name: str(path) for name, path in paths.items() if path} | {"ssl_password": password}
