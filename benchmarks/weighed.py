@@ -1,13 +1,14 @@
-"""What `weigh` costs: time beside Vowpal Wabbit with as rich a model, and each view's memory."""
+"""What the default model costs: time beside Vowpal Wabbit with as rich a model, and each term's memory."""
 
 from collections import Counter
 from dataclasses import replace
 from functools import partial
 
+from streamnb.model.terms.lift import CountedKeys
+
 from benchmarks import peers
 from benchmarks.library import ROUNDS, split_of, task_of, trial_of
 from benchmarks.measure import medians, table, target
-from streamnb.model.weighing.keys import KeyView
 
 _PAIR_BITS = 4
 """Vowpal Wabbit's table is made this much larger, to hold its pairs."""
@@ -48,11 +49,11 @@ def main():
 
 def _memory(name, labels, model):
     keys, used = Counter(), 0
-    for view in (part for part in model.likelihoods if isinstance(part, KeyView)):
-        for spec, size in zip(view.specs.values(), view.counts.sizes, strict=True):
+    for view in (term for term in model.derived if isinstance(term, CountedKeys)):
+        for spec, size in zip(view.specs.values(), view.counts.shared.sizes, strict=True):
             keys[spec.kind] += size
-        words, matrix = view.counts.vocabulary, view.counts.matrix
+        words, matrix = view.counts.shared.vocabulary, view.counts.shared.matrix
         arrays = words.text, words.bounds, words.index, matrix.rows, matrix.cells
         used += sum(array.nbytes for array in arrays)
-    title = f"{name}: keys of each view after {labels:,} labels, at {used / keys.total():.0f} bytes"
+    title = f"{name}: keys of each term after {labels:,} labels, at {used / keys.total():.0f} bytes"
     table(title, list(keys), [list(keys.values())])

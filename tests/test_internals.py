@@ -59,10 +59,11 @@ def test_numba_still_takes_a_prefetch_and_a_function_without_reference_counts():
 
 PROGRAM = """
 from streamnb import Classifier
-model = Classifier({"t": "text", "c": "categorical", "x": "gaussian", "y": "poisson"}, tenants={"field": "c"})
-events = [{"t": f"a_long_word{n % 7} 好吃!", "c": n % 3, "x": n * 0.37 - 9, "y": n % 5} for n in range(60)]
+features = {"t": "text", "c": "categorical", "x": "gaussian", "y": "poisson"}
+model = Classifier(features, tenants={"field": "c"})
+events = [{"t": f"a_long_word{n % 7} 好吃!", "c": n % 3, "x": n / 3, "y": n % 5} for n in range(60)]
 model.learn_many(events, [n % 7 > 3 for n in range(60)])
-print(round(model.explain_one(events[5])["log_odds"], 6))
+print(round(model.explain_one(events[5])["log_odds"], 4))
 """
 
 

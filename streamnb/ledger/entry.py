@@ -54,7 +54,7 @@ class Entry(msgspec.Struct, array_like=True):
     feature_set: str = ""
     """The features that counted it."""
     counted_at: float = 0.0
-    """The time of that label, by which it may fade."""
+    """The time of that label, by which it may decay."""
     guess: str = ""
     """The class that the model predicted before the first label came, and its probability."""
     confidence: float = 0.0

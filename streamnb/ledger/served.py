@@ -127,7 +127,7 @@ def recall(
             recalled.times[change] = block.start + seconds
         made = _predictions(model, slots, rows, decisions, amounts[changes])
         if weights and slots and is_current:
-            made.evidence = np.pad(rows["evidence"], [(0, 0), (1, 0), (0, 0)])
+            made.evidence = np.pad(rows["evidence"].astype(np.float32), [(0, 0), (1, 0), (0, 0)])
         recalled.evaluations.append(Evaluation(changes, made))
     return recalled
 

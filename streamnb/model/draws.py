@@ -10,7 +10,7 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from streamnb.model.sample import LOWEST, Pair, Sample
-from streamnb.model.tables.arrays import Bools, Halves, Ints
+from streamnb.model.tables.arrays import Bools, Ints, Singles
 from streamnb.model.tables.vocabulary import hash_rows
 
 Offers = dict[int, tuple[bytes, Pair]]
@@ -86,12 +86,12 @@ class Draws(Struct):
         return before
 
 
-def leads_of(evidence: Halves, is_label: Bools, known: Bools | None) -> list[bytes]:
+def leads_of(evidence: Singles, is_label: Bools, known: Bools | None) -> list[bytes]:
     """`Pair.leads` for each of (events, classes, weights). Both masks are (events, classes)."""
     rivals = ~is_label & is_label.any(axis=1, keepdims=True) & (True if known is None else known)
-    wide = evidence.astype(np.float32)
-    wide -= wide[np.arange(len(wide)), is_label.argmax(axis=1), None]
-    data = wide[rivals].astype("<f2").tobytes()
+    wide = evidence.astype(np.float32, copy=False)
+    leads = wide - wide[np.arange(len(wide)), is_label.argmax(axis=1), None]
+    data = leads[rivals].astype("<f2").tobytes()
     ends = (rivals.sum(axis=1).cumsum() * 2 * evidence.shape[2]).tolist()
     return [data[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 

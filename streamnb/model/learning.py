@@ -13,8 +13,8 @@ from streamnb.model.model import Model
 from streamnb.model.predictions import Predictions
 from streamnb.model.terms.term import Term
 
-TESTED_STEP, UNTESTED_STEP = 0.02, 0.15
-"""The most labels that are learned at once, as a share of those held."""
+_STEP, _STEP_UNDER_DECAY = 0.04, 0.1
+"""The most labels that are tested and learned at once, as a share of those held."""
 
 
 class Removals(Struct):
@@ -68,7 +68,8 @@ def apply(
     Those that are made here get so many `reasons`.
     """
     evaluations, clock, draws = [], model.classes.clock, draws or Draws()
-    for step in _steps(model, changes, TESTED_STEP if test else UNTESTED_STEP):
+    in_steps = test or model.forgets
+    for step in _steps(model, changes) if in_steps else [range(len(changes.labels))]:
         added = [change for change in step if changes.labels[change]]
         inputs, labels = changes.inputs.take(added), [changes.labels[change] for change in added]
         keys = changes.keys and [changes.keys[change] for change in added]
@@ -123,12 +124,11 @@ def add_pairs(
     model.head.add(events, offers, held, patience=10 if model.spec.model.recent else 1)
 
 
-def step_size(model: Model, share: float = TESTED_STEP) -> int:
+def step_size(model: Model) -> int:
     """So many labels can be learned at once much as one by one."""
     if recent := model.spec.model.recent:
         return max(recent // 100, 1)
-    if model.has_head and model.classes.rate:  # The counts stay few, and so would the steps.
-        share = max(share, 0.1)
+    share = _STEP_UNDER_DECAY if model.has_head and model.classes.rate else _STEP
     return max(int(model.classes.weights.sum() * share), 1)
 
 
@@ -169,15 +169,15 @@ def _undo(model: Model, changes: Changes, removals: Removals, step: range, clock
     return undo(model, removals.inputs.take(places), labels, ticks, times, keys, changes.retired)
 
 
-def _steps(model: Model, changes: Changes, share: float) -> Iterator[range]:
+def _steps(model: Model, changes: Changes) -> Iterator[range]:
     """Steps are small beside the model, so that each new prediction knows nearly all before it."""
     start, ends = 0, [*changes.barriers, len(changes.labels)]
     # Under forgetting, a prediction that was served brings its evidence, and needs no step.
     every = range(len(changes.labels) if model.has_head and model.forgets else 0)
     unjudged = [change for change in every if change not in changes.judged]
     while start < len(changes.labels):
-        size, labels = step_size(model, share), int(model.classes.labels.sum())
-        stop = min(ends[bisect_right(ends, start)], start + max(size, int(labels * share)))
+        size, labels = step_size(model), int(model.classes.labels.sum())
+        stop = min(ends[bisect_right(ends, start)], start + max(size, int(labels * _STEP)))
         if (last := bisect_left(unjudged, start) + size) < len(unjudged):
             stop = min(stop, unjudged[last])
         yield range(start, stop)

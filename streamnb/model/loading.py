@@ -1,8 +1,7 @@
 """Learning a file, or a list, so that the order of its rows has no effect.
 
 The counts are the same in any order, and so is the choice of the sample. That leaves the pairs'
-evidence. It is taken as if the rows outside the sample had come first, and then the others in the
-order of a hash.
+evidence, which is taken as in cross-validation: from the counts of all rows but those of its fold.
 """
 
 from collections.abc import Sequence
@@ -12,33 +11,25 @@ from msgspec import structs
 from streamnb.fields.paths import Event, lookup
 from streamnb.model.draws import Draws, Offers
 from streamnb.model.inputs import Inputs
-from streamnb.model.learning import (
-    UNTESTED_STEP,
-    Changes,
-    add_pairs,
-    apply,
-    step_size,
-)
+from streamnb.model.learning import Changes, add_pairs, apply
 from streamnb.model.model import Model
 from streamnb.model.sample import Pair
+
+_FOLDS = 10
 
 
 def learn_all(model: Model, inputs: Inputs, labels: list[str], times: list[float]) -> None:
     """Learn labels that are all at hand, and whose predictions nobody wants."""
     if not model.has_head:
         model.learn(inputs, labels, times)
-    elif model.forgets or len(labels) <= step_size(model, UNTESTED_STEP):
+    elif model.forgets or len(labels) <= max(model.classes.labels.sum(), 1):
         apply(model, Changes(inputs, labels, times), test=False)
     else:
         events = model.labelled(inputs, labels, [])
         offers = model.head.offer(events, Draws())
         surplus = model.head.trim(events.heads, offers)
-        offers = {place: one for place, one in offers.items() if one[0] not in surplus}
-        # A class is written as its first label was, so it gets its slot in the given order.
-        model.classes.prepare(labels)
-        if rest := [place for place in range(len(labels)) if place not in offers]:
-            model.learn(inputs.take(rest), model.classes.normalised([labels[i] for i in rest]))
-        _replay(model, inputs, offers)
+        model.learn(inputs, labels)
+        _cross_fit(model, inputs, {at: one for at, one in offers.items() if one[0] not in surplus})
         model.head.refit(events.heads, afresh=True)
 
 
@@ -76,9 +67,7 @@ class Load:
         }
         if pairs:
             inputs = model.read([self.events[pair.content] for pair in pairs.values()], {})
-            labels = model.classes.normalised([pair.label for pair in pairs.values()])
-            model.unlearn(inputs, labels, [model.classes.clock] * len(labels))
-            _replay(model, inputs, dict(enumerate(pairs.items())))
+            _cross_fit(model, inputs, dict(enumerate(pairs.items())))
             model.head.refit({pair.head for pair in pairs.values()}, afresh=True)
         return pairs
 
@@ -88,16 +77,16 @@ def _provisional(model: Model) -> dict[bytes, Pair]:
     return {key: pair for one in samples for key, pair in one.pairs.items() if pair.provisional}
 
 
-def _replay(model: Model, inputs: Inputs, offers: Offers) -> None:
-    """Learn the offered labels. Priorities would put a rare class last, so the order is another."""
-    order = sorted(offers, key=lambda place: offers[place][1].priority * 1e6 % 1)
-    for head in {pair.head for _, pair in offers.values()}:
+def _cross_fit(model: Model, inputs: Inputs, offers: Offers) -> None:
+    """Put in the pairs of labels that are counted, unlearning each fold while it is scored."""
+    classes, pairs = model.classes, {place: pair for place, (_, pair) in offers.items()}
+    order = sorted(pairs, key=lambda at: (pairs[at].head, pairs[at].label, pairs[at].priority))
+    for head in {pair.head for pair in pairs.values()}:
         model.head.samples[head].state.run = "", 0
-    while order:
-        size = step_size(model, UNTESTED_STEP)
-        step, order = order[:size], order[size:]
-        labels = model.classes.normalised([offers[place][1].label for place in step])
-        events = model.labelled(some := inputs.take(step), labels, [])
-        events = events._replace(heads=[offers[place][1].head for place in step])
-        add_pairs(model, some, events, dict(enumerate(map(offers.__getitem__, step))))
+    for fold in filter(None, (order[start::_FOLDS] for start in range(_FOLDS))):
+        some, labels = inputs.take(fold), classes.normalised([pairs[at].label for at in fold])
+        events = model.labelled(some, labels, [])._replace(heads=[pairs[at].head for at in fold])
+        model.unlearn(some, labels, [classes.clock] * len(fold))
+        add_pairs(model, some, events, dict(enumerate(map(offers.__getitem__, fold))))
         model.learn(some, labels)
+        classes.version -= 2 * len(fold)

@@ -22,7 +22,7 @@ from streamnb.model.plan import derived, terms_of
 from streamnb.model.posterior import posterior
 from streamnb.model.risk import loss_of
 from streamnb.model.spec import ModelSpec
-from streamnb.model.tables.arrays import Bools, Bytes, Floats, Halves, Ints
+from streamnb.model.tables.arrays import Bools, Bytes, Floats, Ints, Singles
 from streamnb.model.tables.classes import Classes, class_key
 from streamnb.model.tables.moments import Moments
 from streamnb.model.tables.scoped import Added
@@ -43,7 +43,7 @@ class Posterior(NamedTuple):
     probabilities: Floats
     lookups: list[Ints | None]
     """For each of the features' own terms: see `Evidence`."""
-    evidence: Halves | None = None
+    evidence: Singles | None = None
     """(events, classes, weights), if it was asked for: each class's less the first's."""
 
 
@@ -84,7 +84,7 @@ class Model:
 
     def read(self, events: Sequence[Event], problems: BadValues) -> Inputs:
         """Read the events' values, noting in `problems` each that is refused."""
-        batch = Extractor(events, problems, symbols=self.context.weighed)
+        batch = Extractor(events, problems, derives=self.context.weighed)
         columns = [term.read(batch, term.fields) for term in self.terms]
         inputs = Inputs(columns, read_numbers(events, self.spec.cost_fields, problems))
         if self.tenants:
@@ -123,6 +123,8 @@ class Model:
 
         With `keep` the evidence is kept, and with `alone` no tenant draws on the shared counts.
         """
+        if len(inputs) == 1 and not (self.has_head or self.tenants):
+            return self.textbook(inputs, None)
         parts = [
             self._weighed(part, scope, keep)
             if self.has_head and not textbook
@@ -157,7 +159,9 @@ class Model:
         if not (keep or has_weights.any()):
             return self._unweighed(inputs, scope)
         evidence, lookups = self.evidence(inputs, scope)
-        logits = (weights[:, None] @ evidence) + self.prior.shift(scope)[:, None]
+        logits = weights[:, None] @ evidence
+        if self.prior.is_fixed:
+            logits += self.prior.shift(scope)[:, None]
         if scope and scope.known is not None:
             logits[~scope.known[:, None, self.classes.order]] = -np.inf
         places = np.arange(len(self.classes.order))
@@ -169,15 +173,15 @@ class Model:
             np.copyto(found.probabilities, plain.probabilities, where=lacking)
         return found
 
-    def evidence_for_pairs(self, inputs: Inputs) -> Halves:
+    def evidence_for_pairs(self, inputs: Inputs) -> Singles:
         """As in `Posterior`."""
         parts = (self.evidence(part, self.scope(part))[0] for part in self.split(inputs))
         return np.concatenate(list(map(self._narrowed, parts)))
 
-    def _narrowed(self, evidence: Floats) -> Halves:
+    def _narrowed(self, evidence: Floats) -> Singles:
         pooling, leads = self.head.layout.pooling, evidence - evidence[:, :, :1]
         leads = leads if len(pooling) == leads.shape[1] else pooling @ leads
-        return np.ascontiguousarray(leads.swapaxes(1, 2), np.float32).clip(-3e4, 3e4).astype("f2")
+        return np.ascontiguousarray(leads.swapaxes(1, 2), np.float32).clip(-3e4, 3e4)
 
     def _unweighed(self, inputs: Inputs, scope: Scope | None) -> Posterior:
         plain = self.textbook(inputs, scope)
@@ -197,6 +201,8 @@ class Model:
 
     def log_likelihoods(self, inputs: Inputs, scope: Scope | None) -> list[Evidence]:
         pairs = zip(self.likelihoods, inputs.columns, strict=False)
+        if scope is None:
+            return [term.score(column, None) for term, column in pairs]
         return [_in_scope(term.score, column, inputs, scope) for term, column in pairs]
 
     def evidence(self, inputs: Inputs, scope: Scope | None) -> tuple[Floats, list[Ints | None]]:

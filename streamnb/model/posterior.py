@@ -18,7 +18,7 @@ def posterior(
     """
     joint = np.zeros((len(log_likelihoods[0]), len(slots)))
     for logs in log_likelihoods:
-        _accumulate(joint, np.ascontiguousarray(logs), slots)
+        _accumulate(joint, logs, slots)
     return joint, _normalise(joint, np.ascontiguousarray(log_prior))
 
 

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from msgspec import Struct, structs
 
 from streamnb.model.shares import Reason
-from streamnb.model.tables.arrays import Bools, Floats, Halves, Ints
+from streamnb.model.tables.arrays import Bools, Floats, Ints, Singles
 
 
 class Predictions(Struct):
@@ -31,7 +31,7 @@ class Predictions(Struct):
     """By feature: how many tokens or values were looked up, and how many were unseen."""
     reasons: list[list[Reason]] = []
     """For each event, if they were asked for."""
-    evidence: Halves | None = None
+    evidence: Singles | None = None
     """See `Posterior`."""
     known: Bools | None = None
     """(events, classes): where tenants share nothing, the classes that each event's has."""

@@ -24,7 +24,7 @@ MOST_WEIGHTS = 96
 _MOST_STEPS = 50
 _LEAST_GAIN = 0.05
 """The fit ends with a step that gains less than this, in nats over the whole sample."""
-_NEGLIGIBLE = 1e-3
+_NEGLIGIBLE = 3e-3
 """A class with less probability is left out of the curvature, which only guides the steps."""
 
 
@@ -129,12 +129,13 @@ def fit(
 
 def _curvature(leads: Floats, pair_of: Ints, chances: Floats, belief: Floats) -> Floats:
     """Σ over the pairs of the covariance of their leads, the label's own being 0."""
-    kept = np.flatnonzero(chances > _NEGLIGIBLE)
-    leads, pair_of, chances = leads[kept], pair_of[kept], chances[kept, None]
-    firsts = np.flatnonzero(np.diff(pair_of, prepend=-1))
-    if len(firsts) == len(kept):  # No pair has a second rival, as with two classes.
-        roots = leads * np.sqrt(chances * (1 - chances) * belief[pair_of, None])
+    if len(chances) == len(belief):  # Each pair has one rival, as with two classes.
+        roots = leads * np.sqrt(chances * (1 - chances) * belief)[:, None]
         return np.asarray(roots.T @ roots)
+    if not len(kept := np.flatnonzero(chances > _NEGLIGIBLE)):
+        return np.zeros((leads.shape[1], leads.shape[1]))
+    leads, pair_of, chances = leads[kept], pair_of[kept], chances[kept, None]
+    firsts = np.flatnonzero(np.concatenate([[True], pair_of[1:] != pair_of[:-1]]))
     roots = leads * np.sqrt(chances * belief[pair_of, None])
     means = np.add.reduceat(leads * chances, firsts) * np.sqrt(belief[pair_of[firsts], None])
     return np.asarray(roots.T @ roots - means.T @ means)

@@ -7,6 +7,7 @@ each class, so that a rare class is heard too. So it does not depend on the orde
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -23,7 +24,7 @@ LOWEST = -1e300
 
 _RECENCY = 4
 """A new label is so many times as likely to be drawn as the average one."""
-_SIZE, _MOST_NUMBERS = 3_000, 4_000_000
+_SIZE, _MOST_NUMBERS = 3_000, 1_000_000
 """The pairs of highest priority that are kept: fewer, if their evidence would be larger."""
 _REFIT_AFTER = 0.1
 """The share of the sample that may be new before all of it is fitted again."""
@@ -63,7 +64,8 @@ class State(Struct):
     precision: bytes = b""
     loss: float = 0.0
     squares: list[float] = []
-    """The mean square of each column's leads. These four are of the last full fit. The precision is in 32-bit floats."""
+    """These four are of the last full fit: the precision in 32-bit floats, and the mean square of
+    each column's leads."""
     worth: dict[str, float] = {}
     """By class: how many pairs each of its pairs counted as in the last one."""
     carried: list[float] = []
@@ -128,7 +130,7 @@ class Sample(Struct):
             self.state.run = first, length + step
             before, others = max(held[first] - length, 0), total - held[first]
             surprise = (length + step - 1) * math.log((before + others + 2) / (before + 1))
-            if before < _FEWEST_LABELS or surprise > _MOST_SURPRISE * patience:
+            if min(before, others) < _FEWEST_LABELS or surprise > _MOST_SURPRISE * patience:
                 return {first}, length + step > _FEWEST_LABELS
         return {label for label in held if held[label] < _FEWEST_LABELS}, False
 
@@ -185,9 +187,8 @@ class Sample(Struct):
         """Between full fits, move the weights a little by just these new pairs."""
         if not (state := self.state).weights:
             return
-        fitted, size = np.array(state.fitted), len(state.fitted)
-        precision = np.frombuffer(state.precision, "<f4").reshape(size, size).astype(np.float64)
-        loosened: Any = np.linalg.solve(np.eye(size) + _DRIFT * precision, precision)
+        fitted = np.array(state.fitted)
+        precision, loosened = _precisions(state.precision, len(fitted))
         change = (
             fit(np.array(state.weights), loosened, *self._arrays(layout, keys), None)[0] - fitted
         )
@@ -212,3 +213,10 @@ class Sample(Struct):
         sizes = np.add.reduceat(sizes, rivals.cumsum() - rivals) / rivals
         by_class = np.array([worth.get(pair.label, 1.0) for pair in pairs])
         return leads, rivals, by_class / np.maximum(sizes / _USUAL_SQUARE, 1) ** 2
+
+
+@lru_cache(maxsize=64)
+def _precisions(stored: bytes, size: int) -> tuple[Floats, Any]:
+    """That of the last full fit, and the same with `_DRIFT`."""
+    precision = np.frombuffer(stored, "<f4").reshape(size, size).astype(np.float64)
+    return precision, np.linalg.solve(np.eye(size) + _DRIFT * precision, precision)

@@ -67,7 +67,7 @@ GAUGES = {
     "model_version": ("Label changes applied to the model.",),
     "model_labels": ("Labels that the model holds.", "class"),
     "vocabulary_size": ("Distinct tokens or values.", "feature"),
-    "vocabulary_pruned": ("Tokens or values ever removed as too rare or faded.", "feature"),
+    "vocabulary_pruned": ("Tokens or values ever removed as too rare or decayed.", "feature"),
     "ledger_size": ("Ids that the ledger remembers.",),
     "waiting_feedback": ("Ids whose feedback waits for its event.",),
     "tenants": ("Tenants that have labels of their own.",),

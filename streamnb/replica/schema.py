@@ -72,7 +72,7 @@ class Schema:
     ) -> Inputs:
         """Events as that set of features read them, and as missing for every other feature."""
         names, model, columns = set(self._members(feature_set)), self._model, []
-        batch = Extractor(events, {}, symbols=model.context.weighed)
+        batch = Extractor(events, {}, derives=model.context.weighed)
         for term in (*model.terms, *retired):
             fields = [
                 field if name in names else NO_FIELD

@@ -13,7 +13,7 @@ from streamnb.model.analysis.information import Overview
 from streamnb.model.shares import Reason
 from streamnb.monitoring.protocol import Outcome
 from streamnb.server.bodies import MOST_EVENTS
-from streamnb.server.desk import Answer, Asking, Effect, Offer
+from streamnb.server.reviews import Answer, Asking, Effect, Offer
 from streamnb.server.service import Service
 from streamnb.worker.messages import Prediction
 

@@ -17,10 +17,10 @@ from streamnb.model.analysis.information import overview
 from streamnb.replica.replica import stored_model
 from streamnb.server.batching import Batcher
 from streamnb.server.bodies import body_of, events_in, signed
-from streamnb.server.desk import Answer, Asking, Desk
 from streamnb.server.guard import PAGE, Guard
 from streamnb.server.openapi import document
 from streamnb.server.replies import RefusedError, Reply, encode
+from streamnb.server.reviews import Answer, Asking, ReviewService
 from streamnb.server.service import Service
 
 _Body = TypeVar("_Body")
@@ -55,10 +55,10 @@ def application(service: Service, token: str | None, *more: Route) -> ASGIApp:
 
 
 class _Api:
-    """Turns requests into calls of the service and the desk."""
+    """Turns requests into calls of the two services."""
 
     def __init__(self, service: Service) -> None:
-        self._service, self._desk, self._config = service, Desk(service), service.config
+        self._service, self._reviews, self._config = service, ReviewService(service), service.config
         self._decide = Batcher(service.decide, self._config.worker.batch_size)
 
     async def decide(self, request: Request) -> Response:
@@ -85,14 +85,14 @@ class _Api:
         return _json(overview(whole.model, whole.epoch))
 
     async def next(self, request: Request) -> Response:
-        return _json(self._desk.offer(await _typed(request, Asking), self._signed_in(request)))
+        return _json(self._reviews.offer(await _typed(request, Asking), self._signed_in(request)))
 
     async def label(self, request: Request) -> Response:
         answer = await _typed(request, Answer)
-        return _respond(await self._desk.answer(answer, self._signed_in(request)))
+        return _respond(await self._reviews.answer(answer, self._signed_in(request)))
 
     async def labelers(self, _: Request) -> Response:
-        return _json(await self._desk.labelers())
+        return _json(await self._reviews.labelers())
 
     async def openapi(self, _: Request) -> Response:
         return _json(document(self._service))

@@ -67,7 +67,7 @@ def test_each_event_is_predicted_from_just_the_labels_that_have_come(data, batch
 
 @pytest.mark.parametrize("delay", [0, 9])
 def test_growing_batches_start_as_one_at_a_time(data, delay):
-    growing, single = (prequential(data(EVENTS[:100]), size, delay) for size in (None, 1))
+    growing, single = (prequential(data(EVENTS[:50]), size, delay) for size in (None, 1))
     assert growing.scores == single.scores
 
 

@@ -70,12 +70,24 @@ def test_its_model_gives_the_same_answers_and_its_labels_can_be_changed(
     if through_snapshot:
         streamnb("import", "old.jsonl", "--store", url := "sqlite:///new.db")
     Path("streamnb.toml").write_text(config + ONE_BY_ONE)
-    Path("upgraded.toml").write_text(config.replace("[model]", "[model]\nweigh = false") + ONE_BY_ONE)
+    Path("upgraded.toml").write_text(
+        config.replace("[model]", "[model]\nweigh = false") + ONE_BY_ONE
+    )
 
     plan = ("retract", "--labeler", "ann", "--dry-run")
     assert streamnb(*plan, "--store", url).out == released(*plan)
     released("run", "--input", write("sequel.jsonl", sequel), "--output", "then.jsonl")
-    streamnb("run", "--input", "sequel.jsonl", "--output", "now.jsonl", "--store", url, "-c", "upgraded.toml")
+    streamnb(
+        "run",
+        "--input",
+        "sequel.jsonl",
+        "--output",
+        "now.jsonl",
+        "--store",
+        url,
+        "-c",
+        "upgraded.toml",
+    )
     assert len(answers("now.jsonl")) == 25
     for now, then in zip(answers("now.jsonl"), answers("then.jsonl"), strict=True):
         assert now == {key: pytest.approx(value, abs=1e-9) for key, value in then.items()}
@@ -140,8 +152,13 @@ def test_its_tests_of_the_public_surface_pass(released, tmp_path):
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(released.folder / name, tmp_path)
     with (tmp_path / "tests/conftest.py").open("a") as conftest:
-        conftest.write('\nimport streamnb\nstreamnb.Classifier.__init__.__kwdefaults__["weigh"] = False\n')
+        conftest.write(
+            '\nimport streamnb\nstreamnb.Classifier.__init__.__kwdefaults__["weigh"] = False\n'
+        )
     command = [sys.executable, "-m", "pytest", "-q", *(f"tests/{name}" for name in names)]
-    command += ["-k", "not (text-5-expected or text-value9-only or ties_go_to or a_cost_may_depend)"]
+    command += [
+        "-k",
+        "not (text-5-expected or text-value9-only or ties_go_to or a_cost_may_depend)",
+    ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -21,9 +21,7 @@ def lines(name):
 @pytest.mark.parametrize(
     "version", [*range(1, FORMAT + 1), *(f"{n}-weighed" for n in range(2, FORMAT + 1))]
 )
-def test_a_recorded_model_goes_on_as_it_did(
-    streamnb, tmp_path, request, version, kind
-):
+def test_a_recorded_model_goes_on_as_it_did(streamnb, tmp_path, request, version, kind):
     shutil.copytree(Path(__file__).with_name(str(version)), tmp_path, dirs_exist_ok=True)
     url = "sqlite:///store.sqlite"
     if kind == "redis":
@@ -39,6 +37,8 @@ def test_a_recorded_model_goes_on_as_it_did(
     if is_older := Path("plain.toml").exists():
         shutil.copy("plain.toml", "streamnb.toml")
     streamnb("run", "--input", "sequel.jsonl", "--output", "now.jsonl", "--store", url)
-    for now, then in zip(lines("now.jsonl"), lines("plain.jsonl" if is_older else "predictions.jsonl"), strict=True):
+    for now, then in zip(
+        lines("now.jsonl"), lines("plain.jsonl" if is_older else "predictions.jsonl"), strict=True
+    ):
         for field in then.keys() - {"model_epoch"}:
             assert now[field] == pytest.approx(then[field], abs=1e-9)

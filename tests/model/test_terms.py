@@ -127,7 +127,9 @@ def test_the_shares_add_up_and_the_textbooks_answer_is_still_there(kind, options
         assert sum(part.share for part in why.contributions) == pytest.approx(why.log_odds)
         for part in (part for part in why.contributions if part.tokens):
             assert sum(token.share for token in part.tokens) == pytest.approx(part.share)
-            assert part.feature != "x" or kind == "absences" or all(token.token for token in part.tokens)
+            # Absent tokens have a share, and so has a class that no smoothing makes impossible.
+            if part.feature == "x" and kind != "absences" and "alpha" not in options:
+                assert all(token.token for token in part.tokens)
         assert len(reasons) == 3
 
     textbook = Classifier(

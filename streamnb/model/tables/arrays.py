@@ -16,8 +16,8 @@ from xxhash import xxh32_hexdigest
 Bools = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float64]
-Halves = NDArray[np.float16]
 Ints = NDArray[np.int64]
+Singles = NDArray[np.float32]
 
 AHEAD = 16
 """How many keys ahead a kernel asks for memory, so that a large table is hardly slower."""

@@ -154,11 +154,6 @@ class Classes:
             self.weights *= 2.0 ** ((before - self.now) * self.rate)
         return self._count(slots, _NO_TICKS, stamps)
 
-    def prepare(self, labels: Sequence[str]) -> None:
-        """Give each new class among these labels its slot and its name, and count nothing."""
-        self._slots_for(labels)
-        self._held = {}
-
     def remove(self, labels: Sequence[str], ticks: Sequence[int], times: Sequence[float]) -> Labels:
         """Take away what is left of labels that were counted at these ticks and times."""
         slots = np.array([self._slots[class_key(label)] for label in labels], np.int64)

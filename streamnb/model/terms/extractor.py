@@ -19,9 +19,9 @@ NO_FIELD = "\ud800"
 class Extractor:
     """Reads the fields of some events, and notes in `problems` each value that it refuses."""
 
-    def __init__(self, events: Sequence[Event], problems: BadValues, *, symbols: bool) -> None:
-        """With `symbols`, terms will ask for a text's symbols too, so its words come from those."""
-        self.events, self.problems, self._symbols = events, problems, symbols
+    def __init__(self, events: Sequence[Event], problems: BadValues, *, derives: bool) -> None:
+        """With `derives`, terms share fields, and a text's words come from its symbols' tokens."""
+        self.events, self.problems, self._derives = events, problems, derives
         self._tokens: dict[tuple[object, ...], Keys] = {}
         self._numbers: Floats | None = None
         self._columns: dict[tuple[str, ...], Floats] = {}
@@ -29,6 +29,8 @@ class Extractor:
 
     def numbers(self, fields: list[str]) -> Floats:
         """(events, fields), with NaN for a missing number. The caller must not change it."""
+        if not self._derives:
+            return read_numbers(self.events, fields, self.problems)
         if (key := tuple(fields)) not in self._columns:
             self._columns[key] = self._read_numbers(fields)
         return self._columns[key]
@@ -46,7 +48,7 @@ class Extractor:
     def tokens(
         self, field: str, tokenizer: Tokenizer, case_sensitive: bool, format_1: bool = False
     ) -> Keys:
-        if tokenizer == "words" and self._symbols and not format_1:
+        if tokenizer == "words" and self._derives and not format_1:
             return without_symbols(self.tokens(field, "symbols", case_sensitive))
         if (key := (field, tokenizer, case_sensitive, format_1)) not in self._tokens:
             parse = prepare

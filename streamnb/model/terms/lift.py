@@ -52,7 +52,7 @@ class Lift:
         self._counts.add(keys, added)
         # A label that was counted while the model was weighed may be undone while it is not.
         if self.lengths and (self._context.weighed or added.labels[:1, WEIGHT].sum() < 0):
-            counts = np.diff(keys.offsets).reshape(keys.present.shape)
+            counts = (keys.offsets[1:] - keys.offsets[:-1]).reshape(keys.present.shape)
             self.lengths[0].add(np.where(keys.present, counts, np.nan), added)
 
     def read(self, keys: Keys, scope: Scope | None) -> Lookup:
@@ -64,7 +64,7 @@ class Lift:
         if not self.lengths or self._context.as_stored():
             return found
         outliers, groups = self.lengths[0].read(events, scope, "outliers")
-        if not outliers.weights.any():
+        if not np.count_nonzero(outliers.weights):
             return found
         usual = self.lengths[0].read(events, scope, "usual").moments
         own, summaries = groups if scope else [0], found.summaries.copy()

@@ -33,7 +33,7 @@ class Prior(Term[Any, Floats]):
         """
         classes, prior = self.classes, "smoothed" if observed and self.is_fixed else self._prior
         if scope is None:
-            return self._of(prior, classes.weights[None, classes.order])
+            return self._of(prior, classes.weights.take(classes.order)[None])
         own = scope.weights[:, classes.order]
         if scope.strength:
             shared = self.log_prior(None, observed=observed)

@@ -22,7 +22,7 @@ from streamnb.model.tokens.characters import (
     parts,
     sort_block,
 )
-from streamnb.model.tokens.spelling import speller
+from streamnb.model.tokens.normalisation import normaliser
 
 READY = 0xFE
 """Starts each token of a ready list. UTF-8 never holds this byte."""
@@ -33,18 +33,18 @@ _DONE, _FULL = -1, -2
 def prepare(value: object, case_sensitive: bool = False, format_1: bool = False) -> bytes:
     """A field's value in the form that `tokenize` takes; empty if it is missing.
 
-    Ready tokens are spelt as text is, except by the rules of format 1, which take them as they are.
+    Ready tokens are normalised as text is, but the rules of format 1 take them as they are.
     """
     if isinstance(value, str):
         text = value.strip()
         if text.isascii():
             return text.encode() if case_sensitive else text.encode().lower()
-        return utf8(speller(case_sensitive=case_sensitive, format_1=format_1)(text))
+        return utf8(normaliser(case_sensitive=case_sensitive, format_1=format_1)(text))
     if isinstance(value := native(value), list | tuple):
         if not all(isinstance(token, str) for token in value):
             value = [token if isinstance(token, str) else spell(token) for token in value]
         if not format_1:
-            value = map(speller(case_sensitive=case_sensitive), value)
+            value = map(normaliser(case_sensitive=case_sensitive), value)
         return bytes((READY,)).join([b"", *map(utf8, value)])
     if value is None or value != value:
         return b""

@@ -1,4 +1,4 @@
-"""One spelling for all the ways in which a word may be typed, in any script."""
+"""One form for all the ways in which a word may be typed, in any script."""
 
 import unicodedata
 from collections.abc import Callable
@@ -24,7 +24,7 @@ _SAME_LETTER = str.maketrans("ٱىیېۍکڪةۃہھە", "اييييككهههه
 _MOST_KEPT = 100_000
 
 
-class _Respellings(dict[int, str]):
+class _Replacements(dict[int, str]):
     """What each character becomes, worked out when it is first met."""
 
     def __init__(self, *, case_sensitive: bool) -> None:
@@ -41,19 +41,19 @@ class _Respellings(dict[int, str]):
 
 
 @cache
-def speller(*, case_sensitive: bool, format_1: bool = False) -> Callable[[str], str]:
-    """The function that gives a text its one spelling. Format 1 knew only NFKC and case.
+def normaliser(*, case_sensitive: bool, format_1: bool = False) -> Callable[[str], str]:
+    """The function that gives a text its one form. Format 1 knew only NFKC and case.
 
-    >>> spell = speller(case_sensitive=False)
-    >>> spell("İNDİRİM"), spell("fr\\u200bee"), spell("٤٢")
+    >>> normalise = normaliser(case_sensitive=False)
+    >>> normalise("İNDİRİM"), normalise("fr\\u200bee"), normalise("٤٢")
     ('indirim', 'free', '42')
     """
     if format_1:
         return _nfkc if case_sensitive else fold
-    respellings = _Respellings(case_sensitive=case_sensitive)
+    replacements = _Replacements(case_sensitive=case_sensitive)
 
-    def spell(text: str) -> str:
+    def normalise(text: str) -> str:
         # The capital İ folds to an i with a second dot.
-        return unicodedata.normalize("NFC", text.translate(respellings).replace("i\u0307", "i"))
+        return unicodedata.normalize("NFC", text.translate(replacements).replace("i\u0307", "i"))
 
-    return spell
+    return normalise

@@ -105,7 +105,7 @@ class Effect(Struct):
     after: float | None
 
 
-class Desk:
+class ReviewService:
     """Serves reviewers from the store's queue."""
 
     def __init__(self, service: Service) -> None:
