@@ -67,6 +67,7 @@ class Cluster:
                 store.url = "{self.redis.url}"
                 metrics.port = {self.port}
                 log.level = "warning"
+                {"" if "model.weigh" in extra else "model.weigh = false"}
                 {extra}
                 [kafka]
                 bootstrap_servers = "{self.server}"

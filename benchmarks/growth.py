@@ -28,7 +28,7 @@ def main():
     _cost_by_vocabulary()
     with tempfile.TemporaryDirectory() as name, RedisServer(Path(name)) as redis:
         config = Path(name) / "streamnb.toml"
-        config.write_text(f'features.text = "text"\nstore.url = "{redis.url}"')
+        config.write_text(f'model.weigh = false\nfeatures.text = "text"\nstore.url = "{redis.url}"')
         _large_model(config, redis)
         _long_stream(config, redis)
 
@@ -61,7 +61,7 @@ def _cost_by_vocabulary():
 
     random, trials = np.random.default_rng(0), {}
     for size in (SMALL, LARGE):
-        model = Classifier({"text": "text"})
+        model = Classifier({"text": "text"}, weigh=False)
         _learn(model, _whole_vocabulary(size))
         zipf = 1 / np.arange(1, size + 1)
         for law, shares in (("Zipf's law", zipf / zipf.sum()), ("all equally likely", None)):

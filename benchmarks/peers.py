@@ -38,7 +38,7 @@ class Streamnb:
     def __init__(self, task, features=None, **options):
         table = dict.fromkeys(task.numbers, "gaussian")
         table |= dict.fromkeys(task.categories or (), "categorical")
-        self.model = Classifier(features or table or {"text": "text"}, **options)
+        self.model = Classifier(features or table or {"text": "text"}, **{"weigh": False} | options)
 
     def learn(self, events):
         self.model.learn_many(events, labels_of(events))

@@ -23,7 +23,7 @@ from tests.model.tables import GENERATED
 TEXTS = ("sms", "movie-sentences", "movie-reviews", "takeaway-zh", "banking77-train")
 PUBLIC = (*TEXTS, "adult-train", "german-credit", "electricity")
 FLOOR = 1e-4
-WAYS = {"one at a time": 1, "default batches": None, "batches of 100": 100}
+WAYS = {"one at a time": 1, "a worker's steps": None, "batches of 100": 100}
 
 
 def main():
@@ -42,7 +42,7 @@ def main():
         calibrated = figures(events, weigh=False, recent=None, calibrate=True)
         rows.append([name, *map(_shown, (*ours, calibrated, peers[best])), best])
         ratios[name] = ours[0][0] / peers[best][0]
-    header = ["", *(f"Weighed, {way}" for way in WAYS), "Calibrated", "Best peer", "Which is"]
+    header = ["", *(f"Default, {way}" for way in WAYS), "Calibrated", "Best peer", "Which is"]
     table("Log loss (accuracy)", header, rows)
     for name, ratio in ratios.items():
         target(f"{name}: log loss over the best peer's", ratio, at_most=1)

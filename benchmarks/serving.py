@@ -44,7 +44,8 @@ def main():
         for title, extra in (("plain", ""), ("with [feedback]", "[feedback]")):
             redis.call("FLUSHALL")
             config, port = Path(name, "streamnb.toml"), free_port()
-            config.write_text(f'features.text = "text"\nstore.url = "{redis.url}"\n{extra}')
+            plain = 'model.weigh = false\nfeatures.text = "text"'
+            config.write_text(f'{plain}\nstore.url = "{redis.url}"\n{extra}')
             with running([sys.executable, "-c", _SERVER, config, str(port)]):
                 _teach(Client(port).wait(), events)
                 trials = {

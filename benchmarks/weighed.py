@@ -4,11 +4,10 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 
-from streamnb.model.terms.lift import CountedKeys
-
 from benchmarks import peers
 from benchmarks.library import ROUNDS, split_of, task_of, trial_of
 from benchmarks.measure import medians, table, target
+from streamnb.model.terms.lift import CountedKeys
 
 _PAIR_BITS = 4
 """Vowpal Wabbit's table is made this much larger, to hold its pairs."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from streamnb.config import load_config
-from streamnb.model.decisions import predict
+from streamnb.model.decisions import rivals
 from streamnb.replica.replica import stored_model
 from tests.evaluation.support import stream, write_config
 from tests.servers.deployment import PATIENCE, Deployment
@@ -109,7 +109,7 @@ def test_try_shadow_promote_and_roll_back(
         ("next", sent[:120], BIGRAMS),
     ):
         model = stored_model(load_config(Path(f"{path}.toml"))).model
-        assert predict(model, model.read(sent, {})).probability_dicts() == fresh_fit(
+        assert rivals(model, model.read(sent, {}))["plain"].probability_dicts() == fresh_fit(
             learned, sent, features
         )
 

@@ -6,6 +6,8 @@ import random
 from base64 import b64decode
 from collections import Counter
 from contextlib import ExitStack, closing
+from math import log
+from statistics import fmean
 
 import pytest
 from sklearn.feature_extraction.text import CountVectorizer
@@ -66,7 +68,7 @@ def test_two_workers_agree_with_a_run_over_files_and_with_scikit_learn(deploy, d
         events = list(map(json.loads, file))
     labelled = events[:4_000]
     unlabelled = [{"id": event["id"], "text": event["text"]} for event in events[4_000:]]
-    site = deploy(partitions=4)
+    site = deploy(partitions=4, model={"weigh": False})
     workers = [site.start(), site.start()]
     until(lambda: all(" took " in worker.log for worker in workers), "both to hold partitions")
     site.command("send", write(site.folder / "labels.jsonl", labelled))
@@ -117,6 +119,36 @@ def test_late_labels_by_id_through_two_workers_equal_a_fresh_fit(deploy, data_di
     assert counts(site) == counts(site, *SQLITE)
     assert counts(site)[0] == {"ham": 4_827, "spam": 747}
     assert len({prediction["id"] for prediction in site.messages("predictions")}) == len(events)
+
+
+def test_the_default_model_decides_well_after_a_kill_and_a_bad_labeler(deploy, data_dir):
+    with gzip.open(data_dir / "sms.jsonl.gz", "rt") as file:
+        events = list(map(json.loads, file))
+    other = {"ham": "spam", "spam": "ham"}
+    bad = [one | {"label": other[one["label"]], "labeler": "bad"} for one in events[3_000:3_300]]
+    site = deploy(partitions=2, kafka={"settings": QUICK_GROUP}, feedback={})
+    produce(site, *events[:3_000])
+    worker = site.start(STREAMNB_WORKER__BATCH_SIZE="2")
+    until(lambda: sum(site.positions().values()) > 100, "it to begin")
+    worker.kill()
+    worker = site.start()
+
+    def quality(probes):
+        site.catch_up()
+        produce(site, *({"id": one["id"], "text": one["text"]} for one in probes))
+        site.catch_up()
+        made = {one["id"]: one for one in site.messages("predictions")}
+        right = fmean(made[one["id"]]["decision"] == one["label"] for one in probes)
+        return right, fmean(-log(made[one["id"]]["probabilities"][one["label"]]) for one in probes)
+
+    site.catch_up()
+    produce(site, *bad)
+    assert quality(events[3_300:4_300])[0] >= 0.95
+    assert "Withdrew 300" in site.command("retract", "--labeler", "bad").stdout
+    accuracy, log_loss = quality(events[4_300:])
+    site.stop(worker)
+    assert accuracy >= 0.985
+    assert log_loss < 0.04
 
 
 def test_a_killed_worker_ends_with_the_counts_of_an_undisturbed_run(deploy):

@@ -55,6 +55,8 @@ class Layout(Struct, dict=True):
         mean[roles == "base"] = 1
         mean[roles == "tenant"] = mean[: (roles == "tenant").sum()]
         covariance = np.diag(0.4 / sizes) + alike * 0.2 / sizes**1.5
+        if self.late:  # A trained model's counts say more than its first few new labels.
+            covariance /= 4
         means = self.pooling / self.pooling.sum(axis=1, keepdims=True)
         return means @ mean, np.linalg.inv(means @ covariance @ means.T)
 

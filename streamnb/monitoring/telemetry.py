@@ -71,8 +71,6 @@ class Telemetry:
             self._server.close()
 
     def batch(self, report: Report) -> None:
-        for name in report.new_classes:
-            log.info("a label has begun the new class %s", quote(name))
         self._unmeasured.append(report)
         if len(self._unmeasured) >= self._measured_at:
             self.settle()

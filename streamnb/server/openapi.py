@@ -102,12 +102,12 @@ def _statement(config: Config, shape: EventsSection) -> Schema:
 def _prediction_fields(config: Config) -> dict[str, Schema]:
     """What this config narrows in the message's own type, and the field that the server adds."""
     actions = list(config.loss or config.classes or ())
-    decisions = [*actions, config.model.fallback or actions[0]] if actions else []
+    decisions = [*actions, config.model.fallback] if actions else []
     return {
         "id": _ID,
         "status": {"enum": ["ok", "warming_up"]},
         "predicted": _one_of(config.classes),
-        "decision": _one_of(list(dict.fromkeys(decisions))),
+        "decision": {"enum": list(dict.fromkeys(decisions))} if decisions else _one_of(None),
         "probabilities": _numbers(config.classes),
         "risks": _numbers(actions),
         "model": {"const": config.model.name},

@@ -199,7 +199,8 @@ def _reviews(
     fields = review.fields if isinstance(review.fields, list) else named[review.fields]
     reviews = {}
     for record, prediction in zip(records, predictions, strict=True):
-        if prediction.decision in review.actions:
+        # An event that got no decision needs a person too, and its label ends the warming up.
+        if review.actions and prediction.decision in (None, *review.actions):
             why = "decision"
         elif review.audit_share and _lot(prediction.id) < review.audit_share:
             why = "audit"

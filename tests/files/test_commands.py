@@ -77,16 +77,17 @@ def test_a_pipe_is_answered_line_by_line_and_stops_cleanly_while_open(tmp_path):
         assert worker.wait() == 0
 
 
-def test_init_and_run_warn_of_sorted_labels_and_of_a_blank_one(streamnb, tmp_path):
+def test_init_and_run_warn_of_a_blank_label_and_of_sorted_ones_under_forgetting(streamnb, tmp_path):
     rows = "".join(f"{label} words {n},{label}\n" for label in ("ham", "NA") for n in range(9))
     file = save(tmp_path, f"text,label\n{rows}")
     config, notes = streamnb("init", file, "--label", "label")
     assert "recent" not in config
     save(tmp_path, config, "streamnb.toml")
-    save(tmp_path, config.replace("weigh = true", "calibrate = true"), "calibrated.toml")
-    runs = (), ("-c", "calibrated.toml", "--store", "memory://")
-    for said in (notes, *(streamnb("run", "--input", file, *flags).err for flags in runs)):
-        assert "sorted by label" in said
+    save(tmp_path, config.replace("[model]", "[model]\nhalf_life = 99"), "forgets.toml")
+    runs = (), ("-c", "forgets.toml", "--store", "memory://")
+    default, forgetting = (streamnb("run", "--input", file, *flags).err for flags in runs)
+    assert ["sorted by label" in said for said in (default, forgetting)] == [False, True]
+    for said in (notes, default, forgetting):
         assert "the label 'NA' counts as a class" in said
 
 

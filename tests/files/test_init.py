@@ -129,8 +129,7 @@ def test_only_fields_that_give_the_label_away_are_warned_of(tmp_path):
         }
         for fraud in [False] * 290 + [True] * 10
     ]
-    *warnings, last = from_events(tmp_path, events).warnings
-    assert "sorted by label" in last
+    warnings = from_events(tmp_path, events).warnings
     assert [w.split(" gives the label away")[0] for w in warnings] == ["'outcome'", "'score'"]
 
 
@@ -150,7 +149,7 @@ def test_the_loss_matrix_works_when_uncommented(tmp_path, count):
     assert parsed(proposal).loss is None
     config = parsed(proposal, with_loss=True)
     assert config.classes == names
-    assert config.model.weigh
+    assert (config.model.is_weighed, config.model.fallback) == (True, "review_by_hand")
     assert len(render(proposal)) < 5_000
 
 

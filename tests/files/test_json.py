@@ -91,7 +91,6 @@ def test_a_field_that_no_record_has_is_warned_of_once(tmp_path, caplog):
     read(save(tmp_path, '{"memo": "a", "pay": {"amount": 1}, "Label": "x"}\n', "data.jsonl"))
     assert [message.split("the field ")[1] for message in caplog.messages] == [
         "'amount'; the nearest is 'pay.amount'",
-        "'label'; the nearest is 'Label'",
     ]
 
 

@@ -36,7 +36,7 @@ window = "36500d"
 """
 WEIGHED = """\
 model.recent = 10
-tenants.field = "country"
+tenants = {field = "country", scoped_ids = false}
 features = {memo = "text", country = "categorical", items = "poisson", x = "gaussian"}
 feedback.window = "36500d"
 """

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from streamnb.ledger.entry import ENTRIES, decode_entry
-from streamnb.model.decisions import predict
+from streamnb.model.decisions import rivals
 from streamnb.replica.replica import stored_model
 from streamnb.stores import open_store
 from tests.servers.deployment import PATIENCE, QUICK_GROUP, Deployment
@@ -56,5 +56,5 @@ def test_it_ends_equal_to_a_fresh_fit(kafka_server, registry_server, redis_url, 
         if disputed or (has_ended and served[number]["decision"] == "approve"):
             labelled.append(order | {"label": "fraud" if disputed else "legit"})
     assert 0 < sum(one["decision"] == "block" for one in decisions) < 1_000
-    found = predict(model, model.read(labelled[::20], {})).probability_dicts()
+    found = rivals(model, model.read(labelled[::20], {}))["plain"].probability_dicts()
     assert found == fresh_fit(labelled, labelled[::20], config["features"])

@@ -303,7 +303,7 @@ def test_predictions_keep_their_order_and_know_earlier_labels_but_not_their_own(
     served = rig.feed(*records, labels[3], events[3])
     assert [(p["id"], p["model_version"]) for p in served] == [
         (0, 0),
-        (1, 1),
+        (1, 2),
         (5, 4),
         (2, 1),
         (3, 3),

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from streamnb.model.model import Model
@@ -89,9 +90,26 @@ def test_with_many_classes_memory_follows_the_counts_that_are_not_zero(streamnb,
         for n in range(10_000)
     )
     (tmp_path / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
-    (tmp_path / "streamnb.toml").write_text('features.text = "text"')
+    (tmp_path / "streamnb.toml").write_text('features.text = "text"\nmodel.weigh = false')
     commands = ["run --input events.jsonl", "export model.jsonl", "import model.jsonl --replace"]
     for command in (*commands, "inspect"):
         done = subprocess.run([sys.executable, "-c", PEAK, *command.split()], capture_output=True)
         assert done.returncode == 0, done.stderr
         assert int(re.findall(rb"VmHWM:\s*(\d+) kB", done.stderr)[0]) < 500 << 10, command
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.slow
+def test_200_columns_and_300_classes_fit_in_a_gibibyte(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(1_200, 200)).round(3).tolist()
+    events = (
+        {f"x{i}": x for i, x in enumerate(row)} | {"label": f"c{n % 300}" if n < 600 else None}
+        for n, row in enumerate(rows)
+    )
+    (tmp_path / "events.jsonl").write_text("\n".join(map(json.dumps, events)))
+    features = "".join(f'features.x{i} = "gaussian"\n' for i in range(200))
+    (tmp_path / "streamnb.toml").write_text(features)
+    command = [sys.executable, "-c", PEAK, "run", "--input", "events.jsonl"]
+    done = subprocess.run(command, capture_output=True, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert int(re.findall(rb"VmHWM:\s*(\d+) kB", done.stderr)[0]) < 1 << 20

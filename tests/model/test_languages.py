@@ -10,7 +10,8 @@ from streamnb.model.tokens.tokenizer import prepare, tokenize
 
 def chance_of_first(first, second, probe, feature="text", **options):
     model = Classifier({"t": feature}, **options)
-    model.learn_many([{"t": first}, {"t": second}], ["A", "B"])
+    copies = 25 if options.get("weigh") else 1  # The head needs 50 labels.
+    model.learn_many([{"t": first}, {"t": second}] * copies, ["A", "B"] * copies)
     return model.predict_proba_one({"t": probe})["A"]
 
 

@@ -17,7 +17,7 @@ NUMBERS = random.normal(Y[:, None], 1 + Y[:, None], (300, 3)) @ random.normal(si
 
 
 def posterior(features, events, labels=Y, probes=None, prior="empirical", **options):
-    model = Classifier(features, prior=prior, **options)
+    model = Classifier(features, prior=prior, weigh=False, **options)
     model.learn_many(events, labels)
     return np.array([list(row.values()) for row in model.predict_proba_many(probes or events)])
 

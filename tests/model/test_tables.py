@@ -57,7 +57,7 @@ def test_a_wide_table_is_the_product_of_its_columns(half_life):
     labels = random.choices("ab", k=50)
 
     def log_odds(features):
-        model = Classifier(features, prior="uniform", half_life=half_life)
+        model = Classifier(features, prior="uniform", half_life=half_life, weigh=False)
         model.learn_many(events[:50], labels)
         return np.array([np.log(p["a"] / p["b"]) for p in model.predict_proba_many(events[50:])])
 

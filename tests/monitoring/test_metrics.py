@@ -180,12 +180,17 @@ def test_above_twenty_classes_only_totals_by_class_are_kept():
 def test_classes_that_come_and_go_do_not_add_series_without_end(monkeypatch):
     monkeypatch.setattr(limits, "CLASSES", 5)
     worker = Watched(feedback={})
-    for n in range(8):
+    worker.feed({"text": "other", "label": "class0"})  # A decision takes two classes.
+    for n in range(1, 8):
         worker.feed({"id": n, "text": "word", "label": f"class{n}"})
         worker.feed({"text": "word"})
         worker.feed({"id": n, "retract": True})
     kept = {f"class{n}": 1 for n in range(5)} | {"": 3}
-    assert worker.nonzero("class_labels_total") == worker.nonzero("decisions_total") == kept
+    assert (
+        worker.nonzero("class_labels_total")
+        == worker.nonzero("decisions_total") | {"class0": 1}
+        == kept
+    )
 
 
 def test_promtool_accepts_the_output_whatever_the_classes_are_called():

@@ -18,7 +18,7 @@ from tests.server.support import LESSONS, MAIL, Client
 from tests.servers.deployment import PATIENCE, Deployment
 from tests.servers.redis import RedisServer
 from tests.servers.support import free_port, wait_until
-from tests.worker.rig import Rig, configured, fresh_fit
+from tests.worker.rig import Rig, close_to, configured, fresh_fit
 
 TEXT = {"features": {"text": "text"}}
 PROBE = {"id": 7, "text": "free lunch prize", "size": 2}
@@ -146,11 +146,12 @@ def test_two_servers_and_a_worker_share_a_store(start, request, tmp_path, kind, 
 
     with ThreadPoolExecutor(8) as pool:
         assert {one["outcome"] for one in pool.map(decide_and_label, events[:50])} == {"learned"}
-    Rig(configured(url, **TEXT, feedback={})).feed(*events[50:])
+    (worker := Rig(configured(url, **TEXT, feedback={}))).feed(*events[50:])
     for ask in servers:
         wait_until(lambda ask=ask: ask("/v1/decide", PROBE)["model_version"] == 60)
         found = [one["probabilities"] for one in ask("/v1/decide", events)]
-        assert found == fresh_fit(events, events, TEXT["features"])
+        assert found == close_to(worker.probabilities(events, textbook=False))
+    assert worker.probabilities(events) == fresh_fit(events, events, TEXT["features"])
 
 
 @pytest.mark.slow

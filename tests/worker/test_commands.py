@@ -76,7 +76,7 @@ def test_keys_in_any_letter_case_are_read_and_new_classes_are_named(streamnb, tm
     (tmp_path / "a.jsonl").write_text(
         '{"Text": "win", "LABEL": "spam"}\n{"text": "hi", "label": "ham"}'
     )
-    assert "New classes: ham (1), spam (1)." in streamnb("run", "--input", "a.jsonl").err
+    assert "New classes: 'ham' (1), 'spam' (1)." in streamnb("run", "--input", "a.jsonl").err
     lines = (
         '{"text": "a", "label": "spma"}',
         '{"text": "b", "label": "ham"}',
@@ -84,5 +84,5 @@ def test_keys_in_any_letter_case_are_read_and_new_classes_are_named(streamnb, tm
     )
     (tmp_path / "b.jsonl").write_text("\n".join(lines))
     out, said = streamnb("run", "--input", "b.jsonl")
-    assert "New class: spma (1)." in said
+    assert "New class: 'spma' (1)." in said
     assert '"id":7,"status":"ok","predicted":"spam"' in out

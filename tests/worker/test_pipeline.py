@@ -192,7 +192,7 @@ def test_calibration_is_shared_and_kept_when_the_model_changes(store_url):
     features, probes = features_of("text"), unlabelled(events[:5])
     rig = Rig(configured(store_url, features, model={"calibrate": True}))
     rig.feed(*events)
-    assert max(len(verdicts.truths) for verdicts in rig.verdicts) == 15
+    assert max(len(verdicts.truths) for verdicts in rig.verdicts) == 14
     answers = rig.probabilities(probes, textbook=False)
     assert answers != fresh_fit(events, probes, features)
     assert Rig(rig.config, rig.store).probabilities(probes, textbook=False) == close_to(answers)

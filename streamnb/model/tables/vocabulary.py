@@ -93,7 +93,8 @@ def _word(data: Bytes, start: int, end: int) -> int:
     else:
         for byte in range(length):
             word |= np.int64(data[start + byte]) << 8 * byte
-    return int(word | -1 << 4 * length << 4 * length)  # One shift by 64 would be undefined.
+    filling = np.int64(-1) << 4 * length << 4 * length  # One shift by 64 would be undefined.
+    return int(word | filling)
 
 
 @inline
