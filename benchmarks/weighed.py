@@ -1,4 +1,4 @@
-"""What the default model costs: time beside Vowpal Wabbit with as rich a model, and each term's memory."""
+"""The default model's time beside Vowpal Wabbit with as rich a model, and each term's memory."""
 
 from collections import Counter
 from dataclasses import replace

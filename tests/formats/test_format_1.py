@@ -153,7 +153,8 @@ def test_its_tests_of_the_public_surface_pass(released, tmp_path):
         shutil.copy(released.folder / name, tmp_path)
     with (tmp_path / "tests/conftest.py").open("a") as conftest:
         conftest.write(
-            '\nfrom streamnb import Classifier\nClassifier.__init__.__kwdefaults__["weigh"] = False\n'
+            "\nfrom streamnb import Classifier\n"
+            'Classifier.__init__.__kwdefaults__["weigh"] = False\n'
         )
     command = [sys.executable, "-m", "pytest", "-q", *(f"tests/{name}" for name in names)]
     command += [
