@@ -52,13 +52,17 @@ class Turns:
         try:
             yield
         except ConflictError:
-            # A writer slower than its lease would be overtaken for ever.
-            if self._held_seconds() > self._lease_seconds:
-                self._lease_seconds = min(self._lease_seconds * 2, LONGEST_LEASE_SECONDS)
+            self._lengthen_an_overrun_lease()
             raise
+        self._lengthen_an_overrun_lease()
         if self._held_seconds() < self._lease_seconds / 4:
             self._lease_seconds = max(self._lease_seconds / 2, LEASE_SECONDS)
         self._taken_at = None
+
+    def _lengthen_an_overrun_lease(self) -> None:
+        """After an overrun, either this writer or the one that came next works in vain."""
+        if (held := self._held_seconds()) > self._lease_seconds:
+            self._lease_seconds = min(2 * held, LONGEST_LEASE_SECONDS)
 
     def _held_seconds(self) -> float:
         return 0.0 if self._taken_at is None else time.monotonic() - self._taken_at

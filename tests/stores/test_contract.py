@@ -310,7 +310,17 @@ def test_a_stalled_turn_lapses_and_the_next_is_longer(connect, store_url, monkey
         time.sleep(0.06)
         with pytest.raises(ConflictError):
             slow.commit(head, head.following(), {}, Edit(), {})
-    assert slow._turns._lease_seconds == 0.1
+    assert slow._turns._lease_seconds >= 2 * 0.06
+
+
+@shared
+def test_an_overrun_that_is_not_refused_lengthens_the_lease_too(connect, store_url, monkeypatch):
+    monkeypatch.setattr(turns, "LEASE_SECONDS", 0.05)
+    slow = connect(store_url)
+    with slow.turn():
+        time.sleep(0.06)
+        write(slow)
+    assert slow._turns._lease_seconds >= 2 * 0.06
 
 
 @shared
