@@ -15,7 +15,7 @@ CLASSES = ("a", "b", "c")
 FEATURES = {"text": "text", "colour": "categorical", "size": "gaussian"}
 POISON = (b'{"text": ', b"\xff\xfe", None, b"[]", b'{"text": {}}', b'{"text": "x", "label": "z"}')
 POISON_KEY = b"poison"
-_BURST, _TRICKLE = 250, 20
+_BURST = 250
 _MOST_AT_ONCE = 5_000
 _PAUSE_SECONDS = 0.1
 
@@ -77,8 +77,8 @@ class Events:
 class Traffic:
     """Sends a trickle, and bursts until `sent` reaches `quota`. A tenth of it is aborted."""
 
-    def __init__(self, address, topic, events, encoded):
-        self._encoded = encoded
+    def __init__(self, address, topic, events, encoded, trickle):
+        self._encoded, self._trickle = encoded, trickle
         self._brokers = len(address.split(","))
         """Each does the work of every transaction, so with more of them there are fewer."""
         self.sent = self.quota = self.aborted = 0
@@ -121,7 +121,7 @@ class Traffic:
         records = self._events.take(
             min(max(due, _BURST), _MOST_AT_ONCE)
             if self.sent < self.quota
-            else _TRICKLE * self._brokers
+            else self._trickle * self._brokers
         )
         self._begin(records).commit_transaction(30)
         self.sent += len(records)

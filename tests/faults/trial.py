@@ -95,7 +95,10 @@ class Trial(ExitStack):
         self.configure(sections)
         self.site = Deployment(self.folder, self.server, Fork, **sections)
         self.enter_context(closing(self.site))
-        self.traffic = Traffic(self.server.address(), self.topic, self.events, self.encoded)
+        # A dozen workers share the cores, and those that weigh must still gain on the trickle.
+        trickle = 20 if self.kind == "plain" else 3
+        address = self.server.address()
+        self.traffic = Traffic(address, self.topic, self.events, self.encoded, trickle)
         self.callback(self.traffic.stop)
         self.heal()
 

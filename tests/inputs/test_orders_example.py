@@ -27,7 +27,7 @@ def test_it_ends_equal_to_a_fresh_fit(kafka_server, registry_server, redis_url, 
     config |= {"registry": {"url": registry_server}, "store": {"url": redis_url}}
 
     with closing(Deployment(tmp_path, kafka_server, **config)) as site:
-        doomed = site.start(STREAMNB_WORKER__BATCH_SIZE="3")
+        doomed = site.start(STREAMNB_WORKER__BATCH_SIZE="12")
         assumed = partial(doomed.metric, "assumed_labels_total")
         wait_until(assumed, "assumptions", timeout=PATIENCE, interval=0.1)
         doomed.kill()
