@@ -68,7 +68,7 @@ def test_the_document_is_valid_and_names_this_configs_own(start):
     }
     assert list(schemas["Event"]) == ["key", "size", "text"]
     assert schemas["Statement"]["label"] == {"enum": ["ham", "spam"]}
-    assert schemas["Prediction"]["decision"] == {"enum": ["deliver", "junk", "review"]}
+    assert schemas["Prediction"]["decision"] == {"enum": ["deliver", "junk", "review", None]}
     validate(start(**TEXT).document)
 
 
