@@ -66,3 +66,8 @@ def nearest(name: str, candidates: Iterable[str]) -> str | None:
     by_folded = {candidate.casefold(): candidate for candidate in candidates}
     matches = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0)
     return by_folded[matches[0]] if matches else None
+
+
+def unknown(name: str, what: str, candidates: Iterable[str]) -> str:
+    """The message for a name that is none of the candidates."""
+    return f"{quote(name)} is not {what}; the nearest is {quote(nearest(name, candidates))}"

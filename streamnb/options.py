@@ -5,20 +5,12 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    TypeAdapter,
-    ValidationError,
-    model_validator,
-)
+import pydantic
+from pydantic import BaseModel, BeforeValidator, Field, PlainValidator, TypeAdapter, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from streamnb import limits
-from streamnb.errors import ConfigError, nearest, printable, quote
+from streamnb.errors import ConfigError, nearest, printable, quote, unknown
 from streamnb.fields.values import canonical, spell
 
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
@@ -73,7 +65,7 @@ def distribution(table: dict[str, float]) -> dict[str, float]:
 class Options(BaseModel):
     """A table of the config, which takes no key that it does not know."""
 
-    model_config = ConfigDict(
+    model_config = pydantic.ConfigDict(
         frozen=True,
         allow_inf_nan=False,
         hide_input_in_errors=True,
@@ -86,7 +78,7 @@ class Options(BaseModel):
         """Validate, turning the first fault into a ConfigError that names its key."""
         try:
             return cls.model_validate(settings)
-        except ValidationError as error:
+        except pydantic.ValidationError as error:
             raise ConfigError(printable(_describe(error.errors()[0]))) from None
 
     @staticmethod
@@ -163,8 +155,8 @@ def _describe(error: ErrorDetails) -> str:
     context = error.get("ctx", {})
     message = error["msg"].removeprefix("Value error, ")
     if error["type"] == "unknown_key":
-        unknown, valid = (".".join([*path, context[part]]) for part in ("key", "nearest"))
-        return f"{unknown}: unknown key; the nearest valid one is {valid}"
+        given, valid = (".".join([*path, context[part]]) for part in ("key", "nearest"))
+        return f"{given}: unknown key; the nearest valid one is {valid}"
     if error["type"] == "missing":
         message = "this is required"
     elif error["type"] in ("model_type", "dict_type"):
@@ -176,11 +168,7 @@ def _describe(error: ErrorDetails) -> str:
         )
     elif error["type"] == "literal_error":
         choices = context["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-        given = str(error["input"])
-        message = (
-            f"{quote(given)} is not one of {context['expected']}; "
-            f"the nearest is {quote(nearest(given, choices))}"
-        )
+        message = unknown(str(error["input"]), f"one of {context['expected']}", choices)
     elif error["type"] != "value_error":
         message = message[0].lower() + message[1:]
     return f"{'.'.join(path)}: {message}" if path else message

@@ -1,51 +1,62 @@
-"""The command line. Each command imports what is heavy only when it runs, so --help is quick."""
+"""The command line. Only the command that is asked for is imported, so --help is quick."""
 
 import gc
 import os
 import sys
-from importlib import import_module
+from importlib import import_module, metadata
 from typing import Annotated
 
 import typer
 
 from streamnb.errors import ConfigError, StreamnbError, printable
 
-app = typer.Typer(
-    help="Streaming naive Bayes: learns from labelled events, and decides the rest by least risk.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-_USING = "demo", "init", "run", "serve", "send", "evaluate", "explain", "inspect"
-_MAINTAINING = "labels", "labelers", "retract", "erase", "promote", "export", "import_", "recover"
-for _module in (*_USING, *_MAINTAINING):
-    app.command(_module.removesuffix("_"))(import_module(f"streamnb.cli.{_module}").command)
+_ABOUT = "Streaming naive Bayes: learns from labelled events, and decides the rest by least risk."
+_COMMANDS = {
+    "demo": "Watch the worker learn from a generated stream. Needs no config and no server.",
+    "init": "Print a commented config for a file. Types are inferred from a sample.",
+    "run": "Learn from labelled events and predict the others.",
+    "serve": "Answer events and take labels over HTTP, and show the review page.",
+    "send": "Publish a file's events to the input topic, keyed by id.",
+    "evaluate": "Predict each event, then learn it, and score that. The store is not touched.",
+    "explain": "Predict each event, and share out the log odds among its causes. Learns nothing.",
+    "inspect": "Show what was learned: classes, features and top tokens.",
+    "labels": "Print each remembered event with its label, as JSON Lines, oldest label first.",
+    "labelers": "List the labelers in the window, and flag any that seem inverted or random.",
+    "retract": "Withdraw one labeler's labels and keep all others. Workers may go on running.",
+    "erase": "Remove events or a tenant from the ledger and the counts. Workers may go on running.",
+    "promote": "Have this model publish from exactly where another's stopped workers did.",
+    "export": "Write a snapshot of the model, ledger and positions. Workers may go on running.",
+    "import": "Load a snapshot, all or nothing. Running workers follow it.",
+    "recover": "Let stopped workers go on. They learn what the topics hold and the store lacks.",
+}
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"streamnb {version('streamnb')}")
+        print(f"streamnb {metadata.version('streamnb')}")
         raise typer.Exit
 
 
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    # The matrices are tiny, and idle BLAS threads would spin beside the worker.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+_VERSION = typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+
+
+def _options(version: Annotated[bool, _VERSION] = False) -> None:
     # A batch's objects die with it. Looking for cycles among them took a third of a ledger's time.
     gc.set_threshold(50_000)
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 on success, 1 on failure, and 2 on bad usage or config."""
+    # The matrices are tiny, and idle BLAS threads would spin beside the worker.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    app.callback(help=_ABOUT, no_args_is_help=True, context_settings=settings)(_options)
+    asked = next(filter(_COMMANDS.get, sys.argv[1:] if arguments is None else arguments), None)
+    for name, summary in _COMMANDS.items():
+        module = f"{__name__}.{name}{'_' * (name == 'import')}"
+        command = import_module(module).command if name == asked else lambda: None
+        app.command(name, help=summary)(command)
     try:
         app(arguments, prog_name="streamnb")
     except StreamnbError as error:

@@ -37,7 +37,6 @@ def command(
         ),
     ] = None,
 ) -> None:
-    """Watch the worker learn from a generated stream. Needs no config and no server."""
     if (emit and serve) or (port and not serve):
         raise ConfigError("--port goes with --serve, and --serve does not go with --emit")
     rate = (10 if serve else 1_100) if rate is None else rate

@@ -8,19 +8,23 @@ from typing import Annotated
 import typer
 
 from streamnb.cli.options import (
-    DEFAULT_CONFIG,
-    ConfigOption,
+    ConfigFile,
     DryRunOption,
-    StoreOption,
-    configure,
     counted,
+    reads_config,
+    require_ledger,
     tenant_of,
 )
 from streamnb.cli.printing import print_lines
 from streamnb.errors import ConfigError, InputError, StreamnbError, quote
+from streamnb.events.batch import scoped_id
+from streamnb.ledger.erasure import erase_ids, erase_tenant
+from streamnb.stores import open_store
 
 
+@reads_config
 def command(
+    config_file: ConfigFile,
     ids: Annotated[
         list[str] | None, typer.Option("--id", metavar="ID", help="An event to forget; may repeat.")
     ] = None,
@@ -31,23 +35,16 @@ def command(
         str | None, typer.Option(metavar="NAME", help="Whose those ids are; alone, all of it.")
     ] = None,
     dry_run: DryRunOption = False,
-    config_path: ConfigOption = DEFAULT_CONFIG,
-    store_url: StoreOption = None,
 ) -> None:
-    """Remove events or a tenant from the ledger and the counts. Workers may go on running."""
-    from streamnb.events.batch import scoped_id
-    from streamnb.ledger.erasure import erase_ids, erase_tenant
-    from streamnb.stores import open_store
-
-    config = configure(config_path, store_url)
+    config = config_file.load()
     tenant, by_id = tenant_of(config, tenant), bool(ids or file)
     if not (by_id or tenant):
         raise ConfigError("say what to erase: --id ID, --ids FILE or --tenant NAME")
-    if by_id and not config.feedback:
-        raise ConfigError("events are remembered by id only if the config has a [feedback] section")
+    if by_id:
+        require_ledger(config, "events are remembered by id")
     given = dict.fromkeys([*(ids or ()), *(_read_ids(file) if file else ())])
     scope = tenant if tenant and config.tenants and config.tenants.scoped_ids else ""
-    with closing(open_store(config, create=False) if dry_run else open_store(config)) as store:
+    with closing(open_store(config, create=not dry_run)) as store:
         if by_id:
             names = [scoped_id(scope, one.encode(errors="surrogateescape")) for one in given]
             done = erase_ids(config, store, names, dry_run=dry_run)

@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from streamnb.cli.options import ConfigFile, JsonOption, configure, counted, reads_config, say
+from streamnb.cli.options import ConfigFile, JsonOption, counted, reads_config, say
 from streamnb.cli.printing import print_json, print_lines, table
 from streamnb.cli.reading import progress_bar, reads_files
+from streamnb.config import Config
 from streamnb.errors import ConfigError
+from streamnb.evaluation import Dataset, Evaluation, cross_validate, hold_out, prequential
+from streamnb.evaluation.comparison import compare
+from streamnb.evaluation.figures import amount, percent
+from streamnb.transports.files import ReadOptions, output
 
-if TYPE_CHECKING:
-    from streamnb.config import Config
-    from streamnb.evaluation import Evaluation
-    from streamnb.transports.files import ReadOptions
-
-_MATRIX_CLASSES = 6
-_ROWS = 10
+_MATRIX_CLASSES, _ROWS, _TITLE = 6, 10, b"streamnb evaluate</title>"
 
 
 def _option(metavar: str, text: str, least: int | None = None) -> Any:
@@ -28,7 +27,7 @@ def _option(metavar: str, text: str, least: int | None = None) -> Any:
 @reads_config
 def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Labelled events; - for stdin.")],
-    reading: "ReadOptions",
+    reading: ReadOptions,
     config_file: ConfigFile,
     batch: Annotated[int | None, _option("N", "Learn N at a time (default: 1% so far).", 1)] = None,
     delay: Annotated[int, _option("N", "Labels come N events late.", 0)] = 0,
@@ -38,13 +37,8 @@ def command(
     as_json: JsonOption = False,
     report: Annotated[Path | None, _option("PAGE.html", "Also write charts to a page.")] = None,
 ) -> None:
-    """Predict each event, then learn its label, and score that. The store is not touched."""
-    from streamnb.evaluation import Dataset, cross_validate, hold_out, prequential
-    from streamnb.evaluation.comparison import compare
-    from streamnb.transports.files import output
-
     _check_choices(file, test, against, ways=(batch or delay, folds, test))
-    other = configure(against, config_file.store_url).for_files(reading.topic) if against else None
+    other = against and ConfigFile(against, config_file.store_url).load().for_files(reading.topic)
     config = config_file.load().for_files(reading.topic)
     inputs = [file, test, against, config_file.path, *config.store_files]
     for written in (report, "-"):
@@ -52,11 +46,9 @@ def command(
     if report:
         output.refuse_shared([report, "-"])
         output.refuse_unwritable(report)
-        output.refuse_other_kind(
-            report, "a report", lambda page: b"streamnb evaluate</title>" in page
-        )
+        output.refuse_other_kind(report, "a report", lambda page: _TITLE in page)
 
-    def evaluated(config: "Config") -> "Evaluation":
+    def evaluated(config: Config) -> Evaluation:
         with progress_bar() as progress:
             files = [Dataset(path, config, reading, progress) for path in (file, test) if path]
             files[-1].keeps_losses = other is not None
@@ -93,9 +85,7 @@ def _check_choices(
         raise ConfigError("--against reads the events twice, so they must be in a file")
 
 
-def _overall(evaluation: "Evaluation") -> Iterator[str]:
-    from streamnb.evaluation.figures import amount, percent
-
+def _overall(evaluation: Evaluation) -> Iterator[str]:
     scores = evaluation.scores
     constant, repeat = scores.baselines.best_constant, scores.baselines.repeat_last_label
     rows: list[tuple[str, float | None, float | None]] = [
@@ -129,18 +119,12 @@ def _overall(evaluation: "Evaluation") -> Iterator[str]:
         shares = (f"{action} {n / scores.events:.1%}" for action, n in scores.decisions.items())
         yield f"Decisions: {', '.join(shares)}."
     if worst := scores.worst_tenants:
-        tenants = (
-            (t.tenant, f"{t.events:,}", percent(t.accuracy), amount(t.mean_loss)) for t in worst
-        )
-        yield ""
-        yield from table(
-            [("tenants that fare worst", "events", "accuracy", "mean loss"), *tenants], "<>>>"
-        )
+        head = "tenants that fare worst", "events", "accuracy", "mean loss"
+        own = ((t.tenant, f"{t.events:,}", percent(t.accuracy), amount(t.mean_loss)) for t in worst)
+        yield from ("", *table([head, *own], "<>>>"))
 
 
-def _by_class(evaluation: "Evaluation") -> Iterator[str]:
-    from streamnb.evaluation.figures import percent
-
+def _by_class(evaluation: Evaluation) -> Iterator[str]:
     per_class, confusion = evaluation.scores.per_class, evaluation.scores.confusion
     shown = list(per_class)
     columns = shown if len(shown) <= _MATRIX_CLASSES else []

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -21,14 +21,14 @@ from streamnb.cli.options import (
 from streamnb.cli.printing import print_json, print_lines, table
 from streamnb.cli.reading import progress_bar, reads_files
 from streamnb.errors import StreamnbError
-
-if TYPE_CHECKING:
-    from streamnb.model.analysis.explanation import Explanation
-    from streamnb.replica.replica import Replica
-    from streamnb.transports.files import ReadOptions
-    from streamnb.transports.protocol import Run
-    from streamnb.worker.explaining import Explained
-    from streamnb.worker.messages import Prediction
+from streamnb.model.analysis.explanation import Explanation
+from streamnb.replica.replica import Replica, untrained
+from streamnb.stores import open_store
+from streamnb.transports.files import ReadOptions, read_runs
+from streamnb.transports.files.output import refuse_overwrite
+from streamnb.transports.protocol import Run
+from streamnb.worker.explaining import Explained, explain_run
+from streamnb.worker.messages import Prediction
 
 _BATCH = 200
 _SHOWN = 8
@@ -40,17 +40,11 @@ _BAR = 16
 @reads_config
 def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Events; - for stdin.")],
-    reading: "ReadOptions",
+    reading: ReadOptions,
     config_file: ConfigFile,
     as_json: JsonOption = False,
     tenant: TenantOption = None,
 ) -> None:
-    """Predict each event, and share out the log odds among its causes. Nothing is learned."""
-    from streamnb.replica.replica import Replica, untrained
-    from streamnb.stores import open_store
-    from streamnb.transports.files import read_runs
-    from streamnb.transports.files.output import refuse_overwrite
-
     config = config_file.load().for_files(reading.topic)
     refuse_overwrite("-", [file, config_file.path, *config.store_files])
     tenant, outcomes = tenant_of(config, tenant), Counter[str]()
@@ -71,9 +65,7 @@ def command(
         raise StreamnbError("every record was rejected")
 
 
-def _explained(run: "Run", replica: "Replica", outcomes: Counter[str]) -> "list[Explained]":
-    from streamnb.worker.explaining import explain_run
-
+def _explained(run: Run, replica: Replica, outcomes: Counter[str]) -> list[Explained]:
     explained, rejects = explain_run(run, replica)
     for index, reject in sorted(rejects.items()):
         say(f"Record {run.offsets[index]} is rejected ({reject.reason}): {reject.message}")
@@ -82,7 +74,7 @@ def _explained(run: "Run", replica: "Replica", outcomes: Counter[str]) -> "list[
     return list(explained.values())
 
 
-def _described(prediction: "Prediction", why: "Explanation") -> Iterator[str]:
+def _described(prediction: Prediction, why: Explanation) -> Iterator[str]:
     winner, chances = prediction.predicted, prediction.probabilities
     status = " (warming up)" if prediction.status == "warming_up" else ""
     if winner is None or why.against is None or why.log_odds is None:
@@ -101,7 +93,7 @@ def _described(prediction: "Prediction", why: "Explanation") -> Iterator[str]:
     yield ""
 
 
-def _shares(why: "Explanation") -> Iterator[tuple[str, float]]:
+def _shares(why: Explanation) -> Iterator[tuple[str, float]]:
     for part in why.contributions:
         yield part.feature or part.source, part.share
         if part.own:

@@ -7,6 +7,10 @@ from typing import Annotated
 import typer
 
 from streamnb.cli.options import ConfigFile, reads_config, say
+from streamnb.snapshots.backup import copy_store
+from streamnb.snapshots.format import is_snapshot, write_snapshot
+from streamnb.stores import open_store
+from streamnb.transports.files.output import atomic_write, refuse_other_kind, refuse_overwrite
 
 
 @reads_config
@@ -14,12 +18,6 @@ def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Gzipped if .gz; - for stdout.")],
     config_file: ConfigFile,
 ) -> None:
-    """Write a snapshot: counts, calibration, ledger and positions. Workers may go on running."""
-    from streamnb.snapshots.backup import copy_store
-    from streamnb.snapshots.format import is_snapshot, write_snapshot
-    from streamnb.stores import open_store
-    from streamnb.transports.files.output import atomic_write, refuse_other_kind, refuse_overwrite
-
     config = config_file.load()
     refuse_overwrite(file, [config_file.path, *config.store_files])
     refuse_other_kind(file, "a snapshot", is_snapshot)

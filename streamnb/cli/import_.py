@@ -8,6 +8,11 @@ import typer
 
 from streamnb.cli.options import ConfigFile, DryRunOption, counted, reads_config, say
 from streamnb.errors import ConfigError
+from streamnb.ledger.upgrade import old_entries
+from streamnb.ledger.window import Window
+from streamnb.snapshots.backup import Over, restore
+from streamnb.snapshots.format import open_snapshot
+from streamnb.stores import open_store
 
 
 @reads_config
@@ -26,18 +31,12 @@ def command(
     ] = False,
     dry_run: DryRunOption = False,
 ) -> None:
-    """Load a snapshot, all or nothing. Running workers follow it."""
-    from streamnb.ledger.upgrade import remembered
-    from streamnb.snapshots.backup import Over, restore
-    from streamnb.snapshots.format import open_snapshot
-    from streamnb.stores import open_store
-
     if replace and rewind:
         raise ConfigError("give --replace or --rewind, not both")
     config = config_file.load()
     over: Over = "replace" if replace else "rewind" if rewind else None
     with open_snapshot(file) as snapshot, closing(open_store(config, create=not dry_run)) as store:
-        if replace and (ids := remembered(store)):
+        if replace and (ids := Window.read(store).size + sum(map(len, old_entries(store)))):
             say(
                 f"--replace clears the ledger, which remembers {counted(ids, 'id')}. Feedback that "
                 "is still to come for them will find no event, and their labels cannot be undone."

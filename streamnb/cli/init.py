@@ -1,31 +1,27 @@
 """`streamnb init`: a config for a file of labelled events."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from streamnb.cli.options import say
 from streamnb.cli.reading import progress_bar, reads_files
 from streamnb.errors import ConfigError, quote
-
-if TYPE_CHECKING:
-    from streamnb.transports.files import ReadOptions
+from streamnb.inference import propose, render
+from streamnb.transports.files import ReadOptions
+from streamnb.transports.files.output import atomic_write, refuse_overwrite
 
 
 @reads_files
 def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Labelled events; - for stdin.")],
-    reading: "ReadOptions",
+    reading: ReadOptions,
     label: Annotated[
         str | None,
         typer.Option(metavar="FIELD", help="The field that holds the class, if it is not `label`."),
     ] = None,
 ) -> None:
-    """Print a commented config for a file. Types are inferred from a sample."""
-    from streamnb.inference import propose, render
-    from streamnb.transports.files.output import atomic_write, refuse_overwrite
-
     if reading.topic:
         raise ConfigError("--as needs a config, and `init` reads none")
     refuse_overwrite("-", [file])

@@ -1,51 +1,40 @@
 """`streamnb inspect`: what the stored model has learned."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from streamnb.cli.options import (
-    DEFAULT_CONFIG,
-    ConfigOption,
+    ConfigFile,
     JsonOption,
-    StoreOption,
     TenantOption,
-    configure,
     counted,
+    reads_config,
     say,
     tenant_of,
 )
 from streamnb.cli.printing import print_json, print_lines, table
 from streamnb.errors import quote
+from streamnb.model.analysis.information import FeatureSummary, Weight, overview
+from streamnb.replica.replica import stored_model
 
-if TYPE_CHECKING:
-    from streamnb.model.analysis.information import FeatureSummary, Weight
 
-
+@reads_config
 def command(
-    as_json: JsonOption = False,
-    tenant: TenantOption = None,
-    config_path: ConfigOption = DEFAULT_CONFIG,
-    store_url: StoreOption = None,
+    config_file: ConfigFile, as_json: JsonOption = False, tenant: TenantOption = None
 ) -> None:
-    """Show what was learned: classes, features and top tokens."""
-    from streamnb.model.analysis.information import overview
-    from streamnb.replica.replica import stored_model
-
-    config = configure(config_path, store_url)
+    config = config_file.load()
     tenant, replica = tenant_of(config, tenant), stored_model(config)
     told = overview(replica.model, replica.epoch, tenant)
     if as_json:
         print_json([told], indent=2)
     else:
-        version, labels = told.model_version, counted(sum(told.classes.values()), "label")
+        labels = f"{counted(sum(told.classes.values()), 'label')} ({told.status})"
         print_lines(
-            [f"The model {told.model} is at version {version:,}, with {labels} ({told.status})."]
+            [f"The model {told.model} is at version {told.model_version:,}, with {labels}."]
         )
-        if tenant or told.tenants is not None:
-            whose = f"These are the own labels of {quote(tenant)}." if tenant else ""
-            print_lines(
-                [whose or f"This is what its {counted(told.tenants or 0, 'tenant')} share."]
-            )
+        if tenant:
+            print_lines([f"These are the own labels of {quote(tenant)}."])
+        elif told.tenants is not None:
+            print_lines([f"This is what its {counted(told.tenants, 'tenant')} share."])
         if any(told.classes.values()):
             print_lines(_tables(told.classes, told.features, told.class_entropy))
             print_lines(_weights(told.weights) if told.weights else ())
@@ -54,7 +43,7 @@ def command(
 
 
 def _tables(
-    classes: dict[str, int], features: "dict[str, FeatureSummary]", bits: float
+    classes: dict[str, int], features: dict[str, FeatureSummary], bits: float
 ) -> Iterator[str]:
     labels = sum(classes.values())
     shares = ((name, f"{count:,}", f"{count / labels:.1%}") for name, count in classes.items())
@@ -81,7 +70,7 @@ def _tables(
             yield from table([("class", f"top tokens of {name}"), *tokens], "<<")
 
 
-def _weights(weights: "list[Weight]") -> Iterator[str]:
+def _weights(weights: list[Weight]) -> Iterator[str]:
     rows = ((one.feature or "", one.view, f"{one.weight:+.3f}") for one in weights)
     yield ""
     yield from table([("feature", "term", "weight"), *rows], "<<>")

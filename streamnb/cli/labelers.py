@@ -1,14 +1,21 @@
 """`streamnb labelers`: who has labelled, and whether any of them is suspect."""
 
 from contextlib import closing
-from typing import TYPE_CHECKING
 
-from streamnb.cli.options import ConfigFile, JsonOption, TenantOption, reads_config, say, tenant_of
+from streamnb.cli.options import (
+    ConfigFile,
+    JsonOption,
+    TenantOption,
+    reads_config,
+    require_ledger,
+    say,
+    tenant_of,
+)
 from streamnb.cli.printing import print_json, print_lines, table
-from streamnb.errors import ConfigError, quote
-
-if TYPE_CHECKING:
-    from streamnb.ledger.labelers import Labeler
+from streamnb.errors import quote
+from streamnb.ledger.labelers import Census, Labeler
+from streamnb.ledger.retraction import pages
+from streamnb.stores import open_store
 
 _HEADER = ["labeler", "statements", "as the model", "as others", "overruled", "", "classes"]
 _CLASSES_SHOWN = 3
@@ -18,14 +25,8 @@ _CLASSES_SHOWN = 3
 def command(
     config_file: ConfigFile, as_json: JsonOption = False, tenant: TenantOption = None
 ) -> None:
-    """List the labelers in the window, and flag any whose labels seem inverted or random."""
-    from streamnb.ledger.labelers import Census
-    from streamnb.ledger.retraction import pages
-    from streamnb.stores import open_store
-
     config, census = config_file.load(), Census()
-    if not config.feedback:
-        raise ConfigError("labelers are known only if the config has a [feedback] section")
+    require_ledger(config, "labelers are known")
     tenant = tenant_of(config, tenant)
     with closing(open_store(config, create=False)) as store:
         for page in pages(store, config, tenant) if store.head() else ():
@@ -44,7 +45,7 @@ def command(
         )
 
 
-def _row(one: "Labeler") -> list[str]:
+def _row(one: Labeler) -> list[str]:
     shares = (one.agrees_with_model, one.agrees_with_others)
     classes = [f"{name} {count:,}" for name, count in one.classes.items()]
     return [

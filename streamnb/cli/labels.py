@@ -4,24 +4,28 @@ from contextlib import closing
 from datetime import UTC, datetime
 from operator import itemgetter
 
-from streamnb.cli.options import ConfigFile, TenantOption, counted, reads_config, say, tenant_of
+from msgspec import Raw
+from msgspec.json import encode
+
+from streamnb.cli.options import (
+    ConfigFile,
+    TenantOption,
+    counted,
+    reads_config,
+    require_ledger,
+    say,
+    tenant_of,
+)
 from streamnb.cli.printing import print_json
-from streamnb.errors import ConfigError
+from streamnb.ledger.retraction import pages
+from streamnb.stores import open_store
+from streamnb.transports.files.output import refuse_overwrite
 
 
 @reads_config
 def command(config_file: ConfigFile, tenant: TenantOption = None) -> None:
-    """Print each remembered event with the label that holds, as JSON Lines, oldest label first."""
-    from msgspec import Raw
-    from msgspec.json import encode
-
-    from streamnb.ledger.retraction import pages
-    from streamnb.stores import open_store
-    from streamnb.transports.files.output import refuse_overwrite
-
     config = config_file.load()
-    if not config.feedback:
-        raise ConfigError("labels are remembered only if the config has a [feedback] section")
+    require_ledger(config, "labels are remembered")
     refuse_overwrite("-", [config_file.path, *config.store_files])
     tenant, names, lines = tenant_of(config, tenant), config.events, {}
     label, labeler = _plain(names.label, "label"), _plain(names.labeler, "labeler")

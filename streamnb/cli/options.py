@@ -6,18 +6,17 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from streamnb.config import Config, load_config
 from streamnb.errors import ConfigError, printable
-
-if TYPE_CHECKING:
-    from streamnb.config import Config
+from streamnb.fields.values import spell
+from streamnb.monitoring import logs
 
 Command = Callable[..., None]
 
-DEFAULT_CONFIG = Path("streamnb.toml")
 
 ConfigOption = Annotated[Path, typer.Option("-c", "--config", metavar="PATH", help="The config.")]
 StoreOption = Annotated[
@@ -51,30 +50,25 @@ def flag_group(name: str, build: Callable[..., object]) -> Callable[[Command], C
 class ConfigFile:
     """Which config a command uses, and which store."""
 
-    path: ConfigOption = DEFAULT_CONFIG
+    path: ConfigOption = Path("streamnb.toml")
     store_url: StoreOption = None
 
-    def load(self) -> "Config":
-        return configure(self.path, self.store_url)
+    def load(self) -> Config:
+        """Read the config, and log as it says."""
+        logs.configure((config := load_config(self.path, self.store_url)).log)
+        return config
 
 
 reads_config = flag_group("config_file", ConfigFile)
 
 
-def configure(path: Path, store_url: str | None) -> "Config":
-    """Read the config, and log as it says."""
-    from streamnb.config import load_config
-    from streamnb.monitoring import logs
-
-    config = load_config(path, store_url)
-    logs.configure(config.log)
-    return config
+def require_ledger(config: Config, what: str) -> None:
+    if not config.feedback:
+        raise ConfigError(f"{what} only if the config has a [feedback] section")
 
 
-def tenant_of(config: "Config", given: str | None) -> str | None:
+def tenant_of(config: Config, given: str | None) -> str | None:
     """`--tenant` as events spell it."""
-    from streamnb.fields.values import spell
-
     if given is not None and not (config.tenants and spell(given)):
         raise ConfigError("--tenant needs a name, and a [tenants] section in the config")
     return given and spell(given)

@@ -2,7 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec import json
+from rich.cells import cell_len
+
 from streamnb.errors import printable
+from streamnb.transports.files.output import atomic_write
 
 _WIDEST = 48
 
@@ -13,8 +17,6 @@ def table(rows: Iterable[Sequence[str]], align: str) -> Iterator[str]:
     >>> list(table([["好瓜", "8"], ["other", "109"]], "<>"))
     ['好瓜     8', 'other  109']
     """
-    from rich.cells import cell_len
-
     cells = [[printable(cell) for cell in row] for row in rows]
     # A very long name pushes only its own line out.
     widths = [min(max(map(cell_len, column)), _WIDEST) for column in zip(*cells, strict=True)]
@@ -30,13 +32,9 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def print_json(results: Iterable[object], indent: int = -1) -> None:
     """Each result on a line of its own, unless it is indented."""
-    from msgspec import json
-
     _print(b"".join(json.format(json.encode(one), indent=indent) + b"\n" for one in results))
 
 
 def _print(text: bytes) -> None:
-    from streamnb.transports.files.output import atomic_write
-
     with atomic_write("-") as stdout:
         stdout.write(text)

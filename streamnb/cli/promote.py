@@ -8,7 +8,10 @@ import typer
 
 from streamnb.cli.options import ConfigFile, DryRunOption, reads_config
 from streamnb.cli.printing import print_lines
-from streamnb.errors import StreamnbError
+from streamnb.config import load_config
+from streamnb.replica.replica import untrained
+from streamnb.stores import open_store
+from streamnb.transports.kafka.promotion import promote
 
 
 @reads_config
@@ -19,19 +22,12 @@ def command(
     config_file: ConfigFile,
     dry_run: DryRunOption = False,
 ) -> None:
-    """Have this model publish from exactly where another's stopped workers did."""
-    from streamnb.config import load_config
-    from streamnb.stores import open_store
-    from streamnb.transports.kafka.promotion import promote
-
     config = config_file.load()
     # A variable that names this model or its group must not rename the other too.
     old, name = load_config(old_path, environ={}), config.model.name
     with closing(open_store(config, create=False)) as store:
         if store.head() is None:
-            raise StreamnbError(
-                f"{store.name} holds no model named {name}; run it as a shadow first"
-            )
+            raise untrained(config, store, "run it as a shadow first")
     lines = promote(old, config, dry_run=dry_run)
     verb = "would publish" if dry_run else "will publish"
     first = "Take `shadow = true` out of its config, and start" if config.model.shadow else "Start"

@@ -3,14 +3,12 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from streamnb.cli.options import flag_group
-
-if TYPE_CHECKING:
-    from streamnb.transports.files import Progress, ReadOptions
+from streamnb.transports.files import Progress, ReadOptions
 
 
 def _flag(name: str, metavar: str, text: str) -> Any:
@@ -37,9 +35,7 @@ def _read_options(
     topic: Annotated[
         str | None, _flag("--as", "TOPIC", "Read it in the shape of this input topic.")
     ] = None,
-) -> "ReadOptions":
-    from streamnb.transports.files import ReadOptions
-
+) -> ReadOptions:
     return ReadOptions(encoding, columns, separator, quotes, decimal, skip_rows, topic)
 
 
@@ -47,7 +43,7 @@ reads_files = flag_group("reading", _read_options)
 
 
 @contextmanager
-def progress_bar(*, prints: bool = False) -> Iterator["Progress | None"]:
+def progress_bar(*, prints: bool = False) -> Iterator[Progress | None]:
     """A bar on a terminal's stderr. With `prints`, none if results would scroll through it."""
     if not sys.stderr.isatty() or (prints and sys.stdout.isatty()):
         yield None

@@ -7,6 +7,11 @@ import typer
 
 from streamnb.cli.options import ConfigFile, DryRunOption, reads_config
 from streamnb.cli.printing import print_lines
+from streamnb.replica.replica import Replica
+from streamnb.replica.writer import Writer
+from streamnb.stores import open_store
+from streamnb.transports.kafka import has_committed
+from streamnb.transports.kafka.recovery import recover
 
 
 @reads_config
@@ -17,19 +22,11 @@ def command(
     ] = False,
     dry_run: DryRunOption = False,
 ) -> None:
-    """Let stopped workers go on. They learn what the topics still hold and the store lacks."""
-    from streamnb.replica.replica import Replica
-    from streamnb.replica.writer import Writer
-    from streamnb.stores import open_store
-    from streamnb.transports.kafka import KafkaTransport
-
     config = config_file.load()
-    with (
-        closing(open_store(config, create=not dry_run)) as store,
-        closing(KafkaTransport(config, store, drain=True)) as kafka,
-    ):
+    with closing(open_store(config, create=not dry_run)) as store:
         if not dry_run:
+            has_committed(config)  # If Kafka is away, the store must be left as it is.
             Writer(Replica(config, store)).open()
-        lines = kafka.recover(dry_run=dry_run, from_group=from_group)
+        lines = recover(config, store, dry_run=dry_run, from_group=from_group)
     last = "Nothing was changed." if dry_run else "Start the workers with `streamnb run`."
     print_lines([*lines, last])

@@ -5,19 +5,23 @@ import signal
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from streamnb.cli.options import DEFAULT_CONFIG, ConfigOption, StoreOption, configure, counted, say
+from streamnb.cli.options import ConfigFile, counted, reads_config, say
 from streamnb.cli.reading import progress_bar, reads_files
+from streamnb.config import Config
 from streamnb.errors import ConfigError, StreamnbError, quote
-
-if TYPE_CHECKING:
-    from streamnb.config import Config
-    from streamnb.monitoring.tally import Tally
-    from streamnb.transports.files import FileSink, ReadOptions
-    from streamnb.worker.loop import Worker
+from streamnb.fields.labels_seen import doubts
+from streamnb.ledger.progress import pace
+from streamnb.model.loading import Load
+from streamnb.monitoring.tally import Tally
+from streamnb.replica.replica import refuse_if_emptied
+from streamnb.stores import open_store
+from streamnb.transports.files import FileSink, FileSource, ReadOptions
+from streamnb.transports.kafka import KafkaTransport, Renewing
+from streamnb.worker.loop import Worker
 
 log = logging.getLogger(__name__)
 
@@ -26,42 +30,34 @@ def _file(name: str, text: str) -> Any:
     return typer.Option(name, metavar="FILE", help=text)
 
 
+@reads_config
 @reads_files
 def command(
-    reading: "ReadOptions",
-    config_path: ConfigOption = DEFAULT_CONFIG,
-    store_url: StoreOption = None,
+    config_file: ConfigFile,
+    reading: ReadOptions,
     drain: Annotated[bool, typer.Option("--drain", help="Exit once Kafka is caught up.")] = False,
     file: Annotated[Path | None, _file("--input", "Read this, not Kafka; - for stdin.")] = None,
     output: Annotated[Path | None, _file("--output", "Predictions (default: stdout).")] = None,
     rejects: Annotated[Path | None, _file("--rejects", "Dead letters.")] = None,
     review: Annotated[Path | None, _file("--review", "Events for review.")] = None,
 ) -> None:
-    """Learn from labelled events and predict the others."""
-    from streamnb.transports.files import FileSink
-
     if file is None and (output or rejects or review):
         raise ConfigError("--output, --rejects and --review go with --input; on Kafka, set topics")
     if file is None and reading.topic:
         raise ConfigError("--as goes with --input; on Kafka, each topic has its shape")
-    config = configure(config_path, store_url)
+    config = config_file.load()
     if file is None:
         _on_kafka(config, drain=drain)
         return
     config = config.for_files(reading.topic)
     if review and not config.review:
         raise ConfigError("--review needs a [review] section in the config, to say which events")
-    sink = FileSink(output, rejects, review, config, [file, config_path, *config.store_files])
+    sink = FileSink(output, rejects, review, config, [file, config_file.path, *config.store_files])
     _over_file(config, file, reading, sink, keeps_rejects=rejects is not None)
 
 
-def _on_kafka(config: "Config", *, drain: bool) -> None:
-    from streamnb.ledger.progress import pace
+def _on_kafka(config: Config, *, drain: bool) -> None:
     from streamnb.monitoring.telemetry import Telemetry
-    from streamnb.replica.replica import refuse_if_emptied
-    from streamnb.stores import open_store
-    from streamnb.transports.kafka import KafkaTransport, Renewing
-    from streamnb.worker.loop import Worker
 
     with ExitStack() as stack:
         telemetry = stack.enter_context(closing(Telemetry(config)))
@@ -69,7 +65,7 @@ def _on_kafka(config: "Config", *, drain: bool) -> None:
         paced = partial(pace, store, config) if config.keeps_stream_time else None
         connect = partial(KafkaTransport, positions=store, drain=drain, pace=paced)
         kafka = stack.enter_context(closing(Renewing(config, connect)))
-        refuse_if_emptied(store, config.group_id, kafka.transport.has_committed)
+        refuse_if_emptied(config, store)
         topics = ", ".join(config.input_topics)
         log.info("model %s in %s, reading %s", config.model.name, store.name, topics)
         worker = Worker(config, store, kafka, kafka, telemetry)
@@ -78,14 +74,8 @@ def _on_kafka(config: "Config", *, drain: bool) -> None:
 
 
 def _over_file(
-    config: "Config", file: Path, reading: "ReadOptions", sink: "FileSink", *, keeps_rejects: bool
+    config: Config, file: Path, reading: ReadOptions, sink: FileSink, *, keeps_rejects: bool
 ) -> None:
-    from streamnb.model.loading import Load
-    from streamnb.monitoring.tally import Tally
-    from streamnb.stores import open_store
-    from streamnb.transports.files import FileSource
-    from streamnb.worker.loop import Worker
-
     tally, whole = Tally(), False
     with ExitStack() as stack:
         stack.callback(lambda: sink.close(whole))
@@ -116,9 +106,7 @@ def _over_file(
         raise StreamnbError("every record was rejected")
 
 
-def _warn_of_labels(tally: "Tally", config: "Config", held: dict[str, int]) -> None:
-    from streamnb.fields.labels_seen import doubts
-
+def _warn_of_labels(tally: Tally, config: Config, held: dict[str, int]) -> None:
     if tally.labels.counts and not config.classes:
         if new := [f"{quote(name)} ({held[name]:,})" for name in tally.new_classes if name in held]:
             say(f"New {'classes' if len(new) > 1 else 'class'}: {', '.join(new)}.")
@@ -131,7 +119,7 @@ def _warn_of_labels(tally: "Tally", config: "Config", held: dict[str, int]) -> N
         )
 
 
-def _summarise(tally: "Tally", version: int, *, keeps_rejects: bool) -> None:
+def _summarise(tally: Tally, version: int, *, keeps_rejects: bool) -> None:
     for source, reject in tally.first_rejects:
         expired = reject.reason == "unmatched_feedback"  # It may be of an earlier load.
         record = f"The feedback from {source}" if expired else f"Record {source.rpartition(':')[2]}"
@@ -145,7 +133,7 @@ def _summarise(tally: "Tally", version: int, *, keeps_rejects: bool) -> None:
     say(f"{records}{outcomes and ': '}{outcomes}. The model is at version {version:,}.")
 
 
-def _run_until_signalled(worker: "Worker") -> None:
+def _run_until_signalled(worker: Worker) -> None:
     """The first SIGTERM or Ctrl-C asks for a clean stop. A second ends the process, safely too."""
 
     def stop(number: int, _: object) -> None:

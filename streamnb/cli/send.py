@@ -2,32 +2,32 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+from msgspec.json import encode
 
 from streamnb import limits
 from streamnb.cli.options import ConfigFile, counted, reads_config, say
 from streamnb.cli.reading import progress_bar, reads_files
+from streamnb.config import Config, EventsSection
 from streamnb.errors import ConfigError, StreamnbError
-
-if TYPE_CHECKING:
-    from streamnb.config import Config, EventsSection
-    from streamnb.transports.files import ReadOptions
-    from streamnb.transports.protocol import Run
+from streamnb.events.codec import Codec
+from streamnb.events.records import Records
+from streamnb.events.shape import shape
+from streamnb.fields.paths import lookup
+from streamnb.transports.files import ReadOptions, read_runs
+from streamnb.transports.kafka import KafkaSender
+from streamnb.transports.protocol import Run
 
 
 @reads_files
 @reads_config
 def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Events; - for stdin.")],
-    reading: "ReadOptions",
+    reading: ReadOptions,
     config_file: ConfigFile,
 ) -> None:
-    """Publish a file's events to the input topic, keyed by id."""
-    from streamnb.transports.files import read_runs
-    from streamnb.transports.kafka import KafkaSender
-
     given = config_file.load()
     topic = reading.topic or given.input_topics[0]
     config, shape = given.for_files(topic), given.shapes.get(topic, given.events)
@@ -51,16 +51,9 @@ def command(
 
 
 def _messages(
-    run: "Run", config: "Config", wanted: "EventsSection"
+    run: Run, config: Config, wanted: "EventsSection"
 ) -> tuple[list[bytes], list[bytes | None]]:
     """Each record's value and key, as a topic of the `wanted` shape has them."""
-    from msgspec.json import encode
-
-    from streamnb.events.codec import Codec
-    from streamnb.events.records import Records
-    from streamnb.events.shape import shape
-    from streamnb.fields.paths import lookup
-
     decoded = Codec(config).decode(records := Records([run], now=0))
     batch, values = shape(records, decoded, config), list(run.values)
     keys = batch.keys(range(len(values)))

@@ -15,7 +15,6 @@ PortOption = Annotated[
 
 @reads_config
 def command(config_file: ConfigFile, port: PortOption = None) -> None:
-    """Answer events and take labels over HTTP, and show the review page."""
     config = config_file.load()
     require_extra()
     from streamnb.server.running import serve

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from streamnb.config.servers import KafkaSection, RegistrySection, ServeSection, StoreSection, Topic
 from streamnb.config.shapes import Derived, EventsSection
-from streamnb.errors import ConfigError, nearest, quote
+from streamnb.errors import ConfigError, quote, unknown
 from streamnb.model.spec import ModelSpec
 from streamnb.options import Commas, Name, Options, Text, seconds
 
@@ -101,11 +101,7 @@ class Config(ModelSpec):
     @property
     def group_id(self) -> str:
         """A shadow's is its own, even if it has copied the live model's `kafka.group_id`."""
-        return (
-            f"{self.live_group_id}.shadow.{self.model.name}"
-            if self.model.shadow
-            else self.live_group_id
-        )
+        return self.live_group_id + f".shadow.{self.model.name}" * self.model.shadow
 
     @property
     def live_group_id(self) -> str:
@@ -152,10 +148,7 @@ class Config(ModelSpec):
     def for_files(self, topic: str | None) -> Self:
         """The config for reading a file, which may be given the shape of an input topic."""
         if topic is not None and topic not in self.input_topics:
-            raise ConfigError(
-                f"--as: {quote(topic)} is not an input topic; "
-                f"the nearest is {quote(nearest(topic, self.input_topics))}"
-            )
+            raise ConfigError(f"--as: {unknown(topic, 'an input topic', self.input_topics)}")
         shape = self.shapes.get(topic or "", self.events)
         # A file has no keys, but what a key's field holds is in the event too.
         own_id = shape.id.rpartition(".")[2] if shape.id.startswith("$key.") and topic else shape.id
@@ -187,12 +180,10 @@ class Config(ModelSpec):
         if not self.input_topics:
             raise ValueError("kafka.input_topics: name a topic here, or in [inputs]")
         keys = ("predictions_topic", "metrics_topic", "dead_letter_topic", "review_topic")
-        for key in (*keys, "shadow_topic"):
-            if getattr(self.kafka, key) in self.input_topics:
-                raise ValueError(
-                    f"kafka: {key} is also an input topic: the worker would read itself"
-                )
-        for key in (key for key in keys if getattr(self.kafka, key) == self.kafka.shadow_topic):
+        topics = {key: getattr(self.kafka, key) for key in (*keys, "shadow_topic")}
+        for key in (key for key in topics if topics[key] in self.input_topics):
+            raise ValueError(f"kafka: {key} is also an input topic: the worker would read itself")
+        for key in (key for key in keys if topics[key] == self.kafka.shadow_topic):
             raise ValueError(f"kafka: shadow_topic is also {key}, which a shadow must not write to")
 
     def _check_shape(self, key: str, shape: EventsSection) -> None:

@@ -12,14 +12,13 @@ from streamnb.config import Config, load_config
 from streamnb.demo.stream import Record, paced, records
 from streamnb.demo.view import ROW, View
 from streamnb.stores import open_store
-from streamnb.transports.direct import Direct
-from streamnb.transports.protocol import Run
+from streamnb.transports.protocol import Run, Sink, Source
 from streamnb.worker.loop import Worker
 
 CONFIG = Path(__file__).with_name("streamnb.toml")
 
 
-class _Stream(Direct):
+class _Stream(Source):
     """The generated stream, which has no position, like a pipe."""
 
     def __init__(self, batches: Iterator[list[bytes]]) -> None:
@@ -69,6 +68,6 @@ def show(rate: int, events: int | None, console: Console) -> View:
         closing(View(console)) as view,
     ):
         with suppress(KeyboardInterrupt):  # The only end that an endless stream has.
-            Worker(config, store, stream, stream, view).run()
+            Worker(config, store, stream, Sink(), view).run()
         view.conclude()
     return view

@@ -17,24 +17,14 @@ def compare(ours: Evaluation, theirs: Evaluation, name: str) -> None:
     _, here, there = np.intersect1d(own_records, other_records, return_indices=True)
     differences = own[here] - other[there]
     differences = differences[~np.isnan(differences)]
-    scores = theirs.scores
-    ours.scores.against = Against(
-        name,
-        len(differences),
-        scores.accuracy,
-        scores.log_loss,
-        scores.mean_loss,
-        float(differences.mean()) if len(differences) else None,
-        interval(differences),
-    )
+    scores, notes, events = theirs.scores, ours.scores.notes, len(differences)
+    figures = scores.accuracy, scores.log_loss, scores.mean_loss
+    mean = float(differences.mean()) if events else None
+    ours.scores.against = Against(name, events, *figures, mean, interval(differences))
     if ours.files[0].config.loss != theirs.files[0].config.loss:
-        ours.scores.notes.append(
-            "The two configs have different costs, and each is judged by its own."
-        )
-    if len(differences) < max(len(own), len(other)):
-        ours.scores.notes.append(
-            f"The difference is over the {len(differences):,} events that both could cost."
-        )
+        notes.append("The two configs have different costs, and each is judged by its own.")
+    if events < max(len(own), len(other)):
+        notes.append(f"The difference is over the {events:,} events that both could cost.")
 
 
 def interval(differences: Floats) -> tuple[float, float] | None:

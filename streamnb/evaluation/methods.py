@@ -1,8 +1,7 @@
 """The three ways to keep a model from the labels that it is judged on."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from functools import reduce
 
 import numpy as np
@@ -19,7 +18,6 @@ from streamnb.model.loading import Load, learn_all
 from streamnb.model.model import Model
 from streamnb.model.predictions import Predictions
 from streamnb.model.tables.arrays import Bools
-from streamnb.model.tables.counts import Counts
 from streamnb.model.verdicts import judge
 from streamnb.transports.files import Progress
 
@@ -55,38 +53,19 @@ def cross_validate(data: Dataset, folds: int, progress: Progress | None = None) 
         events = data.labels.counts.total()
         raise InputError(f"{data.name}: {events:,} labelled events cannot fill {folds:,} folds")
     training, board = Scoreboard(data.decoder.loss), Scoreboard(data.decoder.loss, delay=None)
-    whole = Model(data.config)
-    predict_then_learn(whole, chunks, _onto(training))
+    predict_then_learn(Model(data.config), chunks, _onto(training))
     for done, fold in enumerate(filled):
         if progress:
             progress(f"Cross-validating {data.name}", done, len(filled))
         inside = [_where(chunk, chunk.records % folds == fold) for chunk in chunks]
         outside = [_where(chunk, chunk.records % folds != fold) for chunk in chunks]
-        with _without(whole, inside, outside) as model:
-            _test(model, inside, _onto(board, data))
+        model, inputs = Model(data.config), reduce(Inputs.followed_by, (x.inputs for x in outside))
+        labels = [label for one in outside for label in one.labels]
+        learn_all(model, inputs, labels, [time for one in outside for time in one.times])
+        _test(model, inside, _onto(board, data))
     for chunk in chunks:
         board.baselines.add(chunk.labels, chunk.inputs.amounts)
     return _noted(conclude(f"{folds:,}-fold cross-validation", board, training, [data]))
-
-
-@contextmanager
-def _without(whole: Model, fold: list[Examples], others: list[Examples]) -> Iterator[Model]:
-    """A model of the other folds. Where order cannot matter, subtracting this one gives it."""
-    pruned = any(isinstance(table, Counts) and table.pruned.any() for table in whole.tables)
-    if whole.has_head or whole.forgets or pruned:
-        model, inputs = (
-            Model(whole.spec),
-            reduce(Inputs.followed_by, (one.inputs for one in others)),
-        )
-        labels = [label for one in others for label in one.labels]
-        learn_all(model, inputs, labels, [time for one in others for time in one.times])
-        yield model
-        return
-    for inputs, labels, *_ in fold:
-        whole.unlearn(inputs, labels, [whole.classes.clock] * len(labels))
-    yield whole
-    for inputs, labels, *_ in fold:
-        whole.learn(inputs, labels)
 
 
 def _noted(evaluation: Evaluation) -> Evaluation:

@@ -17,9 +17,8 @@ def about(evaluation: Evaluation) -> Iterator[str]:
         yield f"The losses leave out {uncosted:,} of the events, whose costs are not known."
     learned = evaluation.files[0]
     if not learned.config.classes:
-        yield from (
-            f"{doubt[0].upper()}{doubt[1:]}." for doubt in doubts(evaluation.scores.per_class)
-        )
+        for doubt in doubts(evaluation.scores.per_class):
+            yield f"{doubt[0].upper()}{doubt[1:]}."
     if len(learned.labels.counts) == 1:
         [only] = learned.labels.counts
         yield f"Every label in {learned.name} is {quote(only)}: a model needs two classes."

@@ -63,9 +63,8 @@ class Against(Struct):
         if self.difference is None or self.interval is None:
             return f"There are too few events to tell this config from {self.config}."
         low, high = self.interval
-        told = (
-            "better than" if high < 0 else "worse than" if low > 0 else "not surely different from"
-        )
+        told = "better than" if high < 0 else "not surely different from"
+        told = "worse than" if low > 0 else told
         return (
             f"This config is {told} {self.config}: its mean loss differs by {self.difference:+.4f} "
             f"(95% interval {low:+.4f} to {high:+.4f})."
@@ -147,10 +146,9 @@ class Evaluation(NamedTuple):
     def ranked(self) -> list[tuple[str, ClassScores, str, int]]:
         """The classes from the lowest F1 up, each with what it is most taken for and how often."""
         rivals = {truth: (rival, count) for truth, rival, count in reversed(self.confusions())}
-        classes = sorted(
-            self.scores.per_class.items(), key=lambda c: (not c[1].events, c[1].f1 or 0)
-        )
-        return [(name, scores, *rivals.get(name, ("", 0))) for name, scores in classes]
+        classes = self.scores.per_class.items()
+        ranked = sorted(classes, key=lambda one: (not one[1].events, one[1].f1 or 0))
+        return [(name, scores, *rivals.get(name, ("", 0))) for name, scores in ranked]
 
     def confusions(self) -> list[tuple[str, str, int]]:
         """Each kind of mistake as true class, predicted class and count; the commonest first."""
@@ -170,6 +168,9 @@ def conclude(
     learning.settle()
     sums, quality = board.sums, board.sums.quality()
     events, costed = quality.labels, int(sums.total("costed_labels"))
+    simple, (action, loss) = board.baselines, board.baselines.best_constant()
+    constant = Baseline(max(simple.labels.values()) / events, _share(loss, costed), action)
+    repeat = Baseline(simple.repeat_hits / events, _share(simple.repeat_loss, costed))
     confusion = _confusion(board, files[0].decoder.classes.listed)
     scores = Scores(
         events=events,
@@ -184,7 +185,7 @@ def conclude(
         per_class=_per_class(confusion),
         decisions=dict.fromkeys(files[0].config.loss or (), 0)
         | dict(board.decisions.most_common()),
-        baselines=_baselines(board, events, costed),
+        baselines=Baselines(constant, repeat),
         unlabelled=sum(file.unlabelled for file in files),
         rejected=sum(file.rejected for file in files),
         notes=[],
@@ -205,11 +206,10 @@ def conclude(
 def _worst_tenants(board: Scoreboard) -> list[TenantScores]:
     """By mean loss, among those with enough events for it to mean something."""
     scores = [
-        TenantScores(
-            name, int(s["events"]), s["hits"] / s["events"], _share(s["loss"], int(s["costed"]))
-        )
-        for name, s in board.tenants.items()
-        if name and s["events"] >= _FEWEST_EVENTS
+        TenantScores(name, int(events), hits / events, _share(loss, costed))
+        for name, sums in board.tenants.items()
+        for events, hits, costed, loss in [sums.tolist()]
+        if name and events >= _FEWEST_EVENTS
     ]
     return sorted(scores, key=lambda one: (-(one.mean_loss or 0), one.tenant))[:_WORST_TENANTS]
 
@@ -232,15 +232,6 @@ def _per_class(confusion: dict[str, dict[str, int]]) -> dict[str, ClassScores]:
         f1 = _share(2 * hits, events + predicted[name])
         scores[name] = ClassScores(events, _share(hits, predicted[name]), _share(hits, events), f1)
     return scores
-
-
-def _baselines(board: Scoreboard, events: int, costed: int) -> Baselines:
-    sums = board.baselines
-    action, loss = sums.best_constant()
-    return Baselines(
-        Baseline(max(sums.labels.values()) / events, _share(loss, costed), action),
-        Baseline(sums.repeat_hits / events, _share(sums.repeat_loss, costed)),
-    )
 
 
 def _reliability(board: Scoreboard) -> list[Bin]:

@@ -24,7 +24,8 @@ class Scoreboard:
         self.rivals = defaultdict[str, Scoreboard](lambda: Scoreboard(loss, delay=None))
         """How simpler models over the same counts fare."""
         self.losses: list[tuple[Ints, Floats]] = []
-        self.tenants = defaultdict[str, dict[str, float]](lambda: defaultdict(float))
+        self.tenants = defaultdict[str, Floats](lambda: np.zeros(4))
+        """The same four sums as `Curve` has."""
         self.decisions: Counter[str] = Counter()
         self.baselines = Baselines(loss, delay or 0)
         self.curve = Curve()
@@ -34,14 +35,8 @@ class Scoreboard:
         self._count = 0
 
     def add_tenants(self, tenants: list[str], verdicts: Verdicts) -> None:
-        columns = tenants, verdicts.truths, verdicts.predicted, verdicts.realised_loss.tolist()
-        for tenant, truth, predicted, loss in zip(*columns, strict=True):
-            sums = self.tenants[tenant]
-            sums["events"] += 1
-            sums["hits"] += truth == predicted
-            if loss == loss:
-                sums["costed"] += 1
-                sums["loss"] += loss
+        for tenant, sums in zip(tenants, _sums(verdicts), strict=True):
+            self.tenants[tenant] += sums
 
     def add(self, verdicts: Verdicts, amounts: Floats) -> None:
         self._held.append(verdicts)
@@ -57,20 +52,23 @@ class Scoreboard:
         self.sums.add(measure(Report(verdicts=held)))
         self.decisions.update(filter(None, chain.from_iterable(v.decisions for v in held)))
         if self._in_order:
-            truths = list(chain.from_iterable(v.truths for v in held))
-            predicted = chain.from_iterable(v.predicted for v in held)
-            hits = np.fromiter(map(str.__eq__, truths, (name or "" for name in predicted)), float)
-            self.curve.add(hits, np.concatenate([v.realised_loss for v in held]))
+            self.curve.add(np.concatenate([*map(_sums, held)]))
+            truths = [truth for verdicts in held for truth in verdicts.truths]
             self.baselines.add(truths, np.concatenate(self._amounts))
         self._held, self._amounts, self._count = [], [], 0
+
+
+def _sums(verdicts: Verdicts) -> Floats:
+    """For each event: 1; whether it was a hit; whether its costs are known; and its loss."""
+    pairs = zip(verdicts.truths, verdicts.predicted, verdicts.realised_loss.tolist(), strict=True)
+    return np.array([(1, a == b, x == x, x if x == x else 0) for a, b, x in pairs], np.float64)
 
 
 class Baselines:
     """What needs no model: one action for all, or acting on the latest label that is known."""
 
     def __init__(self, loss: ZeroOneLoss, delay: int) -> None:
-        self._loss = loss
-        self._delay = delay
+        self._loss, self._delay = loss, delay
         self._recent: deque[str] = deque()
         self.labels: Counter[str] = Counter()
         self.repeat_hits = 0
@@ -107,15 +105,14 @@ class Curve:
         self._events = 0
         self._sums = np.zeros((_STRETCHES, 4))
 
-    def add(self, hits: Floats, losses: Floats) -> None:
-        places = np.arange(self._events, self._events + len(hits))
-        self._events += len(hits)
+    def add(self, sums: Floats) -> None:
+        places = np.arange(self._events, self._events + len(sums))
+        self._events += len(sums)
         while self._events > self._width * _STRETCHES:
             halved = self._sums[0::2] + self._sums[1::2]
             self._sums = np.concatenate([halved, np.zeros_like(halved)])
             self._width *= 2
-        columns = (np.ones(len(hits)), hits, ~np.isnan(losses), np.nan_to_num(losses))
-        np.add.at(self._sums, places // self._width, np.stack(columns, axis=1))
+        np.add.at(self._sums, places // self._width, sums)
 
     def stretches(self) -> Floats:
         """(stretches, 4): events, hits, events with known costs, and their loss."""

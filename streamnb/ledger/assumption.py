@@ -29,15 +29,14 @@ def assume(writer: Writer, expiry: Expiry, bounds: FeedbackSection) -> Report:
 
     recount, assumed, groups = Recount(replica), dict[bytes, Entry](), list[bytes]()
     for group in expiry.ended:
+        end = group.at + bounds.window
         due = [key for key in split(group.keys) if decisions.get(key) in bounds.assume]
         for key in due:
             assumed[key] = entry = entries[key]
-            entry.add(Statement(group.at + bounds.window, bounds.assume[decisions[key]], ASSUMED))
+            entry.add(Statement(end, bounds.assume[decisions[key]], ASSUMED))
             recount.change(key, entry)
         if due:
-            groups.append(
-                encode_group(Group(group.at + bounds.window, b"".join(due), renewed=True))
-            )
+            groups.append(encode_group(Group(end, b"".join(due), renewed=True)))
     if not assumed:
         replica.store.advance({}, edit)
         return Report()
@@ -46,7 +45,7 @@ def assume(writer: Writer, expiry: Expiry, bounds: FeedbackSection) -> Report:
     sums = edit.sums | {total: edit.sums[total] + len(assumed) for total in (SIZE, RENEWED)}
     edit = structs.replace(edit, expected=expected, sums=sums, appended=groups)
     changes, _ = recount.changes()
-    with writer.turn(*changes.all_inputs()):
+    with writer.transaction(*changes.all_inputs()):
         clock = replica.model.classes.clock
         note_guesses(recount.firsts, evaluations := writer.apply(changes))
         writer.commit(with_entries(edit, assumed, clock))
@@ -57,9 +56,7 @@ def _decisions(replica: Replica, entries: list[Entry]) -> list[str]:
     """Those that were served. One that a crash kept from being stored is made again."""
     model = replica.model
     inputs = model.read([entry.fields or {} for entry in entries], {})
-    served = {
-        place: entry.served for place, entry in enumerate(entries) if entry.served is not None
-    }
+    served = {at: entry.served for at, entry in enumerate(entries) if entry.served is not None}
     decisions: dict[int, str | None] = {}
     for made in recall(replica.store, model, served, inputs.amounts).evaluations:
         decisions |= zip(made.changes, actions_taken(model, made.predictions), strict=True)

@@ -11,7 +11,8 @@ from streamnb.ledger.served import SERVED
 from streamnb.ledger.unsent import CLAIMS, UNSENT
 from streamnb.ledger.upgrade import OLD_TABLES
 from streamnb.ledger.window import FIRST, RENEWED, SIZE, WAITING, Window, decode_group, split
-from streamnb.stores.protocol import COUNTERS, QUEUE, Store, Tables
+from streamnb.stores.layout import COUNTERS, QUEUE
+from streamnb.stores.protocol import Store, Tables
 
 LEDGER_TABLES = (ENTRIES, SERVED, QUEUE, COUNTERS, UNSENT, CLAIMS, ITEMS, MESSAGES, *OLD_TABLES)
 

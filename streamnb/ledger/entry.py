@@ -93,15 +93,7 @@ class Entry(msgspec.Struct, array_like=True):
 
     def differs(self, fields: dict[str, Any], numbers: list[str]) -> bool:
         """Whether these are other values than its own."""
-        own, theirs = (
-            {
-                field: value
-                for field, value in some.items()
-                if not _is_missing(value, field in numbers)
-            }
-            for some in (self.fields or {}, fields)
-        )
-        return own != theirs
+        return Entry().lacking(self.fields or {}, numbers) != Entry().lacking(fields, numbers)
 
     def lacking(self, fields: dict[str, Any], numbers: list[str]) -> dict[str, Any]:
         """Those of these fields that it has no value for. `numbers` are the numeric ones."""

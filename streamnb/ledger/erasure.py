@@ -38,13 +38,8 @@ def erase_ids(config: Config, store: Store, names: list[bytes], *, dry_run: bool
         return erasure
     keys = list(dict.fromkeys(keys_of(names)))
     if dry_run:
-        wanted = set(keys)
-        found = {
-            k: e
-            for page in pages(store, config)
-            for k, e in page.items()
-            if k in wanted and not e.erased
-        }
+        every, wanted = (pair for page in pages(store, config) for pair in page.items()), set(keys)
+        found = {key: entry for key, entry in every if key in wanted and not entry.erased}
         return Erasure(sum(bool(entry.counted) for entry in found.values()), len(found))
     upgrade(writer, time.time())
     for start in range(0, len(keys), _IDS_AT_ONCE):
@@ -96,9 +91,7 @@ def _forget(store: Store, keys: list[bytes]) -> None:
     while True:
         stored = store.read({ENTRIES: keys})[1][ENTRIES]
         waiting = sum(decode_entry(row).is_waiting for row in stored.values() if row)
-        rows = {
-            ENTRIES: {key: encode(Entry(erased=True)) for key in keys if stored[key]}
-        } | leaving(keys)
+        rows = leaving(keys) | {ENTRIES: {k: encode(Entry(erased=True)) for k in keys if stored[k]}}
         with suppress(ConflictError):
             return store.advance({}, Edit({ENTRIES: stored}, rows=rows, sums={WAITING: -waiting}))
 
@@ -107,7 +100,7 @@ def _subtract(writer: Writer, tenant: str) -> int:
     model = writer.replica.model
     assert model.tenants
     while True:
-        with suppress(ConflictError), writer.turn():
+        with suppress(ConflictError), writer.transaction():
             # Terms that have left the config still hold the tenant's counts.
             writer.retired = writer.replica.schema.retired()
             for table in (table for term in writer.retired for table in term.tables):

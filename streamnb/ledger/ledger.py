@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain, compress
-from operator import itemgetter
 from typing import Any
 
 from msgspec import structs
@@ -16,70 +15,40 @@ from streamnb.events.features import Features
 from streamnb.events.records import Records
 from streamnb.ledger import unsent, window
 from streamnb.ledger.assumption import assume
-from streamnb.ledger.entry import ENTRIES, Entry, decode_entry, encode, keys_of
-from streamnb.ledger.plan import Arrivals, Plan, count_each_label, with_entries
+from streamnb.ledger.entry import ENTRIES, decode_entry, encode, keys_of
+from streamnb.ledger.plan import Arrivals, Plan, with_entries
 from streamnb.ledger.planning import Planner, configured_fields
 from streamnb.ledger.progress import stream_time
 from streamnb.ledger.review_queue import ReviewQueue, leaving
+from streamnb.ledger.scoring import Scored
 from streamnb.ledger.served import MOST_IN_BLOCK, SERVED, UNFILLED, block_size, to_blocks
-from streamnb.ledger.unsent import Claim, Unsent
+from streamnb.ledger.unsent import Claim
 from streamnb.ledger.upgrade import upgrade
-from streamnb.ledger.window import OLD_WINDOW, SIZE, WAITING, Group, Window, encode_group
+from streamnb.ledger.window import OLD_WINDOW, SIZE, WAITING, Group, encode_group
 from streamnb.model.predictions import Predictions
 from streamnb.monitoring.protocol import Report
 from streamnb.replica.writer import Writer
-from streamnb.stores.protocol import COUNTERS, Edit, Rows
+from streamnb.stores.layout import COUNTERS
+from streamnb.stores.protocol import Edit, Rows
 from streamnb.transports.protocol import SourceStatus
 
 _CAUTIOUS_BATCHES = 100
 
 
-class NoLedger:
-    """The ledger stage without `[feedback]`: nothing is remembered, so nothing can be undone."""
-
-    queue: ReviewQueue | None = None
-
-    def plan(self, batch: Batch, features: Features) -> Plan:
-        """Turn a batch into label changes. Nothing is written."""
-        return count_each_label(batch, features)
-
-    def refused(self) -> None:
-        """Note that the store did not take a plan."""
-
-    def keep(self, arrivals: Arrivals, made: Predictions, times: list[float]) -> None:
-        """Store the predictions of the events that were remembered."""
-
-    def keep_instead(self, batch: Batch, records: list[int], made: Predictions) -> None:
-        """Store these predictions of remembered events, in the place of any earlier ones."""
-
-    def expire(self, now: float, source: SourceStatus) -> Iterable[Report]:
-        """Forget the ids that are past the bounds, and tell of any labels that are assumed."""
-        return ()
-
-    def totals(self) -> Window:
-        return Window.of({})
-
-    def unsent(self, now: float) -> dict[bytes, list[Unsent]]:
-        """Dead letters to publish, and then to report as `sent`."""
-        return {}
-
-    def sent(self, keys: list[bytes]) -> None:
-        """Delete dead letters that the broker has."""
-
-
-class Ledger(NoLedger):
+class Ledger:
     """The ledger stage with `[feedback]`: events are remembered by id, and labels come and go."""
 
     def __init__(self, writer: Writer, bounds: FeedbackSection) -> None:
         self._writer, self._replica, self._store = writer, writer.replica, writer.replica.store
-        self._bounds, self._worker = bounds, secrets.token_hex(8)
-        if (config := self._replica.config).has_review_queue and config.review:
-            self.queue = ReviewQueue(self._store, config.review.max_queue)
+        self._bounds, self.worker = bounds, secrets.token_hex(8)
+        most = review.max_queue if (review := self._replica.config.review) else 0
+        self.queue = ReviewQueue(self._store, most) if most else None
         self._cautious = 1
         """For so many batches, look up the ids of unlabelled events. Otherwise take them to be
         new, as nearly all are: the store refuses the write if one is not."""
 
     def plan(self, batch: Batch, features: Features) -> Plan:
+        """Turn a batch into label changes. Nothing is written."""
         records, keys = batch.records, keys_of(batch.names(range(len(batch.ids))))
         events = records.unlearned(features.unlabelled)
         statements = records.unlearned(sorted(features.labelled + features.feedback))
@@ -95,19 +64,11 @@ class Ledger(NoLedger):
             (planner.statement if record in is_statement else planner.event)(record, keys[record])
         first_of = dict(zip(event_keys, events, strict=True))
         if len(first_of) < len(events):
-            first_of = self._one_of_each(features, event_keys, events, in_order, planner)
+            first_of = planner.one_each(event_keys, events, in_order)
         for key in in_order:
             first_of.pop(key, None)
-        arrivals = self._arrivals(batch, features, list(first_of), list(first_of.values()))
-
-        changes, served_at = planner.recount.changes(features.inputs)
-        served_at |= {change: records.timestamps[at] for change, at in planner.early.items()}
-        plan = Plan(
-            changes, max([-1, *events[-1:], *statements[-1:]]) + 1, planner.outcomes, arrivals
-        )
-        plan.label_delays = [max(changes.times[i] - at, 0) for i, at in served_at.items()]
-        plan.early, plan.firsts = planner.early, planner.recount.firsts
-        plan.statements, plan.edits, plan.renewed = planner.statements, planner.edits, planner.asked
+        plan = planner.finish(max([-1, *events[-1:], *statements[-1:]]) + 1)
+        plan.arrivals = arrivals = self._arrivals(batch, features, first_of)
         if planner.touches_labels:
             plan.entries, plan.edit = planner.entries, self._edit(planner, stored, records)
         elif planner.entries:  # Events that came again. None of them has a label to move.
@@ -115,29 +76,23 @@ class Ledger(NoLedger):
             arrivals.edit = with_entries(arrivals.edit, planner.entries, 0)
         return plan
 
-    def _one_of_each(
-        self,
-        features: Features,
-        keys: list[bytes],
-        records: list[int],
-        known: set[bytes],
-        planner: Planner,
-    ) -> dict[bytes, int]:
-        """Where a batch has a new id more than once: the record whose fields are kept, rising."""
-        config, kept = self._replica.config, dict[bytes, int]()
-        for key, record in zip(keys, records, strict=True):
-            if (earlier := kept.setdefault(key, record)) != record and key not in known:
-                pair = [features.events[earlier], features.events[record]]
-                old, new = configured_fields(pair, config)
-                if Entry(old).differs(new, config.number_fields):
-                    planner.edits += 1
-                    kept[key] = record if self._bounds.features == "latest" else earlier
-        return dict(sorted(kept.items(), key=itemgetter(1)))
-
     def refused(self) -> None:
+        """Note that the store did not take a plan."""
         self._cautious = _CAUTIOUS_BATCHES
 
-    def keep(self, arrivals: Arrivals, made: Predictions, times: list[float]) -> None:
+    def keep(self, batch: Batch, features: Features, plan: Plan, scored: Scored) -> list[int]:
+        """Store the predictions of the events that are new to the ledger. Returns those records."""
+        records = batch.records
+        if arrived := plan.arrivals.records:
+            times = list(map(records.timestamps.__getitem__, arrived))
+            self._keep_first(plan.arrivals, scored.of(arrived).predictions, times)
+        # After a crash, an assumed label must follow the decision that is now published.
+        again = records.interrupted(features.unlabelled)
+        if renewed := sorted(records.unpublished(plan.renewed) + again * bool(self._bounds.assume)):
+            self._keep_instead(batch, renewed, scored.of(renewed).predictions)
+        return sorted({*arrived, *again, *renewed})
+
+    def _keep_first(self, arrivals: Arrivals, made: Predictions, times: list[float]) -> None:
         blocks = to_blocks(self._replica.model, made, times, arrivals.block_size)
         rows = {SERVED: dict(zip(arrivals.blocks, blocks, strict=True))}
         # Without its prediction a label is judged by a new one, so this is not worth a second try.
@@ -145,7 +100,8 @@ class Ledger(NoLedger):
             unfilled = {SERVED: dict.fromkeys(arrivals.blocks, UNFILLED)}
             self._store.advance({}, Edit(unfilled, rows=rows))
 
-    def keep_instead(self, batch: Batch, records: list[int], made: Predictions) -> None:
+    def _keep_instead(self, batch: Batch, records: list[int], made: Predictions) -> None:
+        """Store these predictions of remembered events, in the place of any earlier ones."""
         keys = keys_of(batch.names(records))
         times = [batch.records.timestamps[record] for record in records]
         blocks = dict(zip(keys, to_blocks(self._replica.model, made, times, 1), strict=True))
@@ -161,7 +117,8 @@ class Ledger(NoLedger):
             self._store.advance({}, Edit({ENTRIES: stored}, rows={ENTRIES: rows}))
 
     def expire(self, now: float, source: SourceStatus) -> Iterable[Report]:
-        store, bounds, claim = self._store, self._bounds, Claim(self._worker, now)
+        """Forget the ids that are past the bounds, and tell of any labels that are assumed."""
+        store, bounds, claim = self._store, self._bounds, Claim(self.worker, now)
         config, reached = self._replica.config, now
         if config.keeps_stream_time:
             reached = stream_time(store, source, config.input_topics, now)
@@ -177,15 +134,6 @@ class Ledger(NoLedger):
                         return
                 counters = window.read_counters(store)
 
-    def totals(self) -> Window:
-        return Window.of(window.read_counters(self._store))
-
-    def unsent(self, now: float) -> dict[bytes, list[Unsent]]:
-        return unsent.due(self._store, Claim(self._worker, now))
-
-    def sent(self, keys: list[bytes]) -> None:
-        unsent.sent(self._store, keys)
-
     def _look_up(self, spoken_of: set[bytes], events: list[bytes]) -> Rows:
         keys = [*spoken_of, *(events if self._cautious else ())]
         stored = self._store.read({ENTRIES: keys})[1][ENTRIES] if keys else {}
@@ -194,9 +142,8 @@ class Ledger(NoLedger):
             self._cautious = _CAUTIOUS_BATCHES if surprise else self._cautious - 1
         return stored
 
-    def _arrivals(
-        self, batch: Batch, features: Features, keys: list[bytes], records: list[int]
-    ) -> Arrivals:
+    def _arrivals(self, batch: Batch, features: Features, new: dict[bytes, int]) -> Arrivals:
+        keys, records = list(new), list(new.values())
         size, pointers = block_size(self._replica.model), list[int]()
         arrivals = Arrivals(Edit(), records, [], size)
         if not records:
@@ -222,19 +169,12 @@ class Ledger(NoLedger):
     def _edit(self, planner: Planner, stored: Rows, records: Records) -> Edit:
         entries, at = planner.entries, self._time_of(records, range(len(records.values)))
         new = [key for key in entries if not stored[key]]
-        labelled = (
-            [
-                key
-                for key in entries
-                if stored[key] and (entries[key].has_label or entries[key].erased)
-            ]
-            if self.queue
-            else []
-        )
+        known = {key: entries[key] for key in entries if stored[key]} if self.queue else {}
+        labelled = [key for key, entry in known.items() if entry.has_label or entry.erased]
+        letters = unsent.stored(planner.unsent, Claim(self.worker, records.now))
         return Edit(
             expected={COUNTERS: {OLD_WINDOW: b""}, ENTRIES: {key: stored[key] for key in entries}},
-            rows=unsent.stored(planner.unsent, Claim(self._worker, records.now))
-            | leaving(labelled),
+            rows=letters | leaving(labelled),
             sums={SIZE: len(new), WAITING: planner.waiting},
             appended=window.group_of(new, [key for key in new if entries[key].is_waiting], at),
         )

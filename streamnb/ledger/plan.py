@@ -45,7 +45,7 @@ class Plan(Struct):
     statements: list[tuple[Statement, Entry]] = []
 
     @property
-    def needs_turn(self) -> bool:
+    def needs_lock(self) -> bool:
         return bool(self.changes.labels or self.entries)
 
     def edit_at(self, clock: int, evaluations: list[Evaluation]) -> Edit:

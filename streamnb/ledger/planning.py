@@ -1,5 +1,6 @@
 """Going through a batch's labels in order, beside the entries of the ids that they speak of."""
 
+from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from streamnb.events.features import Features, no_room_for
 from streamnb.events.rejects import Reject
 from streamnb.fields.paths import Event, lookup
 from streamnb.ledger.entry import Entry, Statement, decode_entry
+from streamnb.ledger.plan import Plan
 from streamnb.ledger.recount import Recount
 from streamnb.ledger.unsent import Unsent
 from streamnb.model.spec import ModelSpec
@@ -48,7 +50,7 @@ class Planner:
 
     def __init__(self, replica: Replica, batch: Batch, features: Features, stored: Rows) -> None:
         self._replica, self._batch, self._stored = replica, batch, stored
-        self._events = features.events
+        self._events, self._inputs = features.events, features.inputs
         self._has_fields = set(features.labelled)
         self._opened: dict[bytes, _Opened] = {}
         accepted = (*features.labelled, *features.feedback)
@@ -70,10 +72,26 @@ class Planner:
     def entries(self) -> dict[bytes, Entry]:
         return {key: opened.entry for key, opened in self._opened.items()}
 
-    @property
-    def asked(self) -> list[int]:
-        """The records that gave an entry its fields, and that no label has yet followed."""
-        return sorted(one.asked for one in self._opened.values() if one.asked is not None)
+    def finish(self, records: int) -> Plan:
+        changes, served_at = self.recount.changes(self._inputs)
+        served_at |= {change: self._batch.records.timestamps[i] for change, i in self.early.items()}
+        plan = Plan(changes, records, self.outcomes, early=self.early, firsts=self.recount.firsts)
+        plan.label_delays = [max(changes.times[i] - at, 0) for i, at in served_at.items()]
+        plan.renewed = sorted(one.asked for one in self._opened.values() if one.asked is not None)
+        plan.statements, plan.edits = self.statements, self.edits
+        return plan
+
+    def one_each(self, keys: list[bytes], records: list[int], old: set[bytes]) -> dict[bytes, int]:
+        """Where a batch has a new id more than once: the record whose fields are kept, rising."""
+        kept = dict[bytes, int]()
+        for key, record in zip(keys, records, strict=True):
+            is_again = (earlier := kept.setdefault(key, record)) != record and key not in old
+            if is_again and Entry(self._fields(earlier)).differs(
+                self._fields(record), self._numbers
+            ):
+                self.edits += 1
+                kept[key] = record if self._takes_latest else earlier
+        return dict(sorted(kept.items(), key=itemgetter(1)))
 
     def event(self, record: int, key: bytes) -> None:
         """Take an event that has no label."""

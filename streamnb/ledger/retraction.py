@@ -32,18 +32,6 @@ class Retraction(Struct):
     """Some of those in the ledger."""
     oldest: float | None = None
 
-    @property
-    def statements(self) -> int:
-        return self.changes.total()
-
-    @property
-    def restored(self) -> int:
-        return self.changes["corrected"] + self.changes["learned"]
-
-    @property
-    def unchanged(self) -> int:
-        return self.changes["repeated"] + self.changes["waiting"]
-
 
 def retract(
     config: Config,
@@ -118,12 +106,10 @@ def amend(
                     recount.change(key, entry)
             (changes, _), edit = recount.changes(), Edit({ENTRIES: stored})
             if erase:
-                edit.rows, edit.sums = (
-                    leaving(entries),
-                    {window.WAITING: -outcomes.count("waiting")},
-                )
+                edit.rows = leaving(entries)
+                edit.sums = {window.WAITING: -outcomes.count("waiting")}
                 entries = dict.fromkeys(entries, Entry(erased=True))
-            with writer.turn(*changes.all_inputs()):
+            with writer.transaction(*changes.all_inputs()):
                 edit = with_entries(edit, entries, model.classes.clock)
                 writer.apply(changes)
                 writer.commit(edit)

@@ -30,7 +30,7 @@ _FULL_SECONDS = 1.0
 class Item(msgspec.Struct, array_like=True):
     """An event's place in the queue."""
 
-    doubt: float
+    regret: float
     is_audit: bool
     at: float
     reviewer: str = ""
@@ -47,6 +47,7 @@ class Leased(NamedTuple):
     entry: Entry
 
 
+Keys = Collection[bytes]
 _decode = msgspec.json.Decoder(Item).decode
 
 
@@ -57,17 +58,17 @@ def leaving(keys: Iterable[bytes]) -> Tables:
 
 
 class ReviewQueue:
-    """Keeps the costliest doubts and the newest audits, under the keys of their entries."""
+    """Keeps the items of most expected regret and the newest audits, under their entries' keys."""
 
     def __init__(self, store: Store, most: int) -> None:
         self._store, self._most = store, most
         self._added, self._tidy_at = 0, 0.0
-        self._least_doubt, self._trimmed_at = -1.0, 0.0
+        self._least_regret, self._trimmed_at = -1.0, 0.0
         """Just after a full queue was trimmed, what a new item must exceed to be worth writing."""
 
     def add(self, offered: dict[bytes, tuple[Item, bytes]]) -> None:
-        least = self._least_doubt if time.monotonic() < self._trimmed_at + _FULL_SECONDS else -1
-        kept = {k: v for k, v in offered.items() if v[0].is_audit or v[0].doubt > least}
+        least = self._least_regret if time.monotonic() < self._trimmed_at + _FULL_SECONDS else -1
+        kept = {k: v for k, v in offered.items() if v[0].is_audit or v[0].regret > least}
         if kept:
             items = {key: encode(item) for key, (item, _) in kept.items()}
             messages = {key: _fitted(message) for key, (_, message) in kept.items()}
@@ -88,12 +89,7 @@ class ReviewQueue:
             self._tidy_at = now + _TIDY_SECONDS
 
     def lease(
-        self,
-        reviewer: str,
-        count: int,
-        held: Collection[bytes],
-        skipped: Collection[bytes],
-        now: float,
+        self, reviewer: str, count: int, held: Keys, skipped: Keys, now: float
     ) -> tuple[list[Leased], set[bytes], int]:
         """Renew what a reviewer holds, free what they skipped, and give them so many more.
 
@@ -113,12 +109,11 @@ class ReviewQueue:
             leases |= {key: 0.0 for key in free.keys() & skipped if free[key].until > now}
             for key, until in leases.items():
                 items[key].reviewer, items[key].until = reviewer, until
+            before = {ITEMS: {key: rows[key] for key in leases}}
             changed = {ITEMS: {key: encode(items[key]) for key in leases}}
             with suppress(ConflictError):  # Another reviewer was quicker.
                 if leases:
-                    self._store.advance(
-                        {}, Edit({ITEMS: {k: rows[k] for k in leases}}, rows=changed)
-                    )
+                    self._store.advance({}, Edit(before, rows=changed))
                 given = [Leased(key, items[key], messages[key], entries[key]) for key in chosen]
                 return given, free.keys() & held, len(items)
 
@@ -126,7 +121,7 @@ class ReviewQueue:
         rows = self._store.read({ITEMS: None})[1][ITEMS]
         return rows, {key: _decode(row) for key, row in rows.items()}
 
-    def _still_open(self, keys: Collection[bytes]) -> dict[bytes, Entry]:
+    def _still_open(self, keys: Keys) -> dict[bytes, Entry]:
         """The entries of those that still await a label. The others leave the queue."""
         stored = self._store.read({ENTRIES: list(keys)})[1][ENTRIES] if keys else {}
         entries = ((key, decode_entry(row)) for key, row in stored.items() if row)
@@ -135,10 +130,10 @@ class ReviewQueue:
         return waiting
 
     def _trim(self, items: dict[bytes, Item]) -> None:
-        doubts, audits = _ranked(items)
+        decisions, audits = _ranked(items)
         room = self._most - min(len(audits), int(self._most * AUDIT_SHARE))
-        self.remove([*doubts[room:], *audits[self._most - min(len(doubts), room) :]])
-        self._least_doubt = items[doubts[room - 1]].doubt if len(doubts) > room else -1.0
+        self.remove([*decisions[room:], *audits[self._most - min(len(decisions), room) :]])
+        self._least_regret = items[decisions[room - 1]].regret if len(decisions) > room else -1.0
         self._added, self._trimmed_at = 0, time.monotonic()
 
 
@@ -150,16 +145,16 @@ def _fitted(message: bytes) -> bytes:
 
 
 def _ranked(items: dict[bytes, Item]) -> tuple[list[bytes], list[bytes]]:
-    """The doubts, costliest first, and the audits, newest first."""
+    """The items to decide, costliest first, and the audits, newest first."""
     newest = sorted(items, key=lambda key: -items[key].at)
-    doubts = sorted((k for k in newest if not items[k].is_audit), key=lambda k: -items[k].doubt)
-    return doubts, [key for key in newest if items[key].is_audit]
+    decisions = sorted((k for k in newest if not items[k].is_audit), key=lambda k: -items[k].regret)
+    return decisions, [key for key in newest if items[key].is_audit]
 
 
 def _next(items: dict[bytes, Item], count: int) -> list[bytes]:
     """Audits come at random, so that nobody can tell when one is due."""
-    (doubts, audits), chosen = _ranked(items), list[bytes]()
-    while len(chosen) < count and (doubts or audits):
-        is_audit = not doubts or (audits and random.random() < AUDIT_SHARE)
-        chosen.append((audits if is_audit else doubts).pop(0))
+    (decisions, audits), chosen = _ranked(items), list[bytes]()
+    while len(chosen) < count and (decisions or audits):
+        is_audit = not decisions or (audits and random.random() < AUDIT_SHARE)
+        chosen.append((audits if is_audit else decisions).pop(0))
     return chosen

@@ -16,17 +16,10 @@ from streamnb.ledger import unsent
 from streamnb.ledger.entry import ENTRIES, Entry, Statement, encode, keys_of
 from streamnb.ledger.served import Block, encode_block, row_type
 from streamnb.ledger.unsent import Claim, Unsent
-from streamnb.ledger.window import (
-    OLD_WINDOW,
-    SIZE,
-    UNMATCHED,
-    WAITING,
-    Window,
-    group_of,
-    read_counters,
-)
+from streamnb.ledger.window import OLD_WINDOW, SIZE, UNMATCHED, WAITING, group_of, read_counters
 from streamnb.replica.writer import Writer
-from streamnb.stores.protocol import COUNTERS, Edit, Store
+from streamnb.stores.layout import COUNTERS
+from streamnb.stores.protocol import Edit, Store
 
 OLD_TABLES = _ENTRIES, _ARRIVALS, _UNSENT = ("ledger", "arrivals", "unsent")
 
@@ -63,14 +56,9 @@ def upgrade(writer: Writer, now: float) -> None:
     """Return once no ledger of format 1 is left. Several workers may do this at once."""
     store = writer.replica.store
     while OLD_WINDOW in read_counters(store):
-        with suppress(ConflictError), writer.turn():
+        with suppress(ConflictError), writer.transaction():
             if stored := read_counters(store).get(OLD_WINDOW):
                 writer.commit(_next_page(writer, msgspec.json.decode(stored, type=_Window), now))
-
-
-def remembered(store: Store) -> int:
-    """How many ids the ledger has, in either format."""
-    return Window.read(store).size + sum(map(len, old_entries(store)))
 
 
 def old_entries(store: Store) -> Iterator[dict[bytes, Entry]]:

@@ -11,7 +11,8 @@ from streamnb.ledger import unsent
 from streamnb.ledger.entry import ENTRIES, KEY_BYTES, decode_entry
 from streamnb.ledger.served import SERVED
 from streamnb.ledger.unsent import Claim, Unsent
-from streamnb.stores.protocol import COUNTERS, NEXT, QUEUE, Edit, Rows, Store
+from streamnb.stores.layout import COUNTERS, NEXT, QUEUE
+from streamnb.stores.protocol import Edit, Rows, Store
 
 FIRST, SIZE, WAITING, RENEWED = b"first", b"size", b"waiting", b"renewed"
 OLD_WINDOW = b""

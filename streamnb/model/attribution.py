@@ -39,8 +39,8 @@ def shares_of(model: Model, inputs: Inputs, made: Predictions) -> Shares:
 def _parts(model: Model, inputs: Inputs, pairs: Ints, scope: Scope | None) -> Parts:
     zeros = {name: np.zeros(len(inputs)) for name in (None, *model.features)}
     parts: Parts = defaultdict(lambda: np.zeros(len(inputs)), zeros), defaultdict(list)
-    weights, weighed = model.head.weights(model.heads(inputs))
-    weighed, some = weighed & model.context.weighed, np.ones(len(inputs), np.bool_)
+    weights, weighed = model.weights(inputs)
+    weighed = (some := np.ones(len(inputs), np.bool_)) & weighed & model.context.weighed
     if scope and scope.known is not None:  # With no runner-up, nothing has had a say.
         some = scope.known.sum(axis=1) > 1
     unnamed = inputs.names == "" if scope and not scope.strength else ~np.ones_like(some)

@@ -56,18 +56,6 @@ def decide(model: Model, inputs: Inputs, posterior: Posterior) -> Predictions:
         if counts is not None
         for name, (keys, unseen) in zip(term.specs, counts.tolist(), strict=True)
     }
-    return Predictions(
-        classes.listed,
-        classes.order,
-        actions,
-        posterior.logs,
-        probabilities,
-        risks,
-        predicted,
-        decisions,
-        warming_up,
-        classes.version,
-        lookups,
-        evidence=posterior.evidence,
-        known=known,
-    )
+    about = classes.listed, classes.order, actions, posterior.logs, probabilities, risks
+    answers = predicted, decisions, warming_up, classes.version, lookups
+    return Predictions(*(about + answers), evidence=posterior.evidence, known=known)

@@ -63,9 +63,8 @@ class EarlierFormats:
         if (row := self._calibration) is None or len(slots) < 2:
             return np.exp(log_posterior)
         if self._curves is None or self._curves.shape[1] <= slots.max():
-            counts = np.zeros(
-                (2, max(*slots, max(row.bins, default=0) // len(_CENTRES)) + 1, len(_CENTRES))
-            )
+            classes = max(*slots, max(row.bins, default=0) // len(_CENTRES)) + 1
+            counts = np.zeros((2, classes, len(_CENTRES)))
             counts.reshape(2, -1)[:, row.bins] = row.events, row.hits
             self._curves = _fit_curves(*counts)
         slope, intercept = self._curves[:, slots]
@@ -79,11 +78,8 @@ class EarlierFormats:
         if rows != self._rows:
             self._rows, section = rows, self._spec.model
             row = msgspec.json.decode(rows["calibration"] or b"{}", type=_Calibration)
-            fits = (
-                section.calibrate
-                and not section.is_weighed
-                and row.basis == fingerprint(self._spec)
-            )
+            is_asked = section.calibrate and not section.is_weighed
+            fits = is_asked and row.basis == fingerprint(self._spec)
             self._calibration, self._curves = row if fits else None, None
             self._take(msgspec.json.decode(rows["weights"] or b"{}", type=_Weights))
 

@@ -4,7 +4,7 @@ import hashlib
 
 import msgspec
 
-from streamnb.model.spec import Loss, ModelSpec
+from streamnb.model.spec import Loss, ModelSpec, cells
 from streamnb.options import FeatureSpec
 
 _SMOOTHING = ("alpha", "m", "p")
@@ -44,8 +44,7 @@ def config_hash(spec: ModelSpec) -> str:
 def _costs(table: Loss) -> list[object]:
     return [
         (action, name, cost if isinstance(cost, float) else cost.model_dump(exclude_defaults=True))
-        for action, costs in table.items()
-        for name, cost in costs.items()
+        for action, name, cost in cells(table)
     ]
 
 

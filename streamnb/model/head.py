@@ -6,7 +6,8 @@ the label removes the pair, and `regression` fits the weights to the pairs that 
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -16,7 +17,7 @@ from streamnb.model.draws import Draws, Labelled, Offers
 from streamnb.model.regression import Layout
 from streamnb.model.sample import Pair, Sample, State
 from streamnb.model.samples import HEADS, Samples
-from streamnb.model.tables.arrays import Bools, Floats
+from streamnb.model.tables.arrays import Floats
 from streamnb.model.tables.classes import Classes
 from streamnb.model.tables.stored import SUMMARY
 from streamnb.model.terms.term import Output
@@ -41,6 +42,7 @@ class Head:
         """Names the layout. Evidence under another name has other columns."""
         self.layout, self.samples = Layout(outputs), Samples()
         self._classes, self._forgets = classes, forgets
+        self._latest: tuple[object, Floats | None] = None, None
         self.earlier: Floats | None = None
         """By output: the weights that format 2 stored, which serve until there are new ones."""
 
@@ -48,12 +50,21 @@ class Head:
         """Whether it has only the weights of format 2, no label having come since."""
         return self.earlier is not None and not self.samples.layouts
 
-    def weights(self, heads: Sequence[str]) -> tuple[Floats, Bools]:
-        """(heads, outputs), and which of those heads have weights at all."""
-        found, size = {head: self._weights(head) for head in set(heads)}, len(self.layout.outputs)
-        rows = [np.zeros(size) if found[head] is None else found[head] for head in heads]
-        has_weights = np.array([found[head] is not None for head in heads], np.bool_)
-        return np.array(rows).reshape(len(heads), size), has_weights
+    def weights(self, heads: Sequence[str], is_long: Callable[[], Any]) -> tuple[Floats, Any]:
+        """(heads, outputs), and which events are weighed: a mask, or just True.
+
+        Until a head is fitted, an event that `is_long` gets the weights that it starts from.
+        """
+        if len(heads) == 1 and (own := self._weights(heads[0])) is not None:
+            return own[None], True
+        found = {head: self._weights(head) for head in set(heads)}
+        fitted = np.array([found[head] is not None for head in heads], np.bool_)
+        begun = [head in self.samples and not self._layout_of(head).late for head in heads]
+        start = self.layout.prior[0][self.layout.columns] if self.layout.outputs else []
+        rows = np.array([start if found[head] is None else found[head] for head in heads])
+        return rows.reshape(len(heads), len(start)), fitted | (
+            np.array(begun, np.bool_) & is_long()
+        )
 
     def offer(self, events: Labelled, draws: Draws) -> Offers:
         """Note new labels, and make a pair for each that its sample has room for."""
@@ -147,13 +158,15 @@ class Head:
     def _weights(self, head: str) -> Floats | None:
         if head not in self.samples:
             return self.earlier if head == SHARED else None
-        state, layout = self.samples[head].state, self._layout_of(head)
-        weights = (
-            np.array(state.weights)[layout.columns] if state.weights else np.array(state.carried)
-        )
-        if not len(weights):
+        state = self.samples[head].state
+        if not (stored := state.weights or state.carried):
             return None
-        return weights if state.layout == self.name else self.layout.adopt(layout, weights)
+        if self._latest[0] is not stored:
+            layout = self._layout_of(head)
+            own = np.array(stored)[layout.columns if state.weights else ...]
+            is_own = state.layout == self.name
+            self._latest = stored, own if is_own else self.layout.adopt(layout, own)
+        return self._latest[1]
 
     def _sample(self, head: str) -> Sample:
         """A head's sample for adding to. It is begun anew if its evidence has other columns."""

@@ -40,6 +40,13 @@ class Inputs(Struct):
         ]
         return hash_rows(np.concatenate(parts, axis=1))
 
+    def factors(self, columns: int) -> Any:
+        """How many values and tokens each event has in the first so many columns."""
+        return sum(
+            np.bincount(one.events(), None, len(self)) if isinstance(one, Keys) else one[:1].size
+            for one in self.columns[:columns]
+        )
+
     def take(self, events: Sequence[int]) -> Self:
         """The events at these indices."""
         if len(events) == len(self) and list(events) == list(range(len(self))):
@@ -61,6 +68,5 @@ class Inputs(Struct):
 def _bits(column: NDArray[Any]) -> NDArray[np.int64]:
     if column.dtype != object:
         return np.where(np.isnan(column), np.inf, column).view(np.int64)
-    return np.array([xxh3_64_intdigest(ascii(one).encode()) >> 1 for one in column], np.int64)[
-        :, None
-    ]
+    hashes = [xxh3_64_intdigest(ascii(one).encode()) >> 1 for one in column]
+    return np.array(hashes, np.int64)[:, None]

@@ -2,7 +2,7 @@
 
     fields ─► extractors ─► tables ─► terms ─► head ─► risk ─► decision
 
-Until the head has weights, and always with `weigh = false`, the answer is the textbook's:
+With `weigh = false`, and for a short event until the head is fitted, the answer is the textbook's:
 P(c|x) ∝ P(c) · Π P(x_f|c) over the features' own terms.
 """
 
@@ -19,8 +19,8 @@ from streamnb.model.earlier_formats import EarlierFormats, squashed_odds
 from streamnb.model.head import SHARED, Head
 from streamnb.model.inputs import Inputs
 from streamnb.model.plan import derived, terms_of
-from streamnb.model.posterior import posterior
-from streamnb.model.risk import loss_of
+from streamnb.model.posterior import posterior, softmax
+from streamnb.model.risk import LossMatrix, ZeroOneLoss
 from streamnb.model.spec import ModelSpec
 from streamnb.model.tables.arrays import Bools, Bytes, Floats, Ints, Singles
 from streamnb.model.tables.classes import Classes, class_key
@@ -32,7 +32,9 @@ from streamnb.model.terms.extractor import Extractor
 from streamnb.model.terms.prior import Prior
 from streamnb.model.terms.term import WIDEST_GAP, Context, Evidence, Likelihood, Output, Term
 
-_MOST_CELLS = 1 << 21
+_MOST_CELLS, _FEW = 1 << 21, 8
+_MOST_FACTORS = 12
+"""The textbook's overconfidence grows with each value and token. Its examples have fewer."""
 _CALIBRATION = [Output("", "squashed sum", "base"), Output("", "sum", "extra")]
 
 
@@ -53,7 +55,8 @@ class Model:
     def __init__(self, spec: ModelSpec) -> None:
         self.spec, section = spec, spec.model
         self.classes = classes = Classes(spec.classes or (), section.min_labels, section.half_life)
-        self.context = Context(classes, section.alpha, bool(spec.tenants), section.is_weighed)
+        classes.scoped = bool(spec.tenants)
+        self.context = Context(classes, section.alpha, section.is_weighed)
         self.likelihoods: list[Likelihood[Any, Any]] = terms_of(spec.features, self.context)
         self.features = [name for term in self.likelihoods for name in term.specs]
         """The configured features, in the order of their terms."""
@@ -63,7 +66,7 @@ class Model:
         self.tenants = Tenants(spec.tenants, classes) if spec.tenants else None
         self.tables = [table for term in self.terms for table in term.tables]
         self.tables += self.tenants.tables if self.tenants else []
-        self.loss = loss_of(spec, classes)
+        self.loss = LossMatrix(classes, spec) if spec.loss else ZeroOneLoss(classes)
         self.forgets = bool(section.half_life or section.recent)
         self.has_head = section.is_weighed or section.calibrate or bool(section.recent)
         names = [name for table in self.tables for name in table.names]
@@ -89,7 +92,9 @@ class Model:
         inputs = Inputs(columns, read_numbers(events, self.spec.cost_fields, problems))
         if self.tenants:
             inputs.tenants = self.tenants.read(events, problems)
-            inputs.amounts = self.loss.with_tenants(inputs.amounts, inputs.tenants.tolist())
+            if self.tenants.matrices:
+                numbers = [self.tenants.matrices.get(name, 0) for name in inputs.tenants.tolist()]
+                inputs.amounts = np.column_stack([inputs.amounts, numbers])
         return inputs
 
     def learn(self, inputs: Inputs, labels: Sequence[str], times: Sequence[float] = ()) -> None:
@@ -123,17 +128,12 @@ class Model:
 
         With `keep` the evidence is kept, and with `alone` no tenant draws on the shared counts.
         """
-        if len(inputs) == 1 and not (self.has_head or self.tenants):
-            return self.textbook(inputs, None)
-        parts = [
-            self._weighed(part, scope, keep)
-            if self.has_head and not textbook
-            else self.textbook(part, scope)
-            for part in self.split(inputs)
-            for scope in [self.scope(part, alone)]
-        ]
-        if len(parts) == 1:
-            return parts[0]
+        if len(inputs) <= _FEW or len(split := self.split(inputs)) == 1:
+            scope = self.scope(inputs, alone)
+            if self.has_head and not textbook:
+                return self._weighed(inputs, scope, keep)
+            return self.textbook(inputs, scope)
+        parts = [self.posterior(part, keep=keep, textbook=textbook, alone=alone) for part in split]
         logs, probabilities, lookups, evidence = zip(*parts, strict=True)
         sums: list[Any] = [
             each[0] if each[0] is None else sum(each) for each in zip(*lookups, strict=True)
@@ -143,35 +143,39 @@ class Model:
 
     def split(self, inputs: Inputs) -> list[Inputs]:
         """A batch in parts that are small enough to score, however wide the model is."""
-        if len(inputs) <= 8:
-            return [inputs]
         slots = self.classes.slots + 1
         cells = slots * (len(self.features) + len(self.head.layout.outputs))
         for table in self.tables if self.tenants else ():  # Each tenant gets a fit of its own.
             if isinstance(table, Moments):
                 cells += table.fields**2 * len(table.names) * (slots + len(table.names)) * 2
                 cells += table.vocabulary.size * (not table.names[0].startswith("tenant"))
-        size, every = max(_MOST_CELLS // cells, 8), range(len(inputs))
-        return [inputs.take(every[start : start + size]) for start in every[::size]]
+        size, every = max(_MOST_CELLS // cells, _FEW), range(len(inputs))
+        return [inputs.take(every[start : start + size]) for start in every[::size] or [0]]
+
+    def weights(self, inputs: Inputs) -> tuple[Floats, Any]:
+        """As `Head.weights` gives them for these events."""
+
+        def is_long() -> Any:
+            factors = inputs.factors(len(self.likelihoods))
+            return (factors > _MOST_FACTORS) & self.context.weighed
+
+        return self.head.weights(self.heads(inputs), is_long)
 
     def _weighed(self, inputs: Inputs, scope: Scope | None, keep: bool) -> Posterior:
-        weights, has_weights = self.head.weights(self.heads(inputs))
-        if not (keep or has_weights.any()):
+        weights, weighed = self.weights(inputs)
+        if not (keep or weighed is True or weighed.any()):
             return self._unweighed(inputs, scope)
         evidence, lookups = self.evidence(inputs, scope)
-        logits = weights[:, None] @ evidence
+        logits = (weights[:, None] @ evidence).reshape(len(inputs), evidence.shape[2])
         if self.prior.is_fixed:
-            logits += self.prior.shift(scope)[:, None]
+            logits += self.prior.shift(scope)
         if scope and scope.known is not None:
-            logits[~scope.known[:, None, self.classes.order]] = -np.inf
-        places = np.arange(len(self.classes.order))
-        found = Posterior(*posterior(np.zeros((1, len(places))), [logits], places), lookups)
-        found = found._replace(evidence=self._narrowed(evidence) if keep else None)
-        if not has_weights.all():
-            plain, lacking = self._unweighed(inputs, scope), ~has_weights[:, None]
-            np.copyto(found.logs, plain.logs, where=lacking)
-            np.copyto(found.probabilities, plain.probabilities, where=lacking)
-        return found
+            logits[~scope.known[:, self.classes.order]] = -np.inf
+        found = logits, softmax(logits)
+        if not (weighed is True or weighed.all()):
+            for part, plain in zip(found, self._unweighed(inputs, scope), strict=False):
+                np.copyto(part, plain, where=~weighed[:, None])
+        return Posterior(*found, lookups, self._narrowed(evidence) if keep else None)
 
     def evidence_for_pairs(self, inputs: Inputs) -> Singles:
         """As in `Posterior`."""
@@ -188,16 +192,13 @@ class Model:
         if not self.earlier.calibrates:
             return plain
         probabilities = self.earlier.calibrated(plain.logs, self.classes.order)
-        return plain._replace(
-            logs=np.log(np.maximum(probabilities, 1e-300)), probabilities=probabilities
-        )
+        return Posterior(np.log(np.maximum(probabilities, 1e-300)), probabilities, plain.lookups)
 
     def textbook(self, inputs: Inputs, scope: Scope | None, *, observed: bool = False) -> Posterior:
         found = self.log_likelihoods(inputs, scope)
         prior, logs = self.prior.log_prior(scope, observed=observed), [part.logs for part in found]
-        return Posterior(
-            *posterior(prior, logs, self.classes.order), [one.lookups for one in found]
-        )
+        lookups = [one.lookups for one in found]
+        return Posterior(*posterior(prior, logs, self.classes.order), lookups)
 
     def log_likelihoods(self, inputs: Inputs, scope: Scope | None) -> list[Evidence]:
         pairs = zip(self.likelihoods, inputs.columns, strict=False)
@@ -207,26 +208,25 @@ class Model:
 
     def evidence(self, inputs: Inputs, scope: Scope | None) -> tuple[Floats, list[Ints | None]]:
         """(events, outputs, listed classes): what the head weighs. Then the lookups."""
-        first, order = len(self.likelihoods) * (not self.context.weighed), self.classes.order
-
-        def gather(scope: Scope | None) -> tuple[Floats, list[Ints | None]]:
-            pairs = zip(self.terms[first:], inputs.columns[first:], strict=False)
-            found = [_in_scope(term.evidence, column, inputs, scope) for term, column in pairs]
-            logs = np.concatenate([one.logs for one in found], axis=1)
-            return logs.take(order, axis=2), [one.lookups for one in found]
-
-        logs, lookups = gather(None if scope and scope.strength else scope)
+        logs, lookups = self._gather(inputs, None if scope and scope.strength else scope)
         if not self.context.weighed:
             total, _, lookups, _ = self.textbook(inputs, scope, observed=True)
             gaps = np.maximum(total - total.max(axis=1, keepdims=True, initial=-1e300), -WIDEST_GAP)
-            odds = squashed_odds(total) / 2 if len(order) > 1 else gaps
+            odds = squashed_odds(total) / 2 if total.shape[1] > 1 else gaps
             logs = np.hstack([odds[:, None], gaps[:, None] / 10, logs])
         elif scope and scope.strength:  # How far the tenant's own evidence departs from the shared.
-            own, _ = gather(scope._replace(strength=0))
+            own, _ = self._gather(inputs, scope._replace(strength=0))
             logs = np.hstack([logs, self.trust(scope)[:, None, None] * (own - logs)])
         elif self.tenants and self.tenants.strength:
             logs = np.hstack([logs, 0 * logs])
         return logs, lookups
+
+    def _gather(self, inputs: Inputs, scope: Scope | None) -> tuple[Floats, list[Ints | None]]:
+        first = len(self.likelihoods) * (not self.context.weighed)
+        pairs = zip(self.terms[first:], inputs.columns[first:], strict=False)
+        found = [_in_scope(term.evidence, column, inputs, scope) for term, column in pairs]
+        logs = np.concatenate([one.logs for one in found], axis=1)
+        return logs.take(self.classes.order, axis=2), [one.lookups for one in found]
 
     def trust(self, scope: Scope) -> Floats:
         """For each event, n_t / (n_t + s): how far its tenant's own labels are heard."""

@@ -22,6 +22,11 @@ def posterior(
     return joint, _normalise(joint, np.ascontiguousarray(log_prior))
 
 
+def softmax(logits: Floats) -> Floats:
+    """Turn these into the log posterior, in place, and return the posterior."""
+    return _normalise(logits, np.zeros((1, logits.shape[1])))
+
+
 @kernel
 def _accumulate(joint: Floats, logs: Floats, slots: Ints) -> None:
     """Add each feature's logs less their largest, or a huge common term would drown the others."""
@@ -44,13 +49,11 @@ def _normalise(joint: Floats, log_priors: Floats) -> Floats:
             top = max(top, joint[event, place] + log_prior[place])
         impossible = top == -math.inf  # For every class, which leaves the prior.
         if impossible:
-            for value in log_prior:
-                top = max(top, value)
+            top = log_prior.max() if len(log_prior) else top
         total = 0.0
         for place in range(len(log_prior)):
-            joint[event, place] = (
-                (0 if impossible else joint[event, place]) + log_prior[place] - top
-            )
+            evidence = 0 if impossible else joint[event, place]
+            joint[event, place] = evidence + log_prior[place] - top
             posterior[event, place] = math.exp(joint[event, place])
             total += posterior[event, place]
         for place in range(len(log_prior)):

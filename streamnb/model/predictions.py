@@ -1,12 +1,15 @@
 """What the model says of a batch of events."""
 
 from itertools import compress
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from msgspec import Struct, structs
 
 from streamnb.model.shares import Reason
 from streamnb.model.tables.arrays import Bools, Floats, Ints, Singles
+
+_BY_EVENT = ["log_posterior", "probabilities", "risks", "predicted", "decisions", "warming_up"]
+_BY_EVENT += ["evidence", "known", "reasons"]
 
 
 class Predictions(Struct):
@@ -29,12 +32,12 @@ class Predictions(Struct):
     model_version: int
     lookups: dict[str, tuple[int, int]] = {}
     """By feature: how many tokens or values were looked up, and how many were unseen."""
-    reasons: list[list[Reason]] = []
-    """For each event, if they were asked for."""
     evidence: Singles | None = None
     """See `Posterior`."""
     known: Bools | None = None
     """(events, classes): where tenants share nothing, the classes that each event's has."""
+    reasons: list[list[Reason]] = []
+    """For each event, if they were asked for."""
 
     def __len__(self) -> int:
         return len(self.decisions)
@@ -43,18 +46,13 @@ class Predictions(Struct):
         """The events at these indices. `lookups` stays that of them all."""
         if events == list(range(len(self))):
             return self
-        return structs.replace(
-            self,
-            log_posterior=self.log_posterior[events],
-            probabilities=self.probabilities[events],
-            risks=self.risks[events],
-            predicted=[self.predicted[event] for event in events],
-            decisions=[self.decisions[event] for event in events],
-            evidence=None if self.evidence is None else self.evidence[events],
-            known=None if self.known is None else self.known[events],
-            warming_up=self.warming_up[events],
-            reasons=self.reasons and [self.reasons[event] for event in events],
-        )
+        taken: dict[str, Any] = {}
+        for name in _BY_EVENT:
+            if isinstance(column := getattr(self, name), list):
+                taken[name] = column and [column[event] for event in events]
+            elif column is not None:
+                taken[name] = column[events]
+        return structs.replace(self, **taken)
 
     def statuses(self) -> list[Literal["ok", "warming_up"]]:
         if not self.warming_up.any():

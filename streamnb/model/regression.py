@@ -113,14 +113,13 @@ def fit(
     tried = [(measure(one), one) for one in ([mean] if start is None else [start, mean])]
     (loss, chances, belief), weights = min(tried, key=lambda one: one[0][0])
     for _ in range(_MOST_STEPS):
-        gradient = (chances * belief[pair_of]).astype(np.float32) @ leads + precision @ (
-            weights - mean
-        )
+        gradient = (chances * belief[pair_of]).astype(np.float32) @ leads
+        gradient = gradient + precision @ (weights - mean)
         curvature = _curvature(leads, pair_of, chances, belief) + precision
         step = np.linalg.solve(curvature, -gradient)
-        while (gain := -gradient @ step / 2) > _LEAST_GAIN and (new := measure(weights + step))[
-            0
-        ] > loss:
+        while (gain := -gradient @ step / 2) > _LEAST_GAIN:
+            if (new := measure(weights + step))[0] <= loss:
+                break
             step /= 2
         weights = weights + step
         if gain <= _LEAST_GAIN:

@@ -63,9 +63,8 @@ class Samples(dict[str, Sample]):
             else:
                 self.forget(key.decode())
         self.drop(*tables.get(PAIRS, ()))
-        for key, pair in (
-            (k, _decode_pair(row)) for k, row in tables.get(PAIRS, {}).items() if row
-        ):
+        for key, row in (item for item in tables.get(PAIRS, {}).items() if item[1]):
+            pair = _decode_pair(row)
             if pair.head not in self:  # A scan may meet a pair before its head.
                 self[pair.head] = Sample(State(""))
             self[pair.head].pairs[key], self.head_of[key] = pair, pair.head

@@ -5,30 +5,25 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    PlainValidator,
-    SerializeAsAny,
-    TypeAdapter,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from streamnb import limits
-from streamnb.errors import nearest, quote
+from streamnb.errors import quote, unknown
 from streamnb.fields.values import canonical, spell
 from streamnb.model.likelihoods import parse_feature
 from streamnb.options import Amount, FeatureSpec, Name, Options, distinct, distribution, seconds
+
+_Number = Annotated[float, Field(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)]
 
 
 class EventCost(Options):
     """A cost that depends on the event: times · field + plus."""
 
     field: Annotated[str, Field(min_length=1)]
-    times: Annotated[float, Field(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)] = 1.0
-    plus: Annotated[float, Field(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)] = 0.0
-    default: Annotated[float, Field(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)] | None = None
+    times: _Number = 1.0
+    plus: _Number = 0.0
+    default: _Number | None = None
     """Stands in for the field where that is missing."""
 
     @model_validator(mode="after")
@@ -38,19 +33,12 @@ class EventCost(Options):
         return self
 
 
-Cost = Annotated[
-    float | EventCost,
-    Options.either(table=EventCost, otherwise=Amount),
-]
-Prior = Annotated[
-    str | dict[str, float],
-    Options.either(
-        table=Annotated[dict[Name, Amount], AfterValidator(distribution)],
-        otherwise=Literal["smoothed", "empirical", "uniform"],
-    ),
-]
-Feature = Annotated[SerializeAsAny[FeatureSpec], BeforeValidator(parse_feature)]
-_LABELS: TypeAdapter[float] = TypeAdapter(Annotated[float, Field(ge=1, le=1e15)])
+Cost = Annotated[float | EventCost, Options.either(table=EventCost, otherwise=Amount)]
+_Shares = Annotated[dict[Name, Amount], AfterValidator(distribution)]
+_Rule = Literal["smoothed", "empirical", "uniform"]
+Prior = Annotated[str | dict[str, float], Options.either(table=_Shares, otherwise=_Rule)]
+Feature = Annotated[pydantic.SerializeAsAny[FeatureSpec], BeforeValidator(parse_feature)]
+_LABELS: Any = pydantic.TypeAdapter(Annotated[float, Field(ge=1, le=1e15)])
 
 
 def _half_life(value: object) -> float | timedelta | None:
@@ -60,7 +48,7 @@ def _half_life(value: object) -> float | timedelta | None:
         raise ValueError("a half-life in time is at least a second")
     if value is None or isinstance(value, timedelta):
         return value
-    return _LABELS.validate_python(value)
+    return float(_LABELS.validate_python(value))
 
 
 class ModelSection(Options):
@@ -86,6 +74,11 @@ class ModelSection(Options):
 
 
 Loss = Annotated[dict[Name, dict[Name, Cost]], Field(min_length=1)]
+
+
+def cells(loss: Loss) -> list[tuple[str, str, Cost]]:
+    """Each cost, after its action and its class."""
+    return [(action, name, cost) for action, row in loss.items() for name, cost in row.items()]
 
 
 class TenantsSection(Options):
@@ -131,7 +124,7 @@ class ModelSpec(Options):
     def cost_fields(self) -> list[str]:
         """The event's fields that costs depend on."""
         tables = [self.loss or {}, *(self.tenants.loss.values() if self.tenants else ())]
-        costs = (cost for table in tables for row in table.values() for cost in row.values())
+        costs = (cost for table in tables for *_, cost in cells(table))
         return _unique(cost.field for cost in costs if isinstance(cost, EventCost))
 
     @cached_property
@@ -156,13 +149,7 @@ class ModelSpec(Options):
             self._check_covers("model.prior", self.model.prior)
         if self.loss and self.model.fallback is not None:
             self.check_action("model.fallback", self.model.fallback)
-        return self
-
-    @model_validator(mode="after")
-    def _check_tenants(self) -> Self:
-        if (tenants := self.tenants) is None:
-            return self
-        for name, table in tenants.loss.items():
+        for name, table in self.tenants.loss.items() if self.tenants else ():
             if not self.loss:
                 raise ValueError("tenants.loss needs a [loss], which says what the actions are")
             for action, costs in table.items():
@@ -176,18 +163,12 @@ class ModelSpec(Options):
         if not self.loss and action == self.model.fallback:
             return
         if actions and action not in actions:
-            raise ValueError(
-                f"{key}: {quote(action)} is not an action; "
-                f"the nearest is {quote(nearest(action, actions))}"
-            )
+            raise ValueError(f"{key}: {unknown(action, 'an action', actions)}")
 
     def check_class(self, key: str, name: str) -> None:
         """Refuse a label that the model can never learn."""
         if self.classes and canonical(name) not in map(canonical, self.classes):
-            raise ValueError(
-                f"{key}: {quote(name)} is not a class; "
-                f"the nearest is {quote(nearest(name, self.classes))}"
-            )
+            raise ValueError(f"{key}: {unknown(name, 'a class', self.classes)}")
 
     def _check_covers(self, key: str, table: Iterable[str]) -> None:
         declared = {canonical(name): name for name in self.classes or ()}

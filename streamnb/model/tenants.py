@@ -30,6 +30,8 @@ class Tenants:
         self._section, self._classes = section, classes
         self.strength = section.strength if section.shared else 0.0
         """0 stands for tenants that share nothing."""
+        self.matrices = {name: number for number, name in enumerate(section.loss, 1)}
+        """For the tenants that have costs of their own: see `LossMatrix`."""
         self._labels = Counts(with_rate(classes, 0), "tenants", {"labels": None})
         """Each tenant's, by class. A row notes when the tenant's first was counted."""
         self._weights = Counts(classes, "tenants", {"weights": ONLY_DECAYED})
@@ -46,10 +48,8 @@ class Tenants:
         return max(int(self._labels.pruned[0]) - 1, 0)
 
     def read(self, events: Sequence[Event], problems: BadValues) -> Names:
-        field = self._section.field
-        return np.array(
-            parse_each(field_values(events, field), tenant_name, field, problems), object
-        )
+        values = field_values(events, field := self._section.field)
+        return np.array(parse_each(values, tenant_name, field, problems), object)
 
     def scopes(self, names: Names) -> Bytes:
         """Several parts of the model ask for those of the same events in turn."""

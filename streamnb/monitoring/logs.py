@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 from datetime import UTC, datetime
+from typing import TextIO
 
 from streamnb.config import LogSection
 from streamnb.errors import printable
@@ -15,7 +16,8 @@ def configure(section: LogSection) -> None:
     """Send the process's logs to standard error. A second call takes the place of the first."""
     root = logging.getLogger()
     root.handlers = [handler for handler in root.handlers if not isinstance(handler, _Handler)]
-    root.addHandler(_Handler(as_json=section.format == "json"))
+    root.addHandler(handler := _Handler())
+    handler.as_json = section.format == "json"
     logging.captureWarnings(True)
     logging.getLogger("streamnb").setLevel(section.level.upper())
     root.setLevel(logging.ERROR if section.level == "error" else logging.WARNING)
@@ -25,27 +27,16 @@ def configure(section: LogSection) -> None:
         logging.getLogger(client).setLevel("INFO" if section.level == "debug" else "CRITICAL")
 
 
-class _Handler(logging.Handler):
-    """Writes each log record as one safe line."""
+class _Handler(logging.StreamHandler[TextIO]):
+    """One safe line for each record, on what is then standard error: a progress bar swaps it."""
 
-    def __init__(self, *, as_json: bool) -> None:
-        super().__init__()
-        self._as_json = as_json
+    as_json = False
 
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            # Looked up each time, since a progress bar swaps the stream to keep lines above it.
-            sys.stderr.write(self._line(record) + "\n")
-            sys.stderr.flush()
-        except Exception:
-            self.handleError(record)
-
-    def _line(self, record: logging.LogRecord) -> str:
-        moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        moment = moment.replace("+00:00", "Z")
-        level, message = record.levelname.lower(), self.format(record)
-        if self._as_json:
-            return json.dumps(
-                {"time": moment, "level": level, "logger": record.name, "message": message}
-            )
-        return f"{moment} {level:<7} {printable(message)}"
+    def format(self, record: logging.LogRecord) -> str:
+        self.stream = sys.stderr
+        at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        at = at.replace("+00:00", "Z")
+        level, text = record.levelname.lower(), super().format(record)
+        if self.as_json:
+            return json.dumps({"time": at, "level": level, "logger": record.name, "message": text})
+        return f"{at} {level:<7} {printable(text)}"

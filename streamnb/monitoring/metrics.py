@@ -71,9 +71,7 @@ GAUGES = {
     "ledger_size": ("Ids that the ledger remembers.",),
     "waiting_feedback": ("Ids whose feedback waits for its event.",),
     "tenants": ("Tenants that have labels of their own.",),
-    "tenant_overflow_labels": (
-        "Labels ever left to the shared model, as tenants.max was reached.",
-    ),
+    "tenant_overflow_labels": ("Labels left to the shared model, as tenants.max was reached.",),
     "suspect_labelers": ("Labelers whose latest labels here seem inverted or random.",),
     "store_used_bytes": ("Size of the whole store.",),
     "store_limit_bytes": ("The most that the store may hold, where it has a limit.",),
@@ -120,25 +118,15 @@ class Metrics(Collector):
 
     def state(self, state: State) -> None:
         self.lag(state.lag)
-        limit = state.store_limit_bytes
         with self._lock:
-            self._admit(state.classes)
+            self._admit(state.series["model_labels"])
             self._sums.counters["throttled_seconds"] = {(): state.throttled_seconds}
             for name in ("feature_lookups", "feature_unseen"):
-                self._sums.count(name, dict.fromkeys(state.vocabulary_sizes, 0))
-            gauges: dict[str, Series] = {
-                "model_version": {(): state.model_version},
-                "model_labels": _one_label(state.classes),
-                "vocabulary_size": _one_label(state.vocabulary_sizes),
-                "vocabulary_pruned": _one_label(state.pruned),
-                "ledger_size": {(): state.ledger_size},
-                "waiting_feedback": {(): state.waiting_feedback},
-                "tenants": {(): state.tenants},
-                "tenant_overflow_labels": {(): state.turned_away},
-                "store_used_bytes": {(): state.store_bytes},
-                "store_limit_bytes": {} if limit is None else {(): limit},
-            }
-            self._gauges |= gauges
+                self._sums.count(name, dict.fromkeys(state.series["vocabulary_size"], 0))
+            for name, total in state.totals.items():
+                self._gauges[name] = {} if total is None else {(): total}
+            for name, series in state.series.items():
+                self._gauges[name] = {(label,): value for label, value in series.items()}
 
     def collect(self) -> Iterable[Metric]:
         with self._lock:
@@ -211,7 +199,3 @@ def _zeros(config: Config) -> Sums:
         for series in product(*(known[key] for key in labels)):
             sums.observe(name, np.empty(0), *series)
     return sums
-
-
-def _one_label(values: Mapping[str, float]) -> Series:
-    return {(name,): value for name, value in values.items()}

@@ -1,7 +1,7 @@
 """What the worker tells whoever watches it. Every call comes from the worker's own thread."""
 
 from collections import Counter
-from typing import Literal, Protocol
+from typing import Literal
 
 from msgspec import Struct, field
 
@@ -60,32 +60,22 @@ class Report(Struct):
     """How long it held the turn to write."""
 
 
-class State(Struct, kw_only=True):
+class State(Struct):
     """How things stand. All but lag and throttling is the same for every worker of a model."""
 
     model_epoch: str
-    model_version: int
-    classes: dict[str, int]
-    """Labels held, by class."""
-    vocabulary_sizes: dict[str, int]
-    """By feature that counts tokens or values."""
-    pruned: dict[str, int]
-    """Likewise: how many were ever removed as too rare or faded."""
-    ledger_size: int
-    waiting_feedback: int
-    store_bytes: int
-    store_limit_bytes: int | None
     lag: Lag
-    throttled_seconds: float = 0.0
-    tenants: int = 0
-    turned_away: int = 0
-    """Labels that found no room for their tenant."""
+    throttled_seconds: float
+    totals: dict[str, int | None]
+    """This and the next are gauges, by their names in `metrics`."""
+    series: dict[str, dict[str, int]]
 
 
-class Monitor(Protocol):
-    """Whatever is told how the worker is doing."""
+class Monitor:
+    """Whatever is told how the worker is doing. This one does not listen."""
 
-    def batch(self, report: Report) -> None: ...
+    def batch(self, report: Report) -> None:
+        """Called once a batch is stored and published."""
 
     def state(self, state: State) -> None:
         """Called about once a second while the store answers, and at the end."""
@@ -101,3 +91,4 @@ class Monitor(Protocol):
 
     def summary(self, *, final: bool) -> bytes | None:
         """A message for the metrics topic, when one is due. Asked each time round the loop."""
+        return None

@@ -2,15 +2,14 @@
 
 from collections import Counter
 
-from streamnb.errors import Part
 from streamnb.events.rejects import Reject
 from streamnb.fields.labels_seen import LabelsSeen
-from streamnb.monitoring.protocol import Lag, Outcome, Report, State
+from streamnb.monitoring.protocol import Monitor, Outcome, Report, State
 
 _SHOWN = 5
 
 
-class Tally:
+class Tally(Monitor):
     """A monitor that only adds up, for a run over files."""
 
     def __init__(self) -> None:
@@ -30,13 +29,4 @@ class Tally:
         self.first_rejects += report.rejects[: _SHOWN - len(self.first_rejects)]
 
     def state(self, state: State) -> None:
-        self.waiting_feedback = state.waiting_feedback
-
-    def working(self, *, ready: bool) -> None:
-        pass
-
-    def outage(self, part: Part, lag: Lag) -> None:
-        pass
-
-    def summary(self, *, final: bool) -> None:
-        return None
+        self.waiting_feedback = state.totals["waiting_feedback"] or 0

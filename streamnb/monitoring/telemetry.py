@@ -15,7 +15,7 @@ from streamnb.config import Config
 from streamnb.errors import Part, quote
 from streamnb.monitoring.agreement import Opinion, suspects
 from streamnb.monitoring.metrics import PARTS, Metrics
-from streamnb.monitoring.protocol import Lag, Report, State
+from streamnb.monitoring.protocol import Lag, Monitor, Report, State
 from streamnb.monitoring.server import Server
 from streamnb.monitoring.sums import Sums, measure
 
@@ -31,7 +31,7 @@ OPINIONS, SUSPECTS_SECONDS = 20_000, 15.0
 """Labelers are judged by so many of the latest labels, and so often."""
 
 
-class Telemetry:
+class Telemetry(Monitor):
     """The monitor of a Kafka worker or a server: metrics, health and summaries."""
 
     def __init__(
@@ -89,8 +89,9 @@ class Telemetry:
     def state(self, state: State) -> None:
         self.settle()
         self._metrics.state(state)
-        for feature, pruned in state.pruned.items() if self._state else ():
-            if feature not in self._pruning and pruned > self._pruned(feature):
+        before = (self._state or state).series["vocabulary_pruned"]
+        for feature, pruned in state.series["vocabulary_pruned"].items():
+            if feature not in self._pruning and pruned > before.get(feature, 0):
                 self._pruning.add(feature)
                 log.info("feature %s has begun to drop rare or decayed entries", quote(feature))
         self._state = state
@@ -127,7 +128,7 @@ class Telemetry:
             {
                 "model": self._model,
                 "model_epoch": state and state.model_epoch,
-                "model_version": state and state.model_version,
+                "model_version": state and state.totals["model_version"],
                 "worker": f"{socket.gethostname()}:{os.getpid()}",
                 "start": start,
                 "end": self._since,
@@ -137,9 +138,6 @@ class Telemetry:
                 "lag": state and sum(state.lag.values()),
             }
         )
-
-    def _pruned(self, feature: str) -> int:
-        return self._state.pruned.get(feature, 0) if self._state else 0
 
     def _progress(self) -> None:
         if self._is_worker:

@@ -1,7 +1,7 @@
 """Keeping a model in memory level with its store."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import Literal
 
@@ -13,6 +13,7 @@ from streamnb.model.tables.stored import SUMMARY, Wanted
 from streamnb.replica.state import SMALL_TABLES, State
 from streamnb.stores import open_store
 from streamnb.stores.protocol import Head, LogEndedError, Store, Tables
+from streamnb.transports.kafka import has_committed
 
 
 class Replica(State):
@@ -151,11 +152,11 @@ def emptied(store: Store, sign: str) -> UnsafeError:
     )
 
 
-def refuse_if_emptied(store: Store, group: str, has_committed: Callable[[], bool]) -> None:
+def refuse_if_emptied(config: Config, store: Store) -> None:
     # The group is asked only if need be, as a dead worker's transaction holds up the answer.
     # The store is asked again, as another worker fills it before it commits an offset.
-    if store.head() is None and has_committed() and store.head() is None:
-        raise emptied(store, f"though the group {group} has committed offsets")
+    if store.head() is None and has_committed(config) and store.head() is None:
+        raise emptied(store, f"though the group {config.group_id} has committed offsets")
 
 
 def replica_of(config: Config, store: Store, read: Literal["replica", "lazy"]) -> Replica:
@@ -173,8 +174,6 @@ def stored_model(config: Config) -> Replica:
     return replica
 
 
-def untrained(config: Config, store: Store) -> StreamnbError:
-    return StreamnbError(
-        f"{store.name} holds no model named {config.model.name}; "
-        "train one with `streamnb run --input FILE`"
-    )
+def untrained(config: Config, store: Store, remedy: str = "") -> StreamnbError:
+    remedy = remedy or "train one with `streamnb run --input FILE`"
+    return StreamnbError(f"{store.name} holds no model named {config.model.name}; {remedy}")

@@ -38,11 +38,11 @@ class Writer:
         self.replica.sync()
 
     @contextmanager
-    def turn(self, *inputs: Inputs) -> Iterator[None]:
+    def transaction(self, *inputs: Inputs) -> Iterator[None]:
         """A block that may use these inputs, and commits. Whatever it does not commit is undone."""
         if self.replica.head is None:
             self.replica.sync()  # A long load must not hold other writers up.
-        with self._store.turn():
+        with self._store.lock():
             start, self.retired = time.perf_counter(), []
             try:
                 self.replica.sync(*inputs)
@@ -80,7 +80,7 @@ class Writer:
         replica.head, pairs = None, load.finish(replica.model)
         writer = Writer(replica_of(replica.config, self._store, "lazy"))
         while pairs:
-            with suppress(ConflictError), writer.turn():
+            with suppress(ConflictError), writer.transaction():
                 writer.replica.model.head.settle(pairs)
                 writer.commit()
                 return

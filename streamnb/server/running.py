@@ -6,7 +6,6 @@ import signal
 import socket
 from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, closing
-from functools import partial
 from typing import Any
 
 import uvicorn
@@ -21,7 +20,6 @@ from streamnb.server.routes import application
 from streamnb.server.service import Service
 from streamnb.server.topic import LabelTopic, is_plain
 from streamnb.stores import open_store
-from streamnb.transports.kafka import has_committed
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +46,7 @@ class Server(ExitStack):
             if config.names_kafka:
                 topic = stack.enter_context(closing(LabelTopic(config)))
                 # To start the model anew would keep the workers from seeing that it was lost.
-                refuse_if_emptied(store, config.group_id, partial(has_committed, config))
+                refuse_if_emptied(config, store)
             self.service = Service(config, store, telemetry, topic)
             self.push(stack.pop_all())
         settings = uvicorn.Config(

@@ -15,15 +15,13 @@ from itertools import count
 from streamnb.config import Config, EventsSection
 from streamnb.errors import ConflictError, StreamnbError, UnavailableError
 from streamnb.events.rejects import Rejects
-from streamnb.ledger.ledger import NoLedger
 from streamnb.model.warm_up import compile_kernels
 from streamnb.monitoring.protocol import Report
 from streamnb.monitoring.telemetry import Telemetry
 from streamnb.server.replies import RefusedError, Reply, encode, rejected
 from streamnb.server.topic import LabelTopic
 from streamnb.stores.protocol import Store
-from streamnb.transports.direct import Direct
-from streamnb.transports.protocol import Run
+from streamnb.transports.protocol import Run, Sink, Source
 from streamnb.worker.explaining import explain_run, read_run
 from streamnb.worker.loop import Worker
 from streamnb.worker.pipeline import Pipeline, Processed
@@ -45,11 +43,11 @@ class Service:
         self, config: Config, store: Store, telemetry: Telemetry, topic: LabelTopic | None = None
     ) -> None:
         self.config, self.telemetry, self.topic = config.for_files(None), telemetry, topic
-        self._worker = worker = Worker(self.config, store, direct := Direct(), direct, telemetry)
-        self.replica, self.queue = worker.replica, worker.ledger.queue
+        self._worker = worker = Worker(self.config, store, Source(), Sink(), telemetry)
+        self.replica, self.queue = worker.replica, worker.ledger.queue if worker.ledger else None
         self._pipeline, self._from_memory = (
-            Pipeline(worker.writer, ledger, direct, direct, telemetry, time.time)
-            for ledger in (worker.ledger, NoLedger())
+            Pipeline(worker.writer, ledger, Source(), Sink(), telemetry, time.time)
+            for ledger in (worker.ledger, None)
         )
         self.asking = self.config.events.model_copy(update={"role": "events"})
         self.telling = topic.shape if topic else self.config.events

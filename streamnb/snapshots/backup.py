@@ -48,7 +48,7 @@ class _Copy:
                 self._follow()
         self._read_stale()
         ledger.catch_up()
-        with self._store.turn():  # Writers wait only for the last few rows.
+        with self._store.lock():  # Writers wait only for the last few rows.
             self._follow()
             head = self._head
             self._read_stale()

@@ -24,7 +24,8 @@ from streamnb.model.tables.sparse import Contents
 from streamnb.model.tables.stored import SUMMARY, pack, unpack
 from streamnb.model.tables.table import Summary
 from streamnb.positions import Position
-from streamnb.stores.protocol import QUEUE, Head, Rows, Tables
+from streamnb.stores.layout import QUEUE
+from streamnb.stores.protocol import Head, Rows, Tables
 
 VERSION = 3
 _PAGE = 5_000

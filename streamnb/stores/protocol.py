@@ -13,27 +13,19 @@ may not have happened, but never in part.
 
 import secrets
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Protocol, Self
 
 from msgspec import Struct
 
+from streamnb.errors import ConflictError, quote
 from streamnb.positions import Moves, Position, PositionStore
-
-FORMAT = 3
-"""The version of the stored layout, which any write sets. A later one raises UnsafeError."""
-
-LOG_BYTES = 16 << 20
-"""Old log entries go once the log is larger than this. The newest always stays."""
+from streamnb.stores.layout import NEXT
+from streamnb.stores.lock import WriteLock
 
 Rows = dict[bytes, bytes]
 """Whole values by key, never increments. An empty value means that there is no such row."""
 
 Tables = dict[str, Rows]
-
-
-COUNTERS, QUEUE, NEXT = "window", "expiry", b"next"
-"""A bulk table of whole numbers, one of numbered rows, and the counter that numbers those."""
 
 
 class Edit(Struct):
@@ -52,6 +44,9 @@ class Edit(Struct):
 
     def tables(self) -> list[str]:
         return list({**self.expected, **self.new, **self.rows})
+
+    def all_sums(self) -> dict[bytes, int]:
+        return self.sums | ({NEXT: len(self.appended)} if self.appended else {})
 
 
 NO_EDIT = Edit()
@@ -96,6 +91,17 @@ class LogEndedError(Exception):
         """
 
 
+def conflict(store: str, what: str, stream: str = "") -> ConflictError:
+    """Why a write was refused, in the same words whichever store it is."""
+    why = {
+        "head": "the model has changed since it was read; try again",
+        "position": f"the position of {quote(stream)} is not the expected one",
+        "row": "the ledger has changed since it was read; try again",
+        "empty": "there is no model, so no position can move",
+    }
+    return ConflictError(f"{store}: {why[what]}")
+
+
 class Store(PositionStore, Protocol):
     """One named model in one database."""
 
@@ -106,11 +112,7 @@ class Store(PositionStore, Protocol):
         """The present state, or None if the store is empty."""
         return self.read({})[0]
 
-    def turn(self) -> AbstractContextManager[None]:
-        """Wait for other writers, and have them wait until the block ends or commits.
-
-        A turn only saves wasted work: it may lapse, and `commit` is safe without it.
-        """
+    lock: WriteLock
 
     def commit(
         self, previous: Head | None, head: Head, rows: Tables, edit: Edit, moves: Moves

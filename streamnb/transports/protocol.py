@@ -1,7 +1,7 @@
 """What the worker needs of a source of records and a sink for messages."""
 
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Literal
 
 from msgspec import Struct
 
@@ -60,9 +60,10 @@ class SourceStatus(Struct, kw_only=True):
     """For those that this worker holds: the position, and the time of the records there."""
 
 
-class Source(Protocol):
-    """Each non-empty `poll` is answered by one `done` or one `retry` before the next.
+class Source:
+    """Where records come from. This one has none, and no position.
 
+    Each non-empty `poll` is answered by one `done` or one `retry` before the next.
     UnavailableError from any method means: wait, then poll again. UnsafeError means: stop.
     """
 
@@ -71,12 +72,14 @@ class Source(Protocol):
 
         It never waits for a batch to fill, and gives [] after about 0.1 s with nothing.
         """
+        return None
 
     def moves(self, runs: list[Run], changed: int) -> Moves:
         """The positions to store with this batch.
 
         `changed` counts the batch's records up to the last one that changes the store.
         """
+        return {}
 
     def done(self, runs: list[Run], moves: Moves) -> None:
         """The moves are stored and the messages are with the sink: commit, when it is due."""
@@ -87,11 +90,12 @@ class Source(Protocol):
         Does no I/O. Later polls read the positions again and offer what is still to be done.
         """
 
-    def status(self) -> SourceStatus: ...
+    def status(self) -> SourceStatus:
+        return SourceStatus()
 
 
-class Sink(Protocol):
-    """Where messages go."""
+class Sink:
+    """Where messages go. This one keeps none."""
 
     def publish(
         self, channel: Channel, values: list[bytes], keys: Keys = None, headers: AllHeaders = None

@@ -12,12 +12,12 @@ from streamnb.events.records import Records
 from streamnb.events.rejects import Rejects
 from streamnb.events.shape import shape
 from streamnb.fields.parsing import by_event
+from streamnb.ledger.scoring import Scored
 from streamnb.model.analysis.explanation import Explanation, explain
 from streamnb.model.decisions import predict
 from streamnb.replica.replica import Replica
 from streamnb.transports.protocol import Run
 from streamnb.worker.messages import Encoder, Prediction
-from streamnb.worker.scoring import Scored
 
 
 class Explained(NamedTuple):
@@ -42,10 +42,8 @@ def explain_run(run: Run, replica: Replica) -> tuple[dict[int, Explained], Rejec
     replica.sync()
     batch, features = read_run(run, replica)
     # Here a labelled event is decided too, so it needs the fields that costs depend on.
-    rejects, unusable = (
-        Rejects(features.rejects),
-        by_event(model.loss.unusable(features.inputs.amounts)),
-    )
+    rejects = Rejects(features.rejects)
+    unusable = by_event(model.loss.unusable(features.inputs.amounts))
     rejects.add("bad_value", {i: unusable[i] for i in features.labelled if i in unusable})
     records = sorted({*features.labelled, *features.unlabelled} - rejects.keys())
 

@@ -9,7 +9,9 @@ from contextlib import suppress
 from streamnb.config import Config
 from streamnb.errors import ConflictError, KafkaUnavailableError, UnavailableError
 from streamnb.events.rejects import Reject
-from streamnb.ledger.ledger import Ledger, NoLedger
+from streamnb.ledger import unsent
+from streamnb.ledger.ledger import Ledger
+from streamnb.ledger.unsent import Claim
 from streamnb.model.loading import Load
 from streamnb.model.warm_up import compile_kernels
 from streamnb.monitoring.protocol import Monitor, Report
@@ -45,7 +47,7 @@ class Worker:
         self._monitor, self._clock = monitor, clock
         self.replica = Replica(config, store)
         self.writer = writer = Writer(self.replica, self._wait)
-        self.ledger = Ledger(writer, config.feedback) if config.feedback else NoLedger()
+        self.ledger = Ledger(writer, config.feedback) if config.feedback else None
         self._pipeline = Pipeline(writer, self.ledger, source, sink, monitor, clock, load)
         self.stopping = False
         self._next_wait = 0.0
@@ -113,23 +115,28 @@ class Worker:
         """What must happen every second. Without `publish`, dead letters are left to others."""
         self.replica.sync()
         if self.replica.epoch_is_stale:
-            with self.writer.turn():
+            with self.writer.transaction():
                 self.writer.commit()
         self._expire()
-        if self.ledger.queue:
+        if self.ledger and self.ledger.queue:
             self.ledger.queue.tidy(self._clock())
-        if publish and (unsent := self.ledger.unsent(self._clock())):
-            letters = [letter for some in unsent.values() for letter in some]
+        if self.ledger and publish:
+            self._publish_dead_letters(Claim(self.ledger.worker, self._clock()))
+        self._monitor.state(state_of(self.replica, self._source.status()))
+        self._maintain_at = time.monotonic() + _MAINTENANCE_SECONDS
+
+    def _publish_dead_letters(self, claim: Claim) -> None:
+        if due := unsent.due(self.replica.store, claim):
+            letters = [letter for some in due.values() for letter in some]
             self._sink.publish("dead_letters", list(map(dead_letter, letters)))
             self._sink.flush()
             rejects = [(one.source, Reject(one.reason, one.message)) for one in letters]
             self._monitor.batch(Report(rejects=rejects))
-            self.ledger.sent(list(unsent))
-        self._monitor.state(state_of(self.replica, self.ledger.totals(), self._source.status()))
-        self._maintain_at = time.monotonic() + _MAINTENANCE_SECONDS
+            unsent.sent(self.replica.store, list(due))
 
     def _expire(self) -> None:
-        for report in self.ledger.expire(self._clock(), self._source.status()):
+        now, source = self._clock(), self._source.status()
+        for report in self.ledger.expire(now, source) if self.ledger else ():
             self._monitor.batch(report)
 
     def _publish_summary(self, *, final: bool) -> None:

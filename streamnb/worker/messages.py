@@ -15,6 +15,7 @@ from streamnb.events.batch import Batch, id_bytes
 from streamnb.events.features import Features
 from streamnb.fields.paths import lookup
 from streamnb.fields.values import mended
+from streamnb.ledger.scoring import Scored
 from streamnb.ledger.unsent import Unsent
 from streamnb.model.fingerprint import config_hash
 from streamnb.model.predictions import by_name
@@ -22,7 +23,6 @@ from streamnb.model.shares import Reason
 from streamnb.model.tables.arrays import Floats
 from streamnb.transports.protocol import Channel, Headers
 from streamnb.worker.avro_output import AvroOutput
-from streamnb.worker.scoring import Scored
 
 _ORIGINAL_BYTES = 700_000
 """In base64, this still fits a broker's default limit of 1 MB."""

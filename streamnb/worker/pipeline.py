@@ -1,17 +1,20 @@
 """The one flow that every batch takes, and with it the commit order."""
 
 import time
-from collections import Counter
-from collections.abc import Callable
-from typing import NamedTuple, Self
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from streamnb.errors import ConflictError, UnavailableError
 from streamnb.events.codec import Codec
 from streamnb.events.features import Features, read_features
 from streamnb.events.records import Records
 from streamnb.events.shape import shape
-from streamnb.ledger.ledger import NoLedger
-from streamnb.ledger.plan import Plan
+from streamnb.ledger.ledger import Ledger
+from streamnb.ledger.plan import Plan, count_each_label
+from streamnb.ledger.scoring import score
 from streamnb.model.learning import Evaluation
 from streamnb.model.loading import Load
 from streamnb.monitoring.protocol import Monitor, Stage
@@ -22,7 +25,6 @@ from streamnb.transports.protocol import Run, Sink, Source
 from streamnb.worker.messages import Encoder, Messages
 from streamnb.worker.report import report_on
 from streamnb.worker.reviewing import enqueue
-from streamnb.worker.scoring import score
 
 
 class Processed(NamedTuple):
@@ -33,29 +35,27 @@ class Processed(NamedTuple):
     messages: Messages
 
 
+@dataclass
 class Pipeline:
     """Takes a batch from its bytes to its messages. Each stage returns a new value."""
 
-    def __init__(
-        self,
-        writer: Writer,
-        ledger: NoLedger,
-        source: Source,
-        sink: Sink,
-        monitor: Monitor,
-        clock: Callable[[], float],
-        load: Load | None = None,
-    ) -> None:
-        self._load, self._draws = load, load.draws if load else None
-        self._writer, self._replica, self._ledger = writer, writer.replica, ledger
-        self._source, self._sink, self._monitor, self._clock = source, sink, monitor, clock
+    writer: Writer
+    ledger: Ledger | None
+    source: Source
+    sink: Sink
+    monitor: Monitor
+    clock: Callable[[], float]
+    load: Load | None = None
+
+    def __post_init__(self) -> None:
+        self._replica = self.writer.replica
         self._codec, self._encoder = Codec(self._replica.config), Encoder(self._replica.config)
 
     def process(self, runs: list[Run], *, follow: bool = True) -> Processed:
         """Without `follow`, a batch that has no label is scored by the replica as it is."""
-        replica, ledger, timed = self._replica, self._ledger, _Stopwatch()
+        replica, ledger, timed = self._replica, self.ledger, _Stopwatch()
         config, model, feedback = replica.config, replica.model, replica.config.feedback is not None
-        turn_seconds = self._writer.turn_seconds
+        turn_seconds = self.writer.turn_seconds
         try:
             if follow:
                 with timed("store"):
@@ -65,64 +65,57 @@ class Pipeline:
 
             # 1. From bytes to a batch, to features, to label changes. A crash changes nothing.
             with timed("decode"):
-                records = Records(runs, self._clock())
+                records = Records(runs, self.clock())
                 batch = shape(records, self._codec.decode(records), config)
                 features = read_features(batch, model, feedback=feedback)
             with timed("store"):
-                plan = ledger.plan(batch, features)
+                plan = (ledger.plan if ledger else count_each_label)(batch, features)
 
                 # 2. Store counts, ledger and position. After a crash from here on the records
                 #    come again, below the stored position, and are not learned twice.
-                moves = self._source.moves(runs, plan.records)
+                moves = self.source.moves(runs, plan.records)
                 evaluations = self._commit(plan, features, moves, timed)
         except (ConflictError, UnavailableError):
-            ledger.refused()
-            self._source.retry(runs)
+            if ledger:
+                ledger.refused()
+            self.source.retry(runs)
             raise
 
-        if self._load and (labelled := features.labelled):
+        if self.load and (labelled := features.labelled):
             events = [features.events[record] for record in labelled]
-            self._load.keep(model, features.inputs.take(labelled), events)
+            self.load.keep(model, features.inputs.take(labelled), events)
 
         # 3. Score, with every label of this batch and all before it.
         with timed("score"):
-            scored = score(model, records, features, plan, evaluations, config.output.reasons)
+            scored = score(replica, records, features, plan, evaluations)
         with timed("store"):
-            if remembered := plan.arrivals.records:
-                times = list(map(records.timestamps.__getitem__, remembered))
-                ledger.keep(plan.arrivals, scored[0].of(remembered).predictions, times)
-            # After a crash, an assumed label must follow the decision that is now published.
-            again = records.interrupted(features.unlabelled)
-            assumes = config.feedback and config.feedback.assume
-            if renewed := sorted(records.unpublished(plan.renewed) + (again if assumes else [])):
-                ledger.keep_instead(batch, renewed, scored[0].of(renewed).predictions)
-
+            new = ledger.keep(batch, features, plan, scored[0]) if ledger and scored else []
         # 4. Publish. After a crash the messages are published again: see `kafka.delivery`.
         with timed("publish"):
             due = [part.of(records.unpublished(part.records)) for part in scored]
             messages = self._encoder.encode(batch, features, due, replica.epoch)
             for channel, (_, values, keys, headers) in messages.by_channel.items():
-                self._sink.publish(channel, values, keys, headers)
-        if ledger.queue and messages.reviews and (new := sorted({*remembered, *again, *renewed})):
+                self.sink.publish(channel, values, keys, headers)
+        if ledger and ledger.queue and messages.reviews and new:
             with timed("store"):
                 enqueue(ledger.queue, model, batch, features, scored[0].of(new), messages)
 
         # 5. Let the source commit its offsets, once the broker has acknowledged those messages.
         report = report_on(model, batch, features, plan, evaluations, due)
         report.reviews, report.seconds = Counter(messages.reviews.values()), dict(timed.seconds)
-        report.turn_seconds = self._writer.turn_seconds - turn_seconds
+        report.turn_seconds = self.writer.turn_seconds - turn_seconds
         if evaluations and model.classes.listed != classes:
             report.new_classes = sorted({*model.classes.listed} - {*classes})
-        self._monitor.batch(report)
-        self._source.done(runs, moves)
+        self.monitor.batch(report)
+        self.source.done(runs, moves)
         return Processed(features, plan, messages)
 
     def _commit(
         self, plan: Plan, features: Features, moves: Moves, timed: "_Stopwatch"
     ) -> list[Evaluation]:
         """The position goes with the last write, so it never passes a record that is not stored."""
-        replica, writer, arrivals = self._replica, self._writer, plan.arrivals.edit
-        if not plan.needs_turn:
+        replica, writer, arrivals = self._replica, self.writer, plan.arrivals.edit
+        if not plan.needs_lock:
             if replica.lazy:
                 replica.sync(features.inputs)
             if moves or arrivals != NO_EDIT:
@@ -133,11 +126,13 @@ class Pipeline:
         if arrivals != NO_EDIT:
             unmoved = {stream: Move(by.old, by.old) for stream, by in moves.items() if by.old}
             replica.store.advance(unmoved, arrivals)
-        with writer.turn(features.inputs, *plan.changes.all_inputs()):
+        with writer.transaction(features.inputs, *plan.changes.all_inputs()):
             clock = replica.model.classes.clock
             with timed("learn"):
                 reasons = replica.config.output.reasons if plan.early else 0
-                evaluations = writer.apply(plan.changes, reasons, self._draws)
+                evaluations = writer.apply(
+                    plan.changes, reasons, self.load.draws if self.load else None
+                )
             writer.commit(plan.edit_at(clock, evaluations), moves)
         return evaluations
 
@@ -146,23 +141,10 @@ class _Stopwatch:
     """Adds up the time of each stage. A stage inside another is not counted twice."""
 
     def __init__(self) -> None:
-        self.seconds: dict[Stage, float] = {}
-        self._stages: list[Stage] = []
-        self._since = 0.0
+        self.seconds = defaultdict[Stage, float](float)
 
-    def __call__(self, stage: Stage) -> Self:
-        self._credit()
-        self._stages.append(stage)
-        return self
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
-        self._credit()
-        self._stages.pop()
-
-    def _credit(self) -> None:
-        before, self._since = self._since, time.perf_counter()
-        for stage in self._stages[-1:]:
-            self.seconds[stage] = self.seconds.get(stage, 0) + self._since - before
+    @contextmanager
+    def __call__(self, stage: Stage) -> Iterator[None]:
+        start = time.perf_counter() - sum(self.seconds.values())
+        yield
+        self.seconds[stage] += time.perf_counter() - sum(self.seconds.values()) - start

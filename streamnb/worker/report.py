@@ -5,6 +5,7 @@ from collections import Counter
 from streamnb.events.batch import Batch
 from streamnb.events.features import Features
 from streamnb.ledger.plan import Plan
+from streamnb.ledger.scoring import Scored
 from streamnb.ledger.window import Window
 from streamnb.model.learning import Evaluation
 from streamnb.model.model import Model
@@ -14,7 +15,6 @@ from streamnb.monitoring.agreement import Opinion
 from streamnb.monitoring.protocol import Report, State
 from streamnb.replica.replica import Replica
 from streamnb.transports.protocol import SourceStatus
-from streamnb.worker.scoring import Scored
 
 
 def report_on(
@@ -31,6 +31,7 @@ def report_on(
     outcomes["scored"], outcomes["rejected"] = len(scored), len(rejected)
     outcomes["skipped"] += len(batch.records.unpublished(features.skipped))
     outcomes["replayed"] = len(batch.events) - outcomes.total()
+    ignoring = batch.records.unpublished(list(features.ignored))
     present = model.present(features.inputs)
     missing = [0] * present.shape[1] if present.all() else (~present[scored]).sum(axis=0).tolist()
     return Report(
@@ -39,11 +40,7 @@ def report_on(
         predictions=[part.predictions for part in published if part.records],
         missing=dict(zip(model.features, missing, strict=True)) if scored else {},
         verdicts=judged(model, plan.changes, evaluations),
-        ignored=Counter(
-            field
-            for record in batch.records.unpublished(list(features.ignored))
-            for field in features.ignored[record]
-        ),
+        ignored=Counter(field for record in ignoring for field in features.ignored[record]),
         opinions=[
             Opinion.of(said.labeler, said.label, entry.guess, entry.confidence, model.classes.clock)
             for said, entry in plan.statements
@@ -55,25 +52,22 @@ def report_on(
     )
 
 
-def state_of(replica: Replica, window: Window, source: SourceStatus) -> State:
+def state_of(replica: Replica, source: SourceStatus) -> State:
     classes, sizes, pruned = replica.model.classes, dict[str, int](), dict[str, int]()
     for likelihood in replica.model.likelihoods:
         if isinstance(likelihood, Frequencies):
             sizes |= zip(likelihood.specs, map(int, likelihood.counts.shared.sizes), strict=True)
             pruned |= zip(likelihood.specs, map(int, likelihood.counts.shared.pruned), strict=True)
     (used, limit), tenants = replica.store.memory(), replica.model.tenants
-    return State(
-        model_epoch=replica.epoch,
-        model_version=classes.version,
-        classes=classes.held(),
-        vocabulary_sizes=sizes,
-        pruned=pruned,
-        ledger_size=window.size,
-        waiting_feedback=window.waiting,
-        store_bytes=used,
-        store_limit_bytes=limit,
-        lag=source.lag,
-        throttled_seconds=source.throttled_seconds,
-        tenants=tenants.count if tenants else 0,
-        turned_away=tenants.turned_away if tenants else 0,
-    )
+    window = Window.read(replica.store) if replica.config.feedback else Window.of({})
+    gauges = {"model_labels": classes.held(), "vocabulary_size": sizes, "vocabulary_pruned": pruned}
+    totals = {
+        "model_version": classes.version,
+        "ledger_size": window.size,
+        "waiting_feedback": window.waiting,
+        "store_used_bytes": used,
+        "store_limit_bytes": limit,
+        "tenants": tenants.count if tenants else 0,
+        "tenant_overflow_labels": tenants.turned_away if tenants else 0,
+    }
+    return State(replica.epoch, source.lag, source.throttled_seconds, totals, gauges)

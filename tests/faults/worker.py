@@ -68,7 +68,7 @@ def watch_the_store():
             reach("after-store")
         return tests
 
-    @around(Writer, "turn")
+    @around(Writer, "transaction")
     def _(turn, self, *inputs):
         if inputs:  # With a ledger, the batch's new events are remembered by now.
             reach("before-turn")

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from streamnb.stores.protocol import FORMAT
+from streamnb.stores.layout import FORMAT
 from tests.servers.redis import RedisServer
 
 CONFIG = """\

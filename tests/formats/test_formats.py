@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from streamnb.stores.protocol import FORMAT
+from streamnb.stores.layout import FORMAT
 
 
 def lines(name):

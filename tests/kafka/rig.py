@@ -106,7 +106,8 @@ class Echo:
         finally:
             stop.set()
             thread.join()
-            assert errors == []
+            if errors:
+                raise errors[0]
 
 
 class Rig:

@@ -8,6 +8,7 @@ from kafka import OffsetAndMetadata, TopicPartition
 from streamnb.errors import ConflictError, UnavailableError, UnsafeError
 from streamnb.stores import open_store
 from streamnb.stores.protocol import Edit, Head
+from streamnb.transports.kafka.recovery import recover
 from tests.kafka.rig import CLIENTS, config_with, numbered
 from tests.servers.support import wait_until
 
@@ -120,9 +121,9 @@ def test_retention_stops_the_worker_until_recover(rig):
     echo.transport.close()
 
     echo = rig.echo()
-    [line] = echo.transport.recover()
+    [line] = recover(rig.config(), rig.store)
     assert "up to 4 records are beyond reach" in line
-    assert echo.transport.recover() == [f"{rig.stream}: left at offset 7"]
+    assert recover(rig.config(), rig.store) == [f"{rig.stream}: left at offset 7"]
     assert echo.drain().learned == echo.published == numbered(7, 10)
 
 
@@ -155,7 +156,7 @@ def test_a_topic_made_again_stops_the_worker_until_recover(rig):
         echo.drain()
     echo.transport.close()
     echo = rig.echo()
-    assert "the topic was made again" in echo.transport.recover()[0]
+    assert "the topic was made again" in recover(rig.config(), rig.store)[0]
     assert rig.committed() in (0, None)
     assert echo.drain().learned == echo.published == numbered(10, 16)
 
@@ -180,7 +181,7 @@ def test_recover_of_an_empty_store_learns_everything_and_publishes_nothing(rig):
     echo = rig.echo(start="latest")
     echo.store = empty_store()
     echo.store.commit(None, Head.first(), {}, Edit(), {})
-    assert "no position was stored" in echo.transport.recover()[0]
+    assert "no position was stored" in recover(rig.config(), rig.store)[0]
     assert (echo.drain().learned, echo.published) == (numbered(0, 3), [])
 
 

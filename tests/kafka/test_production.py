@@ -26,6 +26,7 @@ from streamnb.transports.kafka import KafkaTransport, Renewing, renewal
 from streamnb.transports.kafka.client import NO_IDENTITY
 from streamnb.transports.kafka.cluster import open_client
 from streamnb.transports.kafka.cursors import commit_at
+from streamnb.transports.kafka.recovery import recover
 from tests.kafka.rig import numbered
 from tests.servers.kafka import GUEST
 from tests.servers.running_kafka import PASSWORD
@@ -61,7 +62,7 @@ def test_an_unknown_topic_id_is_not_a_different_one(rig):
     set_identity(rig, NO_IDENTITY)
     rig.produce(numbered(3, 5))
     echo = rig.echo()
-    assert echo.transport.recover() == [f"{rig.stream}: left at offset 3"]
+    assert recover(rig.config(), rig.store) == [f"{rig.stream}: left at offset 3"]
     assert echo.drain().learned == echo.published == numbered(3, 5)
     assert rig.position().identity == identity
 
@@ -76,8 +77,11 @@ def test_on_a_mirror_recover_says_what_it_would_double_and_can_double_nothing(ri
         echo.drain_through_outages()
     echo.transport.close()
     echo = rig.echo()
-    assert "up to 9 records would be learned twice" in echo.transport.recover(dry_run=True)[0]
-    echo.transport.recover(from_group=True)
+    assert (
+        "up to 9 records would be learned twice"
+        in recover(rig.config(), rig.store, dry_run=True)[0]
+    )
+    recover(rig.config(), rig.store, from_group=True)
     assert echo.drain().learned == echo.published == numbered(9, 12)
 
 

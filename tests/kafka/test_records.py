@@ -12,7 +12,7 @@ from kafka.record import MemoryRecords
 
 from streamnb.errors import StreamnbError, UnavailableError
 from streamnb.limits import BATCH_BYTES, EVENT_BYTES
-from streamnb.transports.kafka import KafkaSender
+from streamnb.transports.kafka import KafkaSender, has_committed
 from streamnb.transports.kafka.kafka_python.records import SturdyRecords
 from tests.kafka.rig import numbered
 from tests.servers.support import wait_until
@@ -22,7 +22,7 @@ def test_every_record_is_learned_published_and_committed_once(new_rig, client, d
     rig = new_rig(client=client, delivery=delivery, partitions=3)
     rig.produce(numbered(0, 3000))
     echo = rig.echo()
-    assert not echo.transport.has_committed()
+    assert not has_committed(rig.config())
     assert not echo.transport.status().ready
     assert rig.store.positions() == {}
 
@@ -32,7 +32,7 @@ def test_every_record_is_learned_published_and_committed_once(new_rig, client, d
     assert list(rig.server.committed(rig.kafka["group_id"]).values()) == [1000] * 3
     assert [position.offset for position in rig.store.positions().values()] == [1000] * 3
     again = rig.echo()
-    assert again.transport.has_committed()
+    assert has_committed(rig.config())
     assert again.drain().learned == again.published == []
 
 

@@ -279,7 +279,7 @@ def test_waiting_feedback_of_a_class_that_is_no_longer_declared_is_a_dead_letter
 def test_a_batch_with_no_label_does_not_take_the_turn(store_url):
     rig = rig_with_ledger(store_url, {"max_events": 3})
     rig.feed(E1 | {"label": "ham"})
-    head, rig.store.turn = rig.store.head(), None
+    head, rig.store.lock = rig.store.head(), None
     assert len(rig.feed(E1, E2, E2, *({"id": f"n{n}", "text": "x"} for n in range(5)))) == 8
     assert (rig.store.head(), rig.last_state.ledger_size) == (head, 3)
     assert rig.store.positions()["events:0"].offset == 9

@@ -162,7 +162,7 @@ def test_the_invariants_hold(choice, tmp_path, redis_url):
 
     model = rig.worker.replica.model
     made = predict(model, inputs := model.read(probes, {}), reasons=2)
-    assert model.head.weights(model.heads(inputs))[1].any() == model.has_head
+    assert np.any(model.weights(inputs)[1]) == model.has_head
     for why, chances, winner in zip(
         explain(model, inputs, made), answers, made.predicted, strict=True
     ):

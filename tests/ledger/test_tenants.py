@@ -9,6 +9,7 @@ import pytest
 from streamnb.errors import ConfigError
 from streamnb.ledger import erasure
 from streamnb.ledger.erasure import erase_tenant
+from streamnb.ledger.window import Window
 from streamnb.model.tables.scopes import scopes_of
 from streamnb.snapshots.backup import copy_store
 from tests.model.test_tenants import BY_ACCOUNT, trained
@@ -173,7 +174,7 @@ def test_after_an_erasure_nothing_of_the_tenant_is_left(
 
     kept = [event for event in events if event["account"] != "gone"]
     assert rig.probabilities(events) == fresh(kept, events)
-    assert rig.worker.ledger.totals().waiting == 0
+    assert Window.read(rig.store).waiting == 0
     stored = [
         repr(copy_store(rig.store)).encode(),
         *(file.read_bytes() for file in tmp_path.iterdir()),

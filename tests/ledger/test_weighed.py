@@ -45,7 +45,7 @@ def counts_say(model, probes):
 
 
 def weight_of(rig, owner, kind):
-    [weights], _ = rig.model.head.weights(["shared"])
+    [weights], _ = rig.model.head.weights(["shared"], bool)
     return weights[[one[:2] for one in rig.model.head.layout.outputs].index((owner, kind))]
 
 

@@ -194,7 +194,7 @@ def test_a_tenant_that_shares_nothing_has_a_head_of_its_own(kind, options):
     for model, some in ((apart, events), (alone, own)):
         for event in some:
             model.learn_one(event, event["label"])
-    assert alone._model.head.weights(["shared"])[1].all()
+    assert alone._model.head.weights(["shared"], bool)[1] is True
     expected = [pytest.approx(row, abs=1e-4) for row in alone.predict_proba_many(own)]
     assert apart.predict_proba_many(own) == expected
 

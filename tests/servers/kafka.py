@@ -12,13 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.servers.running_kafka import PASSWORD, USER, RunningKafka
-from tests.servers.support import (
-    docker_answers,
-    free_port,
-    freeze,
-    make_certificates,
-    unavailable,
-)
+from tests.servers.support import docker_answers, free_port, freeze, make_certificates, unavailable
 
 IMAGE = "apache/kafka:4.3.1"
 POM = Path(__file__).with_name("pom.xml")

@@ -33,9 +33,9 @@ def numbered(count, value=b"value"):
 
 def use_every_step(store):
     """Run every method of an empty store, and check what comes back."""
-    with store.turn():
+    with store.lock():
         first = write(store, {"a": {b"1": b"x", b"2": b"y"}}, moves=move(None, 1))
-    with store.turn():
+    with store.lock():
         store.advance(move(1, 2))
     second = write(store, {"a": {b"2": b""}})
     assert [entry.head for entry in store.follow(first)] == [second]

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from streamnb.errors import ConflictError
 from streamnb.positions import Move, Position
-from streamnb.stores import turns
-from streamnb.stores.protocol import LOG_BYTES, Edit, Entry, Head, LogEndedError
+from streamnb.stores import lock
+from streamnb.stores.layout import LOG_BYTES
+from streamnb.stores.protocol import Edit, Entry, Head, LogEndedError
 from tests.stores.steps import contents, move, numbered, state, use_every_step, write
 
 shared = pytest.mark.parametrize("store_url", ["sqlite", "redis"], indirect=True)
@@ -269,7 +270,7 @@ def test_models_in_one_database_are_apart(store, connect, store_url):
 def test_writers_that_take_turns_are_never_refused(connect, store_url):
     def count(store):
         for _ in range(30):
-            with store.turn():
+            with store.lock():
                 head, found = store.read({"a": [b"n"]})
                 rows = {"a": {b"n": found["a"][b"n"] + b"."}}
                 store.commit(head, head.following() if head else Head.first(), rows, Edit(), {})
@@ -284,14 +285,14 @@ def test_writers_that_take_turns_are_never_refused(connect, store_url):
 def test_a_hot_writer_goes_behind_one_that_waits(store, connect, store_url, monkeypatch):
     monkeypatch.setattr(f"{type(store).__module__}.CLAIM_SECONDS", 30)
     other, order, waiting, sleep = connect(store_url), [], threading.Event(), time.sleep
-    monkeypatch.setattr(turns.time, "sleep", lambda seconds: (waiting.set(), sleep(seconds)))
+    monkeypatch.setattr(lock.time, "sleep", lambda seconds: (waiting.set(), sleep(seconds)))
 
     def take_a_turn(writer, name):
-        with writer.turn():
+        with writer.lock():
             order.append(name)
 
     with ThreadPoolExecutor() as pool:
-        with store.turn():
+        with store.lock():
             pool.submit(take_a_turn, other, "waiting")
             assert waiting.wait(10)
             write(store)
@@ -301,35 +302,35 @@ def test_a_hot_writer_goes_behind_one_that_waits(store, connect, store_url, monk
 
 @shared
 def test_a_stalled_turn_lapses_and_the_next_is_longer(connect, store_url, monkeypatch):
-    monkeypatch.setattr(turns, "LEASE_SECONDS", 0.05)
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.05)
     slow, quick = connect(store_url), connect(store_url)
     head = write(slow)
-    with slow.turn():
-        with quick.turn():
+    with slow.lock():
+        with quick.lock():
             write(quick)
         time.sleep(0.06)
         with pytest.raises(ConflictError):
             slow.commit(head, head.following(), {}, Edit(), {})
-    assert slow._turns._lease_seconds >= 2 * 0.06
+    assert slow.lock._lease_seconds >= 2 * 0.06
 
 
 @shared
 def test_an_overrun_that_is_not_refused_lengthens_the_lease_too(connect, store_url, monkeypatch):
-    monkeypatch.setattr(turns, "LEASE_SECONDS", 0.05)
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.05)
     slow = connect(store_url)
-    with slow.turn():
+    with slow.lock():
         time.sleep(0.06)
         write(slow)
-    assert slow._turns._lease_seconds >= 2 * 0.06
+    assert slow.lock._lease_seconds >= 2 * 0.06
 
 
 @shared
 def test_advance_does_not_wait_for_a_turn(store, connect, store_url, monkeypatch):
     write(store)
     other = connect(store_url)
-    monkeypatch.setattr(turns.time, "sleep", lambda _: pytest.fail("it waited"))
-    with store.turn():
+    monkeypatch.setattr(lock.time, "sleep", lambda _: pytest.fail("it waited"))
+    with store.lock():
         other.advance(move(None, 1))
         write(store, moves=move(1, 2))
-        with other.turn():  # The commit has ended the first turn.
+        with other.lock():  # The commit has ended the first turn.
             assert other.positions() == {"events:0": Position(2, "id")}

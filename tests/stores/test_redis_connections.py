@@ -110,7 +110,7 @@ def test_a_reader_needs_no_right_to_write(connect, start_redis):
 
 def test_a_permission_lost_later_never_leaves_part_of_a_write(connect, start_redis):
     def commit():
-        with store.turn():
+        with store.lock():
             write(store, {"a": {b"k": b"2", b"gone": b""}, "b": {b"k": b"2"}}, moves=move(None, 1))
 
     def replace():

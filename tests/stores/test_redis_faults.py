@@ -5,7 +5,8 @@ import signal
 import pytest
 
 from streamnb.errors import ConflictError, UnavailableError, UnsafeError
-from streamnb.stores.protocol import FORMAT, Edit, Head, LogEndedError
+from streamnb.stores.layout import FORMAT
+from streamnb.stores.protocol import Edit, Head, LogEndedError
 from tests.servers.support import free_port, freeze, wait_until
 from tests.stores.steps import contents, move, numbered, state, use_every_step, write
 
@@ -95,7 +96,7 @@ def test_a_full_redis_refuses_writes_whole_and_can_be_read_and_emptied(connect, 
             break
     assert 0 < written < 99
     server.call("CONFIG SET", "maxmemory", "2mb")
-    with store.turn(), pytest.raises(UnavailableError, match="it is full"):
+    with store.lock(), pytest.raises(UnavailableError, match="it is full"):
         write(store, {"more": {b"k": b"1"}})
     assert contents(store) == {str(table): numbered(2_000) for table in range(written)}
     assert store.positions()["events:0"].offset == written

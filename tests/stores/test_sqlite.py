@@ -8,7 +8,7 @@ import pytest
 from streamnb.config import load_config
 from streamnb.errors import ConfigError, UnavailableError, UnsafeError
 from streamnb.stores import open_store
-from streamnb.stores.protocol import FORMAT
+from streamnb.stores.layout import FORMAT
 from streamnb.stores.sqlite import database
 from tests.stores.steps import contents, move, numbered, state, write
 
@@ -22,7 +22,7 @@ print(flush=True)
 sys.stdin.read()
 store = SqliteStore(Path(sys.argv[1]), "default")
 for _ in range(50):
-    with store.turn():
+    with store.lock():
         head, found = store.read({"a": [b"n"]})
         rows = {"a": {b"n": found["a"][b"n"] + b"."}}
         store.commit(head, head.following() if head else Head.first(), rows, Edit(), {})

@@ -4,7 +4,7 @@ import pytest
 
 from streamnb.config import StoreSection
 from streamnb.errors import ConfigError
-from streamnb.stores.redis.address import read_address
+from streamnb.stores.redis.address import Address
 
 SECRET = "hunter2"
 
@@ -21,7 +21,7 @@ SECRET = "hunter2"
     ],
 )
 def test_urls_are_read(url, nodes, db, password):
-    address = read_address(StoreSection.parse({"url": url}))
+    address = Address(StoreSection.parse({"url": url}))
     assert address.nodes == nodes
     assert (address.options["db"], address.options["password"]) == (db, password)
 

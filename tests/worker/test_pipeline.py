@@ -197,7 +197,7 @@ def test_calibration_is_shared_and_kept_when_the_model_changes(store_url):
     assert answers != fresh_fit(events, probes, features)
     assert Rig(rig.config, rig.store).probabilities(probes, textbook=False) == close_to(answers)
     changed = configured(store_url, features, model={"calibrate": True, "alpha": 2})
-    assert Rig(changed, rig.store).model.head.weights(["shared"])[1].all()
+    assert Rig(changed, rig.store).model.head.weights(["shared"], bool)[1] is True
 
 
 def test_calibration_follows_a_run_of_one_class_from_worker_to_worker(store_url):

@@ -51,27 +51,21 @@ def explain(model: Model, inputs: Inputs, made: Predictions) -> list[Explanation
     sources: dict[str, Any] = dict.fromkeys(model.spec.features, "feature")
     sources |= {name: "view" for name in shares.features if name not in sources}
     final = odds(made.log_posterior, shares.pairs).tolist()
-    tokens = {name: _tokens(shares, name) for name in shares.tokens}
+    tokens: Any = {name: _tokens(shares, name) for name in shares.tokens}
 
     explanations = []
     for event, against in enumerate(shares.pairs[:, 1].tolist()):
         if made.known is not None and made.known[event].sum() < 2:
             explanations.append(Explanation(None, None, []))
             continue
-        features = [
-            Contribution(
-                source,
-                float(shares.features[name][event]),
-                name,
-                tokens[name][event] if name in tokens else None,
-                own[name][event] if own else None,
-            )
+        parts = [
+            Contribution(source, float(shares.features[name][event]), name)
             for name, source in sources.items()
         ]
-        first = Contribution(
-            "prior", float(shares.prior[event]), own=own[None][event] if own else None
-        )
-        parts = [first, *sorted(features, key=_size)]
+        parts = [Contribution("prior", float(shares.prior[event])), *sorted(parts, key=_size)]
+        for part in parts:
+            part.tokens = tokens[part.feature][event] if part.feature in tokens else None
+            part.own = own[part.feature][event] if own else None
         if model.has_head and not model.context.weighed:
             rest = final[event] - sum(part.share for part in parts)
             parts.append(Contribution("calibration", rest))
@@ -84,9 +78,8 @@ def _tokens(shares: Shares, feature: str) -> list[list[Token]]:
     tokens, rest = shares.tokens[feature], shares.rest(feature).tolist()
     by_event: list[list[Token]] = [[] for _ in rest]
     order = np.argsort(tokens.places)
-    found = map(
-        Token, tokens.texts(order), tokens.counts[order].tolist(), tokens.shares[order].tolist()
-    )
+    counts, parts = tokens.counts[order].tolist(), tokens.shares[order].tolist()
+    found = map(Token, tokens.texts(order), counts, parts)
     for event, token in zip(tokens.events[order].tolist(), found, strict=True):
         by_event[event].append(token)
     return [

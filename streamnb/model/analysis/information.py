@@ -93,7 +93,7 @@ def _of_tenant(model: Model, tenant: str) -> Model:
 
 def _weights(model: Model, head: str) -> list[Weight]:
     """Once the head has weights, each output's, in the order of the features."""
-    [weights], [has_weights] = model.head.weights([head])
+    [weights], has_weights = model.head.weights([head], bool)
     places = ["", *model.spec.features]
     pairs = zip(model.head.layout.outputs if has_weights else (), weights.tolist(), strict=False)
     found = sorted(pairs, key=lambda pair: [*places, pair[0].owner].index(pair[0].owner))

@@ -9,7 +9,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from streamnb.errors import nearest, quote
+from streamnb.errors import unknown
 from streamnb.options import FeatureSpec
 
 TYPES = sorted(module.name for module in pkgutil.iter_modules(__path__))
@@ -32,10 +32,7 @@ def parse_feature(definition: object) -> FeatureSpec:
         )
     given = str(definition["type"])
     if given not in TYPES:
-        raise ValueError(
-            f"{quote(given)} is not one of the types ({', '.join(TYPES)}); "
-            f"the nearest is {quote(nearest(given, TYPES))}"
-        )
+        raise ValueError(unknown(given, f"one of the types ({', '.join(TYPES)})", TYPES))
     spec: FeatureSpec = module_of(given).Spec.model_validate(definition)
     return spec
 

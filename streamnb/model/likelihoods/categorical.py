@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from streamnb.errors import nearest, quote
+from streamnb.errors import unknown
 from streamnb.fields.parsing import BadValues
 from streamnb.fields.values import canonical
 from streamnb.model.tables.scoped import Counted
@@ -34,8 +34,7 @@ class Spec(FrequenciesSpec):
         """Why a value is not allowed, if it is not."""
         if not self.values or (text := key.decode()) in self.allowed:
             return None
-        closest = nearest(text, self.values)
-        return f"{quote(text)} is not a declared value; the nearest is {quote(closest)}"
+        return unknown(text, "a declared value", self.values)
 
     @model_validator(mode="after")
     def _check_shares_are_declared(self) -> Self:

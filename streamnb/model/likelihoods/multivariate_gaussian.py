@@ -35,9 +35,8 @@ class Likelihood(Normal[Spec]):
     kind = "multivariate gaussian"
 
     def log_density(self, values: Floats, groups: Ints, fit: Fit) -> Floats:
-        values = (values - fit.origins[groups]) / np.where(fit.scales > 0, fit.scales, np.nan)[
-            groups
-        ]
+        scales = np.where(fit.scales > 0, fit.scales, np.nan)
+        values = (values - fit.origins[groups]) / scales[groups]
         logs = np.zeros((len(values), self.classes.slots))
         patterns, pattern_of = np.unique(~np.isnan(values), axis=0, return_inverse=True)
         for number, given in enumerate(patterns):

@@ -29,13 +29,7 @@ class Likelihood(term.Likelihood[Spec, Floats]):
 
     def make_tables(self) -> Counted:
         context, specs = self.context, self.specs.values()
-        self.moments = ScopedMoments(
-            self.classes,
-            "moments",
-            self.specs,
-            tenants=context.tenants,
-            bands=FINE * context.weighed,
-        )
+        self.moments = ScopedMoments(self.classes, "moments", self.specs, 1, FINE * context.weighed)
         strengths = ((spec.m, spec.alpha, context.alpha) for spec in specs)
         self._strength = np.array([[next(s for s in own if s is not None)] for own in strengths])
         self._expected = np.array([[1 if spec.p is None else spec.p] for spec in specs])

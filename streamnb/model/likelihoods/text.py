@@ -81,6 +81,9 @@ class Text(Frequencies[Spec]):
     def per_token(self, column: Keys, scope: Scope | None) -> Floats:
         return self.score_as_bag(column.apart(), scope and scope.take(column.events())).logs[:, 0]
 
+    def _bag(self, keys: Keys, scope: Scope | None) -> Lookup:
+        return self.counts.read(keys, scope, self.boost(scope))
+
     def score_as_bag(self, keys: Keys, scope: Scope | None) -> Evidence:
         """The multinomial evidence, whatever the event model."""
         return super().score(keys, scope)
@@ -120,8 +123,7 @@ class Bernoulli(Text):
     """Every known token is there or not: P(w|c) = (events with w + α) / (m_c + 2α)."""
 
     def make_tables(self) -> Counted:
-        limits = dict.fromkeys(self.specs)
-        self._events = ScopedCounts(self.classes, "events", limits, tenants=self.context.tenants)
+        self._events = ScopedCounts(self.classes, "events", dict.fromkeys(self.specs))
         self._baseline: tuple[object, Floats] | None = None
         return [*super().make_tables(), self._events]
 
@@ -172,14 +174,12 @@ class Bernoulli(Text):
         return self._events.read(keys, scope, self.boost(scope)).dense()
 
     def _gains(self, keys: Keys, scope: Scope | None) -> tuple[Floats, Floats]:
-        counts = self.counts.read(keys, scope, self.boost(scope)).dense()
+        counts = self._bag(keys, scope).dense()
         held, mass = self._held(len(keys.present), scope)[keys.events()], self._mass
         listed = self.own_pseudo(keys)[:, None] if self._shares else np.full((1, 1), -1.0)
         pseudo = np.where(listed >= 0, listed, mass / 2)
-        there, absent = (
-            self._log(counts, pseudo, held),
-            self._log(held - counts, mass - pseudo, held),
-        )
+        there = self._log(counts, pseudo, held)
+        absent = self._log(held - counts, mass - pseudo, held)
         known = (counts.sum(axis=1, keepdims=True) > 0) | (listed >= 0)
         unseen = there if self.spec.smooths_unseen else 0
         return np.where(known[:, :, None], there - absent, unseen), counts
@@ -191,23 +191,18 @@ class Bernoulli(Text):
         if scope is None and self._baseline and self._baseline[0] == state:
             return self._baseline[1]
         [held], rows = self._held(1, scope), np.arange(table.vocabulary.size)
-        found = table.at(rows)
-        if scope:
-            found = self.counts.read(
-                table.vocabulary.keys(rows).repeated(1), scope, self.boost(scope)
-            )
+        keys = table.vocabulary.keys(rows).repeated(1) if scope else None
+        found = self._bag(keys, scope) if keys else table.at(rows)
         owners, classes, counts = found.nonzero()
         logs = self._log(held[classes] - counts, half, held[classes])
         total: Any = np.stack([np.bincount(classes, part, slots) for part in logs.T], axis=1)
-        uncounted = np.count_nonzero(np.diff(owners, prepend=-1)) - np.bincount(
-            classes, None, slots
-        )
+        known = np.count_nonzero(np.diff(owners, prepend=-1))
+        uncounted = known - np.bincount(classes, None, slots)
         total = total.astype(np.float64) + uncounted[:, None] * self._log(held, half, held)
         if self._shares:  # A listed token has its own pseudo-count, and is known even if unseen.
-            counts = self.counts.read(keys := self.listed_keys(1), scope, self.boost(scope)).dense()
-            total += self._log(held - counts, 2 * half - self.own_pseudo(keys)[:, None], held).sum(
-                0
-            )
+            counts = self._bag(keys := self.listed_keys(1), scope).dense()
+            pseudo = 2 * half - self.own_pseudo(keys)[:, None]
+            total += self._log(held - counts, pseudo, held).sum(axis=0)
             total -= self._log(held - counts[counts.any(axis=1)], half, held).sum(axis=0)
         if scope is None:
             self._baseline = state, total
@@ -218,11 +213,8 @@ class Positional(Text):
     """A distribution for each position i: P(w|c, i) = (n_ciw + α) / (T_ci + α|V|)."""
 
     def make_tables(self) -> Counted:
-        limits, tenants = dict.fromkeys(self.specs, self.spec.limit), self.context.tenants
-        self._by_place = [
-            ScopedCounts(self.classes, role, limits, tenants=tenants)
-            for role in ("placed", "places")
-        ]
+        limits = dict.fromkeys(self.specs, self.spec.limit)
+        self._by_place = [ScopedCounts(self.classes, role, limits) for role in ("placed", "places")]
         return [*super().make_tables(), *self._by_place]
 
     def learn(self, column: Keys, added: Added) -> None:
@@ -251,9 +243,6 @@ class Positional(Text):
         shares = np.divide(counts, totals, 0 * totals + 1 / smoothing[:, KEYS], where=totals > 0)
         known = bag.dense().any(axis=1, keepdims=True) | (listed >= 0) | self.spec.smooths_unseen
         return np.where(known, log(shares), 0)
-
-    def _bag(self, keys: Keys, scope: Scope | None) -> Lookup:
-        return self.counts.read(keys, scope, self.boost(scope))
 
 
 def _one_each(keys: Keys) -> Keys:

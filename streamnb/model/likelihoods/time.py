@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator
 
-from streamnb.errors import InputError, nearest, quote
+from streamnb.errors import InputError, quote, unknown
 from streamnb.fields.values import moment
 from streamnb.model.terms.frequencies import FrequenciesSpec, OneKey
 
@@ -17,10 +17,7 @@ def _zone(name: str) -> str:
     try:
         return ZoneInfo(name).key
     except (KeyError, ValueError, OSError):
-        closest = nearest(name, available_timezones())
-        raise ValueError(
-            f"{quote(name)} is not a time zone; the nearest is {quote(closest)}"
-        ) from None
+        raise ValueError(unknown(name, "a time zone", available_timezones())) from None
 
 
 class Spec(FrequenciesSpec):

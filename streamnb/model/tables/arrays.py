@@ -86,12 +86,10 @@ def grown(array: NDArray[Any], *shape: int) -> NDArray[Any]:
 
 def log(values: Floats) -> Floats:
     """The logarithm, with log 0 = −∞ as an ordinary answer."""
-    logs: Floats = np.log(values, out=np.full(values.shape, -np.inf), where=values > 0)
-    return logs
+    return np.asarray(np.log(values, out=np.full(values.shape, -np.inf), where=values > 0))
 
 
 def log_sum(logs: Floats) -> Floats:
     """log Σ exp along each row, as a column. No row may be −∞ throughout."""
     top = logs.max(axis=1, keepdims=True)
-    sums: Floats = top + np.log(np.exp(logs - top).sum(axis=1, keepdims=True))
-    return sums
+    return np.asarray(top + np.log(np.exp(logs - top).sum(axis=1, keepdims=True)))

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import lru_cache
-from typing import cast
+from typing import Any, cast
 
 import msgspec
 import numpy as np
 
 from streamnb import limits
-from streamnb.errors import ConfigError, InputError, nearest, quote
+from streamnb.errors import ConfigError, InputError, quote, unknown
 from streamnb.fields.parsing import CachedParser
 from streamnb.fields.values import canonical, label_text
 from streamnb.model.tables.arrays import Floats, Ints, grown, kernel
@@ -51,6 +51,8 @@ def read_classes(rows: Rows) -> ClassesRow:
 class Classes:
     """Each class has a slot, its column in every table, given in the order of first sight."""
 
+    scoped = False
+    """Whether every table also keeps each tenant's part."""
     version: int
     """The label changes applied."""
     clock: int
@@ -108,8 +110,7 @@ class Classes:
     def undeclared(self, labels: Sequence[str]) -> dict[str, str]:
         """Those of these labels that the config leaves out, each with a message that says so."""
         return {
-            label: f"{quote(label)} is not a declared class; "
-            f"the nearest is {quote(nearest(label, self.declared.values()))}"
+            label: unknown(label, "a declared class", self.declared.values())
             for label in (set(labels) if self.declared else ())
             if label and class_key(label) not in self.declared
         }
@@ -117,8 +118,6 @@ class Classes:
     def surplus(self, labels: Sequence[str]) -> set[str]:
         """Those of these labels that there is no room for."""
         if len(self.listed) + len(labels) <= limits.CLASSES:
-            return set()
-        if len(self.listed) + len(set(labels)) <= limits.CLASSES:
             return set()
         known = {class_key(name) for name in self.listed}
         for label in dict.fromkeys(labels):
@@ -136,9 +135,7 @@ class Classes:
 
     def normalised(self, labels: Sequence[str]) -> list[str]:
         """Each label as its class is written."""
-        names = {
-            label: self.names[slot] for label in set(labels) if (slot := self.slot(label)) >= 0
-        }
+        names = {one: self.names[slot] for one in set(labels) if (slot := self.slot(one)) >= 0}
         return [names.get(label, label) for label in labels]
 
     def add(self, labels: Sequence[str], times: Sequence[float] = ()) -> Labels:
@@ -178,7 +175,7 @@ class Classes:
 
     def _count(self, slots: Ints, ticks: Ints, stamps: Ints) -> Labels:
         counted, clocks = np.empty((len(slots), 3)), (self.clock, self.now, self.rate)
-        held = _tally(self.labels, self.weights, slots, ticks, stamps, *clocks, counted)
+        held = _tally((self.labels, self.weights), slots, ticks, stamps, clocks, counted)
         self.version += len(slots)
         self._changed = True
         if len(self.order) < held:
@@ -242,17 +239,17 @@ class Classes:
 
     def emptied(self) -> Tables:
         """The same classes at the same time, with no labels, as a store would keep them."""
-        counts = [0] * self.slots, [0.0] * self.slots
-        row = ClassesRow(0, self.clock, self.names, *counts, self.now * self.is_timed)
-        return {"classes": {SUMMARY: msgspec.json.encode(row)}}
+        return self._rows(0, [0] * self.slots, [0.0] * self.slots)
 
     def changes(self) -> Tables:
         changed, self._changed = self._changed, False
         return self.whole_rows() if changed else {}
 
     def whole_rows(self) -> Tables:
-        counts = (self.labels.tolist(), self.weights.tolist())
-        row = ClassesRow(self.version, self.clock, self.names, *counts, self.now * self.is_timed)
+        return self._rows(self.version, self.labels.tolist(), self.weights.tolist())
+
+    def _rows(self, version: int, labels: list[int], weights: list[float]) -> Tables:
+        row = ClassesRow(version, self.clock, self.names, labels, weights, self.now * self.is_timed)
         return {"classes": {SUMMARY: msgspec.json.encode(row)}}
 
 
@@ -272,22 +269,14 @@ def with_rate(classes: Classes, rate: float) -> Classes:
 
 @kernel
 def _tally(
-    labels: Ints,
-    totals: Floats,
-    slots: Ints,
-    ticks: Ints,
-    stamps: Ints,
-    clock: int,
-    now: int,
-    rate: float,
-    into: Labels,
+    sums: tuple[Ints, Floats], slots: Ints, ticks: Ints, stamps: Ints, clocks: Any, into: Labels
 ) -> int:
     """Take away labels that were counted at `ticks`; with none, add them up to the `clock`.
 
     Their age is told by `stamps`, or with none by their ticks. Returns how many classes have
     labels.
     """
-    sign = -1 if len(ticks) else 1
+    (labels, totals), (clock, now, rate), sign = sums, clocks, -1 if len(ticks) else 1
     for event, slot in enumerate(slots):
         tick = ticks[event] if len(ticks) else clock + 1 - len(slots) + event
         age = now - (stamps[event] if len(stamps) else tick)
@@ -295,7 +284,4 @@ def _tally(
         into[event, CLASS], into[event, WEIGHT], into[event, TICK] = slot, weight, tick
         labels[slot] += sign
         totals[slot] += weight
-    held = 0
-    for count in labels:
-        held += count > 0
-    return held
+    return int(np.count_nonzero(labels))

@@ -2,25 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamnb.model.tables.arrays import AHEAD, Bools, Bytes, Floats, Ints, inline, kernel, prefetch
+from streamnb.model.tables.arrays import AHEAD, Bools, Floats, Ints, inline, kernel, prefetch
 from streamnb.model.tables.classes import CLASS, RESIDUE, TICK, WEIGHT, Classes, Labels
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.sparse import BORN, LENGTH, SLOT, STAMP, START, VALUE, contents_of
-from streamnb.model.tables.table import (
-    AS_OF,
-    PRUNED,
-    SIZE,
-    TOTALS,
-    Index,
-    Placed,
-    Progress,
-    Table,
-    place,
-)
+from streamnb.model.tables.table import AS_OF, PRUNED, SIZE, TOTALS, Placed, Room, Table, place
 
 DECAYED = 1e-3
 """Under forgetting, a key whose weight over all classes is less than this is removed."""
@@ -100,8 +90,8 @@ class Counts(Table):
         """Count each event's keys under its label, or take them away."""
         classes = self.classes
         self._widen(classes.slots)
-        given = keys.data, keys.spans, keys.offsets, labels, self.summaries
-        largest = self._update(_add, len(keys.spans), (*given, classes.now, classes.rate))
+        given = (keys.data, keys.spans, keys.offsets), labels, self.summaries
+        largest = self._update(_add, len(keys.spans), *given, classes.now, classes.rate)
         # A pass over the table waits until as much work was done, so it adds a constant to each.
         self._work += len(keys.spans) + len(labels)
         has_decayed = classes.rate and self._work >= self.vocabulary.size
@@ -174,22 +164,11 @@ def _plus(count: float, weight: float) -> float:
 
 @kernel
 def _add(
-    index: Index,
-    table: Ints,
-    cells: Floats,
-    used: int,
-    found: Ints,
-    progress: Progress,
-    data: Bytes,
-    spans: Ints,
-    offsets: Ints,
-    labels: Labels,
-    summaries: Floats,
-    clock: int,
-    rate: float,
+    room: Room, keys: Any, labels: Labels, summaries: Floats, clock: int, rate: float
 ) -> tuple[Placed, int, float]:
     """Count in place, as `Table._update` expects. Its result is the size of the largest feature."""
-    placed = place(index, table, cells, used, found, progress, data, spans, offsets, labels)
+    (data, spans, offsets), (_, (table, cells, _), found, _) = keys, room
+    placed = place(room, data, spans, offsets, labels)
     if placed[2][1] < len(spans):
         return placed, len(spans), 0.0
     rows, places = found[0], found[1]

@@ -9,7 +9,7 @@ a spread of 1 among values of 1e9 whatever comes and goes.
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from streamnb.model.tables.arrays import Bytes, Floats, Ints, inline, kernel
 from streamnb.model.tables.classes import RESIDUE, WEIGHT, Classes, Labels
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE, Contents
-from streamnb.model.tables.table import BANDS, Index, Placed, Progress, Table, place
+from streamnb.model.tables.table import BANDS, Placed, Room, Table, place
 
 MOST_FIELDS = 64
 
@@ -68,22 +68,17 @@ class Moments(Table):
         keys have that row of it after their feature's number.
         """
         classes, most_keys = self.classes, values.size * (self.fields + 1) // 2
-        given = values, scopes, self.fields, like.summaries, labels
-        self._update(_add, most_keys, (*given, classes.now, classes.rate))
+        given = values, scopes, self.fields, like.summaries
+        self._update(_add, most_keys, given, labels, classes.now, classes.rate)
 
     def add_groups(self, keys: Keys, contents: Contents, sign: int) -> None:
         """Merge in, or take out, what the rows of these keys hold in another table."""
         rows, rate = self.vocabulary.add(keys), self.classes.rate
         self.matrix.reserve(len(self.vocabulary.bounds))
         merged: dict[tuple[int, int], Floats] = defaultdict(lambda: np.zeros(_DEPTH))
-        for (marks, owners, slots, values), own_sign in (
-            (self.matrix.get(rows), 1),
-            (contents, sign),
-        ):
-            decays = own_sign * np.exp2((marks[owners, STAMP] - self.classes.now) * rate)
-            for owner, slot, decay, cell in zip(
-                owners, slots, decays, values.tolist(), strict=True
-            ):
+        for way, (marks, owners, slots, values) in ((1, self.matrix.get(rows)), (sign, contents)):
+            decays = way * np.exp2((marks[owners, STAMP] - self.classes.now) * rate)
+            for owner, slot, decay, cell in zip(owners, slots, decays, values, strict=True):
                 product = _times((cell[5], cell[6]), (decay, 0.0))
                 means = (cell[1], cell[2]), (cell[3], cell[4])
                 _merge(merged[owner, slot], 0, cell[0] * decay, *means, product)
@@ -104,10 +99,12 @@ class Moments(Table):
 
         `rows` is (groups, keys): each group's row for that key of the shared table, or −1.
         """
-        classes, matrix, shape = self.classes, self.matrix, (len(self.names), self.fields, slots)
-        return Merged(
-            *_merge_bands(matrix.rows, matrix.cells, rows, keys, *shape, classes.now, classes.rate)
-        )
+        return Merged(*_merge_bands(self.stored, rows, keys, len(self.names), self.fields, slots))
+
+    @property
+    def stored(self) -> tuple[Ints, Floats, int, float]:
+        """For a kernel: the rows, their cells, and the time and the rate to decay them by."""
+        return self.matrix.rows, self.matrix.cells, self.classes.now, self.classes.rate
 
 
 @inline
@@ -218,10 +215,8 @@ def _pairs(
                     for byte in range(4):
                         start = at + width + byte
                         data[start], data[start + 4] = written[i, byte], written[j, byte]
-                        data[start + 8], data[start + 12] = (
-                            written[i, byte + 4],
-                            written[j, byte + 4],
-                        )
+                        data[start + 8] = written[i, byte + 4]
+                        data[start + 12] = written[j, byte + 4]
                     spans[count, 0], spans[count, 1] = at - prefix, at + width + _KEY
                     pairs[count, 0], pairs[count, 1] = own[i], own[j]
                     count += 1
@@ -230,52 +225,31 @@ def _pairs(
 
 
 @kernel
-def _add(
-    index: Index,
-    table: Ints,
-    cells: Floats,
-    used: int,
-    found: Ints,
-    progress: Progress,
-    values: Floats,
-    scopes: Bytes,
-    fields: int,
-    summaries: Floats,
-    labels: Labels,
-    clock: int,
-    rate: float,
-) -> tuple[Placed, int, None]:
+def _add(room: Room, given: Any, labels: Labels, now: int, rate: float) -> tuple[Placed, int, int]:
     """Merge in place, as `Table._update` expects."""
-    data, spans, offsets, pairs = _pairs(values, scopes, fields, summaries)
-    placed = place(index, table, cells, used, found, progress, data, spans, offsets, labels)
+    data, spans, offsets, pairs = _pairs(*given)
+    placed, (_, (table, cells, _), found, _) = place(room, data, spans, offsets, labels), room
     rows, places = found[0], found[1]
     for event in range(len(labels) if placed[2][1] == len(spans) else 0):
         for pair in range(offsets[event], offsets[event + 1]):
             row, start = rows[pair], table[rows[pair], START]
-            if rate and table[row, STAMP] != clock:
-                decay = 2.0 ** ((table[row, STAMP] - clock) * rate)
+            if rate and table[row, STAMP] != now:
+                decay = 2.0 ** ((table[row, STAMP] - now) * rate)
                 for cell in cells[start : start + table[row, LENGTH]]:
                     product = _times((cell[VALUE + 5], cell[VALUE + 6]), (decay, 0.0))
                     cell[VALUE + 5], cell[VALUE + 6] = product
                     cell[VALUE] *= decay
-                table[row, STAMP] = clock
+                table[row, STAMP] = now
             x, y = (pairs[pair, 0], 0.0), (pairs[pair, 1], 0.0)
             _merge(cells[start + places[pair]], VALUE, labels[event, WEIGHT], x, y, (0.0, 0.0))
-    return placed, len(spans), None
+    return placed, len(spans), 0
 
 
 @kernel
 def _merge_bands(
-    table: Ints,
-    cells: Floats,
-    rows: Ints,
-    keys: Bytes,
-    features: int,
-    fields: int,
-    slots: int,
-    clock: int,
-    rate: float,
+    stored: Any, rows: Ints, keys: Bytes, features: int, fields: int, slots: int
 ) -> tuple[Floats, Floats, Floats, Floats]:
+    table, cells, clock, rate = stored
     each, features = features, features * len(rows)
     merged = np.zeros((features, fields, fields, (slots + 1) * _DEPTH))
     for group, number in np.ndindex(rows.shape):

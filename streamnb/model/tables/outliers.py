@@ -5,6 +5,7 @@ can be left out on reading, while the table stays an exact function of the label
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -21,22 +22,12 @@ _MOST_VALUES, _MOST_SHARE = 2.5, 0.002
 
 def outliers(moments: Moments, rows: Ints, keys: Bytes) -> Bools:
     """Which of the rows that `Moments.merged` takes hold an outlier."""
-    matrix, classes, columns = moments.matrix, moments.classes, len(moments.names) * moments.fields
-    given = rows, keys, moments.fields, columns, classes.now, classes.rate
-    return _outliers(matrix.rows, matrix.cells, *given)
+    return _outliers(moments.stored, rows, keys, moments.fields, len(moments.names))
 
 
 @kernel
-def _outliers(
-    table: Ints,
-    cells: Floats,
-    rows: Ints,
-    keys: Bytes,
-    fields: int,
-    columns: int,
-    now: int,
-    rate: float,
-) -> Bools:
+def _outliers(stored: Any, rows: Ints, keys: Bytes, fields: int, features: int) -> Bools:
+    (table, cells, now, rate), columns = stored, features * fields
     # The rows that pair a field with itself hold its bands. Each field's are linked in a list.
     first, following = np.full(columns, -1), np.full(len(keys), -1)
     for key in range(len(keys)):

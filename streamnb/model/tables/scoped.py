@@ -40,13 +40,7 @@ class ScopedCounts:
     """Counts of keys by class."""
 
     def __init__(
-        self,
-        classes: Classes,
-        role: str,
-        limits: Mapping[str, int | None],
-        *,
-        tenants: bool,
-        sizes: bool = False,
+        self, classes: Classes, role: str, limits: Mapping[str, int | None], sizes: bool = False
     ) -> None:
         """With `sizes`, it also counts how many keys each tenant has."""
         self.shared = Counts(classes, role, limits)
@@ -55,7 +49,7 @@ class ScopedCounts:
         self._own = Counts(classes, f"{name}-counts", kept)
         self._totals = Counts(classes, f"{name}-totals", kept)
         self._sizes = Counts(with_rate(classes, 0), f"{name}-sizes", dict.fromkeys(limits))
-        self._by_tenant = [self._own, self._totals, *[self._sizes] * sizes] * tenants
+        self._by_tenant = [self._own, self._totals, *[self._sizes] * sizes] * classes.scoped
         self.tables: list[Table] = [self.shared, *self._by_tenant]
 
     def add(self, keys: Keys, added: Added) -> None:
@@ -138,25 +132,17 @@ class ScopedMoments:
     """Moments of numbers by class or, if it is `pooled`, of all classes together."""
 
     def __init__(
-        self,
-        classes: Classes,
-        role: str,
-        features: Iterable[str],
-        fields: int = 1,
-        *,
-        tenants: bool,
-        bands: int = 0,
-        pooled: bool = False,
+        self, classes: Classes, role: str, features: Iterable[str], fields: int = 1, bands: int = 0
     ) -> None:
         self.shared = Moments(classes, role, features, fields, bands)
         self._own = Moments(classes, f"tenant-{role}", features, fields, bands)
-        self.tables: list[Table] = [self.shared, *[self._own] * tenants]
-        self._pooled = pooled
+        self.tables: list[Table] = [self.shared, *[self._own] * classes.scoped]
+        self.pooled = False
         self._merged: dict[str, tuple[object, Merged]] = {}
 
     def add(self, values: Floats, added: Added) -> None:
         labels = added.labels
-        if self._pooled:
+        if self.pooled:
             labels = labels.copy()
             labels[:, CLASS] = 0
         self.shared.add(values, labels, self.shared)
@@ -198,7 +184,7 @@ class ScopedMoments:
         keys = self.shared.keys()
         if values != "all":
             rows = np.where(outliers(table, rows, keys) == (values == "outliers"), rows, -1)
-        return table.merged(rows, keys, 1 if self._pooled else table.classes.slots)
+        return table.merged(rows, keys, 1 if self.pooled else table.classes.slots)
 
     def _keys(self, scopes: Bytes) -> tuple[Keys, Ints]:
         """A tenant's keys are among those of the shared table, so just those are looked for."""

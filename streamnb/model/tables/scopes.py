@@ -44,9 +44,8 @@ def scope_of(tenant: str) -> str:
 
 def scopes_of(tenants: Iterable[str]) -> Bytes:
     """(tenants, WIDTH)"""
-    return np.frombuffer(bytearray("".join(map(scope_of, tenants)), "ascii"), np.uint8).reshape(
-        -1, WIDTH
-    )
+    joined = bytearray("".join(map(scope_of, tenants)), "ascii")
+    return np.frombuffer(joined, np.uint8).reshape(-1, WIDTH)
 
 
 def as_keys(scopes: Bytes, features: int = 1) -> Keys:

@@ -20,6 +20,8 @@ START, LENGTH = 2, 3
 SLOT, VALUE = 0, 1
 """The columns of `cells`: the class's slot, and from there on its numbers."""
 
+Pool = tuple[Ints, Floats, int]
+"""`SparseRows` as a kernel takes them: the rows, the cells, and how many of those are used."""
 _LEAST_ROOM = 2
 
 
@@ -79,8 +81,7 @@ def contents_of(table: Ints, pool: Floats, rows: Ints) -> Contents:
 
 def _room(lengths: Ints) -> Ints:
     """The cells that rows of these lengths may fill without moving."""
-    rooms: Ints = (lengths > 0) * 2 ** np.frexp(np.maximum(lengths, _LEAST_ROOM) - 1)[1]
-    return rooms
+    return np.asarray((lengths > 0) * 2 ** np.frexp(np.maximum(lengths, _LEAST_ROOM) - 1)[1])
 
 
 def _ranges(starts: Ints, lengths: Ints) -> Ints:
@@ -91,20 +92,14 @@ def _ranges(starts: Ints, lengths: Ints) -> Ints:
 
 @kernel
 def locate(
-    table: Ints,
-    cells: Floats,
-    used: int,
-    rows: Ints,
-    offsets: Ints,
-    slots: Floats,
-    places: Ints,
-    first: int,
+    pool: Pool, rows: Ints, offsets: Ints, slots: Floats, places: Ints, first: int
 ) -> tuple[int, int]:
     """Note where in each row the cell of its event's class is, and make any that is lacking.
 
     `offsets` divides `rows` among the events, as in `Keys`. It goes from the key `first` until
     the pool is full, and returns the keys done and the cells in use.
     """
+    table, cells, used = pool
     features, last = (len(offsets) - 1) // max(len(slots), 1), len(rows) - 1
     for event, slot in enumerate(slots):
         for key in range(max(offsets[event * features], first), offsets[(event + 1) * features]):

@@ -9,9 +9,9 @@ import numpy as np
 from streamnb.model.tables.arrays import Bytes, Floats, Ints, grown, kernel
 from streamnb.model.tables.classes import CLASS, Classes, Labels
 from streamnb.model.tables.keys import Keys
-from streamnb.model.tables.sparse import SparseRows, locate
+from streamnb.model.tables.sparse import Pool, SparseRows, locate
 from streamnb.model.tables.stored import SUMMARY, Tables, Wanted, pack, unpack
-from streamnb.model.tables.vocabulary import SEED, Vocabulary, look_up
+from streamnb.model.tables.vocabulary import SEED, Index, Vocabulary, look_up
 
 MOST_FEATURES = 255
 """In one table, since one byte, which is never END, tells their keys apart."""
@@ -19,10 +19,10 @@ MOST_FEATURES = 255
 SIZE, PRUNED, AS_OF, BANDS, TOTALS = range(5)
 """The columns of `summaries`: the fields of `Summary`, with a total for each slot."""
 
-Index = tuple[int, Ints, Bytes, Ints, int]
-"""A vocabulary, as `look_up` takes it."""
 Progress = tuple[int, int]
 """How many keys have their rows, and how many their cells."""
+Room = tuple[Index, Pool, Ints, Progress]
+"""What `place` works in. The third gets each key's row, and then its cell's place in that."""
 Placed = tuple[int, int, Progress]
 """The rows and the cells in use, and the progress."""
 
@@ -119,12 +119,10 @@ class Table:
         keys = self.vocabulary.keys(rows)
         keys.spans[:, 0] += len(self.prefixes[0])
         pairs = list(zip(keys.to_bytes(), pack(self.matrix.get(rows)), strict=True))
-        ends = np.bincount(self._features_of(rows), minlength=len(self.names)).cumsum().tolist()
+        starts = self._features_of(rows).searchsorted(range(len(self.names) + 1)).tolist()
         return {
-            name: dict(pairs[start:end]) | {SUMMARY: self._summary(feature)}
-            for feature, (name, start, end) in enumerate(
-                zip(self.names, [0, *ends], ends, strict=False)
-            )
+            name: dict(pairs[starts[at] : starts[at + 1]]) | {SUMMARY: self._summary(at)}
+            for at, name in enumerate(self.names)
         }
 
     def _features_of(self, rows: Ints) -> Ints:
@@ -147,9 +145,7 @@ class Table:
         self.summaries[feature] = numbers + [0] * (self.summaries.shape[1] - len(numbers))
         self.revision += 1
 
-    def _update(
-        self, update: Callable[..., Any], most_keys: int, arguments: tuple[Any, ...]
-    ) -> Any:
+    def _update(self, update: Callable[..., Any], most_keys: int, *arguments: Any) -> Any:
         """Run a kernel that begins with `place`, again whenever it stops for lack of room."""
         if self.vocabulary.size + self.matrix.used >= self._compact_at:
             self._compact()
@@ -159,9 +155,8 @@ class Table:
         found, progress = self._found, (0, 0)
         while True:
             index = SEED, vocabulary.index, vocabulary.text, vocabulary.bounds, vocabulary.size
-            (vocabulary.size, matrix.used, progress), keys, result = update(
-                index, matrix.rows, matrix.cells, matrix.used, found, progress, *arguments
-            )
+            room = index, (matrix.rows, matrix.cells, matrix.used), found, progress
+            (vocabulary.size, matrix.used, progress), keys, result = update(room, *arguments)
             if progress[1] == keys:
                 self.revision += 1
                 if self.tracked:
@@ -190,26 +185,11 @@ class Table:
 
 
 @kernel
-def place(
-    index: Index,
-    table: Ints,
-    cells: Floats,
-    used: int,
-    found: Ints,
-    progress: Progress,
-    data: Bytes,
-    spans: Ints,
-    offsets: Ints,
-    labels: Labels,
-) -> Placed:
-    """Find or make each key's row, and the cell in it for its event's label, as far as room lasts.
-
-    They go in the two rows of `found`.
-    """
-    rows = found[0, : len(spans)]
-    looked_up, size = look_up(data, spans, rows, progress[0], True, *index)
-    located = 0
+def place(room: Room, data: Bytes, spans: Ints, offsets: Ints, labels: Labels) -> Placed:
+    """Find or make each key's row, and the cell in it for its event's label, while room lasts."""
+    vocabulary, pool, found, progress = room
+    rows, located, used = found[0, : len(spans)], 0, pool[2]
+    looked_up, size = look_up(data, spans, rows, progress[0], True, vocabulary)
     if looked_up == len(spans):
-        slots = labels[:, CLASS]
-        located, used = locate(table, cells, used, rows, offsets, slots, found[1], progress[1])
+        located, used = locate(pool, rows, offsets, labels[:, CLASS], found[1], progress[1])
     return size, used, (looked_up, located)

@@ -20,6 +20,10 @@ _MARK, _NUMBER = 0, 1
 """The columns of the index: a key's mark (see `_mark`), and its row + 1, or 0 in a free place."""
 
 
+Index = tuple[int, Ints, Bytes, Ints, int]
+"""A vocabulary as a kernel takes it: the seed, the index, the text, the bounds and the size."""
+
+
 class Vocabulary:
     """A hash index from keys to row numbers, which count up from 0."""
 
@@ -57,8 +61,8 @@ class Vocabulary:
     def _rows(self, keys: Keys, *, adding: bool) -> Ints:
         rows, done = np.empty(len(keys.spans), np.int64), 0
         while True:
-            table = SEED, self.index, self.text, self.bounds, self.size
-            done, self.size = look_up(keys.data, keys.spans, rows, done, adding, *table)
+            index = SEED, self.index, self.text, self.bounds, self.size
+            done, self.size = look_up(keys.data, keys.spans, rows, done, adding, index)
             if done == len(rows):
                 return rows
             self.grow()
@@ -120,18 +124,10 @@ def _same(data: Bytes, start: int, end: int, text: Bytes, first: int, last: int)
 
 @kernel
 def look_up(
-    data: Bytes,
-    spans: Ints,
-    rows: Ints,
-    first: int,
-    adding: bool,
-    seed: int,
-    index: Ints,
-    text: Bytes,
-    bounds: Ints,
-    size: int,
+    data: Bytes, spans: Ints, rows: Ints, first: int, adding: bool, vocabulary: Index
 ) -> tuple[int, int]:
     """Fill in rows until there is no room to add. Returns the keys done and the new size."""
+    seed, index, text, bounds, size = vocabulary
     mask = len(index) - 1
     for key in range(first - AHEAD, len(spans)):
         later = key + AHEAD

@@ -33,9 +33,9 @@ class Numbers(Term[DerivedSpec, Floats]):
     bands, pooled = FINE, False
 
     def make_tables(self) -> Counted:
-        shape = self.classes, "moments", self.specs, len(self.spec.sources)
-        tenants = self.context.tenants
-        self.moments = ScopedMoments(*shape, tenants=tenants, bands=self.bands, pooled=self.pooled)
+        fields = len(self.spec.sources)
+        self.moments = ScopedMoments(self.classes, "moments", self.specs, fields, self.bands)
+        self.moments.pooled = self.pooled
         return [self.moments]
 
 
@@ -72,11 +72,7 @@ class Linear(Numbers):
         values = ((column - origins[groups]) / spreads[groups]).clip(-_FARTHEST, _FARTHEST)
         present = ~np.isnan(values)
         inputs = np.concatenate([np.where(present, values, 0), present / -2], axis=1)
-        logs = (
-            (inputs @ factors[0])[:, None]
-            if len(factors) == 1
-            else inputs[:, None] @ factors[groups]
-        )
+        logs = inputs[:, None] @ (factors if len(factors) == 1 else factors[groups])
         return Evidence(-gaps(logs, self.classes, scope, _WIDEST_GAP))
 
     def _fit(self, merged: Merged, scope: Scope | None) -> tuple[Floats, Floats, Floats]:
@@ -149,20 +145,14 @@ def _centres(
     the class's share, so that their products are the covariance between classes.
     """
     slots = weights.shape[1] - 1
-    centres, spreads = (
-        np.zeros((len(weights) // numbers, numbers, slots)),
-        np.full(len(weights), np.inf),
-    )
-    offsets = np.zeros(centres.shape)
+    centres = np.zeros((len(weights) // numbers, numbers, slots))
+    spreads, offsets = np.full(len(weights), np.inf), np.zeros(centres.shape)
     for f in range(len(weights)):
-        origin, labels, within = means[f, -1, 0], weights[f, -1], 0.0
+        origin, labels = means[f, -1, 0], weights[f, -1]
         pooled = products[f, -1, 0, 0] / labels if labels else 0.0
         if pooled > max(1e-24 * origin * origin, 1e-60):  # A constant decides nothing.
-            for slot in range(slots):
-                within += products[f, slot, 0, 0]
-            spreads[f] = math.sqrt(
-                (within + IMAGINED_SPREADS * pooled) / (labels + IMAGINED_SPREADS)
-            )
+            within = products[f, :slots, 0, 0].sum() + IMAGINED_SPREADS * pooled
+            spreads[f] = math.sqrt(within / (labels + IMAGINED_SPREADS))
             for slot in range(slots):
                 held, gap = weights[f, slot], (means[f, slot, 0] - origin) / spreads[f]
                 centre = gap * held / (held + IMAGINED_MEANS)

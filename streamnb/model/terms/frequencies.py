@@ -107,12 +107,10 @@ class Frequencies(Likelihood[_Spec, Keys], Generic[_Spec]):
     rule = Rule(2.0)
 
     def make_tables(self) -> Counted:
-        limits, context = {name: spec.limit for name, spec in self.specs.items()}, self.context
-        self.counts = ScopedCounts(
-            self.classes, "counts", limits, tenants=context.tenants, sizes=True
-        )
+        limits = {name: spec.limit for name, spec in self.specs.items()}
+        self.counts = ScopedCounts(self.classes, "counts", limits, sizes=True)
         rules = dict.fromkeys(limits, self.rule)
-        self._lift = Lift(self.counts, rules, context, of_text=self.rule.several)
+        self._lift = Lift(self.counts, rules, self.context, of_text=self.rule.several)
         self._shares = self.spec.shares()
         self._smoothing: tuple[bytes, Floats] = b"", np.empty(0)
         return [self.counts, *self._lift.lengths]
@@ -128,19 +126,16 @@ class Frequencies(Likelihood[_Spec, Keys], Generic[_Spec]):
             found = self.counts.read(column, scope, self.boost(scope))
         else:
             found = self._lift.read(column, scope)
-        table = found.table, found.cells, found.summaries, found.rows, column.offsets
-        smoothing = self.smoothing(found, scope), self.own_pseudo(column), len(self.specs)
-        return Evidence(*_log_sums(*table, *smoothing, found.slots, found.now, found.rate))
+        smoothing = self.smoothing(found, scope), self.own_pseudo(column)
+        return Evidence(*_log_sums(found[:], column.offsets, *smoothing, len(self.specs)))
 
     def needs(self, column: Keys, scopes: Bytes | None) -> Wanted:
         wanted = super().needs(column, scopes)
         if not self._shares:
             return wanted
         listed = self.counts.wanted(self.listed_keys(len(column.present)), scopes)
-        return {
-            **wanted,
-            **{name: [*(wanted[name] or ()), *(listed[name] or ())] for name in listed},
-        }
+        both = {name: [*(wanted[name] or ()), *(listed[name] or ())] for name in listed}
+        return {**wanted, **both}
 
     def listed_keys(self, events: int) -> Keys:
         """The keys that `p` lists, for each of so many events."""
@@ -230,22 +225,13 @@ def _multiply(work: Floats, slot: int, count: float, pseudo: float, scale: float
 
 @kernel
 def _log_sums(
-    table: Ints,
-    cells: Floats,
-    summaries: Floats,
-    rows: Ints,
-    offsets: Ints,
-    smoothing: Floats,
-    own_pseudo: Floats,
-    features: int,
-    slots: int,
-    clock: int,
-    rate: float,
+    lookup: Any, offsets: Ints, smoothing: Floats, own_pseudo: Floats, features: int
 ) -> tuple[Floats, Ints]:
     """Σ log P(key|c) over each value's keys up to a constant, and the lookups of `Evidence`."""
     # Each key's (pseudo + count) is divided by its pseudo-count, which is the same for all classes.
     # That leaves 1 where the count is 0, so only the cells that exist need a visit. A key with no
     # pseudo-count rules out the classes that lack it: `work` counts those that each class has.
+    table, cells, rows, summaries, slots, clock, rate = lookup
     last = len(rows) - 1
     sums = np.zeros(((len(offsets) - 1) // features, features, slots))
     lookups, work = np.zeros((features, 2), np.int64), np.empty((4, slots))
@@ -253,11 +239,7 @@ def _log_sums(
         for event in range(len(sums)):
             value, used, unsmoothed = event * features + feature, 0, 0
             own = value if len(smoothing) > features else feature
-            size, usual, always = (
-                smoothing[own, KEYS],
-                smoothing[own, PSEUDO],
-                smoothing[own, ALWAYS],
-            )
+            size, usual, _, always = smoothing[own]
             usual_scale = 1 / usual if usual else 1.0
             if value < len(summaries):
                 decay = 2.0 ** ((summaries[value, AS_OF] - clock) * rate)

@@ -6,7 +6,7 @@ classes' sizes, and an unknown one nothing.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Lift:
         self._counts, self._context = counts, context
         self._smoothing, self._several, peaked = map(np.array, zip(*rules.values(), strict=True))
         self._peaks = np.where(peaked, len(rules) - 1 + peaked.cumsum(), -1)
-        lengths = ScopedMoments(context.classes, "lengths", rules, tenants=context.tenants, bands=1)
+        lengths = ScopedMoments(context.classes, "lengths", rules, bands=1)
         self.lengths = [lengths] * of_text
 
     def learn(self, keys: Keys, added: Added) -> None:
@@ -78,10 +78,8 @@ class Lift:
         return found._replace(summaries=summaries)
 
     def evidence(self, keys: Keys, scope: Scope | None) -> Evidence:
-        found = self.read(keys, scope)
-        table = found.table, found.cells, found.now, found.rate, found.rows, keys.offsets
-        scales = _scales(found.summaries, self._smoothing, found.slots)
-        return Evidence(*_evidence(*table, scales, self._smoothing, self._several, self._peaks))
+        rules = self._smoothing, self._several, self._peaks
+        return Evidence(*_evidence(self.read(keys, scope)[:], keys.offsets, *rules))
 
     def shares(self, keys: Keys, scope: Scope | None, rivals: Ints, weights: Floats) -> Floats:
         """What each key adds to the log odds of its event's two rival slots."""
@@ -111,7 +109,7 @@ class CountedKeys(Term[DerivedSpec, Keys]):
 
     def make_tables(self) -> Counted:
         limits = {name: spec.limit for name, spec in self.specs.items()}
-        self.counts = ScopedCounts(self.classes, "counts", limits, tenants=self.context.tenants)
+        self.counts = ScopedCounts(self.classes, "counts", limits)
         rules = {name: self.rule(spec) for name, spec in self.specs.items()}
         self._lift = Lift(self.counts, rules, self.context, of_text=self.of_text)
         return [self.counts, *self._lift.lengths]
@@ -160,18 +158,10 @@ def _scales(summaries: Floats, smoothing: Floats, slots: int) -> Floats:
 
 @kernel
 def _evidence(
-    table: Ints,
-    cells: Floats,
-    clock: int,
-    rate: float,
-    rows: Ints,
-    offsets: Ints,
-    scales: Floats,
-    smoothing: Floats,
-    several: Bools,
-    peaks: Ints,
+    lookup: Any, offsets: Ints, smoothing: Floats, several: Bools, peaks: Ints
 ) -> tuple[Floats, Ints]:
-    features, slots, last = len(peaks), scales.shape[1], len(rows) - 1
+    table, cells, rows, summaries, slots, clock, rate = lookup
+    features, scales, last = len(peaks), _scales(summaries, smoothing, slots), len(rows) - 1
     logs = np.zeros(((len(offsets) - 1) // features, max(features, peaks.max() + 1), slots))
     lookups, products, largest = np.zeros((features, 2), np.int64), np.ones(slots), np.ones(slots)
     for event in range(len(logs)):

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -55,11 +55,9 @@ class Normal(Likelihood[_Spec, Floats], Generic[_Spec]):
     """Features that keep the moments of their fields, and fit normal distributions to them."""
 
     def make_tables(self) -> Counted:
-        fields, context = len(self.fields) // len(self.specs), self.context
-        bands = (FINE if fields == 1 else 1) * context.weighed
-        self.moments = ScopedMoments(
-            self.classes, "moments", self.specs, fields, tenants=context.tenants, bands=bands
-        )
+        fields = len(self.fields) // len(self.specs)
+        bands = (FINE if fields == 1 else 1) * self.context.weighed
+        self.moments = ScopedMoments(self.classes, "moments", self.specs, fields, bands)
         self._unbiased = np.array([spec.variance == "sample" for spec in self.specs.values()])
         return [self.moments]
 
@@ -72,7 +70,7 @@ class Normal(Likelihood[_Spec, Floats], Generic[_Spec]):
         return Evidence(self.log_density(column, groups, fit))
 
     def _fit(self, merged: Merged) -> Fit:
-        return self.derive(merged, lambda: Fit(*_fit(*merged, self._unbiased, 0)))
+        return self.derive(merged, lambda: Fit(*_fit(merged[:], self._unbiased, 0)))
 
     @abstractmethod
     def log_density(self, values: Floats, groups: Ints, fit: Fit) -> Floats:
@@ -90,7 +88,7 @@ class Normal(Likelihood[_Spec, Floats], Generic[_Spec]):
 
 def shrunk_fit(merged: Merged, imagined: int = IMAGINED_SPREADS) -> Fit:
     """Each class's mean and spread, drawn towards those of all classes while it has few values."""
-    return Fit(*_fit(*merged, _ALL_BIASED, imagined))
+    return Fit(*_fit(merged[:], _ALL_BIASED, imagined))
 
 
 def _blended(own: Merged, shared: Fit, strength: float) -> Fit:
@@ -134,22 +132,15 @@ def log_density(
         if scales[own, 0] and not math.isnan(values[event, feature]):
             value = (values[event, feature] - origins[own, 0]) / scales[own, 0]
             for slot in range(slots):
-                square = (value - means[own, slot, 0]) ** 2 / max(
-                    spreads[own, slot, 0, 0], NARROWEST
-                )
+                variance = max(spreads[own, slot, 0, 0], NARROWEST)
+                square = (value - means[own, slot, 0]) ** 2 / variance
                 logs[event, feature, slot] = -0.5 * (square + log_variances[own, slot])
     return logs
 
 
 @kernel
-def _fit(
-    weights: Floats,
-    means: Floats,
-    remainders: Floats,
-    products: Floats,
-    unbiased: Bools,
-    imagined: int,
-) -> tuple[Floats, Floats, Floats, Floats]:
+def _fit(merged: Any, unbiased: Bools, imagined: int) -> tuple[Floats, Floats, Floats, Floats]:
+    weights, means, remainders, products = merged
     features, pool, fields = means.shape[0], means.shape[1] - 1, means.shape[2]
     origins, scales = np.empty((features, fields)), np.zeros((features, fields))
     centres = np.zeros((features, pool, fields))
@@ -171,9 +162,8 @@ def _fit(
                 covariance = products[f, pool, i, j] / divisors[pool]
                 if imagined:
                     centre *= held / (held + IMAGINED_MEANS)
-                    covariance = (products[f, slot, i, j] + imagined * covariance) / (
-                        held + imagined
-                    )
+                    covariance = products[f, slot, i, j] + imagined * covariance
+                    covariance /= held + imagined
                 elif held > fields:
                     covariance = products[f, slot, i, j] / divisors[slot]
                 centres[f, slot, i] = centre / scales[f, i]

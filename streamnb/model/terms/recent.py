@@ -20,8 +20,8 @@ class RecentGaussians(Term[DerivedSpec, Floats]):
     kinds = {"recent gaussian": None}
 
     def make_tables(self) -> Counted:
-        classes, tenants = with_rate(self.classes, 1 / self.spec.half_life), self.context.tenants
-        self.moments = ScopedMoments(classes, "moments", self.specs, tenants=tenants, bands=FINE)
+        classes = with_rate(self.classes, 1 / self.spec.half_life)
+        self.moments = ScopedMoments(classes, "moments", self.specs, bands=FINE)
         return [self.moments]
 
     @property

@@ -40,7 +40,6 @@ class Context:
 
     classes: Classes
     alpha: float
-    tenants: bool
     weighed: bool
     as_stored: Callable[[], bool] = bool
     """Whether the weights are still those of format 2, which were fitted with outliers left in."""

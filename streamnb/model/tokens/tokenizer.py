@@ -11,17 +11,8 @@ from streamnb.fields.values import kind, native, spell, utf8
 from streamnb.limits import TOKEN_BYTES
 from streamnb.model.tables.arrays import Bools, Bytes, Ints, grown, inline, kernel
 from streamnb.model.tables.keys import END, Keys, join
-from streamnb.model.tokens.characters import (
-    GAP,
-    MARK,
-    PAIRED,
-    SINGLE,
-    UNSORTED,
-    WORD,
-    Tokenizer,
-    parts,
-    sort_block,
-)
+from streamnb.model.tokens import characters
+from streamnb.model.tokens.characters import GAP, MARK, PAIRED, SINGLE, UNSORTED, WORD, Tokenizer
 from streamnb.model.tokens.normalisation import normaliser
 
 READY = 0xFE
@@ -66,7 +57,7 @@ def tokenize(
     spans = np.empty((len(data) // 2 + 8, 2), np.int64)
     offsets = np.zeros(len(texts) + 1, np.int64)
     present = np.empty((len(texts), 1), np.bool_)
-    event, start, known = 0, 0, parts(tokenizer, format_1)
+    event, start, known = 0, 0, characters.parts(tokenizer, format_1)
     while True:
         event, start, why = _scan(data, known, spans, offsets, present, event, start)
         if event == len(texts):
@@ -74,15 +65,15 @@ def tokenize(
         if why == _FULL:
             spans = grown(spans, len(data) + 8, 2)
         else:
-            text = texts[event].decode()
-            for code in map(ord, set(text)):
+            for code in map(ord, set(texts[event].decode())):
                 if known[code] == UNSORTED:
-                    sort_block(tokenizer, format_1, code)
+                    characters.sort_block(tokenizer, format_1, code)
 
 
 def without_symbols(tokens: Keys) -> Keys:
     """What the tokenizer `words` would have given, from the tokens of `symbols`."""
-    cut = _without_singles(tokens.data, tokens.spans, tokens.offsets, parts("symbols", False))
+    parts = characters.parts("symbols", False)
+    cut = _without_singles(tokens.data, tokens.spans, tokens.offsets, parts)
     return Keys(tokens.data, *cut, tokens.present)
 
 

@@ -3,7 +3,6 @@
 No message here quotes the URL: in a mistyped one, any part may be a piece of the password.
 """
 
-from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
@@ -14,6 +13,7 @@ Node = tuple[str, int]
 
 _TIMEOUTS = {"socket_timeout": 15.0, "socket_connect_timeout": 5.0}
 _PARAMETERS = ("db", "protocol", *_TIMEOUTS)
+_ESCAPES = "with any of / ? # @ in a password percent-encoded"
 _FORMS = {
     "": "redis[s]://[user:password@]host[:port][/db]",
     "unix": "unix://[user:password@]/path[?db=N]",
@@ -22,64 +22,40 @@ _FORMS = {
 }
 
 
-@dataclass(frozen=True)
 class Address:
     """Where a Redis is, and how to log in to it."""
 
-    name: str
-    kind: str
-    """`unix`, `sentinel`, `cluster`, or empty for one server."""
-    nodes: list[Node]
-    """The server, the sentinels or some members of the cluster. A socket's path has port 0."""
-    service: str
-    tls: bool
-    options: dict[str, Any] = field(repr=False)
-    """The driver's arguments for a connection to the data."""
-    sentinel_options: dict[str, Any] = field(repr=False)
-
-
-def read_address(section: StoreSection) -> Address:
-    text = section.url.get_secret_value().strip()
-    scheme = text.partition("://")[0].lower()
-    kind = "unix" if scheme == "unix" else scheme.partition("+")[2]
-    try:
-        # urlsplit takes only one bracketed IPv6 host, so the list of hosts is split by hand.
-        url = urlsplit(text.replace("[", "%5B").replace("]", "%5D"))
-        query = dict(parse_qsl(url.query, strict_parsing=True))
-        nodes, service, db = _places(url, kind)
-        db = int(query.get("db", db))
-        timeouts = {key: float(query.get(key, default)) for key, default in _TIMEOUTS.items()}
-        if db < 0 or (db and kind == "cluster") or not all(0 < t < 1e6 for t in timeouts.values()):
-            raise ValueError
-    except ValueError:
-        raise ConfigError(
-            f"store.url: expected {_FORMS[kind]}, with any of / ? # @ in a password percent-encoded"
-        ) from None
-    if query.keys() - _PARAMETERS:
-        raise ConfigError(
-            f"store.url: the only parameters are {', '.join(_PARAMETERS)}; "
-            "TLS and passwords have keys of their own in [store]"
-        )
-    tls = scheme.startswith("rediss")
-    shared = timeouts | _tls_options(section, tls=tls)
-    return Address(
-        name=_name(kind, nodes, service, db),
-        kind=kind,
-        nodes=nodes,
-        service=service,
-        tls=tls,
-        options={
-            "db": db,
-            "username": section.username or unquote(url.username or ""),
-            "password": section.secret("password") or unquote(url.password or ""),
-            **shared,
-        },
-        sentinel_options={
-            "username": section.sentinel_username,
-            "password": section.secret("sentinel_password"),
-            **shared,
-        },
-    )
+    def __init__(self, section: StoreSection) -> None:
+        text = section.url.get_secret_value().strip()
+        scheme = text.partition("://")[0].lower()
+        kind = "unix" if scheme == "unix" else scheme.partition("+")[2]
+        try:
+            # urlsplit takes only one bracketed IPv6 host, so the list of hosts is split by hand.
+            url = urlsplit(text.replace("[", "%5B").replace("]", "%5D"))
+            query = dict(parse_qsl(url.query, strict_parsing=True))
+            nodes, service, db = _places(url, kind)
+            db = int(query.get("db", db))
+            timeouts = {key: float(query.get(key, default)) for key, default in _TIMEOUTS.items()}
+            in_range = all(0 < seconds < 1e6 for seconds in timeouts.values())
+            if db < 0 or (db and kind == "cluster") or not in_range:
+                raise ValueError
+        except ValueError:
+            raise ConfigError(f"store.url: expected {_FORMS[kind]}, {_ESCAPES}") from None
+        if query.keys() - _PARAMETERS:
+            raise ConfigError(
+                f"store.url: the only parameters are {', '.join(_PARAMETERS)}; "
+                "TLS and passwords have keys of their own in [store]"
+            )
+        self.kind, self.nodes, self.service = kind, nodes, service
+        """The kind is empty for one server. A socket's path is a node with port 0."""
+        self.name, self.tls = _name(kind, nodes, service, db), scheme.startswith("rediss")
+        shared = timeouts | _tls_options(section, tls=self.tls)
+        user = section.username or unquote(url.username or "")
+        password = section.secret("password") or unquote(url.password or "")
+        self.options = shared | {"db": db, "username": user, "password": password}
+        """The driver's arguments for a connection to the data, and then to a sentinel."""
+        login = section.sentinel_username, section.secret("sentinel_password")
+        self.sentinel_options = shared | {"username": login[0], "password": login[1]}
 
 
 def _places(url: SplitResult, kind: str) -> tuple[list[Node], str, int]:

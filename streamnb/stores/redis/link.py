@@ -12,23 +12,18 @@ from typing import Any
 import hiredis
 from redis import Connection, SSLConnection, UnixDomainSocketConnection, exceptions
 from redis.backoff import NoBackoff
-from redis.connection import AbstractConnection
 from redis.retry import Retry
 
 from streamnb.config import StoreSection
 from streamnb.errors import ConfigError, StreamnbError, UnavailableError, UnsafeError, printable
-from streamnb.stores.redis.address import Node, read_address
+from streamnb.stores.redis.address import Address, Node
 from streamnb.stores.redis.scripts import Script
 
 Argument = bytes | str | int
 
 
 class RefusedError(Exception):
-    """A script found, before it wrote anything, that the store is not as expected."""
-
-    def __init__(self, reason: str, detail: str) -> None:
-        super().__init__(reason, detail)
-        self.reason, self.detail = reason, detail
+    """A script found, before any write, that the store is not as expected: what, and where."""
 
 
 class DeniedError(UnavailableError):
@@ -41,10 +36,10 @@ class Link:
     def __init__(self, section: StoreSection, key: str) -> None:
         """`key` is any key of the model: a cluster routes by it."""
         self.connections_made = 0
-        self._section, self._address = section, read_address(section)
+        self._section, self._address = section, Address(section)
         self.name = self._address.name
         self._key = key
-        self._connection: AbstractConnection | None = None
+        self._connection: Any = None
         self._lock = threading.RLock()
 
     def run(self, script: Script, keys: list[str], arguments: list[Argument]) -> Any:
@@ -72,10 +67,10 @@ class Link:
     def close(self) -> None:
         with self._lock:
             if self._connection:
-                self._connection.disconnect()  # type: ignore[no-untyped-call]
+                self._connection.disconnect()
             self._connection = None
 
-    def _connected(self) -> AbstractConnection:
+    def _connected(self) -> Any:
         if self._connection:
             # An idle connection has something to read only if the server has hung up.
             with suppress(exceptions.RedisError, OSError):
@@ -84,7 +79,7 @@ class Link:
             self.close()
         failures = []
         with suppress(ConfigError):  # A secret's file may be rotated, and be away for that instant.
-            self._address = read_address(self._section)
+            self._address = Address(self._section)
         for node in self._address.nodes:
             try:
                 self._connection = self._reach(node)
@@ -96,20 +91,20 @@ class Link:
         # What a live node said tells more than that another node is down.
         raise min(failures, key=lambda error: type(error) is exceptions.ConnectionError)
 
-    def _reach(self, node: Node) -> AbstractConnection:
+    def _reach(self, node: Node) -> Any:
         if self._address.kind == "sentinel":
             node = self._primary_named_by(node)
         elif self._address.kind == "cluster":
             node = self._owner_named_by(node)
         connection = self._connection_to(node, self._address.options)
         try:
-            connection.connect()  # type: ignore[no-untyped-call]
+            connection.connect()
             if self._address.kind == "sentinel" and b"role:master" not in _ask(
                 connection, ("INFO", "replication")
             ):
                 raise exceptions.ReadOnlyError("the server that Sentinel names is a replica")
         except BaseException:
-            connection.disconnect()  # type: ignore[no-untyped-call]
+            connection.disconnect()
             raise
         return connection
 
@@ -138,9 +133,9 @@ class Link:
         try:
             return _ask(connection, command)
         finally:
-            connection.disconnect()  # type: ignore[no-untyped-call]
+            connection.disconnect()
 
-    def _connection_to(self, node: Node, options: dict[str, Any]) -> AbstractConnection:
+    def _connection_to(self, node: Node, options: dict[str, Any]) -> Any:
         # RESP2 whatever the URL says, so that a reply has one shape.
         options = options | {"protocol": 2, "retry": Retry(NoBackoff(), 0), "driver_info": None}
         host, port = node
@@ -148,8 +143,7 @@ class Link:
         place: dict[str, Any] = {"host": host, "port": port}
         if self._address.kind == "unix":
             kind, place = UnixDomainSocketConnection, {"path": host}
-        connection: AbstractConnection = kind(**place, **options)
-        return connection
+        return kind(**place, **options)
 
 
 def _ask(connection: Any, command: Any) -> Any:

@@ -4,7 +4,7 @@ import logging
 import secrets
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -13,25 +13,13 @@ from msgspec.structs import replace
 from streamnb.config import StoreSection
 from streamnb.errors import ConfigError, StreamnbError, UnavailableError, UnsafeError
 from streamnb.positions import Moves, Position
-from streamnb.stores import refusals
+from streamnb.stores.layout import COUNTERS, FORMAT, LOG_BYTES, QUEUE, unknown_format
+from streamnb.stores.lock import CLAIM_SECONDS, WriteLock
 from streamnb.stores.log import encode_entry, entries_after
-from streamnb.stores.protocol import (
-    COUNTERS,
-    FORMAT,
-    LOG_BYTES,
-    NO_EDIT,
-    QUEUE,
-    Edit,
-    Entry,
-    Head,
-    Rows,
-    Store,
-    Tables,
-)
+from streamnb.stores.protocol import NO_EDIT, Edit, Entry, Head, Rows, Store, Tables, conflict
 from streamnb.stores.redis import scripts, wire
 from streamnb.stores.redis.keys import Keys
 from streamnb.stores.redis.link import Argument, DeniedError, Link, RefusedError
-from streamnb.stores.turns import CLAIM_SECONDS, Turns
 
 STAGED_MS = 3_600_000
 """How long a staged table outlives its last page, if whoever staged it has died."""
@@ -48,15 +36,12 @@ class RedisStore(Store):
         self._keys = Keys(model)
         self._link = Link(section, self._keys.head)
         self.name = self._link.name
-        self._turns = Turns(self._take_turn, self._give_turn_back)
+        self.lock = WriteLock(self._take_lock, self._release_lock)
         try:
             self._check_server(scripts.READ_COMMANDS + (scripts.WRITE_COMMANDS if writer else ()))
         except StreamnbError as error:
             self.close()
             raise (ConfigError(error) if isinstance(error, DeniedError) else error) from None
-
-    def turn(self) -> AbstractContextManager[None]:
-        return self._turns.turn()
 
     def commit(
         self, previous: Head | None, head: Head, rows: Tables, edit: Edit, moves: Moves
@@ -64,10 +49,10 @@ class RedisStore(Store):
         entry = encode_entry(previous, head, rows, edit)
         whole = replace(edit, rows=rows | edit.rows)
         keys = [self._keys.positions, self._keys.log, self._keys.turn, *self._keys_of(whole)]
-        arguments = [*wire.head(previous), *wire.head(head), self._turns.writer, entry, LOG_BYTES]
+        arguments = [*wire.head(previous), *wire.head(head), self.lock.writer, entry, LOG_BYTES]
         arguments += wire.moves(moves) + wire.edit(whole)
-        with self._turns.committing():
-            self._run("commit", keys, arguments, moves)
+        self._run("commit", keys, arguments, moves)
+        self.lock.is_held = False
 
     def follow(self, head: Head) -> list[Entry]:
         present, tail = self._run("follow", [self._keys.log], [head.sequence])
@@ -155,20 +140,16 @@ class RedisStore(Store):
                 scripts.load(script), [self._keys.head, *keys], [FORMAT, *arguments]
             )
         except RefusedError as refusal:
-            raise self._explain(refusal, list(streams)) from None
+            raise self._explain(list(streams), *refusal.args) from None
 
-    def _explain(self, refusal: RefusedError, streams: list[str]) -> StreamnbError:
-        match refusal.reason:
-            case "head":
-                return refusals.head_moved(self.name)
+    def _explain(self, streams: list[str], reason: str, detail: str) -> StreamnbError:
+        match reason:
+            case "head" | "row" | "empty":
+                return conflict(self.name, reason)
             case "position":
-                return refusals.position_moved(self.name, streams[int(refusal.detail)])
-            case "row":
-                return refusals.row_changed(self.name)
-            case "empty":
-                return refusals.empty(self.name)
+                return conflict(self.name, "position", streams[int(detail)])
             case "format":
-                return refusals.unknown_format(self.name, refusal.detail)
+                return unknown_format(self.name, detail)
             case "expired":
                 return UnavailableError(f"{self.name} lost part of the new contents; try again")
         return UnsafeError(
@@ -200,12 +181,12 @@ class RedisStore(Store):
         head = self._run("swap", keys, [*arguments, *wire.listed(old), *new])
         return wire.read_head(head) if head else None
 
-    def _take_turn(self, writer: str, seconds: float) -> bool:
+    def _take_lock(self, writer: str, seconds: float) -> bool:
         keys = [self._keys.turn, self._keys.next_turn]
         lease_ms, claim_ms = round(seconds * 1000), round(CLAIM_SECONDS * 1000)
         return bool(self._run("take_turn", keys, [writer, lease_ms, claim_ms]))
 
-    def _give_turn_back(self, writer: str) -> None:
+    def _release_lock(self, writer: str) -> None:
         self._run("end_turn", [self._keys.turn], [writer])
 
     def _info(self, section: str) -> dict[str, str]:

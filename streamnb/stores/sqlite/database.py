@@ -8,8 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from streamnb.errors import ConfigError, StreamnbError, UnavailableError, UnsafeError, printable
-from streamnb.stores import refusals
-from streamnb.stores.protocol import FORMAT
+from streamnb.stores.layout import FORMAT, unknown_format
 
 BUSY_SECONDS = 30.0
 
@@ -118,7 +117,7 @@ class Database:
         if application != _APPLICATION_ID:
             raise self._foreign()
         if not 1 <= version <= FORMAT:
-            raise refusals.unknown_format(self.name, version)
+            raise unknown_format(self.name, version)
         return False
 
     def _use_write_ahead_log(self) -> None:

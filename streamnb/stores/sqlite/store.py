@@ -1,29 +1,17 @@
 """The Store protocol on SQLite. Each step is one transaction."""
 
+import json
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 from sqlite3 import Connection
 
 from streamnb.positions import Moves, Position
-from streamnb.stores import refusals
+from streamnb.stores.layout import COUNTERS, LOG_BYTES, NEXT, QUEUE
+from streamnb.stores.lock import CLAIM_SECONDS, WriteLock
 from streamnb.stores.log import encode_entry, entries_after
-from streamnb.stores.protocol import (
-    COUNTERS,
-    LOG_BYTES,
-    NEXT,
-    NO_EDIT,
-    QUEUE,
-    Edit,
-    Entry,
-    Head,
-    Rows,
-    Store,
-    Tables,
-)
+from streamnb.stores.protocol import NO_EDIT, Edit, Entry, Head, Rows, Store, Tables, conflict
 from streamnb.stores.sqlite.database import Database
-from streamnb.stores.turns import CLAIM_SECONDS, Turns
 
 _PAGE_ROWS = 4_000
 _KEYS_PER_QUERY = 500
@@ -37,26 +25,24 @@ class SqliteStore(Store):
         self._database = Database(path, create=create)
         self._transaction = self._database.transaction
         self._model = model
-        self._turns = Turns(self._take_turn, self._give_turn_back)
+        self.lock = WriteLock(self._take_lock, self._release_lock)
         self.name = self._database.name
-
-    def turn(self) -> AbstractContextManager[None]:
-        return self._turns.turn()
 
     def commit(
         self, previous: Head | None, head: Head, rows: Tables, edit: Edit, moves: Moves
     ) -> None:
         entry = encode_entry(previous, head, rows, edit)
-        with self._turns.committing(), self._transaction(write=True) as db:
+        with self._transaction(write=True) as db:
             if self._head(db) != previous:
-                raise refusals.head_moved(self.name)
+                raise conflict(self.name, "head")
             self._move(db, moves)
             self._edit(db, edit)
             for table, changed in rows.items():
                 self._write(db, table, changed)
             self._log(db, head, entry)
             self._set_head(db, head)
-            self._end_turn(db, self._turns.writer)
+            self._unlock(db, self.lock.writer)
+        self.lock.is_held = False
 
     def follow(self, head: Head) -> list[Entry]:
         with self._transaction() as db:
@@ -108,7 +94,7 @@ class SqliteStore(Store):
             with self._transaction(write=True) as db:
                 present = self._head(db)
                 if present != previous and not force:
-                    raise refusals.head_moved(self.name)
+                    raise conflict(self.name, "head")
                 head = present.following(new_epoch=True) if present else Head.first()
                 self._swap_in_staged(db)
                 if positions is not None:
@@ -127,7 +113,7 @@ class SqliteStore(Store):
     def advance(self, moves: Moves, edit: Edit = NO_EDIT) -> None:
         with self._transaction(write=True) as db:
             if self._head(db) is None:
-                raise refusals.empty(self.name)
+                raise conflict(self.name, "empty")
             self._move(db, moves)
             self._edit(db, edit)
 
@@ -162,15 +148,10 @@ class SqliteStore(Store):
         db.execute("REPLACE INTO heads VALUES (?, ?, ?, ?)", values)
 
     def _positions(self, db: Connection, streams: Iterable[str] | None) -> dict[str, Position]:
-        query = "SELECT stream, offset, identity FROM positions WHERE model = ?"
-        found = (
-            db.execute(query, (self._model,)).fetchall()
-            if streams is None
-            else [
-                row
-                for stream in streams
-                for row in db.execute(f"{query} AND stream = ?", (self._model, stream))
-            ]
+        found = db.execute(
+            "SELECT stream, offset, identity FROM positions WHERE model = ?1"
+            " AND (?2 IS NULL OR stream IN (SELECT value FROM json_each(?2)))",
+            (self._model, None if streams is None else json.dumps(list(streams))),
         )
         return {stream: Position(offset, identity) for stream, offset, identity in found}
 
@@ -184,17 +165,17 @@ class SqliteStore(Store):
         stored = self._positions(db, moves)
         for stream, move in moves.items():
             if stored.get(stream) != move.old:
-                raise refusals.position_moved(self.name, stream)
+                raise conflict(self.name, "position", stream)
         self._set_positions(db, {stream: move.new for stream, move in moves.items()})
 
     def _edit(self, db: Connection, edit: Edit) -> None:
         absent = ((table, dict.fromkeys(rows, b"")) for table, rows in edit.new.items())
         for table, expected in (*edit.expected.items(), *absent):
             if self._read(db, table, list(expected)) != expected:
-                raise refusals.row_changed(self.name)
+                raise conflict(self.name, "row")
         for table, rows in (*edit.new.items(), *edit.rows.items()):
             self._write(db, table, rows)
-        if sums := edit.sums | ({NEXT: len(edit.appended)} if edit.appended else {}):
+        if sums := edit.all_sums():
             before = {key: int(n or 0) for key, n in self._read(db, COUNTERS, list(sums)).items()}
             self._write(db, COUNTERS, {key: b"%d" % (before[key] + sums[key]) for key in sums})
             numbered = enumerate(edit.appended, before.get(NEXT, 0))
@@ -246,7 +227,7 @@ class SqliteStore(Store):
         ):
             db.execute(statement, (self._model,))
 
-    def _take_turn(self, writer: str, seconds: float) -> bool:
+    def _take_lock(self, writer: str, seconds: float) -> bool:
         with self._transaction(write=True) as db:
             now = time.time()
             # The upper bound frees a lease that was taken before the clock was put back.
@@ -256,13 +237,13 @@ class SqliteStore(Store):
                 return False
             free: bool = roles.get("holder", writer) == writer
             role, until = ("holder", now + seconds) if free else ("next", now + CLAIM_SECONDS)
-            self._end_turn(db, writer)
+            self._unlock(db, writer)
             db.execute("REPLACE INTO turns VALUES (?, ?, ?, ?)", (self._model, role, writer, until))
             return free
 
-    def _give_turn_back(self, writer: str) -> None:
+    def _release_lock(self, writer: str) -> None:
         with self._transaction(write=True) as db:
-            self._end_turn(db, writer)
+            self._unlock(db, writer)
 
-    def _end_turn(self, db: Connection, writer: str) -> None:
+    def _unlock(self, db: Connection, writer: str) -> None:
         db.execute("DELETE FROM turns WHERE model = ? AND writer = ?", (self._model, writer))

@@ -8,8 +8,7 @@ records can go on from there. It also carries hashes of the file's columns, only
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
-from queue import Empty, Full, Queue
+from queue import Empty, Queue
 
 from msgspec.structs import replace
 
@@ -22,7 +21,7 @@ from streamnb.transports.files.options import Progress, ReadOptions
 from streamnb.transports.files.paths import Location
 from streamnb.transports.files.reader import PLACE_DIGITS, Reader, random_place
 from streamnb.transports.files.records import Backlog, Records
-from streamnb.transports.protocol import Run, SourceStatus
+from streamnb.transports.protocol import Run, Source
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +29,8 @@ _PREFIX = "file/"
 _QUIET_SECONDS = 0.1
 
 
-class FileSource:
-    """Offers the records of files, one file after another."""
+class FileSource(Source):
+    """Offers the records of a file or a pipe."""
 
     def __init__(
         self,
@@ -96,12 +95,7 @@ class FileSource:
         if self._cursor:
             self._cursor.stale = True
 
-    def status(self) -> SourceStatus:
-        return SourceStatus()
-
     def close(self) -> None:
-        if self._pump:
-            self._pump.stop()
         self._reader.close()
 
 
@@ -187,7 +181,6 @@ class _Pump:
 
     def __init__(self, batches: Iterator[Records]) -> None:
         self._queue: Queue[Records | Exception | None] = Queue(maxsize=16)
-        self._stopped = threading.Event()
         self._failure: Exception | None = None
         threading.Thread(target=self._run, args=(batches,), name="pipe", daemon=True).start()
 
@@ -205,19 +198,10 @@ class _Pump:
             raise self._failure
         return Records()
 
-    def stop(self) -> None:
-        self._stopped.set()
-
     def _run(self, batches: Iterator[Records]) -> None:
         try:
-            if all(map(self._put, batches)):
-                self._put(None)
+            for records in batches:
+                self._queue.put(records)
+            self._queue.put(None)
         except Exception as error:
-            self._put(error)
-
-    def _put(self, item: Records | Exception | None) -> bool:
-        while not self._stopped.is_set():
-            with suppress(Full):
-                self._queue.put(item, timeout=_QUIET_SECONDS)
-                return True
-        return False
+            self._queue.put(error)

@@ -27,9 +27,7 @@ class Assignment:
         self.cursors: dict[Partition, Cursor] = {}
         self.unplaced: set[Partition] = set()
         self.losses = 0
-        self._admin = admin
-        self._consumer = consumer
-        self._store = store
+        self._admin, self._consumer, self._store = admin, consumer, store
         self._from_latest = from_latest
 
     def release(self, partitions: Collection[Partition]) -> None:

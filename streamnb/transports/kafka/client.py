@@ -1,21 +1,12 @@
 """What streamnb needs of a Kafka client library. Every call is bounded in time."""
 
-import time
 from base64 import urlsafe_b64encode
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import Future
-from threading import Thread
-from typing import NamedTuple, Protocol, TypeVar
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, Protocol
 
 from streamnb.errors import KafkaUnavailableError, StreamnbError
 from streamnb.transports.protocol import Headers, Run
 
-REQUEST_SECONDS = 5.0
-DELIVERY_SECONDS = 8.0
-CLOSE_SECONDS = 3.0
-IDLE_SECONDS = 0.1
-
-T = TypeVar("T")
 Partition = tuple[str, int]
 Message = tuple[bytes, bytes | None, Headers | None]
 """A value, with its key and its headers."""
@@ -43,27 +34,6 @@ class Commit(NamedTuple):
 
 
 Commits = dict[Partition, Commit]
-
-
-class Confirmations:
-    """Gathers the answers to commits that nobody waits for."""
-
-    def __init__(self) -> None:
-        self._commits: Commits = {}
-        self._error: StreamnbError | None = None
-
-    def succeeded(self, commits: Commits) -> None:
-        self._commits.update(commits)
-
-    def failed(self, error: StreamnbError) -> None:
-        if not isinstance(error, KafkaUnavailableError):  # Else the next commit covers it.
-            self._error = error
-
-    def take(self) -> Commits:
-        if self._error:
-            raise self._error
-        commits, self._commits = self._commits, {}
-        return commits
 
 
 class Listener(Protocol):
@@ -100,8 +70,8 @@ class Admin(Protocol):
 class Consumer(Protocol):
     """A member of a consumer group."""
 
-    @property
-    def joined(self) -> bool: ...
+    joined: bool = False
+    _confirmed: Commits | StreamnbError | None = None
 
     def subscribe(self, topics: list[str], listener: Listener) -> None: ...
 
@@ -123,6 +93,16 @@ class Consumer(Protocol):
 
     def confirmed(self) -> Commits:
         """What `commit_soon` has achieved since the last call. Raises only what is incurable."""
+        if isinstance(commits := self._confirmed, StreamnbError):
+            raise commits
+        self._confirmed = None
+        return commits or {}
+
+    def _confirm(self, answer: Commits | StreamnbError) -> None:
+        if isinstance(answer, dict) and not isinstance(self._confirmed, StreamnbError):
+            self._confirmed = (self._confirmed or {}) | answer
+        elif not isinstance(answer, dict | KafkaUnavailableError):  # The next commit covers those.
+            self._confirmed = answer
 
     def membership(self) -> object:
         """What fences a transaction if this member has been replaced."""
@@ -181,35 +161,3 @@ NO_IDENTITY = topic_identity(bytes(16))
 def differ(one: str, other: str) -> bool:
     """Whether two ids are known to be of different topics."""
     return one != other and NO_IDENTITY not in (one, other)
-
-
-def wait_for_delivery(unsent: Callable[[float], int], throttle: Callable[[], float]) -> bool:
-    """Wait while messages are acknowledged, or a quota explains why none is.
-
-    `unsent` waits up to so many seconds for all of them, and tells how many are left.
-    """
-    before, deadline = None, 0.0
-    while left := unsent(IDLE_SECONDS):
-        if left != before or throttle():
-            before, deadline = left, time.monotonic() + DELIVERY_SECONDS
-        elif time.monotonic() > deadline:
-            return False
-    return True
-
-
-def within(seconds: float, work: Callable[[], T]) -> T:
-    """Put a time limit on a client's call that has none."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    # Unlike an executor's, this thread cannot hold up the end of the process.
-    Thread(target=run, name="streamnb-kafka", daemon=True).start()
-    try:
-        return future.result(seconds)
-    except TimeoutError:
-        raise KafkaUnavailableError(f"Kafka did not answer within {seconds:g} s") from None

@@ -8,19 +8,11 @@ from threading import Event, Thread
 from streamnb.config import Config, KafkaSection
 from streamnb.errors import ConfigError, KafkaUnavailableError, StreamnbError
 from streamnb.limits import EVENT_BYTES
-from streamnb.transports.kafka.client import (
-    REQUEST_SECONDS,
-    Admin,
-    Client,
-    Commits,
-    Consumer,
-    Log,
-    Partition,
-    Topic,
-)
+from streamnb.transports.kafka.client import Admin, Client, Commits, Consumer, Log, Partition, Topic
 from streamnb.transports.kafka.cursors import is_stale
 from streamnb.transports.kafka.oauth import Tokens
 from streamnb.transports.kafka.settings import check_security, further_settings
+from streamnb.transports.kafka.waiting import retried
 
 _PROBE_SECONDS = 1.0
 _SILENCE_SECONDS = 4.0
@@ -53,19 +45,14 @@ def require_topics(admin: Admin, names: Collection[str], *, create: bool) -> Non
     for name in missing:
         # Kafka's default leaves no room for a key and headers beside the largest event.
         admin.create(name, {"max.message.bytes": str(2 * EVENT_BYTES)})
-    deadline = time.monotonic() + REQUEST_SECONDS
-    while missing := sorted(set(missing) - admin.topics(missing).keys()) if missing else []:
-        if time.monotonic() > deadline:
-            raise KafkaUnavailableError(
-                f"Kafka does not yet show the new topic {', '.join(missing)}"
-            )
-        time.sleep(0.05)
+    if missing:
+        retried(lambda: describe(admin, missing))
 
 
 def describe(admin: Admin, names: Collection[str]) -> dict[str, Topic]:
     topics = admin.topics(names)
     if missing := sorted(set(names) - topics.keys()):
-        raise KafkaUnavailableError(f"Kafka no longer has the topic {', '.join(missing)}")
+        raise KafkaUnavailableError(f"Kafka does not show the topic {', '.join(missing)}")
     return topics
 
 

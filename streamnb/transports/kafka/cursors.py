@@ -5,6 +5,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from itertools import accumulate, takewhile
 
+from msgspec.structs import replace
+
 from streamnb.errors import UnsafeError
 from streamnb.positions import Position
 from streamnb.transports.kafka.client import Commit, Log, differ
@@ -83,8 +85,8 @@ class Cursor:
 
 
 def _part(run: Run, start: int, stop: int) -> Run:
-    return Run(
-        place=run.place,
+    return replace(
+        run,
         offsets=run.offsets[start:stop],
         values=run.values[start:stop],
         end=run.offsets[stop] if stop < len(run.offsets) else run.end,

@@ -6,8 +6,9 @@ from contextlib import suppress
 from streamnb.positions import PositionStore
 from streamnb.transports.kafka.assignment import Assignment
 from streamnb.transports.kafka.checkpoints import Checkpoints
-from streamnb.transports.kafka.client import IDLE_SECONDS, Consumer, Log, Partition, stream
+from streamnb.transports.kafka.client import Consumer, Log, Partition, stream
 from streamnb.transports.kafka.failures import RebalancedError
+from streamnb.transports.kafka.waiting import IDLE_SECONDS
 
 
 class Drain:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from streamnb.errors import ConfigError, KafkaUnavailableError, StreamnbError, printable
-from streamnb.transports.kafka.client import DELIVERY_SECONDS
+from streamnb.transports.kafka.waiting import DELIVERY_SECONDS
 
 
 class RebalancedError(KafkaUnavailableError):
@@ -25,6 +25,10 @@ MESSAGE_TOO_LARGE = 10
 LOGIN_REFUSED = 58
 
 _TOO_LARGE = "the message is too large; raise the topic's max.message.bytes"
+_BAD_LOGIN = (
+    "the login was refused; check kafka.sasl_mechanism, "
+    "and sasl_username and sasl_password or the token"
+)
 _INCURABLE = {
     MESSAGE_TOO_LARGE: _TOO_LARGE,
     17: "the topic's name is not allowed; choose another",
@@ -42,8 +46,6 @@ _INCURABLE = {
     44: "the broker's policy forbids it; create the topic yourself",
     50: "the broker does not allow this transaction.timeout.ms; change it in kafka.settings",
     53: "not authorised for transactional ids that start with the group's; grant Write",
-    LOGIN_REFUSED: "the login was refused; check kafka.sasl_mechanism, "
-    "and sasl_username and sasl_password or the token",
     82: "another worker has the same group.instance.id; give each its own",
     87: "the topic refuses the message, as a compacted one does without a key; "
     "set its cleanup.policy to delete",
@@ -54,12 +56,20 @@ def failure(doing: str, code: int | None, detail: str) -> StreamnbError:
     """The error for a failed attempt to do something, such as `write to topic x`."""
     if code in _INCURABLE:
         return StreamnbError(f"Kafka: cannot {doing}: {_INCURABLE[code]}")
-    message = f"Kafka: cannot {doing}: {printable(detail)}"
+    # A login that has worked may be refused later because its token expired on the way, or its
+    # password is being rotated. The client logs in again, so that is an outage like any other.
+    message = f"Kafka: cannot {doing}: {_BAD_LOGIN if code == LOGIN_REFUSED else printable(detail)}"
     if code in (ILLEGAL_GENERATION, UNKNOWN_MEMBER, REBALANCE_IN_PROGRESS):
         return RebalancedError(message)
     return (
         OutOfRangeError(message) if code == OFFSET_OUT_OF_RANGE else KafkaUnavailableError(message)
     )
+
+
+def refused(servers: list[str], code: int) -> StreamnbError:
+    """The error for a first connection that the broker turned down."""
+    cause = _INCURABLE.get(code, _BAD_LOGIN)
+    return StreamnbError(f"Kafka: cannot connect to {', '.join(servers)}: {cause}")
 
 
 def unreachable(servers: list[str], cause: str) -> StreamnbError:

@@ -1,54 +1,57 @@
 """`streamnb recover`: make the stored positions and the group's offsets fit the topics again."""
 
+from contextlib import closing
+
+from streamnb.config import Config
 from streamnb.errors import StreamnbError
 from streamnb.positions import Move, Position, PositionStore
-from streamnb.transports.kafka.client import Admin, Commit, Consumer, Log, Topic, differ, stream
-from streamnb.transports.kafka.cluster import describe, partitions_of
+from streamnb.transports.kafka.client import Commit, Log, Topic, differ, stream
+from streamnb.transports.kafka.cluster import describe, open_client, partitions_of, require_topics
 from streamnb.transports.kafka.cursors import commit_at, is_stale
 from streamnb.transports.kafka.failures import RebalancedError
 
 
 def recover(
-    admin: Admin,
-    consumer: Consumer,
-    store: PositionStore,
-    names: list[str],
-    *,
-    dry_run: bool,
-    from_group: bool,
+    config: Config, store: PositionStore, *, dry_run: bool = False, from_group: bool = False
 ) -> list[str]:
-    topics = describe(admin, names)
-    partitions = partitions_of(topics)
-    commits = consumer.committed(partitions)
-    stored = store.positions()
-    logs = admin.logs(partitions, stable=False)
+    """Mend the positions that a worker would stop at, and say what was done."""
+    client, names = open_client(config.kafka), config.input_topics
+    with closing(client.admin()) as admin, closing(client.consumer(config.group_id)) as consumer:
+        require_topics(admin, names, create=config.kafka.create_topics and not dry_run)
+        topics = describe(admin, names)
+        partitions = partitions_of(topics)
+        commits = consumer.committed(partitions)
+        stored = store.positions()
+        logs = admin.logs(partitions, stable=False)
 
-    lines, moves, mended = [], _of_lost_partitions(stored, topics), {}
-    for partition in partitions:
-        name, identity, log = stream(partition), topics[partition[0]].identity, logs[partition]
-        old, commit = stored.get(name), commits.get(partition)
-        offset, story = _at_offset(name, commit, log) if from_group else _mend(old, identity, log)
-        lines.append(f"{name}: {story}")
-        remade = old is not None and differ(old.identity, identity)
-        if old is None or remade or old.offset != offset:
-            moves[name] = Move(old, Position(offset, identity))
-        if commit and (
-            (remade and not commit.metadata)
-            or is_stale(commit, identity)
-            or commit.offset > log.end
-        ):
-            mended[partition] = commit_at(offset, identity)
-            if offset != commit.offset:
-                lines.append(f"{name}: moved the group's offset from {commit.offset} to {offset}")
+        lines, moves, mended = [], _of_lost_partitions(stored, topics), {}
+        for partition in partitions:
+            name, identity, log = stream(partition), topics[partition[0]].identity, logs[partition]
+            old, commit = stored.get(name), commits.get(partition)
+            offset, story = _mend(old, identity, log) if not from_group else _at(name, commit, log)
+            lines.append(f"{name}: {story}")
+            remade = old is not None and differ(old.identity, identity)
+            if old is None or remade or old.offset != offset:
+                moves[name] = Move(old, Position(offset, identity))
+            if commit and (
+                (remade and not commit.metadata)
+                or is_stale(commit, identity)
+                or commit.offset > log.end
+            ):
+                mended[partition] = commit_at(offset, identity)
+                if offset != commit.offset:
+                    lines.append(
+                        f"{name}: moved the group's offset from {commit.offset} to {offset}"
+                    )
 
-    if mended and not dry_run:
-        try:
-            consumer.commit(mended)
-        except RebalancedError:
-            raise StreamnbError(
-                "the group's offsets cannot be mended while it has members; "
-                "stop every worker, then run `streamnb recover` again"
-            ) from None
+        if mended and not dry_run:
+            try:
+                consumer.commit(mended)
+            except RebalancedError:
+                raise StreamnbError(
+                    "the group's offsets cannot be mended while it has members; "
+                    "stop every worker, then run `streamnb recover` again"
+                ) from None
     if moves and not dry_run:
         store.advance(moves)
     return lines
@@ -65,7 +68,7 @@ def _of_lost_partitions(stored: dict[str, Position], topics: dict[str, Topic]) -
     return moves
 
 
-def _at_offset(name: str, commit: Commit | None, log: Log) -> tuple[int, str]:
+def _at(name: str, commit: Commit | None, log: Log) -> tuple[int, str]:
     if commit is None or not log.first <= commit.offset <= log.end:
         raise StreamnbError(
             f"--from-group: the group has no offset from {log.first} to {log.end} in {name}; have "

@@ -13,7 +13,7 @@ from streamnb.config import Config
 from streamnb.errors import KafkaUnavailableError, StreamnbError, UnavailableError
 from streamnb.positions import Moves
 from streamnb.transports.kafka.transport import KafkaTransport
-from streamnb.transports.protocol import AllHeaders, Channel, Keys, Run, SourceStatus
+from streamnb.transports.protocol import AllHeaders, Channel, Keys, Run, Sink, Source, SourceStatus
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ _LONGEST_POLL_SECONDS = 15.0
 """A longer time between two polls was spent on something other than Kafka."""
 
 
-class Renewing:
+class Renewing(Source, Sink):
     """A Source and a Sink that stands for a KafkaTransport, and replaces it when need be.
 
     To the group that is one worker leaving and another joining, so every guarantee holds.

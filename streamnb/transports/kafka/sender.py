@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from streamnb.config import Config
-from streamnb.transports.kafka.client import Message
 from streamnb.transports.kafka.cluster import open_client, require_topics
 from streamnb.transports.kafka.outbox import MESSAGE_OVERHEAD, UNSENT_BYTES
 
@@ -22,16 +21,12 @@ class KafkaSender:
         self._unsent = 0
 
     def send(self, values: Sequence[bytes], keys: Sequence[bytes | None] | None = None) -> None:
-        messages: list[Message] = []
-        for value, key in zip(values, keys or [None] * len(values), strict=True):
-            messages.append((value, key, None))
-            self._unsent += len(value) + len(key or b"") + MESSAGE_OVERHEAD
-            if self._unsent >= UNSENT_BYTES:
-                self._producer.send(self._topic, messages)
-                self.flush()
-                messages = []
-        if messages:
-            self._producer.send(self._topic, messages)
+        """A batch is a few MiB at most, so one check for each bounds what waits to be sent."""
+        pairs = zip(values, keys or [None] * len(values), strict=True)
+        self._producer.send(self._topic, [(value, key, None) for value, key in pairs])
+        self._unsent += sum(map(len, values)) + MESSAGE_OVERHEAD * len(values)
+        if self._unsent >= UNSENT_BYTES:
+            self.flush()
 
     def close(self) -> None:
         with closing(self._producer):

@@ -10,7 +10,7 @@ from streamnb.errors import StreamnbError, UnavailableError
 from streamnb.positions import Move, Moves, Position, PositionStore
 from streamnb.transports.kafka.assignment import Assignment
 from streamnb.transports.kafka.checkpoints import Checkpoints
-from streamnb.transports.kafka.client import IDLE_SECONDS, NO_IDENTITY, Topic, stream
+from streamnb.transports.kafka.client import NO_IDENTITY, Topic, stream
 from streamnb.transports.kafka.cluster import (
     Watch,
     describe,
@@ -23,8 +23,8 @@ from streamnb.transports.kafka.drain import Drain
 from streamnb.transports.kafka.failures import OutOfRangeError, RebalancedError
 from streamnb.transports.kafka.order import ArrivalOrder, TimeOrder
 from streamnb.transports.kafka.outbox import Outbox
-from streamnb.transports.kafka.recovery import recover
-from streamnb.transports.protocol import AllHeaders, Channel, Keys, Run, SourceStatus
+from streamnb.transports.kafka.waiting import IDLE_SECONDS
+from streamnb.transports.protocol import AllHeaders, Channel, Keys, Run, Sink, Source, SourceStatus
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _CHECK_SECONDS = 1.0
 _QUIET_SECONDS = 0.05
 
 
-class KafkaTransport:
+class KafkaTransport(Source, Sink):
     """A Source and a Sink. The first `poll` joins the group."""
 
     def __init__(
@@ -46,8 +46,7 @@ class KafkaTransport:
         """With `pace`, a backlog is read in order of time: see `order.Pace`."""
         kafka = config.kafka
         self._store = positions
-        self._inputs = config.input_topics
-        self._outputs = config.output_topics
+        self._inputs, self._outputs = config.input_topics, config.output_topics
 
         client = open_client(kafka)
         with ExitStack() as stack:
@@ -71,21 +70,6 @@ class KafkaTransport:
         self._topics: dict[str, Topic] = {}
         self._check_at = 0.0
         self._last_read_at: dict[str, float] = {}
-
-    def has_committed(self) -> bool:
-        """Whether the group has an offset on any input topic."""
-        return bool(self._consumer.committed(partitions_of(describe(self._admin, self._inputs))))
-
-    def recover(self, *, dry_run: bool = False, from_group: bool = False) -> list[str]:
-        """Mend the positions that a worker would stop at, and say what was done."""
-        return recover(
-            self._admin,
-            self._consumer,
-            self._store,
-            self._inputs,
-            dry_run=dry_run,
-            from_group=from_group,
-        )
 
     def poll(self, limit: int) -> list[Run] | None:
         watch = self._watch or self._join()
@@ -127,19 +111,16 @@ class KafkaTransport:
         self._checkpoints.take_if_due()
 
     def retry(self, runs: list[Run]) -> None:
-        # The records wait in their cursors until they are done.
-        self._check_at = 0.0
+        self._check_at = 0.0  # The records wait in their cursors until they are done.
 
     def status(self) -> SourceStatus:
         if self._watch is None:
             return SourceStatus(ready=False, streams=self._inputs)  # None of which has a time.
-        logs = self._watch.logs
+        ends = {key: log.end for key, log in self._watch.logs.items()}
         return SourceStatus(
             ready=self._consumer.joined and self._watch.healthy and self._outbox.is_open,
             lag={
-                key: max(
-                    0, max(cursor.target, logs[key].end if key in logs else 0) - cursor.handled
-                )
+                key: max(cursor.target, ends.get(key, 0), cursor.handled) - cursor.handled
                 for key, cursor in self._held.cursors.items()
             },
             losses=self._held.losses,

@@ -9,16 +9,10 @@ from confluent_kafka import IsolationLevel, KafkaException, TopicCollection, Top
 from confluent_kafka.admin import NewTopic, OffsetSpec  # type: ignore[attr-defined]
 
 from streamnb.errors import KafkaUnavailableError
-from streamnb.transports.kafka.client import (
-    IDLE_SECONDS,
-    REQUEST_SECONDS,
-    Log,
-    Partition,
-    Topic,
-    topic_identity,
-)
+from streamnb.transports.kafka.client import Log, Partition, Topic, topic_identity
 from streamnb.transports.kafka.confluent.failures import Complaints, translated
 from streamnb.transports.kafka.failures import TOPIC_EXISTS, UNKNOWN_GROUP, UNKNOWN_TOPIC
+from streamnb.transports.kafka.waiting import IDLE_SECONDS, REQUEST_SECONDS, retried
 
 
 class ConfluentAdmin:
@@ -56,16 +50,20 @@ class ConfluentAdmin:
     def logs(
         self, partitions: Collection[Partition], *, stable: bool = True
     ) -> dict[Partition, Log]:
-        deadline = time.monotonic() + REQUEST_SECONDS
-        while True:
-            try:
-                firsts = self._offsets(partitions, OffsetSpec.earliest(), stable)  # type: ignore[no-untyped-call]
-                ends = self._offsets(partitions, OffsetSpec.latest(), stable)  # type: ignore[no-untyped-call]
-                return {key: Log(firsts[key], ends[key]) for key in partitions}
-            except KafkaUnavailableError:  # A new partition takes a moment to find its leader.
-                if self._admin is None or time.monotonic() > deadline:
-                    raise
-            time.sleep(IDLE_SECONDS)
+        def offsets(spec: object) -> dict[Partition, int]:
+            admin, specs = self._client(), {TopicPartition(*key): spec for key in partitions}
+            level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
+            asked = admin.list_offsets(
+                specs, isolation_level=level, request_timeout=REQUEST_SECONDS
+            )
+            with translated("look up offsets"):
+                return {(tp.topic, tp.partition): one.result().offset for tp, one in asked.items()}
+
+        firsts, ends = retried(
+            lambda: (offsets(OffsetSpec.earliest()), offsets(OffsetSpec.latest())),  # type: ignore[no-untyped-call]
+            lambda: self._admin is None,
+        )
+        return {key: Log(firsts[key], ends[key]) for key in partitions}
 
     def members(self, group_id: str) -> int:
         admin = self._client()
@@ -89,16 +87,6 @@ class ConfluentAdmin:
             self._admin.poll(IDLE_SECONDS)
             return False
         return True
-
-    def _offsets(
-        self, partitions: Collection[Partition], spec: object, stable: bool
-    ) -> dict[Partition, int]:
-        admin = self._client()
-        specs = {TopicPartition(*partition): spec for partition in partitions}
-        level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
-        futures = admin.list_offsets(specs, isolation_level=level, request_timeout=REQUEST_SECONDS)
-        with translated("look up offsets"):
-            return {(tp.topic, tp.partition): one.result().offset for tp, one in futures.items()}
 
 
 def _answer(future: Any, doing: str, *, tolerated: int) -> Any:

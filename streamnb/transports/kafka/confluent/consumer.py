@@ -10,35 +10,23 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
 from streamnb.errors import UnavailableError
-from streamnb.transports.kafka.client import (
-    CLOSE_SECONDS,
-    IDLE_SECONDS,
-    REQUEST_SECONDS,
-    Commit,
-    Commits,
-    Confirmations,
-    Listener,
-    Partition,
-    stream,
-    within,
-)
+from streamnb.transports.kafka.client import Commit, Commits, Consumer, Listener, Partition, stream
 from streamnb.transports.kafka.confluent.failures import translate, translated
 from streamnb.transports.kafka.failures import OutOfRangeError, RebalancedError
+from streamnb.transports.kafka.waiting import CLOSE_SECONDS, IDLE_SECONDS, REQUEST_SECONDS, within
 from streamnb.transports.protocol import Run
 
 _READING = "read the input topics"
 _COMMIT_ATTEMPTS = 5
 
 
-class ConfluentConsumer:
+class ConfluentConsumer(Consumer):
     """Reads records and commits offsets."""
 
     def __init__(self, make: Callable[[dict[str, Any]], Any], group_id: str, eager: bool) -> None:
         """With `eager`, every rebalance takes all partitions away before it gives any."""
-        self.joined, self._eager = False, eager
-        self._confirmations = Confirmations()
+        self._eager, self._group = eager, f"group {group_id}"
         self._consumer = make({"on_commit": self._answered})
-        self._group = f"group {group_id}"
         self._topics: list[str] = []
         self._callbacks: dict[str, Any] = {}
         self._has_resubscribed = False
@@ -95,7 +83,9 @@ class ConfluentConsumer:
     def committed(self, partitions: Collection[Partition]) -> Commits:
         with translated(f"read the offsets of {self._group}"):
             asked = [TopicPartition(*partition) for partition in partitions]
-            found = _checked(self._consumer.committed(asked, timeout=REQUEST_SECONDS))
+            found = self._consumer.committed(asked, timeout=REQUEST_SECONDS)
+            for error in (partition.error for partition in found if partition.error):
+                raise KafkaException(error)
         return _commits(found)
 
     def commit(self, commits: Commits) -> None:
@@ -113,9 +103,6 @@ class ConfluentConsumer:
     def commit_soon(self, commits: Commits) -> None:
         with translated(f"commit the offsets of {self._group}"):
             self._consumer.commit(offsets=client_offsets(commits), asynchronous=True)
-
-    def confirmed(self) -> Commits:
-        return self._confirmations.take()
 
     def membership(self) -> object:
         with translated(f"commit the offsets of {self._group}"):
@@ -159,10 +146,8 @@ class ConfluentConsumer:
 
     def _answered(self, error: Any, partitions: list[Any]) -> None:
         error = error or next((one.error for one in partitions if one.error), None)
-        if error:
-            self._confirmations.failed(translate(f"commit the offsets of {self._group}", error))
-        else:
-            self._confirmations.succeeded(_commits(partitions))
+        doing = f"commit the offsets of {self._group}"
+        self._confirm(translate(doing, error) if error else _commits(partitions))
 
     def _by_topic(self, messages: list[Any]) -> Any:
         if len(self._topics) == 1 and messages:
@@ -184,13 +169,6 @@ def _commits(partitions: list[Any]) -> Commits:
 
 def _keys(partitions: list[Any]) -> list[Partition]:
     return [(partition.topic, partition.partition) for partition in partitions]
-
-
-def _checked(partitions: list[Any]) -> list[Any]:
-    for partition in partitions:
-        if partition.error is not None:
-            raise KafkaException(partition.error)
-    return partitions
 
 
 def _headers(messages: list[Any]) -> list[Any]:

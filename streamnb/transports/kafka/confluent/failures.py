@@ -34,7 +34,7 @@ class Complaints:
         if self._last is None:
             return failures.unreachable(self._servers, "no answer")
         if self._last.code() == KafkaError._AUTHENTICATION:
-            return translate(f"connect to {', '.join(self._servers)}", self._last)
+            return failures.refused(self._servers, failures.LOGIN_REFUSED)
         cause = re.sub(r"^\S+: | \(after \d+ms.*", "", self._last.str())
         return failures.unreachable(self._servers, cause)
 

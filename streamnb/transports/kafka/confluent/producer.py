@@ -6,16 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from streamnb.errors import KafkaUnavailableError, StreamnbError
-from streamnb.transports.kafka.client import (
-    REQUEST_SECONDS,
-    Commits,
-    Message,
-    wait_for_delivery,
-    within,
-)
+from streamnb.transports.kafka.client import Commits, Message
 from streamnb.transports.kafka.confluent.consumer import client_offsets
 from streamnb.transports.kafka.confluent.failures import translate, translated
 from streamnb.transports.kafka.failures import MESSAGE_TOO_LARGE, unacknowledged
+from streamnb.transports.kafka.waiting import REQUEST_SECONDS, wait_for_delivery, within
 
 
 class Reports:

@@ -10,7 +10,6 @@ from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from streamnb.config import KafkaSection
 from streamnb.errors import ConfigError, StreamnbError, nearest, quote
-from streamnb.transports.kafka.client import REQUEST_SECONDS
 from streamnb.transports.kafka.failures import bad_settings
 from streamnb.transports.kafka.kafka_python.admin import PythonAdmin
 from streamnb.transports.kafka.kafka_python.consumer import PythonConsumer
@@ -22,6 +21,7 @@ from streamnb.transports.kafka.kafka_python.failures import (
 from streamnb.transports.kafka.kafka_python.producer import PythonProducer
 from streamnb.transports.kafka.oauth import Tokens
 from streamnb.transports.kafka.settings import DEFAULTS
+from streamnb.transports.kafka.waiting import REQUEST_SECONDS
 
 _TYPES: dict[str, type] = {
     name: type(default)

@@ -1,6 +1,5 @@
 """Topics and their bounds, through kafka-python."""
 
-import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
@@ -11,19 +10,10 @@ from kafka import errors as kafka_errors
 from kafka.admin import OffsetSpec
 
 from streamnb.errors import KafkaUnavailableError
-from streamnb.transports.kafka.client import (
-    CLOSE_SECONDS,
-    IDLE_SECONDS,
-    REQUEST_SECONDS,
-    Log,
-    Partition,
-    T,
-    Topic,
-    topic_identity,
-    within,
-)
+from streamnb.transports.kafka.client import Log, Partition, Topic, topic_identity
 from streamnb.transports.kafka.failures import UNKNOWN_TOPIC
 from streamnb.transports.kafka.kafka_python.failures import translate, translated
+from streamnb.transports.kafka.waiting import CLOSE_SECONDS, REQUEST_SECONDS, T, retried, within
 
 
 class PythonAdmin:
@@ -79,14 +69,12 @@ class PythonAdmin:
 
     def _ask(self, doing: str, request: Callable[[], T]) -> T:
         """The admin client neither retries nor keeps to a time limit."""
-        deadline = time.monotonic() + REQUEST_SECONDS
-        while True:
+
+        def attempt() -> T:
             try:
                 with translated(doing):
                     return within(REQUEST_SECONDS, request)
             except RuntimeError as error:  # Closed by another thread, or no controller.
                 raise KafkaUnavailableError(f"Kafka: cannot {doing}: {error}") from None
-            except KafkaUnavailableError:
-                if self._closed or time.monotonic() > deadline:
-                    raise
-            time.sleep(IDLE_SECONDS)
+
+        return retried(attempt, lambda: self._closed)

@@ -15,34 +15,22 @@ from typing import Any
 from kafka import OffsetAndMetadata, TopicPartition
 
 from streamnb.errors import UnavailableError
-from streamnb.transports.kafka.client import (
-    CLOSE_SECONDS,
-    IDLE_SECONDS,
-    REQUEST_SECONDS,
-    Commit,
-    Commits,
-    Confirmations,
-    Listener,
-    Partition,
-    stream,
-    within,
-)
+from streamnb.transports.kafka.client import Commit, Commits, Consumer, Listener, Partition, stream
 from streamnb.transports.kafka.failures import RebalancedError
 from streamnb.transports.kafka.kafka_python.failures import translate, translated
 from streamnb.transports.kafka.kafka_python.records import SturdyRecords
+from streamnb.transports.kafka.waiting import CLOSE_SECONDS, IDLE_SECONDS, REQUEST_SECONDS, within
 from streamnb.transports.protocol import Run
 
 _OFFSET, _KEY, _HEADERS = map(attrgetter, ("offset", "key", "headers"))
 
 
-class PythonConsumer:
+class PythonConsumer(Consumer):
     """Reads records and commits offsets."""
 
     def __init__(self, consumer: Any, group_id: str, eager: bool) -> None:
         """With `eager`, every rebalance takes all partitions away before it gives any."""
-        self.joined, self._eager = False, eager
-        self._consumer = consumer
-        self._group = f"group {group_id}"
+        self._consumer, self._eager, self._group = consumer, eager, f"group {group_id}"
         self._coordinator = consumer._coordinator
         self._fetcher = consumer._fetcher
         self._fetcher.PartitionRecords = SturdyRecords
@@ -51,7 +39,6 @@ class PythonConsumer:
         self._given_up: set[Partition] = set()
         """Under `eager`, what it held before the latest rebalance."""
         self._listener: Listener
-        self._confirmations = Confirmations()
         self._join: Any = None
         self._join_ended = Event()
         self._positions: dict[Partition, int] = {}
@@ -106,11 +93,9 @@ class PythonConsumer:
     def commit_soon(self, commits: Commits) -> None:
         doing = f"commit the offsets of {self._group}"
 
-        def answered(_: object, outcome: object) -> None:
-            if isinstance(outcome, BaseException):
-                self._confirmations.failed(translate(doing, outcome))
-            else:
-                self._confirmations.succeeded(commits)
+        def answered(_: object, outcome: Any) -> None:
+            failed = isinstance(outcome, BaseException)
+            self._confirm(translate(doing, outcome) if failed else commits)
 
         # Else the client would send it later, perhaps after a newer one.
         if not self._coordinator.coordinator_unknown():
@@ -120,7 +105,7 @@ class PythonConsumer:
     def confirmed(self) -> Commits:
         with translated(f"commit the offsets of {self._group}"):
             self._coordinator._invoke_completed_offset_commit_callbacks()
-        return self._confirmations.take()
+        return super().confirmed()
 
     def membership(self) -> object:
         metadata = self._consumer.group_metadata()

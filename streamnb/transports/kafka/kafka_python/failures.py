@@ -10,7 +10,7 @@ from kafka.net.compat import KafkaNetClient
 
 from streamnb.errors import StreamnbError, UnavailableError
 from streamnb.transports.kafka import failures
-from streamnb.transports.kafka.client import REQUEST_SECONDS
+from streamnb.transports.kafka.waiting import REQUEST_SECONDS
 
 # The client logs every retry. What matters reaches the user as one of streamnb's errors.
 logging.getLogger("kafka").setLevel(logging.CRITICAL)
@@ -55,7 +55,7 @@ class FirstContact:
     def explain(self) -> StreamnbError:
         refused = not isinstance(self._cause, kafka_errors.RetriableError)
         if refused and isinstance(self._cause, kafka_errors.BrokerResponseError):
-            return translate(f"connect to {', '.join(self._servers)}", self._cause)
+            return failures.refused(self._servers, self._cause.errno)
         cause = str(self._cause or "no answer").replace("KafkaConnectionError: ", "")
         return failures.unreachable(self._servers, cause)
 

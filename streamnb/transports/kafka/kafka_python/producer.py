@@ -13,16 +13,11 @@ from kafka.future import Future
 from kafka.partitioner.default import murmur2
 
 from streamnb.errors import StreamnbError
-from streamnb.transports.kafka.client import (
-    REQUEST_SECONDS,
-    Commits,
-    Message,
-    wait_for_delivery,
-    within,
-)
+from streamnb.transports.kafka.client import Commits, Message
 from streamnb.transports.kafka.failures import unacknowledged
 from streamnb.transports.kafka.kafka_python.consumer import client_offsets
 from streamnb.transports.kafka.kafka_python.failures import translate, translated
+from streamnb.transports.kafka.waiting import REQUEST_SECONDS, wait_for_delivery, within
 from streamnb.transports.protocol import Headers
 
 

@@ -8,8 +8,8 @@ from streamnb.events.records import Records
 from streamnb.ledger.plan import Plan
 from streamnb.model.decisions import predict
 from streamnb.model.learning import Evaluation
-from streamnb.model.model import Model
 from streamnb.model.predictions import Predictions
+from streamnb.replica.replica import Replica
 
 
 class Scored(NamedTuple):
@@ -27,21 +27,16 @@ class Scored(NamedTuple):
 
 
 def score(
-    model: Model,
-    records: Records,
-    features: Features,
-    plan: Plan,
-    evaluations: list[Evaluation],
-    reasons: int,
+    replica: Replica, records: Records, features: Features, plan: Plan, tested: list[Evaluation]
 ) -> list[Scored]:
     """First the predictions of the model as it is now; then those made before their own labels."""
     asking = records.unpublished(features.unlabelled)
     if plan.early or len(asking) < len(features.unlabelled):
         # An event that the store had lost is scored again for the ledger, though it was published.
         asking = sorted({*asking, *plan.arrivals.records}.difference(plan.early.values()))
-    inputs = features.inputs.take(asking)
-    scored = [Scored(asking, predict(model, inputs, reasons))] if asking else []
-    for one in evaluations if plan.early else ():
+    inputs, reasons = features.inputs.take(asking), replica.config.output.reasons
+    scored = [Scored(asking, predict(replica.model, inputs, reasons))] if asking else []
+    for one in tested if plan.early else ():
         early = ((plan.early[i], place) for place, i in enumerate(one.changes) if i in plan.early)
         if pairs := sorted(early):
             own, places = map(list, zip(*pairs, strict=True))
