@@ -55,7 +55,7 @@ def main():
     target("confluent, share of its copy loop", ours["rate"] / copy["rate"], at_least=0.35)
     target("kafka-python, share of its copy loop", plain["rate"] / plain_copy["rate"], at_least=0.7)
     target("with the ledger, over without", ledger["rate"] / ours["rate"], at_least=0.65)
-    target("with the ledger, share of the time in the turn", ledger["turn"], at_most=0.25)
+    target("with the ledger, share of the time in the write lock", ledger["turn"], at_most=0.25)
     target("the same with no labels", idle["turn"], at_most=0)
     target("Redis bytes a remembered id, beyond its fields", overhead, at_most=140)
 

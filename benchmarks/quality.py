@@ -71,7 +71,7 @@ def figures(events, batch=1, delay=0, **options):
             losses.extend(-np.log(np.maximum(made.probabilities[own], FLOOR)))
             hits.extend(map(str.__eq__, examples.labels, made.predicted))
 
-        predict_then_learn(Model(config), Dataset(path, config), note, batch, delay)
+        predict_then_learn(Model(config), Dataset(path, config, ReadOptions()), note, batch, delay)
     assert len(losses) == len(events)
     return math.fsum(losses) / len(events), np.mean(hits)
 

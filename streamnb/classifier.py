@@ -22,10 +22,10 @@ from streamnb.fields.values import kind, moment
 from streamnb.model.analysis.explanation import explain
 from streamnb.model.decisions import predict
 from streamnb.model.inputs import Inputs
-from streamnb.model.learning import undo
+from streamnb.model.learning import Changes, Removals, apply
 from streamnb.model.loading import learn_all
 from streamnb.model.predictions import Predictions, by_name
-from streamnb.model.spec import ModelSpec
+from streamnb.model.spec import ModelSection, ModelSpec
 from streamnb.replica.replica import Replica, replica_of, untrained
 from streamnb.replica.state import State
 from streamnb.snapshots.backup import read_model
@@ -101,18 +101,8 @@ class Classifier:
         recent: int | None = None,
         tenants: Mapping[str, Any] | None = None,
     ) -> None:
-        section = {
-            "name": name,
-            "classes": classes,
-            "alpha": alpha,
-            "prior": prior,
-            "min_labels": min_labels,
-            "fallback": fallback,
-            "calibrate": calibrate,
-            "half_life": half_life,
-            "weigh": weigh,
-            "recent": recent,
-        }
+        given = locals()
+        section = {key: given[key] for key in ModelSection.model_fields if key in given}
         sections = {"model": section, "features": features, "loss": loss, "tenants": tenants}
         self._hold(State(ModelSpec.parse(sections)))
 
@@ -166,11 +156,10 @@ class Classifier:
         for name, count in Counter(classes.normalised(labels)).items():
             held = classes.labels[slot] if (slot := classes.slot(name)) >= 0 else 0
             if count > held:
-                raise InputError(
-                    f"the model holds {held:,} of the class {quote(name)}, not {count:,}"
-                )
-        if labels:
-            model.head.refit(undo(model, inputs, labels, [classes.clock] * len(labels)))
+                what = f"{held:,} of the class {quote(name)}, not {count:,}"
+                raise InputError(f"the model holds {what}")
+        gone = Removals([*range(len(labels))], inputs, labels, [classes.clock] * len(labels), [])
+        apply(model, Changes(inputs, [""] * len(labels), removals=[gone]), test=False)
 
     def predict_one(self, x: Event) -> str | None:
         """The most probable class; None while no class is known."""
@@ -271,9 +260,7 @@ class Classifier:
             }
             for status, predicted, decision, probabilities, risks in rows
         ]
-        for one, tenant in zip(
-            decisions, () if inputs.tenants is None else inputs.tenants, strict=False
-        ):
+        for one, tenant in zip(decisions, inputs.names if model.tenants else (), strict=False):
             one["tenant"] = tenant or None
         return decisions, made
 
@@ -290,9 +277,8 @@ class Classifier:
         problems: BadValues = {}
         labels = parse_each(list(ys), classes.read, "y", problems)
         if classes.is_timed:
-            given = parse_each(
-                field_values(xs, self._labeled_at), moment, self._labeled_at, problems
-            )
+            field = self._labeled_at
+            given = parse_each(field_values(xs, field), moment, field, problems)
             times = [now if at is None else min(at, now) for at in given]
         if problems:
             _refuse(by_event(problems), len(xs))
@@ -306,6 +292,8 @@ class Classifier:
         return self._inputs(self._events(xs))
 
     def _events(self, xs: Events) -> Sequence[Event]:
+        if type(xs) is list and self._names.are_plain(xs):
+            return xs
         xs = events_of(xs, self._model.spec.feature_fields)
         if set(map(type, xs)) != {dict}:
             odd = {i: x for i, x in enumerate(xs) if not isinstance(x, Mapping)}
@@ -318,7 +306,8 @@ class Classifier:
     def _inputs(self, xs: Sequence[Event]) -> Inputs:
         problems: BadValues = {}
         inputs = self._model.read(xs, problems)
-        _refuse(by_event(problems) if problems else self._model.fieldless(xs), len(xs))
+        if refused := by_event(problems) if problems else self._model.fieldless(xs):
+            _refuse(refused, len(xs))
         return inputs
 
 

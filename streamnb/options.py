@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 
 from streamnb import limits
 from streamnb.errors import ConfigError, nearest, printable, quote, unknown
-from streamnb.fields.values import canonical, spell
+from streamnb.fields.values import as_text, canonical
 
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
 
@@ -29,9 +29,9 @@ def _split(value: object) -> object:
 
 
 def _name(value: object) -> str:
-    if not spell(value):
+    if not as_text(value):
         raise ValueError("a name cannot be blank")
-    return value.strip() if isinstance(value, str) else spell(value)
+    return value.strip() if isinstance(value, str) else as_text(value)
 
 
 def _not_a_flag(value: object) -> object:

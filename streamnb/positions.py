@@ -14,6 +14,9 @@ class Position(Struct, frozen=True):
     """What the offset counts in: a Kafka topic's id, or a digest of a file up to the offset."""
 
 
+Positions = dict[str, Position]
+
+
 class Move(Struct, frozen=True):
     """A change of position, valid only while the store still holds `old`."""
 
@@ -28,12 +31,12 @@ Moves = dict[str, Move]
 class PositionStore(Protocol):
     """The part of a store that a source may use."""
 
-    def positions(self, streams: Iterable[str] | None = None) -> dict[str, Position]:
+    def positions(self, streams: Iterable[str] | None = None) -> Positions:
         """The stored positions of these streams (default: all). One without any is left out."""
 
     def advance(self, moves: Moves) -> None:
         """Move positions over records that teach nothing: all of them, or none.
 
-        This needs no turn and leaves the head alone, so scoring never queues behind learning.
+        This needs no lock and leaves the head alone, so scoring never queues behind learning.
         Raises ConflictError if a position is not the expected one, or if the store is empty.
         """

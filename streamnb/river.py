@@ -25,6 +25,8 @@ class StreamNBClassifier(base.Classifier):
     True
     """
 
+    _multiclass = True
+
     def __init__(
         self,
         features: Mapping[str, Any] | None = None,
@@ -41,10 +43,6 @@ class StreamNBClassifier(base.Classifier):
         self.half_life, self.weigh, self.recent, self.tenants = half_life, weigh, recent, tenants
         self.model: Classifier | None = None
         self._labels, self._fields = OwnLabels(), dict[str, Any]()
-
-    @property
-    def _multiclass(self) -> bool:
-        return True
 
     def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
         event = self._event(x)

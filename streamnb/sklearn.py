@@ -71,9 +71,8 @@ class StreamNBClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> Any:
         check_is_fitted(self)
         # Declared classes keep their order, which is that of `classes_`.
-        return np.array(
-            [[*row.values()] for row in self.model_.predict_proba_many(self._events(X))]
-        )
+        rows = self.model_.predict_proba_many(self._events(X))
+        return np.array([[*row.values()] for row in rows])
 
     def predict(self, X: Any) -> Any:
         """The most probable classes."""

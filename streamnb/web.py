@@ -14,10 +14,7 @@ _REPLY_BYTES = 8 << 20
 
 
 def ask(
-    url: str,
-    tls: ssl.SSLContext | None,
-    login: tuple[str, str] | None,
-    body: tuple[str, bytes] | None = None,
+    url: str, tls: ssl.SSLContext, login: tuple[str, str] | None, body: tuple[str, bytes] | None
 ) -> tuple[int, dict[str, Any]]:
     """The status, and the reply if it is a JSON object. Raises OSError if there is no answer.
 

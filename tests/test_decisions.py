@@ -11,6 +11,7 @@ from streamnb import Classifier
 from streamnb.config import Config
 from streamnb.evaluation import Dataset, prequential
 from streamnb.ledger.retraction import retract
+from streamnb.transports.files import ReadOptions
 from tests.worker.rig import Rig, close_to, configured
 
 
@@ -84,7 +85,9 @@ def test_a_config_of_features_and_costs_beats_every_constant(public, tmp_path):
     Random(0).shuffle(events)
     (path := tmp_path / "reviews.jsonl").write_text("\n".join(map(json.dumps, events)))
     loss = {"publish": {"pos": 0, "neg": 5}, "hide": {"pos": 1, "neg": 0}}
-    scores = prequential(Dataset(path, Config.parse({"features": features, "loss": loss}))).scores
+    scores = prequential(
+        Dataset(path, Config.parse({"features": features, "loss": loss}), ReadOptions())
+    ).scores
     assert scores.mean_loss < scores.baselines.best_constant.mean_loss < scores.plain.mean_loss
 
 
@@ -93,7 +96,9 @@ def test_tenants_with_the_head_beat_either_alone(data_dir):
     both, tenants_only, head_only = (
         prequential(
             Dataset(
-                data_dir / "shops-zh.jsonl.gz", Config.parse({"features": {"text": "text"}} | own)
+                data_dir / "shops-zh.jsonl.gz",
+                Config.parse({"features": {"text": "text"}} | own),
+                ReadOptions(),
             )
         ).scores.log_loss
         for own in (tenants, tenants | {"model": {"weigh": False}}, {})

@@ -19,6 +19,7 @@ from streamnb import Classifier
 from streamnb.config import Config
 from streamnb.evaluation import Dataset, cross_validate, hold_out, prequential
 from streamnb.sklearn import StreamNBClassifier
+from streamnb.transports.files import ReadOptions
 
 TEXT = {"text": "text"}
 BINARY = {"type": "text", "tokenizer": "whitespace", "event_model": "binary"}
@@ -27,7 +28,6 @@ COSTS = {
     "hide": {"pos": 1, "neg": 0},
     "review": {"pos": 0.4, "neg": 0.4},
 }
-TOO_SURE = "the first 50 answers are the textbook's, and cost too much in so short a stream"
 ELECTRICITY = ["period", "nswprice", "nswdemand", "vicprice", "vicdemand", "transfer"]
 
 
@@ -53,6 +53,7 @@ def dataset(data_dir):
         return Dataset(
             path,
             Config.parse({"features": features, "loss": loss, "model": {"weigh": False} | model}),
+            ReadOptions(),
         )
 
     return open_
@@ -235,7 +236,9 @@ def test_calibration_does_little_harm_over_the_first_100_labels(data_dir, tmp_pa
         Config.parse({"features": TEXT, "model": {"weigh": False, "calibrate": on}})
         for on in (False, True)
     )
-    plain, calibrated = (prequential(Dataset(start, config)).scores for config in configs)
+    plain, calibrated = (
+        prequential(Dataset(start, config, ReadOptions())).scores for config in configs
+    )
     assert calibrated.log_loss <= 1.1 * plain.log_loss
 
 
@@ -247,7 +250,7 @@ def test_calibration_does_little_harm_over_the_first_100_labels(data_dir, tmp_pa
         ("takeaway-zh", 0.294),
         ("banking77-train", 1.017),
         ("adult-train", 0.338),
-        pytest.param("german-credit", 0.531, marks=pytest.mark.xfail(strict=True, reason=TOO_SURE)),
+        ("german-credit", 0.531),
     ],
 )
 def test_weighed_it_has_less_log_loss_than_the_best_online_peer(dataset, name, best_peer):
@@ -280,7 +283,7 @@ def test_tenants_are_as_good_as_the_better_of_sharing_all_and_nothing(
     config = Config.parse(
         {"features": TEXT, "tenants": {"field": "shop"}, "model": {"weigh": False}}
     )
-    scores = prequential(Dataset(path, config)).scores
+    scores = prequential(Dataset(path, config, ReadOptions())).scores
     assert 100 * scores.accuracy >= with_tenants
     assert 100 * scores.shared_alone.accuracy == pytest.approx(shared_alone, abs=0.5)
     assert 100 * scores.each_alone.accuracy == pytest.approx(each_alone, abs=1)

@@ -5,37 +5,26 @@ import sys
 from typing import Annotated
 
 import typer
+from rich.console import Console
 
-from streamnb.cli.options import say
+from streamnb.cli.printing import say
 from streamnb.cli.serve import PortOption, require_extra
+from streamnb.demo.show import show
+from streamnb.demo.stream import paced, records
 from streamnb.errors import ConfigError
+
+_RATE = "Events a second, labels too; 0: no limit. Default: 1,100; with --serve, 10."
+_EVENTS = "Stop after this many; 0: never. Default: 13,800; with --emit or --serve, 0."
+_EMIT = typer.Option("--emit", help="Only print the stream, for `streamnb send -`.")
+_SERVE = typer.Option("--serve", help="Keep it running, with the review page to open.")
 
 
 def command(
-    emit: Annotated[
-        bool, typer.Option("--emit", help="Only print the stream, for `streamnb send -`.")
-    ] = False,
-    serve: Annotated[
-        bool, typer.Option("--serve", help="Keep it running, with the review page to open.")
-    ] = False,
+    emit: Annotated[bool, _EMIT] = False,
+    serve: Annotated[bool, _SERVE] = False,
     port: PortOption = None,
-    rate: Annotated[
-        int | None,
-        typer.Option(
-            min=0,
-            metavar="N",
-            help="Events a second, labels too; 0: no limit. Default: 1,100; with --serve, 10.",
-        ),
-    ] = None,
-    events: Annotated[
-        int | None,
-        typer.Option(
-            min=0,
-            max=10**15,
-            metavar="N",
-            help="Stop after this many; 0: never. Default: 13,800; with --emit or --serve, 0.",
-        ),
-    ] = None,
+    rate: Annotated[int | None, typer.Option(min=0, metavar="N", help=_RATE)] = None,
+    events: Annotated[int | None, typer.Option(min=0, max=2**50, metavar="N", help=_EVENTS)] = None,
 ) -> None:
     if (emit and serve) or (port and not serve):
         raise ConfigError("--port goes with --serve, and --serve does not go with --emit")
@@ -45,23 +34,12 @@ def command(
         from streamnb.demo.served import serve_demo
 
         serve_demo(rate, events or None, port)
-        return
-    if emit:
-        _emit(rate, events or None)
-        return
-    from rich.console import Console
-
-    from streamnb.demo.show import show
-
-    limit = 13_800 if events is None else events or None
-    show(rate, limit, Console(highlight=False, soft_wrap=True))
-
-
-def _emit(rate: int, limit: int | None) -> None:
-    from streamnb.demo.stream import paced, records
-
-    say("These payments and their labels are generated.")
-    # Each run has ids of its own, or a worker would take a second run for repeats of the first.
-    for batch in paced(records(limit, f"{secrets.token_hex(4)}-"), rate):
-        sys.stdout.buffer.write(b"\n".join(batch) + b"\n")
-        sys.stdout.buffer.flush()
+    elif emit:
+        say("These payments and their labels are generated.")
+        # Each run has ids of its own, or a worker would take a second run for repeats of the first.
+        for batch in paced(records(events or None, f"{secrets.token_hex(4)}-"), rate):
+            sys.stdout.buffer.write(b"\n".join(batch) + b"\n")
+            sys.stdout.buffer.flush()
+    else:
+        limit = 13_800 if events is None else events or None
+        show(rate, limit, Console(highlight=False, soft_wrap=True))

@@ -7,15 +7,8 @@ from typing import Annotated
 
 import typer
 
-from streamnb.cli.options import (
-    ConfigFile,
-    DryRunOption,
-    counted,
-    reads_config,
-    require_ledger,
-    tenant_of,
-)
-from streamnb.cli.printing import print_lines
+from streamnb.cli.options import ConfigFile, DryRunOption, reads_config, tenant_of
+from streamnb.cli.printing import counted, print_lines
 from streamnb.errors import ConfigError, InputError, StreamnbError, quote
 from streamnb.events.batch import scoped_id
 from streamnb.ledger.erasure import erase_ids, erase_tenant
@@ -41,7 +34,7 @@ def command(
     if not (by_id or tenant):
         raise ConfigError("say what to erase: --id ID, --ids FILE or --tenant NAME")
     if by_id:
-        require_ledger(config, "events are remembered by id")
+        config.require_ledger("events are remembered by id")
     given = dict.fromkeys([*(ids or ()), *(_read_ids(file) if file else ())])
     scope = tenant if tenant and config.tenants and config.tenants.scoped_ids else ""
     with closing(open_store(config, create=not dry_run)) as store:
@@ -52,9 +45,8 @@ def command(
             done = erase_tenant(config, store, tenant or "", dry_run=dry_run)
 
     what = f"{counted(done.labels, 'label')} and {counted(done.ids, 'remembered id')}"
-    lines = [
-        f"{'Would erase' if dry_run else 'Erased'} {what}{f' of {quote(tenant)}' * bool(tenant)}."
-    ]
+    whose = f" of {quote(tenant)}" if tenant else ""
+    lines = [f"{'Would erase' if dry_run else 'Erased'} {what}{whose}."]
     if (unknown := len(given) - done.ids) > 0:
         lines.append(
             f"Not in the ledger: {counted(unknown, 'id')}. "

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from streamnb.cli.options import ConfigFile, JsonOption, counted, reads_config, say
-from streamnb.cli.printing import print_json, print_lines, table
+from streamnb.cli.options import ConfigFile, JsonOption, reads_config
+from streamnb.cli.printing import counted, print_json, print_lines, say, table
 from streamnb.cli.reading import progress_bar, reads_files
 from streamnb.config import Config
 from streamnb.errors import ConfigError
@@ -37,7 +37,7 @@ def command(
     as_json: JsonOption = False,
     report: Annotated[Path | None, _option("PAGE.html", "Also write charts to a page.")] = None,
 ) -> None:
-    _check_choices(file, test, against, ways=(batch or delay, folds, test))
+    _check_choices(file, test, against, sum(map(bool, (batch or delay, folds, test))))
     other = against and ConfigFile(against, config_file.store_url).load().for_files(reading.topic)
     config = config_file.load().for_files(reading.topic)
     inputs = [file, test, against, config_file.path, *config.store_files]
@@ -74,10 +74,8 @@ def command(
         say(f"The report is in {report}.")
 
 
-def _check_choices(
-    file: Path, test: Path | None, against: Path | None, ways: tuple[object, ...]
-) -> None:
-    if sum(map(bool, ways)) > 1:
+def _check_choices(file: Path, test: Path | None, against: Path | None, ways: int) -> None:
+    if ways > 1:
         raise ConfigError("choose one way to evaluate: --batch and --delay, or --folds, or --test")
     if str(file) == str(test) == "-":
         raise ConfigError("standard input cannot be both FILE and --test")

@@ -1,6 +1,7 @@
 """`streamnb explain`: why the stored model predicts what it does."""
 
 import math
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -9,25 +10,18 @@ from typing import Annotated
 
 import typer
 
-from streamnb.cli.options import (
-    ConfigFile,
-    JsonOption,
-    TenantOption,
-    counted,
-    reads_config,
-    say,
-    tenant_of,
-)
-from streamnb.cli.printing import print_json, print_lines, table
+from streamnb.cli.options import ConfigFile, JsonOption, TenantOption, reads_config, tenant_of
+from streamnb.cli.printing import counted, print_json, print_lines, say, table
 from streamnb.cli.reading import progress_bar, reads_files
 from streamnb.errors import StreamnbError
+from streamnb.events.codec import Codec
+from streamnb.events.shape import batch_of
 from streamnb.model.analysis.explanation import Explanation
 from streamnb.replica.replica import Replica, untrained
 from streamnb.stores import open_store
 from streamnb.transports.files import ReadOptions, read_runs
 from streamnb.transports.files.output import refuse_overwrite
-from streamnb.transports.protocol import Run
-from streamnb.worker.explaining import Explained, explain_run
+from streamnb.worker.explaining import explain_batch
 from streamnb.worker.messages import Prediction
 
 _BATCH = 200
@@ -51,10 +45,14 @@ def command(
     with closing(open_store(config, create=False)) as store, progress_bar(prints=True) as progress:
         if store.head() is None:
             raise untrained(config, store)
-        replica = Replica(config, store)
+        replica, codec = Replica(config, store), Codec(config)
         for run in read_runs(file, reading, config, _BATCH, progress):
             run.tenant = tenant
-            pairs = _explained(run, replica, outcomes)
+            explained, rejects = explain_batch(batch_of([run], codec, time.time()), replica)
+            for index, reject in sorted(rejects.items()):
+                say(f"Record {run.offsets[index]} is rejected ({reject.reason}): {reject.message}")
+            others, pairs = len(run.values) - len(explained) - len(rejects), explained.values()
+            outcomes.update(explained=len(explained), rejected=len(rejects), feedback=others)
             if as_json:
                 print_json(pair.merged() for pair in pairs)
             else:
@@ -63,15 +61,6 @@ def command(
         say(f"Skipped {counted(outcomes['feedback'], 'record')} of feedback, with no features.")
     if 0 < outcomes["rejected"] == outcomes.total():
         raise StreamnbError("every record was rejected")
-
-
-def _explained(run: Run, replica: Replica, outcomes: Counter[str]) -> list[Explained]:
-    explained, rejects = explain_run(run, replica)
-    for index, reject in sorted(rejects.items()):
-        say(f"Record {run.offsets[index]} is rejected ({reject.reason}): {reject.message}")
-    others = len(run.values) - len(explained) - len(rejects)
-    outcomes.update(explained=len(explained), rejected=len(rejects), feedback=others)
-    return list(explained.values())
 
 
 def _described(prediction: Prediction, why: Explanation) -> Iterator[str]:

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from streamnb.cli.options import ConfigFile, reads_config, say
+from streamnb.cli.options import ConfigFile, reads_config
+from streamnb.cli.printing import say
 from streamnb.snapshots.backup import copy_store
 from streamnb.snapshots.format import is_snapshot, write_snapshot
 from streamnb.stores import open_store

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from streamnb.cli.options import ConfigFile, DryRunOption, counted, reads_config, say
+from streamnb.cli.options import ConfigFile, DryRunOption, reads_config
+from streamnb.cli.printing import counted, say
 from streamnb.errors import ConfigError
 from streamnb.ledger.upgrade import old_entries
 from streamnb.ledger.window import Window
@@ -14,21 +15,16 @@ from streamnb.snapshots.backup import Over, restore
 from streamnb.snapshots.format import open_snapshot
 from streamnb.stores import open_store
 
+_REPLACE = "Over a trained model: keep its positions, clear the ledger."
+_REWIND = "Over a trained model: restore positions and ledger too."
+
 
 @reads_config
 def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A snapshot; - for stdin.")],
     config_file: ConfigFile,
-    replace: Annotated[
-        bool,
-        typer.Option(
-            "--replace", help="Over a trained model: keep its positions, clear the ledger."
-        ),
-    ] = False,
-    rewind: Annotated[
-        bool,
-        typer.Option("--rewind", help="Over a trained model: restore positions and ledger too."),
-    ] = False,
+    replace: Annotated[bool, typer.Option("--replace", help=_REPLACE)] = False,
+    rewind: Annotated[bool, typer.Option("--rewind", help=_REWIND)] = False,
     dry_run: DryRunOption = False,
 ) -> None:
     if replace and rewind:

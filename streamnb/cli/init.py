@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from streamnb.cli.options import say
+from streamnb.cli.printing import say
 from streamnb.cli.reading import progress_bar, reads_files
 from streamnb.errors import ConfigError, quote
 from streamnb.inference import propose, render

@@ -2,16 +2,8 @@
 
 from collections.abc import Iterator
 
-from streamnb.cli.options import (
-    ConfigFile,
-    JsonOption,
-    TenantOption,
-    counted,
-    reads_config,
-    say,
-    tenant_of,
-)
-from streamnb.cli.printing import print_json, print_lines, table
+from streamnb.cli.options import ConfigFile, JsonOption, TenantOption, reads_config, tenant_of
+from streamnb.cli.printing import counted, print_json, print_lines, say, table
 from streamnb.errors import quote
 from streamnb.model.analysis.information import FeatureSummary, Weight, overview
 from streamnb.replica.replica import stored_model

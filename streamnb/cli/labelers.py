@@ -2,16 +2,8 @@
 
 from contextlib import closing
 
-from streamnb.cli.options import (
-    ConfigFile,
-    JsonOption,
-    TenantOption,
-    reads_config,
-    require_ledger,
-    say,
-    tenant_of,
-)
-from streamnb.cli.printing import print_json, print_lines, table
+from streamnb.cli.options import ConfigFile, JsonOption, TenantOption, reads_config, tenant_of
+from streamnb.cli.printing import print_json, print_lines, say, table
 from streamnb.errors import quote
 from streamnb.ledger.labelers import Census, Labeler
 from streamnb.ledger.retraction import pages
@@ -26,7 +18,7 @@ def command(
     config_file: ConfigFile, as_json: JsonOption = False, tenant: TenantOption = None
 ) -> None:
     config, census = config_file.load(), Census()
-    require_ledger(config, "labelers are known")
+    config.require_ledger("labelers are known")
     tenant = tenant_of(config, tenant)
     with closing(open_store(config, create=False)) as store:
         for page in pages(store, config, tenant) if store.head() else ():

@@ -7,16 +7,8 @@ from operator import itemgetter
 from msgspec import Raw
 from msgspec.json import encode
 
-from streamnb.cli.options import (
-    ConfigFile,
-    TenantOption,
-    counted,
-    reads_config,
-    require_ledger,
-    say,
-    tenant_of,
-)
-from streamnb.cli.printing import print_json
+from streamnb.cli.options import ConfigFile, TenantOption, reads_config, tenant_of
+from streamnb.cli.printing import counted, print_json, say
 from streamnb.ledger.retraction import pages
 from streamnb.stores import open_store
 from streamnb.transports.files.output import refuse_overwrite
@@ -25,7 +17,7 @@ from streamnb.transports.files.output import refuse_overwrite
 @reads_config
 def command(config_file: ConfigFile, tenant: TenantOption = None) -> None:
     config = config_file.load()
-    require_ledger(config, "labels are remembered")
+    config.require_ledger("labels are remembered")
     refuse_overwrite("-", [config_file.path, *config.store_files])
     tenant, names, lines = tenant_of(config, tenant), config.events, {}
     label, labeler = _plain(names.label, "label"), _plain(names.labeler, "labeler")

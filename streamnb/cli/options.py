@@ -1,8 +1,7 @@
-"""The options and manners that commands share."""
+"""The options that commands share."""
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from streamnb.config import Config, load_config
-from streamnb.errors import ConfigError, printable
-from streamnb.fields.values import spell
+from streamnb.errors import ConfigError
+from streamnb.fields.values import as_text
 from streamnb.monitoring import logs
 
 Command = Callable[..., None]
@@ -62,22 +61,8 @@ class ConfigFile:
 reads_config = flag_group("config_file", ConfigFile)
 
 
-def require_ledger(config: Config, what: str) -> None:
-    if not config.feedback:
-        raise ConfigError(f"{what} only if the config has a [feedback] section")
-
-
 def tenant_of(config: Config, given: str | None) -> str | None:
     """`--tenant` as events spell it."""
-    if given is not None and not (config.tenants and spell(given)):
+    if given is not None and not (config.tenants and as_text(given)):
         raise ConfigError("--tenant needs a name, and a [tenants] section in the config")
-    return given and spell(given)
-
-
-def say(line: str) -> None:
-    """Tell the user something that is not the command's result."""
-    print(printable(line), file=sys.stderr)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return given and as_text(given)

@@ -1,5 +1,6 @@
-"""Results on standard output, as aligned text or as JSON."""
+"""Results on standard output, as aligned text or as JSON, and remarks on standard error."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import json
@@ -33,6 +34,15 @@ def print_lines(lines: Iterable[str]) -> None:
 def print_json(results: Iterable[object], indent: int = -1) -> None:
     """Each result on a line of its own, unless it is indented."""
     _print(b"".join(json.format(json.encode(one), indent=indent) + b"\n" for one in results))
+
+
+def say(line: str) -> None:
+    """Tell the user something that is not the command's result."""
+    print(printable(line), file=sys.stderr)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _print(text: bytes) -> None:

@@ -6,16 +6,8 @@ from typing import Annotated
 
 import typer
 
-from streamnb.cli.options import (
-    ConfigFile,
-    DryRunOption,
-    TenantOption,
-    counted,
-    reads_config,
-    require_ledger,
-    say,
-    tenant_of,
-)
+from streamnb.cli.options import ConfigFile, DryRunOption, TenantOption, reads_config, tenant_of
+from streamnb.cli.printing import counted, say
 from streamnb.config import Config
 from streamnb.errors import ConfigError, InputError, nearest, quote
 from streamnb.fields.values import canonical, moment
@@ -35,7 +27,7 @@ def command(
     tenant: TenantOption = None,
 ) -> None:
     config = config_file.load()
-    require_ledger(config, "labels can be withdrawn")
+    config.require_ledger("labels can be withdrawn")
     tenant = tenant_of(config, tenant)
     if not labeler.strip():
         raise ConfigError("--labeler: give a name")
@@ -44,7 +36,7 @@ def command(
     except InputError as error:
         raise ConfigError(f"--since: {error}") from None
     with closing(open_store(config, create=not dry_run)) as store:
-        done = retract(config, store, labeler, start, dry_run=dry_run, tenant=tenant)
+        done = retract(config, store, labeler, start, dry_run, tenant or "")
 
     verb, changes = "Would withdraw" if dry_run else "Withdrew", done.changes
     print(f"{verb} {counted(changes.total(), 'statement')} by {quote(labeler)}.")

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from streamnb.cli.options import ConfigFile, counted, reads_config, say
+from streamnb.cli.options import ConfigFile, reads_config
+from streamnb.cli.printing import counted, say
 from streamnb.cli.reading import progress_bar, reads_files
 from streamnb.config import Config
 from streamnb.errors import ConfigError, StreamnbError, quote
@@ -20,6 +21,8 @@ from streamnb.monitoring.tally import Tally
 from streamnb.replica.replica import refuse_if_emptied
 from streamnb.stores import open_store
 from streamnb.transports.files import FileSink, FileSource, ReadOptions
+from streamnb.transports.files.fields import Fields
+from streamnb.transports.files.reader import Reader
 from streamnb.transports.kafka import KafkaTransport, Renewing
 from streamnb.worker.loop import Worker
 
@@ -81,15 +84,14 @@ def _over_file(
         stack.callback(lambda: sink.close(whole))
         progress = stack.enter_context(progress_bar(prints=sink.prints))
         store = stack.enter_context(closing(open_store(config)))
-        source = FileSource(
-            file, reading, config, store, keep_bad_lines=keeps_rejects, progress=progress
-        )
-        stack.callback(source.close)
+        reader = stack.enter_context(closing(Reader(file, reading, Fields.of(config), progress)))
+        reader.lenient |= keeps_rejects
+        source = FileSource(reader, store)
         worker = Worker(config, store, source, sink, tally, load=(load := Load()))
         _run_until_signalled(worker)
         classes = worker.replica.model.classes
         version, held = classes.version, classes.held()
-        if not worker.stopping or source.piped:
+        if not worker.stopping or reader.piped:
             worker.writer.finish(load)
             whole = True
     if source.already_learned:

@@ -8,7 +8,8 @@ import typer
 from msgspec.json import encode
 
 from streamnb import limits
-from streamnb.cli.options import ConfigFile, counted, reads_config, say
+from streamnb.cli.options import ConfigFile, reads_config
+from streamnb.cli.printing import counted, say
 from streamnb.cli.reading import progress_bar, reads_files
 from streamnb.config import Config, EventsSection
 from streamnb.errors import ConfigError, StreamnbError

@@ -61,9 +61,8 @@ def _culprit(text: str, error: tomllib.TOMLDecodeError) -> str:
         return ""
     if found.isalnum():
         return "; a name that is not plain ASCII goes in quotes"
-    return (
-        f"; the {unicodedata.name(found, 'character').lower()} there must be typed as plain ASCII"
-    )
+    name = unicodedata.name(found, "character").lower()
+    return f"; the {name} there must be typed as plain ASCII"
 
 
 def _overlay(settings: dict[str, Any], variable: str, text: str) -> None:

@@ -145,6 +145,10 @@ class Config(ModelSpec):
     def has_review_queue(self) -> bool:
         return bool(self.feedback and self.review and self.review.max_queue)
 
+    def require_ledger(self, what: str) -> None:
+        if not self.feedback:
+            raise ConfigError(f"{what} only if the config has a [feedback] section")
+
     def for_files(self, topic: str | None) -> Self:
         """The config for reading a file, which may be given the shape of an input topic."""
         if topic is not None and topic not in self.input_topics:

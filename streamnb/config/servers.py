@@ -56,29 +56,21 @@ class _Secured(_WithSecrets):
     def tls(self, section: str) -> ssl.SSLContext:
         """The system's authorities, with this section's authority and certificate."""
         ca, cert, key = self.ssl_ca_file, self.ssl_cert_file, self.ssl_key_file
-        context = ssl.create_default_context()
+        if key and not cert:
+            raise ConfigError(f"{section}: ssl_key_file needs ssl_cert_file")
+        # Given no password at all, OpenSSL would ask for one at the terminal.
+        context, password = ssl.create_default_context(), self.secret("ssl_key_password") or ""
+        fault, advice = f"ssl_ca_file: cannot load {ca} as PEM", ""
         try:
             if ca:
                 context.load_verify_locations(ca)
+            if cert:
+                fault = f"ssl_cert_file: cannot load {cert} with the key in {key or cert}"
+                advice = "; check that they are PEM and belong together, and ssl_key_password"
+                context.load_cert_chain(cert, key, password)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", error)
-            fault = f"{section}.ssl_ca_file: cannot load {ca} as PEM: {cause}"
-            raise ConfigError(printable(fault)) from None
-        if cert is None:
-            if key:
-                raise ConfigError(f"{section}: ssl_key_file needs ssl_cert_file")
-            return context
-        # Given no password at all, OpenSSL would ask for one at the terminal.
-        password = self.secret("ssl_key_password") or ""
-        try:
-            context.load_cert_chain(cert, key, password)
-        except (OSError, ValueError) as error:
-            fault = (
-                f"{section}.ssl_cert_file: cannot load {cert} with the key in {key or cert}: "
-                f"{getattr(error, 'strerror', error)}; check that it and ssl_key_file are "
-                "readable PEM files that belong together, and ssl_key_password"
-            )
-            raise ConfigError(printable(fault)) from None
+            raise ConfigError(printable(f"{section}.{fault}: {cause}{advice}")) from None
         return context
 
 

@@ -12,9 +12,8 @@ from streamnb.config import Config
 from streamnb.errors import InputError, quote
 from streamnb.events.codec import Codec
 from streamnb.events.features import read_features
-from streamnb.events.records import Records
 from streamnb.events.rejects import Reject
-from streamnb.events.shape import shape
+from streamnb.events.shape import batch_of
 from streamnb.fields.labels_seen import LabelsSeen
 from streamnb.fields.paths import Event
 from streamnb.model.inputs import Inputs
@@ -53,11 +52,7 @@ class Dataset:
     """One pass over a file, which also notes what the file held."""
 
     def __init__(
-        self,
-        path: Path,
-        config: Config,
-        options: ReadOptions = ReadOptions(),  # noqa: B008 - it is frozen
-        progress: Progress | None = None,
+        self, path: Path, config: Config, options: ReadOptions, progress: Progress | None = None
     ) -> None:
         self.name, self.config = shown(path.name), config
         self.decoder = Model(config)
@@ -80,9 +75,8 @@ class Dataset:
             raise InputError(f"{self.name} has no labelled event: {self._why_empty()}")
 
     def _decode(self, run: Run) -> Examples:
-        records, feedback = Records([run], self._now), self.config.feedback is not None
-        batch = shape(records, self._codec.decode(records), self.config)
-        events = read_features(batch, self.decoder, feedback=feedback)
+        batch = batch_of([run], self._codec, self._now)
+        events = read_features(batch, self.decoder)
         kept, classes = events.labelled, self.decoder.classes
         given = [batch.labels[index] for index in kept]
         classes.add(distinct := list(dict.fromkeys(given)), [0] * len(distinct))

@@ -41,6 +41,7 @@ class Batch(Struct, frozen=True):
     tenants: list[str] = []
     """Under `[tenants]`, each record's; empty for one that has none."""
     ids_are_scoped: bool = False
+    has_ledger: bool = False
 
     def names(self, records: Sequence[int]) -> list[bytes]:
         """What the ledger knows these records by."""

@@ -41,14 +41,14 @@ class Codec:
     """Decodes each record in the format of its topic."""
 
     def __init__(self, config: Config) -> None:
-        self._config, self._transcoder = config, Transcoder(config)
+        self.config, self._transcoder = config, Transcoder(config)
 
     def decode(self, records: Records) -> Decoded:
         """Raises UnavailableError if it needs a schema, and the registry cannot say."""
         unreadable = {i: Reject("malformed", why) for i, why in records.unreadable.items()}
         decoded, values = Decoded([], {}, Rejects(unreadable), Rejects()), list(records.values)
-        tenants = self._config.tenants
-        for shape, stretch in records.by_shape(self._config):
+        tenants = self.config.tenants
+        for shape, stretch in records.by_shape(self.config):
             is_json = shape.format == "json"
             reads_key = any(map(_is_of_key, (*shape.fields, tenants.field if tenants else "")))
             # The least of the values begins with a zero byte if any does.

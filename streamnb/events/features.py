@@ -33,7 +33,7 @@ class Features(Struct, frozen=True):
     rejects: Rejects
 
 
-def read_features(batch: Batch, model: Model, *, feedback: bool) -> Features:
+def read_features(batch: Batch, model: Model) -> Features:
     """Read and tokenise every value, and refuse the records that the model cannot use."""
     labels, rejects = batch.labels, Rejects(batch.rejects)
     problems: BadValues = {}
@@ -47,7 +47,7 @@ def read_features(batch: Batch, model: Model, *, feedback: bool) -> Features:
     rejects.add("unknown_label", _by_record(labels, model.classes.undeclared(labels)))
 
     fieldless, only_labels = model.fieldless(events), set[int]()
-    if feedback:
+    if batch.has_ledger:
         bare = np.flatnonzero(~model.present(inputs).any(axis=1)).tolist()
         only_labels = batch.retractions | {i for i in bare if labels[i] and i not in batch.nameless}
         nameless = batch.retractions & batch.nameless
@@ -63,9 +63,8 @@ def read_features(batch: Batch, model: Model, *, feedback: bool) -> Features:
     rejects.add("no_features", {i: fieldless[i] for i in fieldless.keys() - only_labels})
 
     unusable = by_event(model.loss.unusable(inputs.amounts))
-    rejects.add(
-        "bad_value", {i: unusable[i] for i in unusable.keys() - only_labels if not labels[i]}
-    )
+    asking = [i for i in unusable.keys() - only_labels if not labels[i]]
+    rejects.add("bad_value", {i: unusable[i] for i in asking})
     refused = batch.skipped | rejects.keys()
     accepted = [label for i, label in enumerate(labels) if i not in refused] if refused else labels
     surplus = {label: no_room_for(label) for label in model.classes.surplus(accepted)}

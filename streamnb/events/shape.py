@@ -11,30 +11,30 @@ from streamnb.config import Config, EventsSection
 from streamnb.config.shapes import Derived
 from streamnb.errors import InputError, quote
 from streamnb.events.batch import Batch
-from streamnb.events.codec import Decoded
+from streamnb.events.codec import Codec, Decoded
 from streamnb.events.records import Records
 from streamnb.events.rejects import Reason, Reject, Rejects
-from streamnb.fields.parsing import (
-    BadValues,
-    CachedParser,
-    Problems,
-    by_event,
-    parse_each,
-    tenant_name,
-)
+from streamnb.fields.parsing import BadValues, CachedParser, by_event, parse_each, tenant_name
 from streamnb.fields.paths import Event, FieldNames, field_values, lookup
-from streamnb.fields.values import canonical, flag, kind, label_text, moment, spell, utf8
+from streamnb.fields.values import as_text, canonical, flag, kind, label_text, moment, utf8
+from streamnb.transports.protocol import Run
 
 OWN = "own"
 
 _Value = TypeVar("_Value")
-_label, _labeler = CachedParser(label_text), CachedParser(spell)
+_field_names = lru_cache(maxsize=64)(FieldNames)
+_label, _labeler = CachedParser(label_text), CachedParser(as_text)
+
+
+def batch_of(runs: list[Run], codec: Codec, now: float) -> Batch:
+    return shape(records := Records(runs, now), codec.decode(records), codec.config)
 
 
 def shape(records: Records, decoded: Decoded, config: Config) -> Batch:
     """Find the fields that say what each record is."""
-    scoped = bool(config.tenants and config.tenants.scoped_ids)
-    batch = Batch(records, Rejects(decoded.rejects), decoded.damaged, ids_are_scoped=scoped)
+    scoped, ledger = bool(config.tenants and config.tenants.scoped_ids), bool(config.feedback)
+    rejects = Rejects(decoded.rejects)
+    batch = Batch(records, rejects, decoded.damaged, ids_are_scoped=scoped, has_ledger=ledger)
     for names, stretch in records.by_shape(config):
         part = _Stretch(batch, decoded, names, stretch, config)
         part.add_ids()
@@ -51,11 +51,6 @@ def shape(records: Records, decoded: Decoded, config: Config) -> Batch:
     return batch
 
 
-@lru_cache(maxsize=64)
-def _field_names(*fields: str) -> FieldNames:
-    return FieldNames(fields)
-
-
 def _skip_statements(batch: Batch, labelers: list[str]) -> None:
     blocked = set(map(canonical, labelers))
     spellings = {name for name in set(batch.labelers) if canonical(name) in blocked}
@@ -68,12 +63,7 @@ class _Stretch:
     """Consecutive records of one shape, whose columns it adds to a batch that is being made."""
 
     def __init__(
-        self,
-        batch: Batch,
-        decoded: Decoded,
-        names: EventsSection,
-        records: range,
-        config: Config,
+        self, batch: Batch, decoded: Decoded, names: EventsSection, records: range, config: Config
     ):
         tenant = config.tenants.field if config.tenants else None
         self._naming = [names.id, *filter(None, [tenant])]
@@ -85,8 +75,8 @@ class _Stretch:
                 self._delete(record)
         if names.root:
             self._events = list(map(self._root, records, self._events))
-        ambiguous: Problems = {}
-        fields = _field_names(*names.fields, *config.fields, *config.output.copied)
+        ambiguous: dict[int, str] = {}
+        fields = _field_names((*names.fields, *config.fields, *config.output.copied))
         self._events = list(fields.match(self._events, ambiguous))
         for place, why in ambiguous.items():
             self._reject(records[place], "bad_value", why)
@@ -132,9 +122,8 @@ class _Stretch:
 
     def add_tenants(self, field: str, given: str | None) -> None:
         """The model reads the tenant as a field, so one from elsewhere is put into the event."""
-        tenants = (
-            [given] * len(self._records) if given else self._column(field, tenant_name, "bad_value")
-        )
+        tenants = [given] * len(self._records) if given else None
+        tenants = tenants or self._column(field, tenant_name, "bad_value")
         self._batch.tenants.extend(tenants)
         if given or field.startswith("$"):
             pairs = zip(self._events, tenants, strict=True)
@@ -167,11 +156,8 @@ class _Stretch:
             self._delete(record)
             # Debezium has the row as it was under `before`. It serves only to say which it was.
             before = message.get("before")
-            return (
-                {f: lookup(before, f) for f in self._naming if f[0] != "$"}
-                if isinstance(before, dict)
-                else {}
-            )
+            fields = (f for f in self._naming if f[0] != "$") if isinstance(before, dict) else ()
+            return {field: lookup(message["before"], field) for field in fields}
         if event is None:
             why = f'{quote(root)} is null, as in a delete; to skip those, set on_delete = "skip"'
             self._reject(record, "malformed", why)
@@ -196,9 +182,8 @@ class _Stretch:
         table = {canonical(key): value for key, value in source.map.items()}
         mapped = {text: table.get(canonical(text), "") for text in set(given)}
         pairs = zip(self._records, given, strict=True)
-        return [mapped[text] for text in given], [
-            i for i, text in pairs if text and not mapped[text]
-        ]
+        unmapped = [record for record, text in pairs if text and not mapped[text]]
+        return [mapped[text] for text in given], unmapped
 
     def _column(self, field: str, parse: Callable[[Any], _Value], reason: Reason) -> list[_Value]:
         values = self._values(field)
@@ -251,5 +236,5 @@ def _id(value: object) -> object:
         return None
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise InputError(f"an id is text or a number, not {kind(value)}")
-    spell(value)  # Refuses a number that is out of range.
+    as_text(value)  # Refuses a number that is out of range.
     return value

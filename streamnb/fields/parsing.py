@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from streamnb import limits
 from streamnb.errors import InputError, quote
 from streamnb.fields.paths import Event, cells_of
-from streamnb.fields.values import number, spell
+from streamnb.fields.values import as_text, number
 
 _Value = TypeVar("_Value")
 _CACHED = 4096
@@ -50,7 +50,7 @@ class CachedParser(dict[object, _Value]):
         return parsed
 
 
-tenant_name = CachedParser(spell, most=65_536)
+tenant_name = CachedParser(as_text, most=65_536)
 """Names compare as exact text, since two accounts' ids may differ only in case."""
 
 
@@ -99,12 +99,7 @@ def read_numbers(events: Sequence[Event], fields: list[str], problems: BadValues
     return np.array(numbers, np.float64).reshape(-1, len(fields))
 
 
-def _parse_by_field(
-    cells: list[Any],
-    parsers: Sequence[Callable[[Any], Any]],
-    fields: list[str],
-    problems: BadValues,
-) -> list[Any]:
+def _parse_by_field(cells: Any, parsers: Any, fields: list[str], problems: BadValues) -> list[Any]:
     parsed = list(cells)
     for place, (parse, field) in enumerate(zip(parsers, fields, strict=True)):
         own = slice(place, None, len(fields))

@@ -32,9 +32,14 @@ class FieldNames:
         self._exact, self._plain = set(inside), set[object](inside)
         """The second also has the keys that are known to need no other name."""
 
+    def are_plain(self, events: Sequence[Any]) -> bool:
+        """Whether these are dicts that are known to need no other names."""
+        is_flat = not self._inside and {dict}.issuperset(map(type, events))
+        return is_flat and all(map(self._plain.issuperset, events))
+
     def match(self, events: Sequence[Event], problems: dict[int, str]) -> Sequence[Event]:
         """The events under the fields' own names. `problems` gets those that are ambiguous."""
-        if not self._inside and all(map(self._plain.issuperset, events)):
+        if self.are_plain(events):
             return events
         matched = list(events)
         for index, event in enumerate(events):

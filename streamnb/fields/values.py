@@ -39,10 +39,10 @@ def native(value: object) -> object:
     return None if type(value).__name__ in ("NAType", "NaTType") else value
 
 
-def spell(value: object) -> str:
+def as_text(value: object) -> str:
     """A label or category as text; empty if it is missing.
 
-    >>> [spell(value) for value in (1, 1.0, "1.0", " 010 ", True, None)]
+    >>> [as_text(value) for value in (1, 1.0, "1.0", " 010 ", True, None)]
     ['1', '1', '1', '010', 'true', '']
     """
     if not isinstance(value, str):
@@ -64,7 +64,7 @@ def spell(value: object) -> str:
 
 def canonical(value: object, *, case_sensitive: bool = False) -> str:
     """The form in which labels and categories are compared; empty if the value is missing."""
-    text = spell(value)
+    text = as_text(value)
     text = unicodedata.normalize("NFKC", text) if case_sensitive else fold(text)
     return _without_zero_fraction(text.strip())
 
@@ -81,7 +81,7 @@ def label_text(value: object) -> str:
         if len(labels) > 1:
             raise InputError(f"an event has one label, and this has several: {quote(value)}")
         value = next(iter(labels.values()), None)
-    text = spell(value)
+    text = as_text(value)
     return text if canonical(text) else ""
 
 
@@ -168,5 +168,5 @@ def kind(value: object) -> str:
     """What a value is, in JSON's words."""
     names = {dict: "an object", list: "a list", str: "text", int: "a number", float: "a number"}
     if value is None or isinstance(value, bool):
-        return spell(value) or "null"
+        return as_text(value) or "null"
     return names.get(type(value), f"a {type(value).__name__}")

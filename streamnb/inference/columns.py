@@ -195,9 +195,7 @@ def _describe_strings(name: str, texts: list[str], *, unique: bool) -> Column:
             "write them as plain numbers to use them as numbers"
         )
     elif not repeats and worded and len(worded) < count / 2 and column.type != "text":
-        column.warnings.append(
-            f"is not read as numbers, because of values such as {quote(worded[0])}"
-        )
+        column.warnings += [f"is not read as numbers, because of values such as {quote(worded[0])}"]
     return column
 
 

@@ -46,7 +46,7 @@ def propose(
     path: Location, label: str | None, options: ReadOptions, progress: Progress | None = None
 ) -> Proposal:
     fields = Fields(required=[label] if label else [])
-    with closing(Reader(path, options, fields, progress=progress)) as reader:
+    with closing(Reader(path, options, fields, progress)) as reader:
         batches = reader.read()
         first = list(islice(batches, 2))  # The reader may refuse a short file at its end.
         events = (parse_object(value) for records in first for value in records.values)

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from streamnb.config import FeedbackSection
+from streamnb.config.sections import FeedbackSection
 from streamnb.ledger.entry import ASSUMED, ENTRIES, Entry, Statement, decode_entry
 from streamnb.ledger.plan import note_guesses, with_entries
 from streamnb.ledger.recount import Recount

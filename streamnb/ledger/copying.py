@@ -1,7 +1,7 @@
 """Making a whole ledger of tables that were scanned while workers wrote to them.
 
 The log tells of every entry that a label changed. It does not tell of arrivals and expiry, which
-need no turn; the queue of groups does.
+need no lock; the queue of groups does.
 """
 
 from streamnb.ledger.entry import ENTRIES, KEY_BYTES, decode_entry

@@ -7,7 +7,7 @@ import msgspec
 from xxhash import xxh3_128_digest
 
 from streamnb.errors import InputError
-from streamnb.fields.values import MISSING_NUMBERS, fold, spell
+from streamnb.fields.values import MISSING_NUMBERS, as_text, fold
 from streamnb.model.tables.classes import class_key
 
 ENTRIES = "entries"
@@ -88,7 +88,9 @@ class Entry(msgspec.Struct, array_like=True):
 
     def is_of(self, tenant: str, field: str) -> bool:
         with suppress(InputError):  # It was not a tenant when it was stored.
-            return tenant == (self.tenant if self.fields is None else spell(self.fields.get(field)))
+            return tenant == (
+                self.tenant if self.fields is None else as_text(self.fields.get(field))
+            )
         return False
 
     def differs(self, fields: dict[str, Any], numbers: list[str]) -> bool:

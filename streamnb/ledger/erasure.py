@@ -1,22 +1,19 @@
 """Erasing some ids, or a tenant, while workers run."""
 
 import time
-from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct
 
 from streamnb.config import Config
-from streamnb.errors import ConflictError
-from streamnb.ledger.entry import ENTRIES, Entry, decode_entry, encode, keys_of
+from streamnb.ledger.entry import Entry, keys_of
 from streamnb.ledger.retraction import amend, pages
-from streamnb.ledger.review_queue import leaving
 from streamnb.ledger.upgrade import upgrade
-from streamnb.ledger.window import WAITING
 from streamnb.model.tables.classes import class_key
 from streamnb.model.tables.scopes import scope_of
 from streamnb.replica.replica import Replica, replica_of
 from streamnb.replica.writer import Writer
-from streamnb.stores.protocol import Edit, Store
+from streamnb.stores.protocol import Store
 
 _MOST_ROUNDS = 5
 _IDS_AT_ONCE = 2_000
@@ -58,7 +55,7 @@ def _silence(entry: Entry) -> bool:
 def erase_tenant(config: Config, store: Store, tenant: str, *, dry_run: bool) -> Erasure:
     """Each step is one write, so an interrupted erasure is finished by running it again.
 
-    Ids go before counts, since undoing a remembered label would else subtract it a second time.
+    The remembered labels are undone one by one, and then whatever else the tenant has at once.
     """
     erasure = Erasure()
     if store.head() is None:
@@ -78,39 +75,21 @@ def erase_tenant(config: Config, store: Store, tenant: str, *, dry_run: bool) ->
         if not (ids or labels):
             break
         for keys in filter(None, found):
-            _forget(store, keys)
+            erasure.labels += amend(writer, keys, _silence, erase=True).count("retracted")
         erasure.ids += ids
-        erasure.labels += _subtract(writer, tenant)
+        erasure.labels += writer.change(partial(_subtract, writer, tenant))
     else:
         erasure.is_complete = False
     store.purge()
     return erasure
 
 
-def _forget(store: Store, keys: list[bytes]) -> None:
-    while True:
-        stored = store.read({ENTRIES: keys})[1][ENTRIES]
-        waiting = sum(decode_entry(row).is_waiting for row in stored.values() if row)
-        rows = leaving(keys) | {ENTRIES: {k: encode(Entry(erased=True)) for k in keys if stored[k]}}
-        with suppress(ConflictError):
-            return store.advance({}, Edit({ENTRIES: stored}, rows=rows, sums={WAITING: -waiting}))
-
-
 def _subtract(writer: Writer, tenant: str) -> int:
     model = writer.replica.model
     assert model.tenants
-    while True:
-        with suppress(ConflictError), writer.transaction():
-            # Terms that have left the config still hold the tenant's counts.
-            writer.retired = writer.replica.schema.retired()
-            for table in (table for term in writer.retired for table in term.tables):
-                table.tracked = True
-                for name in table.names:
-                    for page in writer.replica.store.scan(name):
-                        table.load({name: page})
-            labels = model.tenants.totals(tenant)[0]
-            keys = map(class_key, model.classes.names)
-            model.head.erase(scope_of(tenant), dict(zip(keys, labels.tolist(), strict=True)))
-            model.tenants.erase(tenant, [*model.terms, *writer.retired])
-            writer.commit()
-            return int(labels.sum())
+    writer.retired = writer.replica.schema.retired()  # They still hold the tenant's counts.
+    writer.replica.fetch(writer.retired, None)
+    labels, keys = model.tenants.totals(tenant)[0], map(class_key, model.classes.names)
+    model.head.erase(scope_of(tenant), dict(zip(keys, labels.tolist(), strict=True)))
+    model.tenants.erase(tenant, [*model.terms, *writer.retired])
+    return int(labels.sum())

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import structs
 
-from streamnb.config import FeedbackSection
+from streamnb.config.sections import FeedbackSection
 from streamnb.errors import ConflictError, UnavailableError
 from streamnb.events.batch import Batch
 from streamnb.events.features import Features
@@ -19,7 +19,7 @@ from streamnb.ledger.entry import ENTRIES, decode_entry, encode, keys_of
 from streamnb.ledger.plan import Arrivals, Plan, with_entries
 from streamnb.ledger.planning import Planner, configured_fields
 from streamnb.ledger.progress import stream_time
-from streamnb.ledger.review_queue import ReviewQueue, leaving
+from streamnb.ledger.review_queue import Item, ReviewQueue, leaving
 from streamnb.ledger.scoring import Scored
 from streamnb.ledger.served import MOST_IN_BLOCK, SERVED, UNFILLED, block_size, to_blocks
 from streamnb.ledger.unsent import Claim
@@ -91,6 +91,18 @@ class Ledger:
         if renewed := sorted(records.unpublished(plan.renewed) + again * bool(self._bounds.assume)):
             self._keep_instead(batch, renewed, scored.of(renewed).predictions)
         return sorted({*arrived, *again, *renewed})
+
+    def enqueue(self, batch: Batch, features: Features, new: Scored, reviews: Any) -> None:
+        """Queue those of the `new` events that have a reason and a message among the `reviews`."""
+        records, made = new.of([record for record in new.records if record in reviews])
+        amounts, now = features.inputs.amounts[records], batch.records.now
+        regrets = self._replica.model.loss.regrets(made.probabilities, amounts)
+        offered, keys = {}, keys_of(batch.names(records))
+        for key, at, regret in zip(keys, records, regrets.clip(0).tolist(), strict=True):
+            offered[key] = Item(regret, reviews[at][0] == "audit", now), reviews[at][1]
+        with suppress(ConflictError, UnavailableError):  # The batch is stored, and must go out.
+            if self.queue:
+                self.queue.add(offered)
 
     def _keep_first(self, arrivals: Arrivals, made: Predictions, times: list[float]) -> None:
         blocks = to_blocks(self._replica.model, made, times, arrivals.block_size)

@@ -11,7 +11,7 @@ from streamnb.stores.protocol import NO_EDIT, Edit
 
 
 class Arrivals(Struct):
-    """New events that no label speaks of yet. Remembering them does not need the turn."""
+    """New events that no label speaks of yet. Remembering them does not need the write lock."""
 
     edit: Edit = field(default_factory=Edit)
     records: list[int] = []

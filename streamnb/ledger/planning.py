@@ -142,10 +142,9 @@ class Planner:
         if (entry := opened.entry).fields is None:
             self._arrive(opened, record)
             entry.provisional = True
-        elif entry.differs(
-            fields := entry.fields | Entry().lacking(self._fields(record), self._numbers),
-            self._numbers,
-        ):
+            return
+        fields = entry.fields | Entry().lacking(self._fields(record), self._numbers)
+        if entry.differs(fields, self._numbers):
             self.edits += 1
             if self._takes_latest:
                 self._replace(opened, fields)

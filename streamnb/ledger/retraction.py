@@ -34,13 +34,7 @@ class Retraction(Struct):
 
 
 def retract(
-    config: Config,
-    store: Store,
-    labeler: str,
-    since: float | None,
-    *,
-    dry_run: bool,
-    tenant: str | None = None,
+    config: Config, store: Store, labeler: str, since: float | None, dry_run: bool, tenant: str = ""
 ) -> Retraction:
     """Each page is one write, so an interrupted retraction is finished by running it again."""
     result, writer = Retraction(), Writer(replica := Replica(config, store))
@@ -67,9 +61,7 @@ def retract(
 
 def pages(store: Store, config: Config, tenant: str | None = None) -> Iterator[dict[bytes, Entry]]:
     """The whole ledger, in either format, or one tenant's part of it."""
-    scanned = (
-        {key: decode_entry(row) for key, row in page.items()} for page in store.scan(ENTRIES)
-    )
+    scanned = ({k: decode_entry(row) for k, row in page.items()} for page in store.scan(ENTRIES))
     for page in chain(upgrade.old_entries(store), scanned):
         if tenant and config.tenants:
             page = {key: e for key, e in page.items() if e.is_of(tenant, config.tenants.field)}

@@ -118,13 +118,11 @@ def recall(
             continue
         size = (dtype := row_type(len(slots), has_logs, weights)).itemsize
         data = b"".join([block.rows[at * size : (at + 1) * size] for _, block, at in found])
-        rows, changes, decisions = np.frombuffer(data, dtype), [], []
-        for (change, block, _), seconds, decision in zip(
-            found, rows["seconds"].tolist(), rows["decision"].tolist(), strict=True
-        ):
-            changes.append(change)
-            decisions.append(block.decisions[decision])
-            recalled.times[change] = block.start + seconds
+        rows, changes = np.frombuffer(data, dtype), [change for change, *_ in found]
+        blocks_of = [block for _, block, _ in found]
+        decisions = [b.decisions[at] for b, at in zip(blocks_of, rows["decision"], strict=True)]
+        starts = np.array([block.start for block in blocks_of]) + rows["seconds"]
+        recalled.times.update(zip(changes, starts.tolist(), strict=True))
         made = _predictions(model, slots, rows, decisions, amounts[changes])
         if weights and slots and is_current:
             made.evidence = np.pad(rows["evidence"].astype(np.float32), [(0, 0), (1, 0), (0, 0)])
@@ -141,15 +139,6 @@ def _predictions(
         by_slot = np.zeros((len(rows), model.classes.slots))
         by_slot[:, slots] = probabilities
         actions, weighed = model.loss.actions, by_slot[:, model.classes.order]
-    return Predictions(
-        classes,
-        np.array(slots, np.int64),
-        actions,
-        log(probabilities),
-        probabilities,
-        model.loss.risks(weighed, amounts),
-        first_least(classes, -probabilities),
-        decisions,
-        warming_up=np.zeros(len(rows), np.bool_),
-        model_version=0,
-    )
+    numbers = log(probabilities), probabilities, model.loss.risks(weighed, amounts)
+    answers = first_least(classes, -probabilities), decisions, np.zeros(len(rows), np.bool_), 0
+    return Predictions(classes, np.array(slots, np.int64), actions, *(numbers + answers))

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from streamnb.config import FeedbackSection
+from streamnb.config.sections import FeedbackSection
 from streamnb.events.rejects import Reject
 from streamnb.ledger import unsent
 from streamnb.ledger.entry import ENTRIES, KEY_BYTES, decode_entry
@@ -24,7 +24,7 @@ UNMATCHED = Reject(
 )
 
 MOST_EXPIRED, MOST_ASSUMED = 10_000, 2_000
-"""In one write. The second is lower because such a write holds the turn."""
+"""In one write. The second is lower because such a write holds the write lock."""
 
 
 class Group(msgspec.Struct, array_like=True):
@@ -127,10 +127,8 @@ def overdue(
     letters = [Unsent.of(said, UNMATCHED) for entry in unmatched for said in entry.statements]
     rows = {ENTRIES: dict.fromkeys(gone, b""), QUEUE: groups, SERVED: blocks}
     sums = {FIRST: list(groups.values()).count(b""), SIZE: -len(gone), WAITING: -len(unmatched)}
-    edit = Edit(
-        expected, rows=rows | unsent.stored(letters, claim), sums=sums | {RENEWED: -renewed}
-    )
-    return Expiry(edit, len(gone), ended)
+    rows, sums = rows | unsent.stored(letters, claim), sums | {RENEWED: -renewed}
+    return Expiry(Edit(expected, rows=rows, sums=sums), len(gone), ended)
 
 
 def oldest(store: Store) -> float | None:

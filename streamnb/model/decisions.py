@@ -37,7 +37,8 @@ def rivals(model: Model, inputs: Inputs) -> dict[str, Predictions]:
 def decide(model: Model, inputs: Inputs, posterior: Posterior) -> Predictions:
     classes, probabilities, known = model.classes, posterior.probabilities, None
     predicted = first_least(classes.listed, -probabilities)
-    warming_up = np.full(len(inputs), classes.warming_up)
+    warming_up = np.zeros(len(inputs), np.bool_)
+    warming_up.fill(classes.warming_up)
     if model.tenants and not model.tenants.strength:
         held = model.tenants.held(inputs.names)[:, classes.order]
         warming_up = (held >= max(classes.min_labels, not classes.declared)).sum(axis=1) < 2
@@ -47,14 +48,14 @@ def decide(model: Model, inputs: Inputs, posterior: Posterior) -> Predictions:
                 predicted[event] = None
     actions, risks = model.loss.actions, model.loss.risks(probabilities, inputs.amounts)
     decisions = first_least(actions, risks) if model.spec.loss else predicted
-    if warming_up.any():
+    if np.count_nonzero(warming_up):
         pairs = zip(decisions, warming_up.tolist(), strict=True)
         decisions = [model.spec.model.fallback if waits else own for own, waits in pairs]
     lookups = {
         name: (keys, unseen)
-        for term, counts in zip(model.likelihoods, posterior.lookups, strict=False)
+        for term, counts in zip(model.likelihoods, posterior.lookups)
         if counts is not None
-        for name, (keys, unseen) in zip(term.specs, counts.tolist(), strict=True)
+        for name, (keys, unseen) in zip(term.specs, counts.tolist())
     }
     about = classes.listed, classes.order, actions, posterior.logs, probabilities, risks
     answers = predicted, decisions, warming_up, classes.version, lookups

@@ -1,8 +1,8 @@
 """Which labels are offered to the sample, and what their pairs then hold."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from xxhash import xxh3_64_intdigest
 
 from streamnb.model.sample import LOWEST, Pair, Sample
 from streamnb.model.tables.arrays import Bools, Ints, Singles
-from streamnb.model.tables.vocabulary import hash_rows
 
 Offers = dict[int, tuple[bytes, Pair]]
 """By the place of its event: a pair that is to enter the sample, and its key."""
@@ -23,7 +22,7 @@ class Labelled(NamedTuple):
     """What a head knows some labelled events by, with an item in each list for each."""
 
     labels: list[str]
-    contents: Ints
+    contents: list[int]
     """A hash of each one's values."""
     tenants: list[str]
     heads: list[str]
@@ -60,42 +59,25 @@ class Draws(Struct):
         seed, log_chance = self.starts.setdefault(head, start) if provisional else start
         sample.count(labels, log_chance, rate)
 
-        contents, rows = events.contents[places].tolist(), np.empty((len(places), 3), np.int64)
-        named = [content ^ _hash(label) for content, label in zip(contents, labels, strict=True)]
-        rows[:, 0], rows[:, 1], rows[:, 2] = named, list(map(self._repeat, named)), seed
-        hashes = hash_rows(rows)
-        # These are Gumbel variables, whose highest are a draw in proportion to the chances.
-        priorities = (
-            log_chance - np.log(-np.log(((hashes & (1 << 52) - 1) + 0.5) / 2**52))
-        ).tolist()
-        own, floors = hashes.astype("<i8").tobytes(), state.floors
-        return {
-            place: (
-                events.keys[place] if events.keys else own[8 * at : 8 * at + 8],
-                Pair(label, priorities[at], contents[at], events.tenants[place], head, provisional),
-            )
-            for at, (place, label) in enumerate(zip(places, labels, strict=True))
-            if priorities[at] >= floors.get(label, LOWEST)
-        }
-
-    def _repeat(self, event: int) -> int:
-        """Past a limit new events are not noted, since any that is common has come by then."""
-        before = self.repeats.get(event, 0)
-        if before or len(self.repeats) < _MOST_REPEATS:
-            self.repeats[event] = before + 1
-        return before
+        offers: Offers = {}
+        for place, label in zip(places, labels, strict=True):
+            content = events.contents[place]
+            # Past a limit new events are not noted, since any that is common has come by then.
+            repeats = self.repeats.get(event := xxh3_64_intdigest(label.encode(), content), 0)
+            if repeats or len(self.repeats) < _MOST_REPEATS:
+                self.repeats[event] = repeats + 1
+            drawn = xxh3_64_intdigest(b"%d %d" % (event, repeats), seed)
+            # The highest of such Gumbel variables are a draw in proportion to the chances.
+            priority = log_chance - math.log(-math.log(((drawn >> 12) + 0.5) / 2**52))
+            if priority >= state.floors.get(label, LOWEST):
+                pair = Pair(label, priority, content, events.tenants[place], head, provisional)
+                offers[place] = events.keys[place] if events.keys else drawn.to_bytes(8), pair
+        return offers
 
 
-def leads_of(evidence: Singles, is_label: Bools, known: Bools | None) -> list[bytes]:
-    """`Pair.leads` for each of (events, classes, weights). Both masks are (events, classes)."""
-    rivals = ~is_label & is_label.any(axis=1, keepdims=True) & (True if known is None else known)
-    wide = evidence.astype(np.float32, copy=False)
-    leads = wide - wide[np.arange(len(wide)), is_label.argmax(axis=1), None]
-    data = leads[rivals].astype("<f2").tobytes()
-    ends = (rivals.sum(axis=1).cumsum() * 2 * evidence.shape[2]).tolist()
-    return [data[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-
-
-@lru_cache(maxsize=4_096)
-def _hash(label: str) -> int:
-    return xxh3_64_intdigest(label.encode()) >> 1
+def leads_of(evidence: Singles, labels: Ints, known: Bools | None) -> list[bytes]:
+    """`Pair.leads` for each of (events, classes, weights), whose label is at that place, or −1."""
+    leads = (evidence - evidence[np.arange(len(labels)), labels, None]).astype("<f2")
+    rivals = labels[:, None] != np.arange(evidence.shape[1])
+    rows = zip(leads, rivals if known is None else rivals & known, labels.tolist(), strict=True)
+    return [row[own].tobytes() if label >= 0 else b"" for row, own, label in rows]

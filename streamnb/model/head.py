@@ -27,6 +27,8 @@ SHARED = "shared"
 
 _LEAST_HALF_LIFE = 2_000
 """In labels. The weights need more of them than counts that forget quickly keep."""
+_UPDATE_AFTER = 3
+"""New pairs. A step by so many costs hardly more than a step by one."""
 _PASSED_OVER = 1_000
 """Taken from the priority of a pair that says nothing, so that any other takes its place."""
 
@@ -60,7 +62,7 @@ class Head:
         found = {head: self._weights(head) for head in set(heads)}
         fitted = np.array([found[head] is not None for head in heads], np.bool_)
         begun = [head in self.samples and not self._layout_of(head).late for head in heads]
-        start = self.layout.prior[0][self.layout.columns] if self.layout.outputs else []
+        start: Any = self.layout.prior[0][self.layout.columns] if self.layout.outputs else []
         rows = np.array([start if found[head] is None else found[head] for head in heads])
         return rows.reshape(len(heads), len(start)), fitted | (
             np.array(begun, np.bool_) & is_long()
@@ -85,7 +87,8 @@ class Head:
                 pair.leads = b""
                 pair.priority -= _PASSED_OVER * (is_run and not pair.provisional)
             self.samples.put(head, pairs)
-            sample.new += pairs
+            sample.state.new += pairs
+            sample.state.unfitted += len(pairs)
 
     def remove(self, events: Labelled, ticks: Sequence[int]) -> None:
         """Take away labels that were counted at these ticks, with any pairs that they have."""
@@ -138,13 +141,11 @@ class Head:
         """Bring these heads' weights up to date with their samples, or fit them all `afresh`."""
         for head in self.samples.keys() & heads:
             sample = self.samples[head]
-            new, sample.new = sample.new, []
-            sample.state.unfitted += len(new)
             if afresh or sample.is_due:
                 self.trim([head])
                 sample.refit(self._layout_of(head), afresh=afresh, decays=self._forgets)
-            elif new:
-                sample.update(self._layout_of(head), sample.pairs.keys() & new)
+            elif len(sample.state.new) >= (1 if self._forgets else _UPDATE_AFTER):
+                sample.update(self._layout_of(head))
             self.samples.note(HEADS, head.encode())
 
     @property

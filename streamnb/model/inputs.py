@@ -8,9 +8,9 @@ from msgspec import Struct
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from streamnb.model.tables.arrays import Floats, Ints
+from streamnb.model.tables.arrays import Floats
 from streamnb.model.tables.keys import Keys
-from streamnb.model.tables.vocabulary import digests, hash_rows
+from streamnb.model.tables.vocabulary import digests, distinct
 
 
 class Inputs(Struct):
@@ -31,25 +31,24 @@ class Inputs(Struct):
         assert self.tenants is not None, "a model with tenants reads them"
         return self.tenants
 
-    def digests(self, columns: int) -> Ints:
+    def digests(self, columns: int) -> list[int]:
         """A hash of each event's tenant and first so many columns, the same in every process."""
         hashed = self.columns[:columns] + [self.tenants] * (self.tenants is not None)
-        parts = [
-            digests(column)[:, None] if isinstance(column, Keys) else _bits(column)
-            for column in hashed
-        ]
-        return hash_rows(np.concatenate(parts, axis=1))
+        parts = [digests(one)[:, None] if isinstance(one, Keys) else _bits(one) for one in hashed]
+        return [xxh3_64_intdigest(row.tobytes()) >> 1 for row in np.concatenate(parts, axis=1)]
 
     def factors(self, columns: int) -> Any:
-        """How many values and tokens each event has in the first so many columns."""
+        """How many values and distinct tokens each event has in the first so many columns."""
         return sum(
-            np.bincount(one.events(), None, len(self)) if isinstance(one, Keys) else one[:1].size
+            np.bincount(distinct(one).events(), None, len(self))
+            if isinstance(one, Keys)
+            else one[:1].size
             for one in self.columns[:columns]
         )
 
     def take(self, events: Sequence[int]) -> Self:
         """The events at these indices."""
-        if len(events) == len(self) and list(events) == list(range(len(self))):
+        if len(events) == len(self.amounts) and list(events) == list(range(len(events))):
             return self
         rows = np.fromiter(events, np.int64, len(events))
         tenants = None if self.tenants is None else self.tenants[rows]

@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from msgspec import Struct
 
 from streamnb.model.decisions import predict
@@ -15,6 +16,9 @@ from streamnb.model.terms.term import Term
 
 _STEP, _STEP_UNDER_DECAY = 0.04, 0.1
 """The most labels that are tested and learned at once, as a share of those held."""
+
+
+_Made = tuple[list[int], Predictions]
 
 
 class Removals(Struct):
@@ -34,6 +38,10 @@ class Evaluation(Struct):
 
     changes: list[int]
     predictions: Predictions
+
+    def within(self, step: range) -> "Evaluation":
+        places = list(_within(self.changes, step))
+        return Evaluation([self.changes[at] for at in places], self.predictions.take(places))
 
 
 class Changes(Struct):
@@ -76,39 +84,31 @@ def apply(
         events = model.labelled(inputs, labels, keys) if model.has_head and added else None
         offers = model.head.offer(events, draws) if events else {}
 
-        due = [part for served in changes.served if (part := _within_step(served, step))]
+        due = [part for served in changes.served if (part := served.within(step)).changes]
         if unjudged := [change for change in added if test and change not in changes.judged]:
             own = inputs if len(unjudged) == len(added) else changes.inputs.take(unjudged)
             due.append(Evaluation(unjudged, predict(model, own, reasons, keep=bool(offers))))
         evaluations += due
 
-        touched = [
-            head for one in changes.removals for head in _undo(model, changes, one, step, clock)
-        ]
+        heads = [h for one in changes.removals for h in _undo(model, changes, one, step, clock)]
         if events:
             kept = [([bisect_left(added, i) for i in one.changes], one.predictions) for one in due]
             add_pairs(model, inputs, events, offers, kept)
         if added:
             model.learn(inputs, labels, changes.times and [changes.times[i] for i in added])
-        model.head.refit([*touched, *(events.heads if events else ())])
+        model.head.refit([*heads, *(events.heads if events else ())])
     return evaluations
 
 
 def add_pairs(
-    model: Model,
-    inputs: Inputs,
-    events: Labelled,
-    offers: Offers,
-    made: Sequence[tuple[list[int], Predictions]] = (),
+    model: Model, inputs: Inputs, events: Labelled, offers: Offers, made: Sequence[_Made] = ()
 ) -> None:
     """Give the offered pairs their evidence, and put them in the sample. No label is counted yet.
 
     `made` has any predictions of these events, with their places, whose evidence then serves.
     """
     classes, tenants, lacking = model.classes, model.tenants, set(offers)
-    sources = [
-        (places, one.slots, one.evidence) for places, one in made if one.evidence is not None
-    ]
+    sources = [(at, one.slots, one.evidence) for at, one in made if one.evidence is not None]
     lacking.difference_update(*(places for places, *_ in sources))
     if places := sorted(lacking):
         sources.append((places, classes.order, model.evidence_for_pairs(inputs.take(places))))
@@ -117,9 +117,10 @@ def add_pairs(
     for places, slots, evidence in sources:
         if len(slots) > 1 and (rows := [at for at, place in enumerate(places) if place in offers]):
             own = [places[at] for at in rows]
-            is_label = classes.slots_of([events.labels[place] for place in own])[:, None] == slots
+            columns = dict(zip(slots.tolist(), range(len(slots)), strict=True))
+            labels = np.array([columns.get(classes.slot(events.labels[at]), -1) for at in own])
             known = held[own][:, slots] > 0 if is_apart and not classes.declared else None
-            for place, leads in zip(own, leads_of(evidence[rows], is_label, known), strict=True):
+            for place, leads in zip(own, leads_of(evidence[rows], labels, known), strict=True):
                 offers[place][1].leads = leads
     model.head.add(events, offers, held, patience=10 if model.spec.model.recent else 1)
 
@@ -140,46 +141,36 @@ def resolve(tick: int, clock: int) -> int:
     return clock - tick if tick < 0 else tick
 
 
-def undo(
-    model: Model,
-    inputs: Inputs,
-    labels: list[str],
-    ticks: list[int],
-    times: Sequence[float] = (),
-    keys: Sequence[bytes] = (),
-    retired: Sequence[Term[Any, Any]] = (),
-) -> list[str]:
-    """Take labels out of the sample and the counts. Returns the heads that must be fitted again."""
-    heads = []
-    if model.head.samples:
-        model.head.remove(events := model.labelled(inputs, labels, keys), ticks)
-        heads = events.heads
-    model.unlearn(inputs, labels, ticks, retired, times)
-    return heads
-
-
 def _undo(model: Model, changes: Changes, removals: Removals, step: range, clock: int) -> list[str]:
+    """Take labels out of the sample and the counts. Returns the heads that must be fitted again."""
     if not (places := _within(removals.changes, step)):
         return []
     own, labels = [removals.changes[i] for i in places], [removals.labels[i] for i in places]
-    ticks = [resolve(removals.ticks[place], clock) for place in places]
-    times, keys = [removals.times[i] for i in places], [changes.keys[change] for change in own]
+    ticks, heads = [resolve(removals.ticks[place], clock) for place in places], []
+    inputs, times = removals.inputs.take(places), removals.times[places.start : places.stop]
+    if model.head.samples:
+        events = model.labelled(inputs, labels, changes.keys and [changes.keys[i] for i in own])
+        model.head.remove(events, ticks)
+        heads = events.heads
     # A correction is one change, which the version counts as it adds the new label.
     model.classes.version -= sum(bool(changes.labels[change]) for change in own)
-    return undo(model, removals.inputs.take(places), labels, ticks, times, keys, changes.retired)
+    model.unlearn(inputs, labels, ticks, changes.retired, times)
+    return heads
 
 
 def _steps(model: Model, changes: Changes) -> Iterator[range]:
-    """Steps are small beside the model, so that each new prediction knows nearly all before it."""
-    start, ends = 0, [*changes.barriers, len(changes.labels)]
-    # Under forgetting, a prediction that was served brings its evidence, and needs no step.
-    every = range(len(changes.labels) if model.has_head and model.forgets else 0)
-    unjudged = [change for change in every if change not in changes.judged]
+    """Steps are small beside the model, so that each new prediction knows nearly all before it.
+
+    Under forgetting they are smaller still, but only among the labels whose evidence must be
+    taken now: a prediction that was served has brought its own.
+    """
+    start, ends, fresh = 0, [*changes.barriers, len(changes.labels)], list[int]()
+    if model.has_head and model.forgets:
+        fresh = sorted(set(range(len(changes.labels))) - changes.judged)
     while start < len(changes.labels):
-        size, labels = step_size(model), int(model.classes.labels.sum())
-        stop = min(ends[bisect_right(ends, start)], start + max(size, int(labels * _STEP)))
-        if (last := bisect_left(unjudged, start) + size) < len(unjudged):
-            stop = min(stop, unjudged[last])
+        size, usual = step_size(model), int(model.classes.labels.sum() * _STEP)
+        too_late = fresh[(at := bisect_left(fresh, start) + size) : at + 1]
+        stop = min(ends[bisect_right(ends, start)], start + max(size, usual), *too_late)
         yield range(start, stop)
         start = stop
 
@@ -187,9 +178,3 @@ def _steps(model: Model, changes: Changes) -> Iterator[range]:
 def _within(changes: list[int], step: range) -> range:
     """The places in a rising list of those changes that belong to a step."""
     return range(bisect_left(changes, step.start), bisect_left(changes, step.stop))
-
-
-def _within_step(served: Evaluation, step: range) -> Evaluation | None:
-    if not (places := list(_within(served.changes, step))):
-        return None
-    return Evaluation([served.changes[p] for p in places], served.predictions.take(places))

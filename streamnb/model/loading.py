@@ -45,13 +45,10 @@ class Load:
         """Note labelled events of the file, which this load or an interrupted one has learned."""
         if wanted := {pair.content for pair in _provisional(model).values()}:
             fields = model.spec.fields
-            found = zip(inputs.digests(len(model.likelihoods)).tolist(), events, strict=True)
+            found = zip(inputs.digests(len(model.likelihoods)), events, strict=True)
             self.events = {key: event for key, event in self.events.items() if key in wanted}
-            self.events |= {
-                key: {field: lookup(event, field) for field in fields}
-                for key, event in found
-                if key in wanted
-            }
+            for key, event in (pair for pair in found if pair[0] in wanted):
+                self.events[key] = {field: lookup(event, field) for field in fields}
 
     def finish(self, model: Model) -> dict[bytes, Pair]:
         """Give the pairs their lasting evidence, and fit the head. Returns them by their keys.

@@ -7,9 +7,10 @@ P(c|x) ∝ P(c) · Π P(x_f|c) over the features' own terms.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec import Struct, structs
 
 from streamnb.errors import quote
 from streamnb.fields.parsing import BadValues, Problems, read_numbers
@@ -38,7 +39,7 @@ _MOST_FACTORS = 12
 _CALIBRATION = [Output("", "squashed sum", "base"), Output("", "sum", "extra")]
 
 
-class Posterior(NamedTuple):
+class Posterior(Struct, gc=False):
     """What the model believes of some events, over the listed classes."""
 
     logs: Floats
@@ -76,10 +77,8 @@ class Model:
 
     def _outputs(self) -> list[Output]:
         if not self.context.weighed:
-            extras = [
-                one._replace(role="extra") for t in (*self.derived, self.prior) for one in t.outputs
-            ]
-            return (_CALIBRATION + extras) * self.has_head
+            extras = (one for term in (*self.derived, self.prior) for one in term.outputs)
+            return (_CALIBRATION + [one._replace(role="extra") for one in extras]) * self.has_head
         outputs = [output for term in self.terms for output in term.outputs]
         if self.tenants and self.tenants.strength:
             outputs += [Output(one.owner, f"tenant's {one.kind}", "tenant") for one in outputs]
@@ -118,7 +117,7 @@ class Model:
 
     def _count(self, terms: list[Any], inputs: Inputs, labels: Floats) -> None:
         added = self.tenants.learn(inputs.names, labels) if self.tenants else Added(labels)
-        for term, column in zip(terms, inputs.columns, strict=True):
+        for term, column in zip(terms, inputs.columns):
             term.learn(column, added)
 
     def posterior(
@@ -134,10 +133,8 @@ class Model:
                 return self._weighed(inputs, scope, keep)
             return self.textbook(inputs, scope)
         parts = [self.posterior(part, keep=keep, textbook=textbook, alone=alone) for part in split]
-        logs, probabilities, lookups, evidence = zip(*parts, strict=True)
-        sums: list[Any] = [
-            each[0] if each[0] is None else sum(each) for each in zip(*lookups, strict=True)
-        ]
+        logs, probabilities, lookups, evidence = zip(*map(structs.astuple, parts), strict=True)
+        sums: Any = [one[0] if one[0] is None else sum(one) for one in zip(*lookups, strict=True)]
         kept = None if evidence[0] is None else np.concatenate(evidence)
         return Posterior(np.concatenate(logs), np.concatenate(probabilities), sums, kept)
 
@@ -173,19 +170,20 @@ class Model:
             logits[~scope.known[:, self.classes.order]] = -np.inf
         found = logits, softmax(logits)
         if not (weighed is True or weighed.all()):
-            for part, plain in zip(found, self._unweighed(inputs, scope), strict=False):
-                np.copyto(part, plain, where=~weighed[:, None])
+            plain = self._unweighed(inputs, scope)
+            for part, own in zip(found, (plain.logs, plain.probabilities), strict=True):
+                np.copyto(part, own, where=~weighed[:, None])
         return Posterior(*found, lookups, self._narrowed(evidence) if keep else None)
 
     def evidence_for_pairs(self, inputs: Inputs) -> Singles:
         """As in `Posterior`."""
-        parts = (self.evidence(part, self.scope(part))[0] for part in self.split(inputs))
-        return np.concatenate(list(map(self._narrowed, parts)))
+        parts = self.split(inputs) if len(inputs) > _FEW else [inputs]
+        return np.concatenate([self._narrowed(self.evidence(x, self.scope(x))[0]) for x in parts])
 
     def _narrowed(self, evidence: Floats) -> Singles:
         pooling, leads = self.head.layout.pooling, evidence - evidence[:, :, :1]
         leads = leads if len(pooling) == leads.shape[1] else pooling @ leads
-        return np.ascontiguousarray(leads.swapaxes(1, 2), np.float32).clip(-3e4, 3e4)
+        return np.minimum(np.maximum(leads.swapaxes(1, 2), -3e4), 3e4, dtype=np.float32, order="C")
 
     def _unweighed(self, inputs: Inputs, scope: Scope | None) -> Posterior:
         plain = self.textbook(inputs, scope)
@@ -195,22 +193,22 @@ class Model:
         return Posterior(np.log(np.maximum(probabilities, 1e-300)), probabilities, plain.lookups)
 
     def textbook(self, inputs: Inputs, scope: Scope | None, *, observed: bool = False) -> Posterior:
-        found = self.log_likelihoods(inputs, scope)
-        prior, logs = self.prior.log_prior(scope, observed=observed), [part.logs for part in found]
-        lookups = [one.lookups for one in found]
+        logs, lookups = [], []
+        for found in self.log_likelihoods(inputs, scope):
+            logs.append(found.logs)
+            lookups.append(found.lookups)
+        prior = self.prior.log_prior(scope, observed=observed)
         return Posterior(*posterior(prior, logs, self.classes.order), lookups)
 
     def log_likelihoods(self, inputs: Inputs, scope: Scope | None) -> list[Evidence]:
-        pairs = zip(self.likelihoods, inputs.columns, strict=False)
-        if scope is None:
-            return [term.score(column, None) for term, column in pairs]
+        pairs = zip(self.likelihoods, inputs.columns)
         return [_in_scope(term.score, column, inputs, scope) for term, column in pairs]
 
     def evidence(self, inputs: Inputs, scope: Scope | None) -> tuple[Floats, list[Ints | None]]:
         """(events, outputs, listed classes): what the head weighs. Then the lookups."""
         logs, lookups = self._gather(inputs, None if scope and scope.strength else scope)
         if not self.context.weighed:
-            total, _, lookups, _ = self.textbook(inputs, scope, observed=True)
+            total, _, lookups, _ = structs.astuple(self.textbook(inputs, scope, observed=True))
             gaps = np.maximum(total - total.max(axis=1, keepdims=True, initial=-1e300), -WIDEST_GAP)
             odds = squashed_odds(total) / 2 if total.shape[1] > 1 else gaps
             logs = np.hstack([odds[:, None], gaps[:, None] / 10, logs])
@@ -223,7 +221,7 @@ class Model:
 
     def _gather(self, inputs: Inputs, scope: Scope | None) -> tuple[Floats, list[Ints | None]]:
         first = len(self.likelihoods) * (not self.context.weighed)
-        pairs = zip(self.terms[first:], inputs.columns[first:], strict=False)
+        pairs = zip(self.terms[first:], inputs.columns[first:])
         found = [_in_scope(term.evidence, column, inputs, scope) for term, column in pairs]
         logs = np.concatenate([one.logs for one in found], axis=1)
         return logs.take(self.classes.order, axis=2), [one.lookups for one in found]
@@ -257,15 +255,17 @@ class Model:
 
     def present(self, inputs: Inputs) -> Bools:
         """(events, features): where there is a value."""
-        pairs = zip(self.likelihoods, inputs.columns, strict=False)
+        pairs = zip(self.likelihoods, inputs.columns)
         return np.concatenate([term.present(column) for term, column in pairs], axis=1)
 
     def fieldless(self, events: Sequence[Event]) -> Problems:
         """The events that have no feature's field even as a key: a sign of a wrong config."""
-        fields = self.spec.feature_fields
-        first = fields[0]
+        first = (fields := self.spec.feature_fields)[0]
+        if len(events) == 1 and first in events[0]:
+            return {}
+        some = ", ".join(map(quote, fields[:5])) + (", …" if len(fields) > 5 else "")
         return {
-            index: f"the event has none of the configured fields ({_some(fields)})"
+            index: f"the event has none of the configured fields ({some})"
             for index, event in enumerate(events)
             if first not in event and all(lookup(event, field, ...) is ... for field in fields)
         }
@@ -277,7 +277,3 @@ def _in_scope(score: Any, column: Any, inputs: Inputs, scope: Scope | None) -> E
     if scope and not scope.strength and len(unnamed := np.flatnonzero(inputs.names == "")):
         evidence.logs[unnamed] = score(column[unnamed], None).logs
     return evidence
-
-
-def _some(fields: list[str]) -> str:
-    return ", ".join(map(quote, fields[:5])) + (", …" if len(fields) > 5 else "")

@@ -16,10 +16,8 @@ def posterior(
     Each log-likelihood is (events, features, slots). If they rule out every class, the posterior
     is the prior, which has a row for each event or one for all.
     """
-    joint = np.zeros((len(log_likelihoods[0]), len(slots)))
-    for logs in log_likelihoods:
-        _accumulate(joint, logs, slots)
-    return joint, _normalise(joint, np.ascontiguousarray(log_prior))
+    logs = log_likelihoods[0] if len(log_likelihoods) == 1 else np.concatenate(log_likelihoods, 1)
+    return _posterior(np.ascontiguousarray(log_prior), logs, slots)
 
 
 def softmax(logits: Floats) -> Floats:
@@ -28,8 +26,9 @@ def softmax(logits: Floats) -> Floats:
 
 
 @kernel
-def _accumulate(joint: Floats, logs: Floats, slots: Ints) -> None:
+def _posterior(log_prior: Floats, logs: Floats, slots: Ints) -> tuple[Floats, Floats]:
     """Add each feature's logs less their largest, or a huge common term would drown the others."""
+    joint = np.zeros((len(logs), len(slots)))
     for event in range(len(joint)):
         for feature in range(logs.shape[1]):
             top = -math.inf
@@ -37,6 +36,7 @@ def _accumulate(joint: Floats, logs: Floats, slots: Ints) -> None:
                 top = max(top, logs[event, feature, slot])
             for place, slot in enumerate(slots):
                 joint[event, place] += logs[event, feature, slot] - top if top > -math.inf else top
+    return joint, _normalise(joint, log_prior)
 
 
 @kernel

@@ -55,8 +55,6 @@ class Predictions(Struct):
         return structs.replace(self, **taken)
 
     def statuses(self) -> list[Literal["ok", "warming_up"]]:
-        if not self.warming_up.any():
-            return ["ok"] * len(self)
         return ["warming_up" if warming else "ok" for warming in self.warming_up.tolist()]
 
     def probability_dicts(self) -> list[dict[str, float]]:
@@ -76,5 +74,5 @@ def by_name(names: list[str], matrix: Floats) -> list[dict[str, float]]:
     """Each row as a dict."""
     if len(names) == 2:  # The commonest case, and a literal is three times as fast.
         first, second = names
-        return [{first: a, second: b} for a, b in zip(*matrix.T.tolist())]  # noqa: B905
-    return [dict(zip(names, row)) for row in matrix.tolist()]  # noqa: B905 - a keyword is slow
+        return [{first: a, second: b} for a, b in zip(*matrix.T.tolist())]
+    return [dict(zip(names, row)) for row in matrix.tolist()]

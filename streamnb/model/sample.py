@@ -77,6 +77,8 @@ class State(Struct):
     log_mass: float = 0.0
     """The log of the sum of all labels' chances of being drawn, up to a factor."""
     unfitted: int = 0
+    new: list[bytes] = []
+    """The keys of the pairs that the weights have yet to see."""
     run: tuple[str, int] = ("", 0)
     """The latest label, and how many in a row were of that class."""
 
@@ -86,8 +88,6 @@ class Sample(Struct):
 
     state: State
     pairs: dict[bytes, Pair] = field(default_factory=dict)
-    new: list[bytes] = []
-    """The keys of those that the weights have yet to see."""
 
     @property
     def log_chance(self) -> float:
@@ -157,45 +157,39 @@ class Sample(Struct):
     @property
     def is_due(self) -> bool:
         state, size = self.state, len(self.pairs)
-        return state.unfitted >= _REFIT_AFTER * size or bool(state.weights) != (
-            size >= FEWEST_PAIRS
-        )
+        is_enough = size >= FEWEST_PAIRS
+        return state.unfitted >= _REFIT_AFTER * size or bool(state.weights) != is_enough
 
     def refit(self, layout: Layout, *, afresh: bool, decays: bool) -> None:
         """Fit the weights to all the pairs, from where they stand unless it is `afresh`."""
-        state, state.unfitted = self.state, 0
+        state, state.unfitted, state.new = self.state, 0, []
         if len(self.pairs) < FEWEST_PAIRS:
             state.weights, state.fitted, state.precision, state.worth = [], [], b"", {}
             return
         # A class's pairs stand for all its labels. Unequal pairs tell less than so many equal ones.
         sizes = Counter(pair.label for pair in self.pairs.values() if pair.leads)
-        held = {
-            one: max(state.labels.get(one, 0), 1e-3 if decays else sizes[one])
-            for one in sorted(sizes)
-        }
+        least = dict.fromkeys(sizes, 1e-3) if decays else sizes
+        held = {one: max(state.labels.get(one, 0), least[one]) for one in sorted(sizes)}
         scale = sum(held.values()) / (sum(held[one] ** 2 / sizes[one] for one in held) or 1)
         state.worth = {one: held[one] / sizes[one] * scale for one in held}
         mean, precision, state.squares = *layout.prior, []
         start = None if afresh or not state.fitted else np.array(state.fitted)
-        weights, precision, state.loss = fit(
-            mean, precision, *self._arrays(layout, self.pairs), start
-        )
+        arrays = self._arrays(layout, self.pairs)
+        weights, precision, state.loss = fit(mean, precision, *arrays, start)
         state.weights = state.fitted = weights.tolist()
         state.precision, state.carried = precision.astype("<f4").tobytes(), []
 
-    def update(self, layout: Layout, keys: Iterable[bytes]) -> None:
-        """Between full fits, move the weights a little by just these new pairs."""
-        if not (state := self.state).weights:
+    def update(self, layout: Layout) -> None:
+        """Between full fits, move the weights a little by just the new pairs."""
+        state, keys, state.new = self.state, self.pairs.keys() & self.state.new, []
+        if not state.weights:
             return
-        fitted = np.array(state.fitted)
+        fitted, arrays = np.array(state.fitted), self._arrays(layout, keys)
         precision, loosened = _precisions(state.precision, len(fitted))
-        change = (
-            fit(np.array(state.weights), loosened, *self._arrays(layout, keys), None)[0] - fitted
-        )
+        change = fit(np.array(state.weights), loosened, *arrays, None)[0] - fitted
         rise, allowed = change @ precision @ change / 2, _LEEWAY * state.loss
-        state.weights = (
-            fitted + change * (math.sqrt(allowed / rise) if rise > allowed else 1)
-        ).tolist()
+        scale = math.sqrt(allowed / rise) if rise > allowed else 1
+        state.weights = (fitted + change * scale).tolist()
 
     def _arrays(self, layout: Layout, keys: Iterable[bytes]) -> tuple[Any, Ints, Floats]:
         """As `fit` takes them, in the order of their priorities, so that all workers add alike."""

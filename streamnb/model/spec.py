@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 
 from streamnb import limits
 from streamnb.errors import quote, unknown
-from streamnb.fields.values import canonical, spell
+from streamnb.fields.values import as_text, canonical
 from streamnb.model.likelihoods import parse_feature
 from streamnb.options import Amount, FeatureSpec, Name, Options, distinct, distribution, seconds
 
@@ -89,7 +89,7 @@ class TenantsSection(Options):
     shared: bool = True
     max: Annotated[int, Field(ge=1)] = 100_000
     scoped_ids: bool = True
-    loss: dict[Annotated[str, BeforeValidator(spell), Field(min_length=1)], Loss] = {}
+    loss: dict[Annotated[str, BeforeValidator(as_text), Field(min_length=1)], Loss] = {}
 
 
 class ModelSpec(Options):

@@ -73,5 +73,4 @@ def _expected_loss(made: Predictions, decisions: list[str | None]) -> Floats:
     """The risk of each decision. A decision that is no action, as a fallback may be, risks 1."""
     columns = {action: column for column, action in enumerate(made.actions)}
     chosen = [columns.get(decision or "", -1) for decision in decisions]
-    risks: Floats = np.hstack([made.risks, np.ones((len(made), 1))])[np.arange(len(made)), chosen]
-    return risks
+    return np.hstack([made.risks, np.ones((len(made), 1))])[np.arange(len(made)), chosen]

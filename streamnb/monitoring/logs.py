@@ -6,7 +6,7 @@ import sys
 from datetime import UTC, datetime
 from typing import TextIO
 
-from streamnb.config import LogSection
+from streamnb.config.sections import LogSection
 from streamnb.errors import printable
 
 _CLIENTS = ("kafka", "confluent_kafka", "redis")

@@ -6,12 +6,8 @@ from threading import Lock
 from typing import Any, get_args
 
 import numpy as np
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
@@ -33,7 +29,7 @@ COUNTERS = {
     "reviews": ("Events sent for review.", "why"),
     "outages": ("Times that the worker began to wait for this part.", "part"),
     "throttled_seconds": ("Time for which a quota of Kafka's held the worker back.",),
-    "turn_seconds": ("Time that batches held the turn to write to the model.",),
+    "turn_seconds": ("Time that batches held the write lock to the model.",),
     "future_labels": ("Labels whose labeled_at was ahead of the clock, and so was ignored.",),
     "assumed_labels": ("Labels that were assumed because an event's window ended without one.",),
     "edited_events": ("Remembered ids that came again with other values.",),

@@ -56,8 +56,8 @@ class Report(Struct):
     ignored: Counter[str] = field(default_factory=Counter)
     """By field: the bad values that were dropped."""
     seconds: dict[Stage, float] = {}
-    turn_seconds: float = 0.0
-    """How long it held the turn to write."""
+    lock_seconds: float = 0.0
+    """How long it held the write lock."""
 
 
 class State(Struct):

@@ -10,7 +10,7 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 from prometheus_client import CollectorRegistry, make_wsgi_app
 
-from streamnb.config import MetricsSection
+from streamnb.config.sections import MetricsSection
 from streamnb.errors import StreamnbError, quote
 
 Probe = Callable[[], str | None]

@@ -106,7 +106,8 @@ def measure(*reports: Report) -> Sums:
         sums.count("ignored_values", report.ignored)
         for stage, spent in report.seconds.items():
             seconds[stage].append(spent)
-    for name in ("turn_seconds", "future_labels", "assumed_labels", "edited_events"):
+    sums.counters["turn_seconds"][()] = sum(report.lock_seconds for report in reports)
+    for name in ("future_labels", "assumed_labels", "edited_events"):
         sums.counters[name][()] = sum(getattr(report, name) for report in reports)
     sums.count("rejects", Counter(reject.reason for _, reject in joined("rejects")))
     for name, each in seconds.items():
@@ -147,9 +148,7 @@ def _measure_verdicts(sums: Sums, parts: list[Verdicts]) -> None:
     places = np.minimum(confidence * BINS, BINS - 1).astype(np.int64)
     for name, weights in (("labels", None), ("hits", hits), ("confidence", confidence)):
         amounts = np.bincount(places, weights, BINS).tolist()
-        sums.count(
-            f"calibration_{name}", {bin_name(place): amounts[place] for place in range(BINS)}
-        )
+        sums.count(f"calibration_{name}", {bin_name(at): amounts[at] for at in range(BINS)})
     sums.counters["log_loss"][()] = float(joined("log_loss").sum())
     costed = ~np.isnan(joined("realised_loss"))
     sums.counters["costed_labels"][()] = int(costed.sum())

@@ -114,8 +114,7 @@ class Telemetry(Monitor):
         if part != self._awaited:
             self._ready, self._awaited = False, part
             self._show_health()
-            begun = Sums()
-            begun.count("outages", {part: 1})
+            (begun := Sums()).count("outages", {part: 1})
             self._metrics.add(begun)
 
     def summary(self, *, final: bool) -> bytes | None:

@@ -65,9 +65,8 @@ def writer(schema: dict[str, Any]) -> Callable[[object], bytes]:
 
 
 def _bounding(node: dict[str, Any]) -> dict[str, Any]:
-    return (
-        node | {"logicalType": "bounded-decimal"} if node.get("logicalType") == "decimal" else node
-    )
+    is_decimal = node.get("logicalType") == "decimal"
+    return node | {"logicalType": "bounded-decimal"} if is_decimal else node
 
 
 class _Survey:

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 
 from streamnb import web
-from streamnb.config import RegistrySection
+from streamnb.config.servers import RegistrySection
 from streamnb.errors import ConfigError, InputError, RegistryUnavailableError, printable, quote
 
 _NOT_FOUND = (40401, 40402, 40403)

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from typing import Literal
+from typing import Any, Literal
 
 from streamnb.config import Config
 from streamnb.errors import ConflictError, StreamnbError, UnsafeError
 from streamnb.model.inputs import Inputs
 from streamnb.model.samples import HEADS, PAIRS
-from streamnb.model.tables.stored import SUMMARY, Wanted
+from streamnb.model.tables.stored import SUMMARY, Stored, Wanted
+from streamnb.model.terms.term import Term
 from streamnb.replica.state import SMALL_TABLES, State
 from streamnb.stores import open_store
 from streamnb.stores.protocol import Head, LogEndedError, Store, Tables
@@ -63,9 +64,23 @@ class Replica(State):
                         samples.load(entry.rows)
                     return
             samples.clear()
-            self._load_sample()
+            self._scan(samples, (HEADS, PAIRS), follow=False)
         elif self.lazy:
             samples.clear()
+
+    def fetch(self, retired: list[Term[Any, Any]], inputs: Inputs | None) -> None:
+        """Load terms that have left the config: whole, or the rows that these inputs need."""
+        for place, term in enumerate(retired, len(self.model.terms)):
+            for table in term.tables:
+                table.tracked, table.whole = True, False
+                self._scan(table, () if inputs else table.names, follow=False)
+            wanted: Wanted = {}  # As in `sync`, the rows that are read may call for more.
+            while inputs and wanted != (
+                wanted := term.needs(inputs.columns[place], self.model.scopes(inputs))
+            ):
+                rows = self.store.read(wanted)[1]
+                for table in term.tables:
+                    table.load(rows)
 
     def take_changes(self) -> Tables:
         """The rows that have changed here. Unless `committed` follows, `sync` undoes them."""
@@ -99,21 +114,18 @@ class Replica(State):
             self._start_afresh({})
             self.schema.adopt()  # A config that does not fit is refused before the long part.
             self.model.head.samples.clear()
-            self._load_sample()
+            self._scan(self.model.head.samples, (HEADS, PAIRS), follow=True)
             for table in self.model.tables:
-                for name in table.names:
-                    for page in self.store.scan(name):
-                        table.load({name: page})
-                        self._follow()
+                self._scan(table, table.names, follow=True)
         except BaseException:
             self.head = None
             raise
 
-    def _load_sample(self) -> None:
-        for name in (HEADS, PAIRS):
+    def _scan(self, part: Stored, names: Sequence[str], *, follow: bool) -> None:
+        for name in names:
             for page in self.store.scan(name):
-                self.model.head.samples.load({name: page})
-                if not self.lazy:
+                part.load({name: page})
+                if follow:
                     self._follow()
 
     def _start_afresh(self, wanted: Wanted) -> None:

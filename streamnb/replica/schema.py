@@ -121,18 +121,13 @@ class Schema:
 
     def _check(self) -> None:
         stored, half_life = self._stored, self._model.spec.model.half_life
+        anew = "put it back, or start a new model under another model.name"
         if stored.half_life != half_life:
-            raise ConfigError(
-                f"model.half_life is {_shown(half_life)}, but the stored model was trained "
-                f"with {_shown(stored.half_life)}; put it back, or start a new model under "
-                "another model.name"
-            )
-        if stored.tenant_field not in (None, self._tenant_field):
-            raise ConfigError(
-                f"tenants.field is {_shown(self._tenant_field)}, but the stored model has tenants "
-                f"by {_shown(stored.tenant_field)}; put it back, or start a new model under "
-                "another model.name"
-            )
+            was = f"the stored model was trained with {_shown(stored.half_life)}"
+            raise ConfigError(f"model.half_life is {_shown(half_life)}, but {was}; {anew}")
+        if stored.tenant_field not in (None, field := self._tenant_field):
+            was = f"the stored model has tenants by {_shown(stored.tenant_field)}"
+            raise ConfigError(f"tenants.field is {_shown(field)}, but {was}; {anew}")
         for name, fingerprint in self._own.items():
             trained = stored.features.get(name, fingerprint)
             for key in (key for key in fingerprint if fingerprint[key] != trained.get(key)):

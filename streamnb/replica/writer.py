@@ -1,9 +1,9 @@
-"""Changing the stored model: take the turn, change the replica, and commit what changed."""
+"""Changing the stored model: take the write lock, change the replica, and commit what changed."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from streamnb.errors import ConflictError, UnavailableError
 from streamnb.model.draws import Draws
@@ -15,6 +15,8 @@ from streamnb.positions import Moves
 from streamnb.replica.replica import Replica, replica_of
 from streamnb.stores.protocol import NO_EDIT, Edit, Head, LogEndedError
 
+_Result = TypeVar("_Result")
+
 
 def _give_up(error: UnavailableError) -> None:
     raise error
@@ -25,8 +27,8 @@ class Writer:
 
     def __init__(self, replica: Replica, wait: Callable[[UnavailableError], None] = _give_up):
         self.replica, self._store, self._wait = replica, replica.store, wait
-        self.turn_seconds = 0.0
-        """How long it has held the turn in all."""
+        self.lock_seconds = 0.0
+        """How long it has held the write lock in all."""
         self.retired: list[Term[Any, Any]] = []
         """Terms that have left the config, whose changes go with the next commit."""
 
@@ -52,45 +54,43 @@ class Writer:
                 self.replica.take_changes()
                 raise
             finally:
-                self.turn_seconds += time.perf_counter() - start
+                self.lock_seconds += time.perf_counter() - start
 
     def apply(
         self, changes: Changes, reasons: int = 0, draws: Draws | None = None
     ) -> list[Evaluation]:
-        """Within a turn that was given `changes.all_inputs()`, apply them to the replica."""
+        """Within a transaction that was given `changes.all_inputs()`, apply them to the replica."""
         if self.replica.model.classes.surplus(changes.labels):
             raise ConflictError("another worker has taken the room for a new class")
-        model, self.retired = self.replica.model, changes.retired
-        for inputs in (removals.inputs for removals in changes.removals):
-            for term, column in zip(self.retired, inputs.columns[len(model.terms) :], strict=True):
-                for _ in range(1 + bool(model.tenants)):  # See `Replica.sync`.
-                    rows = self._store.read(term.needs(column, model.scopes(inputs)))[1]
-                    for table in term.tables:
-                        table.tracked, table.whole = True, False
-                        table.load(rows)
-        return apply(model, changes, reasons, draws)
+        self.retired = changes.retired
+        for removals in changes.removals:
+            self.replica.fetch(self.retired, removals.inputs)
+        return apply(self.replica.model, changes, reasons, draws)
 
     def finish(self, load: Load) -> None:
         """End a file's load, and store its pairs. The replica must then be loaded again."""
         if not load.events:
             return
-        replica = self.replica
-        replica.sync(replica.model.read(list(load.events.values()), {}))
-        replica.sync_sample()
-        replica.head, pairs = None, load.finish(replica.model)
-        writer = Writer(replica_of(replica.config, self._store, "lazy"))
-        while pairs:
-            with suppress(ConflictError), writer.transaction():
-                writer.replica.model.head.settle(pairs)
-                writer.commit()
-                return
+        self.replica.sync(self.replica.model.read(list(load.events.values()), {}))
+        self.replica.sync_sample()
+        pairs, self.replica.head = load.finish(self.replica.model), None
+        writer = Writer(replica_of(self.replica.config, self._store, "lazy"))
+        writer.change(lambda: writer.replica.model.head.settle(pairs))
+
+    def change(self, work: Callable[[], _Result]) -> _Result:
+        """Change the model in a transaction, tried until no other writer is in the way."""
+        while True:
+            with suppress(ConflictError), self.transaction():
+                result = work()
+                self.commit()
+                return result
 
     def commit(self, edit: Edit = NO_EDIT, moves: Moves | None = None) -> None:
         """Store the model's changes, this edit and these moves, all or nothing."""
         previous, rows = self.replica.head, self.replica.take_changes()
         for table in (table for term in self.retired for table in term.tables):
             rows |= table.changes()
-        assert previous is not None, "a commit belongs in a turn"
+        assert previous is not None, "a commit belongs in a transaction"
         head = previous.following(new_epoch=self.replica.epoch_is_stale)
         in_doubt = False
         while True:

@@ -30,11 +30,11 @@ class Batcher:
                 requests.append((slice(len(values), len(values) + len(own)), future))
                 values += own
                 size += sum(map(len, own))
+            waiting = [(part, future) for part, future in requests if not future.done()]
             try:
                 replies = self._answer(values)
-            except Exception as error:  # Each request raises it as its own.
-                for _, future in (request for request in requests if not request[1].done()):
-                    future.set_exception(error)
-            else:
-                for part, future in (request for request in requests if not request[1].done()):
+                for part, future in waiting:
                     future.set_result(replies[part])
+            except Exception as error:  # Each request raises it as its own.
+                for _, future in waiting:
+                    future.set_exception(error)

@@ -60,6 +60,4 @@ def _parsed(body: bytes) -> Any:
     except ValueError as error:
         raise RefusedError(422, "malformed", f"the list is not valid JSON: {error}") from None
     except RecursionError:
-        raise RefusedError(
-            413, "too_large", f"an event is nested over {NESTING} levels deep"
-        ) from None
+        raise RefusedError(413, "too_large", f"an event is over {NESTING} levels deep") from None

@@ -40,10 +40,9 @@ def fields_of(event: Mapping[str, Any], model: Model, why: Explanation | None) -
     read = {field: lookup(event, field) for field in model.spec.feature_fields}
     values, fields = {**read, **dict(islice(_leaves(event), _MOST_FIELDS))}, {}
     for name, value in (pair for pair in values.items() if pair[1] is not None):
-        fields[name] = Field(name, [(value if isinstance(value, str) else _spelt(value), 0.0)])
-    texts = {
-        name: part for part in model.likelihoods if isinstance(part, Text) for name in part.specs
-    }
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        fields[name] = Field(name, [(text, 0.0)])
+    texts = {name: one for one in model.likelihoods if isinstance(one, Text) for name in one.specs}
     for part in (part for part in why.contributions if part.source == "feature") if why else ():
         feature = part.feature or ""
         for field in filter(None, map(fields.get, model.spec.features[feature].reads(feature))):
@@ -62,10 +61,6 @@ def _leaves(event: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any
             yield f"{path}{key}", value
 
 
-def _spelt(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
 def _finite(share: float) -> float:
     """Without smoothing a share may be infinite, which JSON cannot say."""
     return min(max(share, -1e6), 1e6) if share == share else 0.0
@@ -81,14 +76,13 @@ def _marked(text: str, shares: dict[str, float], feature: Text) -> list[tuple[st
     weighed = dict[int, float]()
     for (before, earlier), (place, word) in zip([(-1, "^"), *words], words, strict=False):
         runs = (f"…{f' {word} '[at : at + RUN]}…" for at in range(min(len(word) + 3 - RUN, 50)))
-        pair = shares.get(f"{earlier} {word}", 0) + (before == place - 1) * shares.get(
-            earlier + word, 0
-        )
+        joined = shares.get(earlier + word, 0) if before == place - 1 else 0
+        pair = shares.get(f"{earlier} {word}", 0) + joined
         weighed[place] = sum(shares.get(token, 0) for token in (word, *runs)) + pair / 2
         if before >= 0:
             weighed[before] += pair / 2
     most = heapq.nlargest(_MOST_MARKS, weighed, key=lambda place: abs(weighed[place]))
     marks = {place: weighed[place] for place in most if abs(weighed[place]) >= _LEAST_SHARE}
     pieces.append(text[sum(map(len, pieces)) :])
-    joined = groupby(enumerate(pieces), lambda pair: marks.get(pair[0], 0.0))
-    return [("".join(piece for _, piece in group), share) for share, group in joined]
+    groups = groupby(enumerate(pieces), lambda pair: marks.get(pair[0], 0.0))
+    return [("".join(piece for _, piece in group), share) for share, group in groups]

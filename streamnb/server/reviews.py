@@ -191,9 +191,8 @@ class ReviewService:
             for field in self._service.config.events.fields:  # A label would sway the reviewer.
                 event.pop(field, None)
             fields = fields_of(event, self._model, why if guess else None)
-            shown.append(
-                Shown(key.hex(), str(message["id"]), tenant, item.is_audit, item.at, fields, guess)
-            )
+            name = str(message["id"])
+            shown.append(Shown(key.hex(), name, tenant, item.is_audit, item.at, fields, guess))
         return shown
 
 

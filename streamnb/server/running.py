@@ -11,7 +11,8 @@ from typing import Any
 import uvicorn
 from starlette.routing import Route
 
-from streamnb.config import Config, ServeSection
+from streamnb.config import Config
+from streamnb.config.servers import ServeSection
 from streamnb.errors import ConfigError, StreamnbError, quote
 from streamnb.monitoring.telemetry import Telemetry
 from streamnb.replica.replica import refuse_if_emptied
@@ -66,10 +67,8 @@ class Server(ExitStack):
     def run(self, beside: Task | None = None) -> None:
         config, replica = self.service.config, self.service.replica
         host = f"[{config.serve.host}]" if ":" in config.serve.host else config.serve.host
-        page = f"{host}:{self._listener.getsockname()[1]}" + "/review" * config.has_review_queue
-        log.info(
-            "model %s in %s, serving at http://%s", config.model.name, replica.store.name, page
-        )
+        at = f"{host}:{self._listener.getsockname()[1]}" + "/review" * config.has_review_queue
+        log.info("model %s in %s, serving at http://%s", config.model.name, replica.store.name, at)
         with asyncio.Runner(loop_factory=self._server.config.get_loop_factory()) as runner:
             runner.run(self._serve(beside))
         if self.service.failure:
@@ -82,9 +81,8 @@ class Server(ExitStack):
 
     async def _serve(self, beside: Task | None) -> None:
         async with asyncio.TaskGroup() as group:
-            tasks = [
-                group.create_task(job(self.service)) for job in (Service.keep_up, beside) if job
-            ]
+            jobs = filter(None, (Service.keep_up, beside))
+            tasks = [group.create_task(job(self.service)) for job in jobs]
             tasks[0].add_done_callback(self.stop)
             await self._server.serve([self._listener])
             for task in tasks:
@@ -114,9 +112,8 @@ def _token(section: ServeSection) -> str | None:
 
 def _bound(host: str, port: int) -> socket.socket:
     """Bound, and not yet listening, so that no request waits while the model loads."""
-    listener = socket.socket(
-        socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP
-    )
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.socket(family, proto=socket.IPPROTO_TCP)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         listener.bind((host, port))

@@ -12,9 +12,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 
+from msgspec.structs import replace
+
 from streamnb.config import Config, EventsSection
-from streamnb.errors import ConflictError, StreamnbError, UnavailableError
+from streamnb.errors import ConflictError, StreamnbError, UnavailableError, UnsafeError
+from streamnb.events.features import read_features
 from streamnb.events.rejects import Rejects
+from streamnb.events.shape import batch_of
 from streamnb.model.warm_up import compile_kernels
 from streamnb.monitoring.protocol import Report
 from streamnb.monitoring.telemetry import Telemetry
@@ -22,7 +26,7 @@ from streamnb.server.replies import RefusedError, Reply, encode, rejected
 from streamnb.server.topic import LabelTopic
 from streamnb.stores.protocol import Store
 from streamnb.transports.protocol import Run, Sink, Source
-from streamnb.worker.explaining import explain_run, read_run
+from streamnb.worker.explaining import explain_batch
 from streamnb.worker.loop import Worker
 from streamnb.worker.pipeline import Pipeline, Processed
 
@@ -77,7 +81,8 @@ class Service:
 
     async def learn(self, values: list[bytes], shape: EventsSection | None = None) -> list[Reply]:
         run = self._run(values, shape or self.telling)
-        batch, features = read_run(run, self.replica)
+        batch = batch_of([run], self._pipeline.codec, time.time())
+        features = read_features(batch, self.replica.model)
         rejects, outcomes = Rejects(features.rejects), dict[int, str]()
         rejects.add("bad_value", dict.fromkeys(features.unlabelled, _UNLABELLED))
         records = sorted(features.labelled + features.feedback)
@@ -87,9 +92,7 @@ class Service:
             outcomes = dict.fromkeys(records, "sent")
         elif records:
             offsets = [run.offsets[record] for record in records]
-            done = self._process(
-                Run(place=run.place, offsets=offsets, values=accepted, end=run.end, shape=run.shape)
-            )
+            done = self._process(replace(run, offsets=offsets, values=accepted))
             outcomes = {records[place]: outcome for place, outcome in done.plan.outcomes.items()}
         report = Report(rejects=[(batch.records.places[i], why) for i, why in rejects.items()])
         report.outcomes["rejected"] = len(rejects)
@@ -107,7 +110,8 @@ class Service:
 
     def explain(self, values: list[bytes]) -> list[Reply]:
         with self.using_store():
-            explained, rejects = explain_run(self._run(values, self.asking), self.replica)
+            batch = batch_of([self._run(values, self.asking)], self._pipeline.codec, time.time())
+            explained, rejects = explain_batch(batch, self.replica)
         replies = {record: Reply(200, encode(one.merged())) for record, one in explained.items()}
         replies |= {record: rejected(reject) for record, reject in rejects.items()}
         return [replies.get(record, _SKIPPED) for record in range(len(values))]
@@ -154,9 +158,7 @@ class Service:
     def _reach_store(self) -> None:
         try:
             self.replica.store.head()
-        except UnavailableError:
-            raise
-        except StreamnbError as error:
+        except UnsafeError as error:
             self.failure = error
 
     def _maintain(self) -> None:

@@ -52,12 +52,12 @@ class _Copy:
             self._follow()
             head = self._head
             self._read_stale()
-            # Events go on arriving, which needs no turn. With the positions read first, the copy
+            # Events go on arriving, which needs no lock. With the positions read first, the copy
             # has every event below them, and one that it has from above them is only a repeat.
             positions = self._store.positions()
             ledger.catch_up()
             if self._store.head() != head:
-                raise ConflictError("a worker wrote out of turn")
+                raise ConflictError("a worker wrote without the lock")
         ledger.finish()
         return head, positions, self._tables
 
@@ -71,9 +71,8 @@ class _Copy:
         stale, self._stale = self._stale, defaultdict(set)
         for table, keys in ((table, list(keys)) for table, keys in stale.items()):
             for start in range(0, len(keys), _PAGE):
-                self._tables[table] |= self._store.read({table: keys[start : start + _PAGE]})[1][
-                    table
-                ]
+                page = self._store.read({table: keys[start : start + _PAGE]})[1]
+                self._tables[table] |= page[table]
                 self._follow()
 
 
@@ -100,20 +99,15 @@ def restore(
                 described[table] = rows
             if table not in dropped:
                 yield table, rows
-        _check_fits(config, described)
+        # A model that this config's workers would stop at is refused.
+        (state := State(config)).load(described)
+        state.schema.adopt()
 
     if dry_run:
         deque(pages(), maxlen=0)  # Reading them all checks the snapshot.
         return
     keep = over == "replace" and positions == live  # They may be moving.
     store.replace(head, pages(), None if keep else positions, force=over is not None)
-
-
-def _check_fits(config: Config, tables: Tables) -> None:
-    """Refuse a model that this config's workers would stop at."""
-    state = State(config)
-    state.load(tables)
-    state.schema.adopt()
 
 
 def read_model(snapshot: Snapshot, spec: ModelSpec | None = None) -> State:

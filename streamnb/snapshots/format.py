@@ -31,15 +31,8 @@ VERSION = 3
 _PAGE = 5_000
 _BINARY_KEYS, _BINARY_VALUES = (ENTRIES, ITEMS, MESSAGES, PAIRS), (QUEUE, SERVED, PAIRS)
 """The tables whose keys are written in hex, and those whose values are written in base64."""
-_DAMAGE = (
-    msgspec.DecodeError,
-    ValueError,
-    LookupError,
-    OSError,
-    EOFError,
-    zlib.error,
-    RecursionError,
-)
+_UNREADABLE = OSError, EOFError, zlib.error
+_DAMAGE = msgspec.DecodeError, ValueError, LookupError, RecursionError, *_UNREADABLE
 _Item = TypeVar("_Item")
 
 

@@ -1,13 +1,10 @@
 """Where a model is kept: in Redis, in a SQLite file, or in memory."""
 
+import re
+
 from streamnb.config import Config
 from streamnb.errors import ConfigError
 from streamnb.stores.protocol import Store
-
-_REDIS_SCHEMES = frozenset(
-    {"redis", "rediss", "unix"}
-    | {"redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster"}
-)
 
 
 def open_store(config: Config, *, create: bool = True) -> Store:
@@ -19,7 +16,7 @@ def open_store(config: Config, *, create: bool = True) -> Store:
     scheme, separator, place = config.store.url.get_secret_value().strip().partition("://")
     scheme = scheme.lower() if separator else ""
     # Drivers are imported late, so that a command pays only for the one it uses.
-    if scheme in _REDIS_SCHEMES:
+    if re.fullmatch(r"unix|rediss?(\+sentinel|\+cluster)?", scheme):
         from streamnb.stores.redis.store import RedisStore
 
         return RedisStore(config.store, config.model.name, writer=create)

@@ -1,6 +1,11 @@
 """What every store keeps in the same way."""
 
+from collections.abc import Iterable
+
+from msgspec import msgpack
+
 from streamnb.errors import UnsafeError, quote
+from streamnb.stores.protocol import Edit, Entry, Head, LogEndedError, Tables
 
 FORMAT = 3
 """The version of the stored layout, which any write sets. A later one raises UnsafeError."""
@@ -15,4 +20,30 @@ def unknown_format(store: str, found: int | str) -> UnsafeError:
     return UnsafeError(
         f"{store} is in format {quote(found)}, and this streamnb reads formats up to {FORMAT}; "
         "upgrade streamnb"
+    )
+
+
+_decode = msgpack.Decoder(Entry).decode
+
+
+def encode_entry(previous: Head | None, head: Head, rows: Tables, edit: Edit) -> bytes:
+    bulk_keys = {
+        name: [*edit.new.get(name, ()), *edit.rows.get(name, ())] for name in edit.tables()
+    }
+    return msgpack.encode(Entry(previous, head, rows, bulk_keys))
+
+
+def entries_after(head: Head, present: Head | None, tail: Iterable[bytes]) -> list[Entry]:
+    """Decode `tail`: the entries from `head`'s sequence on, or nothing if the first has gone."""
+    if present == head:
+        return []
+    entries = [_decode(entry) for entry in tail]
+    if entries and entries[0].previous == head:
+        return entries
+    # Another state under this head's number, or a store that has not got so far, proves a loss.
+    witness = entries[0].previous if entries else present
+    raise LogEndedError(
+        lost=witness is not None
+        and witness.epoch == head.epoch
+        and witness.sequence <= head.sequence
     )

@@ -5,7 +5,7 @@ the new rows, and commits them on condition that the head has not moved. So all 
 model have one order, and the mathematics exists once, in `streamnb.model`.
 
 The other tables, called bulk tables, hold the ledger, which no worker copies. They change by an
-`Edit`, which states the rows that it relies on, and so needs neither the head nor the turn.
+`Edit`, which states the rows that it relies on, and so needs neither the head nor the write lock.
 
 Any method raises UnavailableError when the store cannot serve. A write that raised it may or
 may not have happened, but never in part.
@@ -18,7 +18,7 @@ from typing import Protocol, Self
 from msgspec import Struct
 
 from streamnb.errors import ConflictError, quote
-from streamnb.positions import Moves, Position, PositionStore
+from streamnb.positions import Moves, Positions, PositionStore
 from streamnb.stores.layout import NEXT
 from streamnb.stores.lock import WriteLock
 
@@ -26,6 +26,7 @@ Rows = dict[bytes, bytes]
 """Whole values by key, never increments. An empty value means that there is no such row."""
 
 Tables = dict[str, Rows]
+Pages = Iterable[tuple[str, Rows]]
 
 
 class Edit(Struct):
@@ -91,17 +92,6 @@ class LogEndedError(Exception):
         """
 
 
-def conflict(store: str, what: str, stream: str = "") -> ConflictError:
-    """Why a write was refused, in the same words whichever store it is."""
-    why = {
-        "head": "the model has changed since it was read; try again",
-        "position": f"the position of {quote(stream)} is not the expected one",
-        "row": "the ledger has changed since it was read; try again",
-        "empty": "there is no model, so no position can move",
-    }
-    return ConflictError(f"{store}: {why[what]}")
-
-
 class Store(PositionStore, Protocol):
     """One named model in one database."""
 
@@ -123,7 +113,7 @@ class Store(PositionStore, Protocol):
         """
 
     def advance(self, moves: Moves, edit: Edit = NO_EDIT) -> None:
-        """Move positions and make an edit, as one step that needs no turn and is not logged."""
+        """Move positions and make an edit, as one step that needs no lock and is not logged."""
 
     def follow(self, head: Head) -> list[Entry]:
         """Every entry after `head`, oldest first. Raises LogEndedError."""
@@ -141,12 +131,7 @@ class Store(PositionStore, Protocol):
         """
 
     def replace(
-        self,
-        previous: Head | None,
-        pages: Iterable[tuple[str, Rows]],
-        positions: Mapping[str, Position] | None,
-        *,
-        force: bool,
+        self, previous: Head | None, pages: Pages, positions: Positions | None, force: bool
     ) -> Head:
         """Swap all tables for these pages, in one step and under a new epoch; clear the log.
 
@@ -164,3 +149,13 @@ class Store(PositionStore, Protocol):
         """Bytes in use, and the most that may be used if there is a limit."""
 
     def close(self) -> None: ...
+
+    def conflict(self, what: str, stream: str = "") -> ConflictError:
+        """Why a write was refused, in the same words whichever store it is."""
+        why = {
+            "head": "the model has changed since it was read; try again",
+            "position": f"the position of {quote(stream)} is not the expected one",
+            "row": "the ledger has changed since it was read; try again",
+            "empty": "there is no model, so no position can move",
+        }
+        return ConflictError(f"{self.name}: {why[what]}")

@@ -70,7 +70,5 @@ class AvroOutput:
 
 def _plain(value: Any) -> Any:
     """A list, an object or a whole number past 64 bits is written as its JSON."""
-    fits = not isinstance(value, list | dict | int) or (
-        isinstance(value, int) and abs(value) < 2**63
-    )
+    fits = abs(value) < 2**63 if isinstance(value, int) else not isinstance(value, list | dict)
     return value if fits else msgspec.json.encode(value).decode()

@@ -1,22 +1,17 @@
-"""The pipeline's first stages, for callers that store nothing: to check or explain events."""
+"""Explaining a batch's events, which stores nothing."""
 
-import time
 from typing import Any, NamedTuple
 
 from msgspec import structs, to_builtins
 
 from streamnb.events.batch import Batch
-from streamnb.events.codec import Codec
-from streamnb.events.features import Features, read_features
-from streamnb.events.records import Records
+from streamnb.events.features import read_features
 from streamnb.events.rejects import Rejects
-from streamnb.events.shape import shape
 from streamnb.fields.parsing import by_event
 from streamnb.ledger.scoring import Scored
 from streamnb.model.analysis.explanation import Explanation, explain
 from streamnb.model.decisions import predict
 from streamnb.replica.replica import Replica
-from streamnb.transports.protocol import Run
 from streamnb.worker.messages import Encoder, Prediction
 
 
@@ -30,17 +25,11 @@ class Explained(NamedTuple):
         return {**to_builtins(self.prediction), **structs.asdict(self.why)}
 
 
-def read_run(run: Run, replica: Replica) -> tuple[Batch, Features]:
-    config, records = replica.config, Records([run], time.time())
-    batch = shape(records, Codec(config).decode(records), config)
-    return batch, read_features(batch, replica.model, feedback=config.feedback is not None)
-
-
-def explain_run(run: Run, replica: Replica) -> tuple[dict[int, Explained], Rejects]:
+def explain_batch(batch: Batch, replica: Replica) -> tuple[dict[int, Explained], Rejects]:
     """By record: each event's explanation, labelled or not, or why it is rejected."""
     config, model = replica.config, replica.model
     replica.sync()
-    batch, features = read_run(run, replica)
+    features = read_features(batch, model)
     # Here a labelled event is decided too, so it needs the fields that costs depend on.
     rejects = Rejects(features.rejects)
     unusable = by_event(model.loss.unusable(features.inputs.amounts))

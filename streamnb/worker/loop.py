@@ -66,7 +66,7 @@ class Worker:
         """
         self.writer.open()
         self.replica.sync_sample()
-        compile_kernels(self._config)  # Not while it holds a turn or partitions.
+        compile_kernels(self._config)  # Not while it holds a transaction or partitions.
         self._maintain_at = 0.0
         while not self.stopping:
             try:
@@ -115,8 +115,7 @@ class Worker:
         """What must happen every second. Without `publish`, dead letters are left to others."""
         self.replica.sync()
         if self.replica.epoch_is_stale:
-            with self.writer.transaction():
-                self.writer.commit()
+            self.writer.change(lambda: None)  # Any commit renews the epoch.
         self._expire()
         if self.ledger and self.ledger.queue:
             self.ledger.queue.tidy(self._clock())

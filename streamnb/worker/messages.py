@@ -62,10 +62,10 @@ class Outgoing(NamedTuple):
 
 
 class Messages(NamedTuple):
-    """All that a batch publishes, and why each record that goes to review does."""
+    """All that a batch publishes, and for each record that goes to review, why and its message."""
 
     by_channel: dict[Channel, Outgoing]
-    reviews: dict[int, str]
+    reviews: dict[int, tuple[str, bytes]]
 
 
 class Encoder:
@@ -101,10 +101,8 @@ class Encoder:
             "reviews": (list(reviews), [message for _, message in reviews.values()]),
             "dead_letters": (rejected, list(map(dead_letter, letters))),
         }
-        return Messages(
-            {channel: _addressed(batch, *both) for channel, both in due.items() if both[0]},
-            {record: why for record, (why, _) in reviews.items()},
-        )
+        outgoing = {channel: _addressed(batch, *both) for channel, both in due.items() if both[0]}
+        return Messages(outgoing, reviews)
 
     def predictions(
         self, batch: Batch, features: Features, scored: Scored, epoch: str
@@ -161,7 +159,7 @@ def dead_letter(letter: Unsent) -> bytes:
 
 def _objects(names: list[str], matrix: Floats) -> Iterable[Any]:
     """Each row by name. A struct is made and written in half the time that a dict takes."""
-    struct = _struct_of(tuple(names))
+    struct = names and _struct_of(tuple(names))
     return map(struct, *matrix.T.tolist()) if struct else by_name(names, matrix)
 
 
@@ -169,9 +167,7 @@ def _objects(names: list[str], matrix: Floats) -> Iterable[Any]:
 def _struct_of(names: tuple[str, ...]) -> type | None:
     fields = {f"f{place}": name for place, name in enumerate(names)}
     try:
-        return (
-            msgspec.defstruct("Numbers", list(fields), rename=fields, gc=False) if names else None
-        )
+        return msgspec.defstruct("Numbers", list(fields), rename=fields, gc=False)
     except ValueError:  # A name needs escaping in JSON, which a struct's fields cannot have.
         return None
 
@@ -224,7 +220,6 @@ def _addressed(batch: Batch, records: list[int], values: list[bytes]) -> Outgoin
     keys, headers = list(map(batch.records.keys.__getitem__, records)), batch.records.headers
     if None in keys:
         ids = id_bytes(list(map(batch.ids.__getitem__, records)))
-        keys = [own if key is None else key for key, own in zip(keys, ids, strict=True)]
-    return Outgoing(
-        records, values, keys, list(map(headers.__getitem__, records)) if any(headers) else None
-    )
+        keys = [name if key is None else key for key, name in zip(keys, ids, strict=True)]
+    own = list(map(headers.__getitem__, records)) if any(headers) else None
+    return Outgoing(records, values, keys, own)

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from streamnb.errors import ConflictError, UnavailableError
 from streamnb.events.codec import Codec
 from streamnb.events.features import Features, read_features
-from streamnb.events.records import Records
-from streamnb.events.shape import shape
+from streamnb.events.shape import batch_of
 from streamnb.ledger.ledger import Ledger
 from streamnb.ledger.plan import Plan, count_each_label
 from streamnb.ledger.scoring import score
@@ -24,7 +23,6 @@ from streamnb.stores.protocol import NO_EDIT
 from streamnb.transports.protocol import Run, Sink, Source
 from streamnb.worker.messages import Encoder, Messages
 from streamnb.worker.report import report_on
-from streamnb.worker.reviewing import enqueue
 
 
 class Processed(NamedTuple):
@@ -49,13 +47,12 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         self._replica = self.writer.replica
-        self._codec, self._encoder = Codec(self._replica.config), Encoder(self._replica.config)
+        self.codec, self._encoder = Codec(self._replica.config), Encoder(self._replica.config)
 
     def process(self, runs: list[Run], *, follow: bool = True) -> Processed:
         """Without `follow`, a batch that has no label is scored by the replica as it is."""
         replica, ledger, timed = self._replica, self.ledger, _Stopwatch()
-        config, model, feedback = replica.config, replica.model, replica.config.feedback is not None
-        turn_seconds = self.writer.turn_seconds
+        model, lock_seconds = replica.model, self.writer.lock_seconds
         try:
             if follow:
                 with timed("store"):
@@ -65,9 +62,8 @@ class Pipeline:
 
             # 1. From bytes to a batch, to features, to label changes. A crash changes nothing.
             with timed("decode"):
-                records = Records(runs, self.clock())
-                batch = shape(records, self._codec.decode(records), config)
-                features = read_features(batch, model, feedback=feedback)
+                batch = batch_of(runs, self.codec, self.clock())
+                records, features = batch.records, read_features(batch, model)
             with timed("store"):
                 plan = (ledger.plan if ledger else count_each_label)(batch, features)
 
@@ -98,12 +94,13 @@ class Pipeline:
                 self.sink.publish(channel, values, keys, headers)
         if ledger and ledger.queue and messages.reviews and new:
             with timed("store"):
-                enqueue(ledger.queue, model, batch, features, scored[0].of(new), messages)
+                ledger.enqueue(batch, features, scored[0].of(new), messages.reviews)
 
         # 5. Let the source commit its offsets, once the broker has acknowledged those messages.
         report = report_on(model, batch, features, plan, evaluations, due)
-        report.reviews, report.seconds = Counter(messages.reviews.values()), dict(timed.seconds)
-        report.turn_seconds = self.writer.turn_seconds - turn_seconds
+        report.reviews = Counter(why for why, _ in messages.reviews.values())
+        report.seconds = dict(timed.seconds)
+        report.lock_seconds = self.writer.lock_seconds - lock_seconds
         if evaluations and model.classes.listed != classes:
             report.new_classes = sorted({*model.classes.listed} - {*classes})
         self.monitor.batch(report)
@@ -121,7 +118,7 @@ class Pipeline:
             if moves or arrivals != NO_EDIT:
                 replica.store.advance(moves, arrivals)
             return []
-        # Remembering is the longer write, so it is kept out of the turn. If the commit then fails,
+        # Remembering is the longer write, so it is done without the lock. If the commit then fails,
         # these events come again and are found in the ledger, which changes nothing.
         if arrivals != NO_EDIT:
             unmoved = {stream: Move(by.old, by.old) for stream, by in moves.items() if by.old}

@@ -11,6 +11,7 @@ from streamnb import Classifier
 from streamnb.config import Config
 from streamnb.evaluation import Dataset, cross_validate, dataset, hold_out, prequential
 from streamnb.stores import open_store
+from streamnb.transports.files import ReadOptions
 from tests.evaluation.support import LOSS, stream, write
 from tests.model.kinds import events_of, features_of
 from tests.worker.rig import Rig, configured
@@ -31,7 +32,7 @@ def data(tmp_path):
         config = Config.parse(
             {"features": FEATURES, "loss": loss, "model": {"weigh": False} | model}
         )
-        return Dataset(write(tmp_path / name, events), config)
+        return Dataset(write(tmp_path / name, events), config, ReadOptions())
 
     return make
 
@@ -112,7 +113,9 @@ def test_record_i_is_in_fold_i_mod_k_even_after_records_that_are_left_out(data):
 def test_folds_are_judged_as_by_fresh_models_even_with_a_class_of_one(tmp_path, kind, model):
     events = events_of(kind, Random(1), 30) + events_of(kind, Random(2), 1, "d")
     config = Config.parse({"features": features_of(kind), "model": model})
-    scores = cross_validate(Dataset(write(tmp_path / "events", events), config), 3).scores
+    scores = cross_validate(
+        Dataset(write(tmp_path / "events", events), config, ReadOptions()), 3
+    ).scores
     sure = []
     for fold in range(3):
         fresh = Classifier(features_of(kind), **model)

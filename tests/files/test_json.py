@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from streamnb import limits
 from streamnb.errors import InputError
-from streamnb.transports.files import ReadOptions, read_runs, text
+from streamnb.transports.files import text
+from streamnb.transports.files.fields import Fields
 from streamnb.transports.files.jsonfiles import json_array
-from tests.files.support import read, save, values
+from tests.files.support import read, runs_of, save, values
 
 EVENTS = [{"memo": 'é ]} \\" ,', "amount": 1.5, "tags": [[], {}]}, {"memo": "b\\", "amount": None}]
 LINES = "".join(json.dumps(event, ensure_ascii=False) + "\n" for event in EVENTS)
@@ -64,7 +65,7 @@ def test_a_line_that_is_not_utf8_stops_the_file_before_any_run_unless_it_is_kept
     lines = [b'{"a":"%d"}' % n for n in range(20_000)] + [b'{"a":"caf\xe9"}', b"{}"]
     path = save(tmp_path, b"\n".join(lines), "data.jsonl")
     with pytest.raises(InputError, match=r"line 20001 is not UTF-8.*--encoding.*--rejects"):
-        next(read_runs(path, ReadOptions(), None, 1))
+        next(runs_of(path, Fields(), limit=1))
     assert values(path, keep_bad_lines=True) == lines
     assert values(path, encoding="latin-1")[-2] == '{"a":"café"}'.encode()
 
@@ -83,7 +84,7 @@ def test_a_huge_record_is_cut_without_being_held(tmp_path, layout):
 
 def test_runs_are_numbered_and_bounded(tmp_path):
     path = save(tmp_path, "{}\n" * 5 + f'{{"a":"{"x" * 900_000}"}}\n' * 7, "data.jsonl")
-    runs = list(read_runs(path, ReadOptions(), None, 5))
+    runs = list(runs_of(path, Fields(), limit=5))
     assert [list(run.offsets) for run in runs] == [[1, 2, 3, 4, 5], [6, 7, 8], [9, 10, 11], [12]]
 
 

@@ -1,11 +1,12 @@
 import gzip
 import os
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
 from streamnb.errors import InputError, UnsafeError
-from streamnb.transports.files import FileSource, ReadOptions
+from streamnb.transports.files import FileSource, Reader, ReadOptions
+from streamnb.transports.files.fields import Fields
 from tests.files.support import CONFIG, TEXT_CONFIG, save
 
 
@@ -23,8 +24,10 @@ def lines(count):
     return "".join(f'{{"text": "{n}"}}\n' for n in range(1, count + 1))
 
 
+@contextmanager
 def opened(path, store, config=TEXT_CONFIG, **flags):
-    return closing(FileSource(path, ReadOptions(**flags), config, store))
+    with closing(Reader(path, ReadOptions(**flags), Fields.of(config))) as reader:
+        yield FileSource(reader, store)
 
 
 def step(source, store):

@@ -36,7 +36,7 @@ def test_only_an_unlabelled_event_with_that_decision_is_assumed_and_only_once(st
     assert rig.probabilities([SMALL]) == fresh_fit(labelled, [SMALL], {"text": "text"})
     assert sum(report.assumed_labels for report in rig.reports) == 2
     assert sum(len(verdicts.truths) for verdicts in rig.verdicts) == 3
-    assert rig.last_state.ledger_size == 0
+    assert rig.last_state.totals["ledger_size"] == 0
 
 
 def test_for_a_second_window_an_assumption_can_be_corrected_or_withdrawn(store_url):
@@ -46,7 +46,7 @@ def test_for_a_second_window_an_assumption_can_be_corrected_or_withdrawn(store_u
     assert copy_store(rig.store)[2]["window"][b"renewed"] == b"3"
     rig.feed({"id": 0, "label": "fraud", "labeled_at": 1_001})
     assert rig.counts() == {"legit": 2, "fraud": 1}
-    assert retract(rig.config, rig.store, "assumed", None, dry_run=False).statements == 3
+    assert retract(rig.config, rig.store, "assumed", None, dry_run=False).changes.total() == 3
     assert later(rig, 101) == {"legit": 0, "fraud": 1}
 
 

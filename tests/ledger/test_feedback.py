@@ -32,7 +32,7 @@ def test_a_label_is_learned_repeated_corrected_and_retracted(store_url, batch_si
     assert (rig.counts(), rig.model.classes.version) == ({"spam": 1}, 2)
     rig.feed({"id": 1, "retract": True}, {"id": 1, "retract": "true"})
     assert (rig.counts(), rig.model.classes.version) == ({}, 3)
-    assert rig.last_state.vocabulary_sizes["text"] == 0
+    assert rig.last_state.series["vocabulary_size"]["text"] == 0
     assert rig.outcomes == dict.fromkeys(("scored", "learned", "corrected", "retracted"), 1) | {
         "repeated": 2
     }
@@ -41,11 +41,11 @@ def test_a_label_is_learned_repeated_corrected_and_retracted(store_url, batch_si
 def test_feedback_waits_for_its_event_which_is_scored_without_it(store_url):
     labels = rig_with_ledger(store_url)
     labels.feed({"id": 1, "label": "spam"})
-    assert (labels.counts(), labels.last_state.waiting_feedback) == ({}, 1)
+    assert (labels.counts(), labels.last_state.totals["waiting_feedback"]) == ({}, 1)
     events = Rig(labels.config, labels.store, "events:1")
     own, following = events.feed(E1, E2)
     assert (own["predicted"], following["predicted"]) == (None, "spam")
-    assert (labels.counts(), events.last_state.waiting_feedback) == ({"spam": 1}, 0)
+    assert (labels.counts(), events.last_state.totals["waiting_feedback"]) == ({"spam": 1}, 0)
 
 
 def test_quality_judges_the_first_prediction_that_was_served_once():
@@ -96,7 +96,10 @@ def test_the_ledger_is_bounded_and_unmatched_feedback_is_a_dead_letter(store_url
     [letter] = rig.messages["dead_letters"]
     assert (letter["reason"], letter["source"]) == ("unmatched_feedback", "events:0:0")
     assert json.loads(base64.b64decode(letter["original_base64"]))["id"] == "lost"
-    assert (rig.last_state.ledger_size, rig.last_state.waiting_feedback) == (600, 0)
+    assert (rig.last_state.totals["ledger_size"], rig.last_state.totals["waiting_feedback"]) == (
+        600,
+        0,
+    )
     assert sum(map(len, rig.store.scan("entries"))) == 600
     assert not any(rig.store.scan("dead-letters"))
     rig.feed({"id": "n0", "label": "spam"}, {"id": 1, "retract": True})
@@ -151,7 +154,7 @@ def test_retracting_a_labeler_keeps_the_others_and_brings_back_what_it_overwrote
     assert (rig.counts(), done.oldest) == ({"ham": 1, "spam": 1}, 1000)
     pairs = rig.model.head.samples["shared"].pairs.values()
     assert sorted(pair.label for pair in pairs) == ["ham", "spam"]
-    assert retract(rig.config, rig.store, "bot", 15, dry_run=False).statements == 0
+    assert retract(rig.config, rig.store, "bot", 15, dry_run=False).changes.total() == 0
 
 
 @pytest.mark.parametrize("read", ["replica", "lazy"])
@@ -256,7 +259,7 @@ def test_waiting_feedback_cannot_pass_the_limit_on_classes():
     assert [(one["reason"], one["source"]) for one in letters] == [
         ("unknown_label", f"events:0:{n}") for n in (1_000, 1_001, 1_002)
     ]
-    assert rig.last_state.waiting_feedback == 0
+    assert rig.last_state.totals["waiting_feedback"] == 0
 
 
 def test_a_retraction_brings_no_class_back_past_the_limit():
@@ -281,7 +284,7 @@ def test_a_batch_with_no_label_does_not_take_the_turn(store_url):
     rig.feed(E1 | {"label": "ham"})
     head, rig.store.lock = rig.store.head(), None
     assert len(rig.feed(E1, E2, E2, *({"id": f"n{n}", "text": "x"} for n in range(5)))) == 8
-    assert (rig.store.head(), rig.last_state.ledger_size) == (head, 3)
+    assert (rig.store.head(), rig.last_state.totals["ledger_size"]) == (head, 3)
     assert rig.store.positions()["events:0"].offset == 9
     assert [report.turn_seconds > 0 for report in rig.reports] == [True, False]
 

@@ -124,7 +124,10 @@ def test_switched_on_over_a_trained_model_its_counts_are_the_shared_ones(store_u
 def test_past_the_most_tenants_labels_go_to_the_shared_model_alone():
     events, rig = traffic(), rig_for(max=2)
     rig.feed(*events[:60])
-    assert (rig.last_state.tenants, rig.last_state.turned_away) == (2, 20)
+    assert (rig.last_state.totals["tenants"], rig.last_state.totals["tenant_overflow_labels"]) == (
+        2,
+        20,
+    )
     roomier = rig.restarted(rig_for().config)
     roomier.feed(*events[60:], *(about(event, retract=True) for event in events[2:60:3]))
     kept = [event for n, event in enumerate(events) if n >= 60 or event["account"] != "gone"]

@@ -29,7 +29,7 @@ def test_sparse_rows_are_a_matrix_and_survive_packing(slots):
         while done < 30:
             matrix.grow(2 * slots)
             given = rows, np.arange(31), columns.astype(float), places, done
-            done, matrix.used = locate(matrix.rows, matrix.cells, matrix.used, *given)
+            done, matrix.used = locate((matrix.rows, matrix.cells, matrix.used), *given)
         amounts = random.choice([-1.0, 1.0], 30)
         np.add.at(matrix.cells[:, VALUE], matrix.rows[rows, START] + places, amounts)
         np.add.at(expected, (rows, columns), amounts)

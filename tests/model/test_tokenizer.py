@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from streamnb.fields.values import fold
 from streamnb.model.tables.keys import Keys
-from streamnb.model.tables.vocabulary import UNKNOWN, Vocabulary
+from streamnb.model.tables.vocabulary import Vocabulary
 from streamnb.model.tokens.tokenizer import prepare, tokenize, with_ngrams, without_symbols
 
 
@@ -100,7 +100,7 @@ KEYS = st.builds(
 def test_the_vocabulary_is_a_dict(batches):
     vocabulary, expected = Vocabulary(), {}
     for batch in batches:
-        assert vocabulary.find(Keys.of(batch)).tolist() == [expected.get(k, UNKNOWN) for k in batch]
+        assert vocabulary.find(Keys.of(batch)).tolist() == [expected.get(k, -1) for k in batch]
         rows = vocabulary.add(Keys.of(batch))
         assert rows.tolist() == [expected.setdefault(key, len(expected)) for key in batch]
         assert vocabulary.keys(rows).to_bytes() == batch

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from streamnb.config import LogSection
+from streamnb.config.sections import LogSection
 from streamnb.monitoring import logs
 from streamnb.monitoring.telemetry import REJECT_LOG_SECONDS
 from tests.monitoring.watched import LOSS, Watched

@@ -117,7 +117,7 @@ def test_a_lazy_worker_holds_only_its_batch():
     rig = Rig(configured(read="lazy", worker={"batch_size": 10}))
     rig.feed(*({"text": f"t{n}", "label": "a"} for n in range(500)))
     assert rig.worker.replica.model.tables[0].vocabulary.size <= 10
-    assert rig.last_state.vocabulary_sizes["text"] == 500
+    assert rig.last_state.series["vocabulary_size"]["text"] == 500
 
 
 def test_records_that_come_again_are_scored_but_not_learned(store_url):

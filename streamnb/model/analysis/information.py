@@ -129,7 +129,7 @@ def _summaries(likelihood: Likelihood[Any, Any]) -> Iterator[tuple[str, FeatureS
             bits = max(apart - entropy(counts), 0.0)
             yield name, FeatureSummary(kind, len(rows), bits * float(counts.sum()) / labels)
         elif likelihood.counted and isinstance(moments := likelihood.counted[0], ScopedMoments):
-            had = moments.read(0, None).moments.weights[place]
+            had = moments.read(0, None)[0].weights[place]
             bits = _drawn(likelihood, place, had[:-1]) * float(had[-1]) / labels
             yield name, FeatureSummary(kind, len(spec.reads(name)), bits)
         else:

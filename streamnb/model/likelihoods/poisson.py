@@ -60,7 +60,7 @@ class Likelihood(term.Likelihood[Spec, Floats]):
         return np.ascontiguousarray(random.poisson(rates).T, np.float64)
 
     def _shared_rates(self) -> Floats:
-        return self._rates(self.moments.read(0, None).moments)
+        return self._rates(self.moments.read(0, None)[0])
 
     def _by_group(self, merged: Merged) -> tuple[Floats, Floats]:
         """The weights and the means, each as (groups, features, slots + 1)."""

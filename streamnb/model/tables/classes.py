@@ -59,6 +59,7 @@ class Classes:
     """The labels ever counted."""
     now: int
     """What weights decay by: that clock, or for a half-life in time the latest label's, in ms."""
+    slots: int
     names: list[str]
     labels: Ints
     """By slot: the labels held, and then what they weigh after forgetting."""
@@ -84,17 +85,13 @@ class Classes:
         self.load({"classes": {}})
 
     @property
-    def slots(self) -> int:
-        return len(self.names)
-
-    @property
     def rate_in_labels(self) -> float:
         """Halvings for each label. In a steady stream, the weights add up to a half-life / ln 2."""
         return 1 / max(float(self.weights.sum()) * math.log(2), 1) if self.is_timed else self.rate
 
     @property
     def warming_up(self) -> bool:
-        return int((self.labels[self.order] >= self.min_labels).sum()) < 2
+        return bool(np.count_nonzero(self.labels[self.order] >= self.min_labels) < 2)
 
     def held(self) -> dict[str, int]:
         """The labels of each listed class."""
@@ -145,7 +142,7 @@ class Classes:
         except KeyError:
             slots = self._slots_for(labels)
         self.clock += len(labels)
-        before, stamps = self.now, self._stamps(times)
+        before, stamps = self.now, self._stamps(times) if self.is_timed else _NO_TICKS
         self.now = int(stamps.max(initial=before)) if self.is_timed else self.clock
         if self.rate:
             self.weights *= 2.0 ** ((before - self.now) * self.rate)
@@ -202,6 +199,7 @@ class Classes:
             slot = next(free, slot)
         if slot == self.slots:
             self.names.append(name)
+            self.slots += 1
             self.labels, self.weights = grown(self.labels, slot + 1), grown(self.weights, slot + 1)
         self._slots.pop(class_key(self.names[slot]), None)
         self._slots[class_key(name)] = slot
@@ -225,7 +223,7 @@ class Classes:
         self.labels = np.array(row.labels, np.int64)
         self.weights = np.array(row.weights, np.float64)
         self._slots = {class_key(name): slot for slot, name in enumerate(self.names)}
-        self._changed = False
+        self._changed, self.slots = False, len(self.names)
         for name, count in zip(self.names, row.labels, strict=True):
             if count and self.declared and class_key(name) not in self.declared:
                 raise ConfigError(

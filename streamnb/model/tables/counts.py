@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from streamnb.model.tables.arrays import AHEAD, Bools, Floats, Ints, inline, kernel, prefetch
 from streamnb.model.tables.classes import CLASS, RESIDUE, TICK, WEIGHT, Classes, Labels
@@ -18,8 +19,8 @@ _MOST_REMOVED = 200_000
 """At once, which bounds one write to the store."""
 
 
-class Lookup(NamedTuple):
-    """The counts of a batch's keys, in the form that a formula's kernel reads."""
+class Lookup(Struct, gc=False):
+    """The counts of a batch's keys, which a formula's kernel reads as a tuple."""
 
     table: Ints
     cells: Floats
@@ -79,8 +80,8 @@ class Counts(Table):
     def at(self, rows: Ints) -> Lookup:
         classes, matrix = self.classes, self.matrix
         self._widen(slots := classes.slots)
-        parts = matrix.rows, matrix.cells, rows, self.summaries
-        return Lookup(*parts, slots, classes.now, classes.rate)
+        now, rate = classes.now, classes.rate
+        return Lookup(matrix.rows, matrix.cells, rows, self.summaries, slots, now, rate)
 
     def totals(self) -> Floats:
         """(features, slots): the count over all keys."""

@@ -63,10 +63,6 @@ class Keys(Struct):
         """The value of each key."""
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
-    def where(self, kept: Bools) -> Self:
-        before = np.concatenate([[0], np.cumsum(kept)])
-        return type(self)(self.data, self.spans[kept], before[self.offsets], self.present)
-
     def replaced(self, keys: Sequence[bytes]) -> Self:
         """The same values, with another key in the place of each."""
         other = self.of(keys)

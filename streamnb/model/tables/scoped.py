@@ -4,9 +4,10 @@ A term adds and reads through these, and so needs no code for tenants.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
+from msgspec import Struct, structs
 
 from streamnb.model.tables.arrays import Bytes, Floats, Ints, kernel
 from streamnb.model.tables.classes import CLASS, TICK, WEIGHT, Classes, Labels, with_rate
@@ -24,10 +25,11 @@ ONLY_DECAYED = 10**15
 """As a limit: nothing is removed for being rare, or a tenant could no longer be erased exactly."""
 
 
+NO_MOMENTS = Merged(*[np.empty(0)] * 4)
 Values = Literal["all", "usual", "outliers"]
 
 
-class Added(NamedTuple):
+class Added(Struct, gc=False):
     """Labels to add or take away, and whose they are."""
 
     labels: Labels
@@ -85,12 +87,12 @@ class ScopedCounts:
         summaries[:, AS_OF], summaries[:, TOTALS:] = own.now, self._totals.look_up(wholes).dense()
         if boost is None or not scope.strength:
             summaries[:, SIZE] = self._sizes.look_up(wholes).dense().sum(axis=1)
-            return own._replace(summaries=summaries)
+            return structs.replace(own, summaries=summaries)
         shared = self.shared.look_up(keys)
         by_feature = summaries.reshape(-1, features, TOTALS + own.slots)
         by_feature[:, :, TOTALS:] = shared.totals() + boost * by_feature[:, :, TOTALS:]
         by_feature[:, :, SIZE] = self.shared.sizes
-        table, cells = _added(shared, own, keys.offsets, boost)
+        table, cells = _added(structs.astuple(shared), structs.astuple(own), keys.offsets, boost)
         return Lookup(table, cells, np.arange(len(table)), summaries, own.slots, own.now, 0.0)
 
     def wanted(self, keys: Keys, scopes: Bytes | None) -> Wanted:
@@ -120,14 +122,6 @@ def drop_rows(table: Counts, tenant: str) -> None:
     table.add_each(table.vocabulary.keys(rows[owners]), slots, -counts, table.classes.clock)
 
 
-class Grouped(NamedTuple):
-    """The moments of one or more groups, and the group of each event."""
-
-    moments: Merged
-    """Its first axis goes group by group, and within a group feature by feature."""
-    groups: Ints
-
-
 class ScopedMoments:
     """Moments of numbers by class or, if it is `pooled`, of all classes together."""
 
@@ -149,20 +143,21 @@ class ScopedMoments:
         if (owned := added.owned) is not None:
             self._own.add(values[owned], labels[owned], self.shared, added.scopes)
 
-    def read(self, events: int, scope: Scope | None, values: Values = "all") -> Grouped:
+    def read(self, events: int, scope: Scope | None, values: Values = "all") -> tuple[Merged, Ints]:
         """The shared moments, or each tenant's alone: of `all` values, `usual` ones or `outliers`.
 
+        Then the group of each event. The moments go group by group, and within one by feature.
         The shared ones are the same object until they change.
         """
         shared, classes = self.shared, self.shared.classes
         if scope is not None:
             rows, groups = self._rows(scope.tenants)
-            return Grouped(self._merge(self._own, rows, values), groups)
+            return self._merge(self._own, rows, values), groups
         state = shared.revision, classes.now * bool(classes.rate), classes.slots
         if self._merged.get(values, (None,))[0] != state:
             rows = np.arange(shared.vocabulary.size)[None]
             self._merged[values] = state, self._merge(shared, rows, values)
-        return Grouped(self._merged[values][1], np.zeros(events, np.int64))
+        return self._merged[values][1], np.zeros(events, np.int64)
 
     def wanted(self, values: Floats, scopes: Bytes | None) -> Wanted:
         """The whole shared table, and for these tenants the keys that it is known to have."""
@@ -182,8 +177,10 @@ class ScopedMoments:
 
     def _merge(self, table: Moments, rows: Ints, values: Values) -> Merged:
         keys = self.shared.keys()
-        if values != "all":
-            rows = np.where(outliers(table, rows, keys) == (values == "outliers"), rows, -1)
+        if values != "all" and np.count_nonzero(wild := outliers(table, rows, keys)):
+            rows = np.where(wild == (values == "outliers"), rows, -1)
+        elif values == "outliers":
+            return NO_MOMENTS
         return table.merged(rows, keys, 1 if self.pooled else table.classes.slots)
 
     def _keys(self, scopes: Bytes) -> tuple[Keys, Ints]:
@@ -203,28 +200,26 @@ Counted = list[ScopedCounts | ScopedMoments]
 
 
 @kernel
-def _added(shared: Lookup, own: Lookup, offsets: Ints, boost: Floats) -> tuple[Ints, Floats]:
+def _added(shared: Any, own: Any, offsets: Ints, boost: Floats) -> tuple[Ints, Floats]:
     """A row for each key, as `SparseRows` has them, with shared + boost · own as of now."""
-    most = 0
-    for part in (shared, own):
-        for row in part.rows:
-            most += part.table[row, LENGTH] if row >= 0 else 0
-    table, cells = np.zeros((len(own.rows), 4), np.int64), np.zeros((most + 1, 2))
-    used, places = 0, np.full(own.slots, -1)
+    most = 1
+    for theirs, _, rows, _, _, _, _ in (shared, own):
+        for row in rows:
+            most += theirs[row, LENGTH] if row >= 0 else 0
+    table, cells = np.zeros((len(rows), 4), np.int64), np.zeros((most, 2))
+    used, places = 0, np.full(boost.shape[1], -1)
     for value in range(len(offsets) - 1):
         for key in range(offsets[value], offsets[value + 1]):
             table[key, START] = first = used
-            for is_own, part in enumerate((shared, own)):
-                row = part.rows[key]
-                if row < 0:
-                    continue
-                start, age = part.table[row, START], part.table[row, STAMP] - part.now
-                decay = 2.0 ** (age * part.rate) if part.rate else 1.0
-                for cell in range(start, start + part.table[row, LENGTH]):
-                    slot = int(part.cells[cell, SLOT])
+            for is_own, (theirs, pool, rows, _, _, now, rate) in enumerate((shared, own)):
+                row = rows[key]
+                start, length = theirs[row, START], theirs[row, LENGTH] * (row >= 0)
+                decay = 2.0 ** ((theirs[row, STAMP] - now) * rate) if rate else 1.0
+                for cell in range(start, start + length):
+                    slot = int(pool[cell, SLOT])
                     if places[slot] < first:
                         places[slot], cells[used, SLOT], used = used, slot, used + 1
                     factor = boost[value % len(boost), slot] if is_own else 1.0
-                    cells[places[slot], VALUE] += part.cells[cell, VALUE] * decay * factor
+                    cells[places[slot], VALUE] += pool[cell, VALUE] * decay * factor
             table[key, LENGTH] = used - first
     return table, cells

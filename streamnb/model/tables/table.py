@@ -126,7 +126,8 @@ class Table:
         }
 
     def _features_of(self, rows: Ints) -> Ints:
-        return self.vocabulary.first_bytes(rows).astype(np.int64) * len(self.prefixes[0])
+        first_bytes = self.vocabulary.text[self.vocabulary.bounds[rows]]
+        return first_bytes.astype(np.int64) * len(self.prefixes[0])
 
     def _widen(self, slots: int) -> None:
         if self.summaries.shape[1] < TOTALS + slots:

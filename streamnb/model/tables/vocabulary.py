@@ -12,8 +12,6 @@ import numpy as np
 from streamnb.model.tables.arrays import AHEAD, Bytes, Ints, grown, inline, kernel, prefetch
 from streamnb.model.tables.keys import END, Keys
 
-UNKNOWN = -1
-
 SEED = secrets.randbits(63)  # So that nobody can prepare keys that collide.
 _WORD = 8
 _MARK, _NUMBER = 0, 1
@@ -34,20 +32,23 @@ class Vocabulary:
         self.bounds: Ints = np.zeros(17, np.int64)
         self.index: Ints = np.zeros((32, 2), np.int64)  # Open addressing, at most half full.
 
-    def find(self, keys: Keys) -> Ints:
-        """The row of each key, or UNKNOWN."""
-        return self._rows(keys, adding=False)
+    def find(self, keys: Keys, *, adding: bool = False) -> Ints:
+        """The row of each key, or −1."""
+        rows, done = np.empty(len(keys.spans), np.int64), 0
+        while True:
+            index = SEED, self.index, self.text, self.bounds, self.size
+            done, self.size = look_up(keys.data, keys.spans, rows, done, adding, index)
+            if done == len(rows):
+                return rows
+            self.grow()
 
     def add(self, keys: Keys) -> Ints:
         """The row of each key. New keys take the next rows, in the order in which they come."""
-        return self._rows(keys, adding=True)
+        return self.find(keys, adding=True)
 
     def keys(self, rows: Ints) -> Keys:
         spans = np.stack([self.bounds[rows], self.bounds[rows + 1]], axis=1)
         return Keys(self.text, spans, np.arange(len(rows) + 1), np.ones((len(rows), 1), np.bool_))
-
-    def first_bytes(self, rows: Ints) -> Bytes:
-        return self.text[self.bounds[rows]]
 
     def grow(self) -> None:
         """Make more room for what ran out: keys, or else their text."""
@@ -57,15 +58,6 @@ class Vocabulary:
         self.bounds = grown(self.bounds, 2 * self.size + 1)
         index, self.index = self.index, np.zeros((4 * self.size, 2), np.int64)
         _spread(index, self.index, SEED)
-
-    def _rows(self, keys: Keys, *, adding: bool) -> Ints:
-        rows, done = np.empty(len(keys.spans), np.int64), 0
-        while True:
-            index = SEED, self.index, self.text, self.bounds, self.size
-            done, self.size = look_up(keys.data, keys.spans, rows, done, adding, index)
-            if done == len(rows):
-                return rows
-            self.grow()
 
 
 def distinct(keys: Keys) -> Keys:
@@ -163,14 +155,6 @@ def _digests(data: Bytes, spans: Ints, offsets: Ints, features: int) -> Ints:
     for event in range(len(hashes)):
         for key in range(offsets[event * features], offsets[(event + 1) * features]):
             hashes[event] = mix(hashes[event] ^ _mark(data, spans[key, 0], spans[key, 1], 0))
-    return hashes
-
-
-@kernel
-def hash_rows(rows: Ints) -> Ints:
-    hashes = np.ones(len(rows), np.int64)
-    for row, column in np.ndindex(rows.shape):
-        hashes[row] = mix(hashes[row] ^ rows[row, column]) + 1
     return hashes
 
 

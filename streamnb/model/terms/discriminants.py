@@ -8,13 +8,8 @@ from streamnb.model.tables.arrays import Floats, kernel
 from streamnb.model.tables.moments import Merged
 from streamnb.model.tables.scoped import Counted, ScopedMoments
 from streamnb.model.tables.scopes import Scope
-from streamnb.model.terms.normal import (
-    FINE,
-    IMAGINED_MEANS,
-    IMAGINED_SPREADS,
-    joint_log_density,
-    shrunk_fit,
-)
+from streamnb.model.terms import normal
+from streamnb.model.terms.normal import FINE, IMAGINED_MEANS, IMAGINED_SPREADS, shrunk_fit
 from streamnb.model.terms.term import DerivedSpec, Evidence, Output, Term, gaps
 
 TOGETHER = "numbers together"
@@ -85,7 +80,7 @@ class Linear(Numbers):
         correlations = sums / roots[:, None] / roots[:, :, None]
         # With few labels for each number, both the correlations and the slopes are mostly noise.
         scarcity = size / np.maximum(squares.max(axis=1, keepdims=True), 1)
-        correlations[:, range(size), range(size)] = 1 + 2 * scarcity + 1e-3
+        correlations.reshape(len(sums), size * size)[:, :: size + 1] = 1 + 2 * scarcity + 1e-3
         slopes = np.linalg.solve(correlations, centres) / np.sqrt(1 + scarcity)[:, :, None]
         factors = np.concatenate([slopes, centres * slopes], axis=1)
         return merged.means[:, -1, 0].reshape(-1, size), spreads.reshape(-1, size), factors
@@ -97,13 +92,13 @@ class Linear(Numbers):
         """
         sums, labels = np.zeros((len(offsets), len(self.specs), len(self.specs))), 0.0
         for start, block in () if self.context.as_stored() else self.blocks:
-            merged = block.moments.read(0, scope, self.context.usual).moments
+            merged = block.moments.read(0, scope, self.context.usual)[0]
             own, total = slice(start, start + len(block.fields)), merged.products[:, -1]
             between = offsets[:, own] @ offsets[:, own].swapaxes(1, 2)
             squares = total.diagonal(axis1=1, axis2=2)
             units = np.sqrt(1 + between.diagonal(axis1=1, axis2=2))
             units = units / np.sqrt(np.where(squares > 1e-200, squares, np.inf))
-            within = np.clip(total * units[:, None] * units[:, :, None] - between, -1, 1)
+            within = (total * units[:, None] * units[:, :, None] - between).clip(-1, 1)
             # Missing values and outliers leave the two parts with different events, which can
             # make the difference indefinite.
             variances, axes = np.linalg.eigh(within)
@@ -125,7 +120,7 @@ class Quadratic(Numbers):
         merged, groups = self.moments.read(len(column), scope, self.context.usual)
         origins, scales, *fit = self.derive(merged, lambda: self._fit(merged))
         values = ((column - origins[groups]) / scales[groups]).clip(-1e6, 1e6)
-        logs = joint_log_density(values, groups, *fit)
+        logs = normal.joint_log_density(values, groups, *fit)
         logs[np.isnan(logs)] = 0  # An event that lacks one of the numbers.
         return Evidence(self.squashed(logs[:, None], scope))
 

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-
 from streamnb.fields.parsing import BadValues, parse_each, read_numbers
-from streamnb.fields.paths import Event, cells_of
+from streamnb.fields.paths import Event, field_values
 from streamnb.model.tables.arrays import Floats
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tokens.characters import Tokenizer
@@ -20,30 +18,20 @@ class Extractor:
     """Reads the fields of some events, and notes in `problems` each value that it refuses."""
 
     def __init__(self, events: Sequence[Event], problems: BadValues, *, derives: bool) -> None:
-        """With `derives`, terms share fields, and a text's words come from its symbols' tokens."""
+        """With `derives`, a text's words are taken from the tokens that include its symbols."""
         self.events, self.problems, self._derives = events, problems, derives
         self._tokens: dict[tuple[object, ...], Keys] = {}
-        self._numbers: Floats | None = None
-        self._columns: dict[tuple[str, ...], Floats] = {}
-        self._places: dict[str, int] = {}
+        self._numbers: dict[tuple[str, ...], Floats] = {}
 
     def numbers(self, fields: list[str]) -> Floats:
         """(events, fields), with NaN for a missing number. The caller must not change it."""
-        if not self._derives:
-            return read_numbers(self.events, fields, self.problems)
-        if (key := tuple(fields)) not in self._columns:
-            self._columns[key] = self._read_numbers(fields)
-        return self._columns[key]
-
-    def _read_numbers(self, fields: list[str]) -> Floats:
-        if new := [field for field in dict.fromkeys(fields) if field not in self._places]:
-            self._places.update(zip(new, range(len(self._places), 1 << 30), strict=False))
-            read = read_numbers(self.events, new, self.problems)
-            self._numbers = read if self._numbers is None else np.hstack([self._numbers, read])
-            if new == fields:
-                return read
-        assert self._numbers is not None, "a term reads at least one field"
-        return self._numbers.take([self._places[field] for field in fields], axis=1)
+        if (key := tuple(fields)) not in self._numbers:
+            known = next((one for one in self._numbers if set(one).issuperset(key)), None)
+            if known is None:
+                self._numbers[key] = read_numbers(self.events, fields, self.problems)
+            else:
+                self._numbers[key] = self._numbers[known].take([*map(known.index, key)], axis=1)
+        return self._numbers[key]
 
     def tokens(
         self, field: str, tokenizer: Tokenizer, case_sensitive: bool, format_1: bool = False
@@ -54,6 +42,6 @@ class Extractor:
             parse = prepare
             if case_sensitive or format_1:  # `partial` costs a tenth, so the default goes without.
                 parse = partial(prepare, case_sensitive=case_sensitive, format_1=format_1)
-            texts = parse_each(cells_of(self.events, [field]), parse, field, self.problems)
+            texts = parse_each(field_values(self.events, field), parse, field, self.problems)
             self._tokens[key] = tokenize(texts, tokenizer, format_1)
         return self._tokens[key]

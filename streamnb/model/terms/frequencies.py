@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
+from msgspec import structs
 from pydantic import Field, model_validator
 
 from streamnb.fields.parsing import BadValues, CachedParser, parse_cells
@@ -126,8 +127,8 @@ class Frequencies(Likelihood[_Spec, Keys], Generic[_Spec]):
             found = self.counts.read(column, scope, self.boost(scope))
         else:
             found = self._lift.read(column, scope)
-        smoothing = self.smoothing(found, scope), self.own_pseudo(column)
-        return Evidence(*_log_sums(found[:], column.offsets, *smoothing, len(self.specs)))
+        smoothing = self.smoothing(found, scope), self.own_pseudo(column), len(self.specs)
+        return Evidence(*_log_sums(structs.astuple(found), column.offsets, *smoothing))
 
     def needs(self, column: Keys, scopes: Bytes | None) -> Wanted:
         wanted = super().needs(column, scopes)
@@ -158,14 +159,16 @@ class Frequencies(Likelihood[_Spec, Keys], Generic[_Spec]):
             counts = self.counts.read(self.listed_keys(len(sizes)), alone).dense()
             sizes = sizes + (~counts.any(axis=1)).reshape(-1, len(self._shares)).sum(axis=1)
         if self._smoothing[0] != sizes.tobytes() or not len(sizes):
-            by_feature = zip(self.specs.values(), sizes.reshape(-1, len(self.specs)).T, strict=True)
-            rows = np.stack([self._smooth(*pair) for pair in by_feature], axis=1)
+            known = sizes.reshape(-1, len(self.specs))
+            rows = np.empty((*known.shape, 4))
+            for place, spec in enumerate(self.specs.values()):
+                self._smooth(spec, known[:, place], rows[:, place])
             self._smoothing = sizes.tobytes(), rows.reshape(-1, 4)
         return self._smoothing[1]
 
-    def _smooth(self, spec: _Spec, known: Floats) -> Floats:
-        """One feature's smoothing, for each of some numbers of known keys."""
-        rows, declared = np.empty((len(known), 4)), spec.declared()
+    def _smooth(self, spec: _Spec, known: Floats, rows: Floats) -> None:
+        """Fill in one feature's smoothing, for each of some numbers of known keys."""
+        declared = spec.declared()
         rows[:, KEYS] = size = np.maximum((declared or known) + spec.smooths_unseen, 1)
         rows[:, ALWAYS] = spec.smooths_unseen or declared is not None
         if spec.m is None:
@@ -174,7 +177,6 @@ class Frequencies(Likelihood[_Spec, Keys], Generic[_Spec]):
         else:  # The keys that `p` does not list share what it leaves.
             rest = max(1 - sum(self._shares.values()), 0) / np.maximum(size - len(self._shares), 1)
             rows[:, PSEUDO], rows[:, MASS] = spec.m * rest, spec.m
-        return rows
 
     def own_pseudo(self, keys: Keys) -> Floats:
         """Empty, or the pseudo-count of each key that `p` lists, and −1 for the others."""

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from streamnb.model.shares import Tokens
 from streamnb.model.tables.arrays import AHEAD, Bools, Floats, Ints, kernel, prefetch
 from streamnb.model.tables.classes import WEIGHT
 from streamnb.model.tables.counts import Lookup
 from streamnb.model.tables.keys import Keys
-from streamnb.model.tables.scoped import Added, Counted, ScopedCounts, ScopedMoments
+from streamnb.model.tables.scoped import NO_MOMENTS, Added, Counted, ScopedCounts, ScopedMoments
 from streamnb.model.tables.scopes import Scope
 from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE
 from streamnb.model.tables.table import AS_OF, TOTALS
@@ -50,8 +51,9 @@ class Lift:
 
     def learn(self, keys: Keys, added: Added) -> None:
         self._counts.add(keys, added)
+        labels = added.labels
         # A label that was counted while the model was weighed may be undone while it is not.
-        if self.lengths and (self._context.weighed or added.labels[:1, WEIGHT].sum() < 0):
+        if self.lengths and (self._context.weighed or (len(labels) and labels[0, WEIGHT] < 0)):
             counts = (keys.offsets[1:] - keys.offsets[:-1]).reshape(keys.present.shape)
             self.lengths[0].add(np.where(keys.present, counts, np.nan), added)
 
@@ -64,9 +66,9 @@ class Lift:
         if not self.lengths or self._context.as_stored():
             return found
         outliers, groups = self.lengths[0].read(events, scope, "outliers")
-        if not np.count_nonzero(outliers.weights):
+        if outliers is NO_MOMENTS:
             return found
-        usual = self.lengths[0].read(events, scope, "usual").moments
+        usual = self.lengths[0].read(events, scope, "usual")[0]
         own, summaries = groups if scope else [0], found.summaries.copy()
         excess, rest = (
             (weights * means[..., 0])[:, :-1].reshape(-1, len(self._peaks) * found.slots)[own]
@@ -75,11 +77,11 @@ class Lift:
         totals = np.maximum(found.totals().reshape(rest.shape) - excess, rest)
         summaries[:, AS_OF] = found.now
         summaries[:, TOTALS : TOTALS + found.slots] = totals.reshape(-1, found.slots)
-        return found._replace(summaries=summaries)
+        return structs.replace(found, summaries=summaries)
 
     def evidence(self, keys: Keys, scope: Scope | None) -> Evidence:
         rules = self._smoothing, self._several, self._peaks
-        return Evidence(*_evidence(self.read(keys, scope)[:], keys.offsets, *rules))
+        return Evidence(*_evidence(structs.astuple(self.read(keys, scope)), keys.offsets, *rules))
 
     def shares(self, keys: Keys, scope: Scope | None, rivals: Ints, weights: Floats) -> Floats:
         """What each key adds to the log odds of its event's two rival slots."""

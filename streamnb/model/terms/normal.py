@@ -64,7 +64,7 @@ class Normal(Likelihood[_Spec, Floats], Generic[_Spec]):
     def score(self, column: Floats, scope: Scope | None, values: Values = "all") -> Evidence:
         merged, groups = self.moments.read(len(column), scope, values)
         if scope and scope.strength:
-            fit = _blended(merged, self._fit(self.moments.read(0, None).moments), scope.strength)
+            fit = _blended(merged, self._fit(self.moments.read(0, None)[0]), scope.strength)
         else:
             fit = self._fit(merged)
         return Evidence(self.log_density(column, groups, fit))
@@ -77,7 +77,7 @@ class Normal(Likelihood[_Spec, Floats], Generic[_Spec]):
         """(events, features, slots), each event under the fit of its group."""
 
     def sample(self, slots: Ints, random: np.random.Generator) -> Floats:
-        origins, scales, means, covariances = self._fit(self.moments.read(0, None).moments)
+        origins, scales, means, covariances = self._fit(self.moments.read(0, None)[0])
         variances, axes = np.linalg.eigh(covariances)
         roots = axes * np.sqrt(np.maximum(variances, NARROWEST))[:, :, None]
         # One draw serves every feature, so that each gets the same values as it would alone.

@@ -17,6 +17,7 @@ class Prior(Term[Any, Floats]):
     def __init__(self, prior: str | dict[str, float], context: Context) -> None:
         super().__init__({}, context)
         self._prior = prior
+        self._latest: tuple[object, Floats] = None, np.empty(0)
         self.is_fixed = prior not in ("smoothed", "empirical")
 
     @property
@@ -33,7 +34,9 @@ class Prior(Term[Any, Floats]):
         """
         classes, prior = self.classes, "smoothed" if observed and self.is_fixed else self._prior
         if scope is None:
-            return self._of(prior, classes.weights.take(classes.order)[None])
+            if self._latest[0] != (state := (prior, classes.weights.tobytes(), classes.listed)):
+                self._latest = state, self._of(prior, classes.weights.take(classes.order)[None])
+            return self._latest[1]
         own = scope.weights[:, classes.order]
         if scope.strength:
             shared = self.log_prior(None, observed=observed)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from streamnb.model.shares import Tokens
@@ -50,7 +51,7 @@ class Context:
         return "all" if self.as_stored() else "usual"
 
 
-class Evidence(NamedTuple):
+class Evidence(Struct, gc=False):
     """What a term says of each event's class."""
 
     logs: Floats
@@ -188,7 +189,7 @@ class Likelihood(Term[Spec, Column], Generic[Spec, Column]):
         squashed = self.squashed(self.score(column, scope, self.context.usual).logs, scope)
         if steadied is None:
             return Evidence(squashed)
-        return steadied._replace(logs=np.concatenate([steadied.logs, squashed[:, self._shaped]], 1))
+        return Evidence(np.hstack([steadied.logs, squashed[:, self._shaped]]), steadied.lookups)
 
     def per_token(self, column: Column, scope: Scope | None) -> Floats | None:
         """If values have parts: as (parts, slots), what each adds to `score`."""

@@ -42,11 +42,11 @@ class Words(CountedKeys):
         return Keys.of([b"(length)"] * len(keys.spans)) if spec.kind == "length" else keys
 
     def read(self, batch: Extractor, fields: list[str]) -> Keys:
-        [source], field = self.spec.sources, next((f for f in fields if f != NO_FIELD), NO_FIELD)
+        [source], field = self.spec.sources, min(fields, key=NO_FIELD.__eq__)
         tokenizer: Any = "symbols" if source["tokenizer"] == "words" else source["tokenizer"]
         cut = batch.tokens(field, tokenizer, source["case_sensitive"])
-        kinds = np.array([self.kinds[spec.kind] for spec in self.specs.values()])
-        kinds[[field == NO_FIELD for field in fields]] = -1
+        pairs = zip(self.specs.values(), fields, strict=True)
+        kinds = np.array([-1 if own == NO_FIELD else self.kinds[spec.kind] for spec, own in pairs])
         written = _write_keys(cut.data, cut.spans, cut.offsets, kinds)
         return distinct(Keys(*written, cut.present & (kinds >= 0)))
 

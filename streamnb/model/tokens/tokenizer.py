@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamnb.errors import InputError
-from streamnb.fields.values import kind, native, spell, utf8
+from streamnb.fields.values import as_text, kind, native, utf8
 from streamnb.limits import TOKEN_BYTES
 from streamnb.model.tables.arrays import Bools, Bytes, Ints, grown, inline, kernel
 from streamnb.model.tables.keys import END, Keys, join
@@ -33,14 +33,14 @@ def prepare(value: object, case_sensitive: bool = False, format_1: bool = False)
         return utf8(normaliser(case_sensitive=case_sensitive, format_1=format_1)(text))
     if isinstance(value := native(value), list | tuple):
         if not all(isinstance(token, str) for token in value):
-            value = [token if isinstance(token, str) else spell(token) for token in value]
+            value = [token if isinstance(token, str) else as_text(token) for token in value]
         if not format_1:
             value = map(normaliser(case_sensitive=case_sensitive), value)
         return bytes((READY,)).join([b"", *map(utf8, value)])
     if value is None or value != value:
         return b""
     if isinstance(value, Real) and not isinstance(value, bool):
-        return spell(value).encode()
+        return as_text(value).encode()
     raise InputError(f"expected text or a list of tokens, not {kind(value)}")
 
 

@@ -1,10 +1,10 @@
 #!lua
--- Write rows, move positions, log the entry, set the head and end the writer's turn.
+-- Write rows, move positions, log the entry, set the head and release the write lock.
 --
--- KEYS  head, positions, log, turn, then those of an edit, which includes the model's rows
+-- KEYS  head, positions, log, lock, then those of an edit, which includes the model's rows
 -- ARGV  format, previous head (3), new head (3), writer, entry, most log bytes, list of moves, edit
 
-local POSITIONS, LOG, TURN, TABLES = unpack(KEYS, 2, 5)
+local POSITIONS, LOG, LOCK, TABLES = unpack(KEYS, 2, 5)
 local previous, head = take_head(), take_head()
 local writer, entry, most_log_bytes = take(), take(), tonumber(take())
 
@@ -17,9 +17,9 @@ end
 local move = check_moves(POSITIONS)
 require_writable(HEAD, 'hash', 'HSET')
 require_writable(LOG, 'list', 'RPUSH', 'LPOP')
-require_writable(TURN, 'string', 'UNLINK')
+require_writable(LOCK, 'string', 'UNLINK')
 local edit = check_edit(5)
-local holder = redis.call('GET', TURN)
+local holder = redis.call('GET', LOCK)
 local older_entries = redis.call('LLEN', LOG)
 local log_bytes = #entry
 if older_entries > 0 then
@@ -36,5 +36,5 @@ while log_bytes > most_log_bytes and older_entries > 0 do
 end
 write_head(head, log_bytes)
 if holder == writer then
-  redis.call('UNLINK', TURN)
+  redis.call('UNLINK', LOCK)
 end

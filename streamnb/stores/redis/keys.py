@@ -10,8 +10,8 @@ class Keys:
         self.positions = self.prefix + "positions"
         self.log = self.prefix + "log"
         self.tables = self.prefix + "tables"
-        self.turn = self.prefix + "turn"
-        self.next_turn = self.prefix + "next-turn"
+        self.lock = self.prefix + "turn"
+        self.next_holder = self.prefix + "next-turn"
 
     def table(self, name: str) -> str:
         return f"{self.prefix}table:{name}"

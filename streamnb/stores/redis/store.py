@@ -12,11 +12,18 @@ from msgspec.structs import replace
 
 from streamnb.config import StoreSection
 from streamnb.errors import ConfigError, StreamnbError, UnavailableError, UnsafeError
-from streamnb.positions import Moves, Position
-from streamnb.stores.layout import COUNTERS, FORMAT, LOG_BYTES, QUEUE, unknown_format
+from streamnb.positions import Moves, Position, Positions
+from streamnb.stores.layout import (
+    COUNTERS,
+    FORMAT,
+    LOG_BYTES,
+    QUEUE,
+    encode_entry,
+    entries_after,
+    unknown_format,
+)
 from streamnb.stores.lock import CLAIM_SECONDS, WriteLock
-from streamnb.stores.log import encode_entry, entries_after
-from streamnb.stores.protocol import NO_EDIT, Edit, Entry, Head, Rows, Store, Tables, conflict
+from streamnb.stores.protocol import NO_EDIT, Edit, Entry, Head, Pages, Rows, Store, Tables
 from streamnb.stores.redis import scripts, wire
 from streamnb.stores.redis.keys import Keys
 from streamnb.stores.redis.link import Argument, DeniedError, Link, RefusedError
@@ -48,7 +55,7 @@ class RedisStore(Store):
     ) -> None:
         entry = encode_entry(previous, head, rows, edit)
         whole = replace(edit, rows=rows | edit.rows)
-        keys = [self._keys.positions, self._keys.log, self._keys.turn, *self._keys_of(whole)]
+        keys = [self._keys.positions, self._keys.log, self._keys.lock, *self._keys_of(whole)]
         arguments = [*wire.head(previous), *wire.head(head), self.lock.writer, entry, LOG_BYTES]
         arguments += wire.moves(moves) + wire.edit(whole)
         self._run("commit", keys, arguments, moves)
@@ -77,12 +84,7 @@ class RedisStore(Store):
                 return
 
     def replace(
-        self,
-        previous: Head | None,
-        pages: Iterable[tuple[str, Rows]],
-        positions: Mapping[str, Position] | None,
-        *,
-        force: bool,
+        self, previous: Head | None, pages: Pages, positions: Positions | None, force: bool
     ) -> Head:
         fresh = Head.first()
         attempt = secrets.token_hex(8)
@@ -145,9 +147,9 @@ class RedisStore(Store):
     def _explain(self, streams: list[str], reason: str, detail: str) -> StreamnbError:
         match reason:
             case "head" | "row" | "empty":
-                return conflict(self.name, reason)
+                return self.conflict(reason)
             case "position":
-                return conflict(self.name, "position", streams[int(detail)])
+                return self.conflict("position", streams[int(detail)])
             case "format":
                 return unknown_format(self.name, detail)
             case "expired":
@@ -182,12 +184,12 @@ class RedisStore(Store):
         return wire.read_head(head) if head else None
 
     def _take_lock(self, writer: str, seconds: float) -> bool:
-        keys = [self._keys.turn, self._keys.next_turn]
+        keys = [self._keys.lock, self._keys.next_holder]
         lease_ms, claim_ms = round(seconds * 1000), round(CLAIM_SECONDS * 1000)
-        return bool(self._run("take_turn", keys, [writer, lease_ms, claim_ms]))
+        return bool(self._run("lock", keys, [writer, lease_ms, claim_ms]))
 
     def _release_lock(self, writer: str) -> None:
-        self._run("end_turn", [self._keys.turn], [writer])
+        self._run("unlock", [self._keys.lock], [writer])
 
     def _info(self, section: str) -> dict[str, str]:
         lines = self._link.call("INFO", section).decode(errors="replace").splitlines()

@@ -6,11 +6,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from sqlite3 import Connection
 
-from streamnb.positions import Moves, Position
-from streamnb.stores.layout import COUNTERS, LOG_BYTES, NEXT, QUEUE
+from streamnb.positions import Moves, Position, Positions
+from streamnb.stores.layout import COUNTERS, LOG_BYTES, NEXT, QUEUE, encode_entry, entries_after
 from streamnb.stores.lock import CLAIM_SECONDS, WriteLock
-from streamnb.stores.log import encode_entry, entries_after
-from streamnb.stores.protocol import NO_EDIT, Edit, Entry, Head, Rows, Store, Tables, conflict
+from streamnb.stores.protocol import NO_EDIT, Edit, Entry, Head, Pages, Rows, Store, Tables
 from streamnb.stores.sqlite.database import Database
 
 _PAGE_ROWS = 4_000
@@ -34,7 +33,7 @@ class SqliteStore(Store):
         entry = encode_entry(previous, head, rows, edit)
         with self._transaction(write=True) as db:
             if self._head(db) != previous:
-                raise conflict(self.name, "head")
+                raise self.conflict("head")
             self._move(db, moves)
             self._edit(db, edit)
             for table, changed in rows.items():
@@ -74,12 +73,7 @@ class SqliteStore(Store):
             start = page[-1][0] + b"\0"
 
     def replace(
-        self,
-        previous: Head | None,
-        pages: Iterable[tuple[str, Rows]],
-        positions: Mapping[str, Position] | None,
-        *,
-        force: bool,
+        self, previous: Head | None, pages: Pages, positions: Positions | None, force: bool
     ) -> Head:
         # Pages wait in a table of this connection's own, so slow ones hold no writer up.
         with self._transaction() as db:
@@ -94,7 +88,7 @@ class SqliteStore(Store):
             with self._transaction(write=True) as db:
                 present = self._head(db)
                 if present != previous and not force:
-                    raise conflict(self.name, "head")
+                    raise self.conflict("head")
                 head = present.following(new_epoch=True) if present else Head.first()
                 self._swap_in_staged(db)
                 if positions is not None:
@@ -113,7 +107,7 @@ class SqliteStore(Store):
     def advance(self, moves: Moves, edit: Edit = NO_EDIT) -> None:
         with self._transaction(write=True) as db:
             if self._head(db) is None:
-                raise conflict(self.name, "empty")
+                raise self.conflict("empty")
             self._move(db, moves)
             self._edit(db, edit)
 
@@ -165,14 +159,14 @@ class SqliteStore(Store):
         stored = self._positions(db, moves)
         for stream, move in moves.items():
             if stored.get(stream) != move.old:
-                raise conflict(self.name, "position", stream)
+                raise self.conflict("position", stream)
         self._set_positions(db, {stream: move.new for stream, move in moves.items()})
 
     def _edit(self, db: Connection, edit: Edit) -> None:
         absent = ((table, dict.fromkeys(rows, b"")) for table, rows in edit.new.items())
         for table, expected in (*edit.expected.items(), *absent):
             if self._read(db, table, list(expected)) != expected:
-                raise conflict(self.name, "row")
+                raise self.conflict("row")
         for table, rows in (*edit.new.items(), *edit.rows.items()):
             self._write(db, table, rows)
         if sums := edit.all_sums():

@@ -26,9 +26,8 @@ def plain(cell: str, decimal: str) -> str | None:
     >>> plain("1.234,5", ","), plain("1,234", "."), plain("1,23", ".")
     ('1234.5', '1234', None)
     """
-    match = len(cell) <= limits.NAME_BYTES and _CONVENTIONS[decimal].fullmatch(
-        bare(fold(cell), decimal)
-    )
+    is_short = len(cell) <= limits.NAME_BYTES
+    match = is_short and _CONVENTIONS[decimal].fullmatch(bare(fold(cell), decimal))
     if not match or not (match[2] or match[3]):
         return None
     sign, whole, fraction, exponent = match.groups("")

@@ -33,9 +33,7 @@ class Fields:
     tenant: str | None = None
 
     @classmethod
-    def of(cls, config: Config | None) -> Self:
-        if config is None:
-            return cls()
+    def of(cls, config: Config) -> Self:
         events, needed_id = config.events, config.events.id if config.feedback else None
         required = [] if events.role == "feedback" else config.feature_fields
         optional = [*events.fields, *(f for f in config.fields if f not in config.feature_fields)]
@@ -108,12 +106,8 @@ def _warn(unseen: set[str], names: set[str], fields: Fields, name: str) -> None:
         return
     for field in dict.fromkeys(fields.known):
         if field in unseen and field in (*fields.required, fields.needed_id):
-            log.warning(
-                "%s: none of the first records has the field %s; the nearest is %s",
-                name,
-                quote(field),
-                quote(nearest(field, sorted(names))),
-            )
+            absent = f"{quote(field)}; the nearest is {quote(nearest(field, sorted(names)))}"
+            log.warning("%s: none of the first records has the field %s", name, absent)
 
 
 def parse_object(value: bytes) -> dict[str, Any] | None:

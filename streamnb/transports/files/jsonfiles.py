@@ -23,9 +23,7 @@ _DEEPEST_LIST = 6
 
 def json_lines(chunks: Iterable[str]) -> Iterator[Records]:
     for lines in split_lines(chunks):
-        values = [
-            line for line in map(as_bytes, lines) if line.strip() or len(line) > limits.EVENT_BYTES
-        ]
+        values = [v for v in map(as_bytes, lines) if v.strip() or len(v) > limits.EVENT_BYTES]
         yield Records(values, values)
 
 

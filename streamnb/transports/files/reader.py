@@ -30,27 +30,10 @@ _INDENTED_OBJECT = re.compile(r'\{[ \t]*\n\s*"')
 
 
 def read_runs(
-    path: Location,
-    options: ReadOptions,
-    config: Config | None,
-    limit: int,
-    progress: Progress | None = None,
-    *,
-    keep_bad_lines: bool = False,
+    path: Location, options: ReadOptions, config: Config, limit: int, progress: Progress | None
 ) -> Iterator[Run]:
-    """A file's records, up to `limit` at a time. A regular file is checked whole first."""
-    fields = Fields.of(config)
-    reader = Reader(path, options, fields, keep_bad_lines=keep_bad_lines, progress=progress)
-    with closing(reader):
-        backlog = Backlog(
-            random_place() if reader.piped else reader.check()[0].hex()[:PLACE_DIGITS]
-        )
-        for records in reader.read():
-            backlog.add(records)
-            while backlog and (reader.piped or backlog.is_full(limit)):
-                yield backlog.take(limit)[0]
-        while backlog:
-            yield backlog.take(limit)[0]
+    with closing(Reader(path, options, Fields.of(config), progress)) as reader:
+        yield from reader.runs(limit)
 
 
 def random_place() -> str:
@@ -61,23 +44,15 @@ class Reader:
     """One file or pipe. Each pass over a file reads the same bytes, even while it grows."""
 
     def __init__(
-        self,
-        path: Location,
-        options: ReadOptions,
-        fields: Fields,
-        *,
-        keep_bad_lines: bool = False,
-        progress: Progress | None = None,
+        self, path: Location, options: ReadOptions, fields: Fields, progress: Progress | None = None
     ) -> None:
         self.name = shown(path)
         self.piped = is_stream(path)
         self.separator: str | None = None
         """Known once a table is being read."""
-        self._path = path
-        self._options = options
-        self._fields = fields
-        self._lenient = keep_bad_lines or self.piped
-        self._progress = progress
+        self.lenient = self.piped
+        """Whether a line that is not UTF-8, or is misquoted, is just a bad record."""
+        self._path, self._options, self._fields, self._progress = path, options, fields, progress
         self._passes = 0
         # Opening a named pipe waits for its writer, so that is left until it is read.
         self._file = None if self.piped else self._open()
@@ -87,6 +62,16 @@ class Reader:
     def close(self) -> None:
         if self._file:
             self._file.close()
+
+    def runs(self, limit: int) -> Iterator[Run]:
+        """The records, up to `limit` at a time. A regular file is checked whole first."""
+        backlog = Backlog(random_place() if self.piped else self.check()[0].hex()[:PLACE_DIGITS])
+        for records in self.read():
+            backlog.add(records)
+            while backlog and (self.piped or backlog.is_full(limit)):
+                yield backlog.take(limit)[0]
+        while backlog:
+            yield backlog.take(limit)[0]
 
     def check(self, positions: Iterable[Position] = ()) -> tuple[Digest, set[Position]]:
         """Read a file through. Give its digest, and those positions that lie in it."""
@@ -145,7 +130,7 @@ class Reader:
         options = self._options
         head, chunks = _look_ahead(chunks)
         form = _recognise(head, extension(self._path), options)
-        if not self.piped and not (form == "lines" and self._lenient):
+        if not self.piped and not (form == "lines" and self.lenient):
             remedy = ", or pass --rejects FILE to `run` to set such lines aside" * (form == "lines")
             chunks = text.checked_utf8(chunks, options.skip_rows + 1, remedy)
         warn_as = self.name if self._passes == 1 else None
@@ -158,9 +143,7 @@ class Reader:
         if header is None:
             return iter(())
         self.separator = header.separator
-        table = Table(
-            header, self._fields, options.decimal, piped=self.piped, lenient=self._lenient
-        )
+        table = Table(header, self._fields, options.decimal, piped=self.piped, lenient=self.lenient)
         return table.records(rows, warn_as)
 
 

@@ -57,7 +57,6 @@ class Backlog:
         del held.values[:count], held.contents[:count]
         self._bytes -= sum(map(len, values))
         self._next = offsets.stop
-        run = Run(
-            place=self._place, offsets=offsets, values=values, end=offsets.stop, problems=problems
-        )
+        run = Run(place=self._place, offsets=offsets, values=values, end=offsets.stop)
+        run.problems = problems
         return run, contents

@@ -12,13 +12,9 @@ from queue import Empty, Queue
 
 from msgspec.structs import replace
 
-from streamnb.config import Config
 from streamnb.errors import UnsafeError
 from streamnb.positions import Move, Moves, Position, PositionStore
 from streamnb.transports.files.digest import Digest
-from streamnb.transports.files.fields import Fields
-from streamnb.transports.files.options import Progress, ReadOptions
-from streamnb.transports.files.paths import Location
 from streamnb.transports.files.reader import PLACE_DIGITS, Reader, random_place
 from streamnb.transports.files.records import Backlog, Records
 from streamnb.transports.protocol import Run, Source
@@ -32,27 +28,10 @@ _QUIET_SECONDS = 0.1
 class FileSource(Source):
     """Offers the records of a file or a pipe."""
 
-    def __init__(
-        self,
-        path: Location,
-        options: ReadOptions,
-        config: Config,
-        positions: PositionStore,
-        *,
-        keep_bad_lines: bool = False,
-        progress: Progress | None = None,
-    ) -> None:
-        fields = Fields.of(config)
-        reader = Reader(path, options, fields, keep_bad_lines=keep_bad_lines, progress=progress)
-        try:
-            self._cursor = None if reader.piped else _Cursor(reader, positions)
-        except BaseException:
-            reader.close()
-            raise
+    def __init__(self, reader: Reader, positions: PositionStore) -> None:
+        self._cursor = None if reader.piped else _Cursor(reader, positions)
         self.already_learned = self._cursor.learn_from - 1 if self._cursor else 0
         """How many records at the start of the file an earlier load has dealt with."""
-        self.piped = reader.piped
-        self._reader = reader
         self._batches = reader.read()
         self._pump = _Pump(self._batches) if reader.piped else None
         self._backlog = Backlog(self._cursor.place if self._cursor else random_place())
@@ -94,9 +73,6 @@ class FileSource(Source):
     def retry(self, runs: list[Run]) -> None:
         if self._cursor:
             self._cursor.stale = True
-
-    def close(self) -> None:
-        self._reader.close()
 
 
 class _Cursor:

@@ -81,32 +81,23 @@ class Table:
             yield records
         if self._decimals.doubtful and not self._piped:
             raise InputError(self._doubt)
-        if warn_as:
-            self._warn(warn_as)
+        for warning in self._warnings() if warn_as else ():
+            log.warning("%s: %s", warn_as, warning)
 
-    def _warn(self, name: str) -> None:
+    def _warnings(self) -> Iterator[str]:
         if self._absent_id:
-            log.warning(
-                "%s: there is no column %s, so feedback cannot name these events; set events.id",
-                name,
-                quote(self._absent_id),
-            )
+            absent = f"there is no column {quote(self._absent_id)}"
+            yield f"{absent}, so feedback cannot name these events; set events.id"
         for column, doubt in self._decimals.unsettled():
-            log.warning("%s: column %s %s", name, quote(column), doubt)
+            yield f"column {quote(column)} {doubt}"
         if self._last and _is_totals(self._last.cells):
-            log.warning(
-                "%s: line %d looks like a row of totals, but is read as a record; "
-                "delete it if it is not one",
-                name,
-                self._last.line,
-            )
+            totals = f"line {self._last.line} looks like a row of totals"
+            yield f"{totals}, but is read as a record; delete it if it is not one"
         if self._overflowing:
-            log.warning(
-                "%s: cells to the right of the last named column are left out, in %d row(s) from "
-                "line %d on; to read them, name every column with --columns and pass --skip-rows 1",
-                name,
-                self._overflowing,
-                self._first_overflow,
+            yield (
+                f"cells to the right of the last named column are left out, in {self._overflowing} "
+                f"row(s) from line {self._first_overflow} on; to read them, name every column with "
+                "--columns and pass --skip-rows 1"
             )
 
     def _add(self, row: Row, records: Records) -> None:

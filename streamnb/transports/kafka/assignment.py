@@ -4,16 +4,19 @@ import logging
 import time
 from collections.abc import Collection
 
+from streamnb.errors import UnsafeError
 from streamnb.positions import Move, Position, PositionStore
-from streamnb.transports.kafka.client import NO_IDENTITY, Admin, Consumer, Partition, Topic, stream
-from streamnb.transports.kafka.cluster import current_commits, describe, partitions_of
-from streamnb.transports.kafka.cursors import (
-    Cursor,
-    check_identity,
-    check_in_log,
-    commit_at,
-    is_own,
+from streamnb.transports.kafka.client import (
+    NO_IDENTITY,
+    Admin,
+    Consumer,
+    Log,
+    Partition,
+    Topic,
+    stream,
 )
+from streamnb.transports.kafka.cluster import current_commits, describe, partitions_of
+from streamnb.transports.kafka.cursors import WAY_ON, Cursor, check_identity, commit_at, is_own
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +87,7 @@ class Assignment:
             # An offset may lie within an open transaction, beyond the end that readers are shown.
             is_beyond = max(learned.offset, commit.offset) > log.end
             whole = self._admin.logs([partition], stable=False)[partition] if is_beyond else log
-            check_in_log(name, learned.offset, commit.offset, whole)
+            _check_in_log(name, learned.offset, commit.offset, whole)
             start = max(log.first, min(learned.offset, commit.offset))
             offsets = commit.offset, commit.offset, start, log.end
             cursors[partition] = Cursor(learned, *offsets, end=(log.end, asked_at))
@@ -131,3 +134,16 @@ class Assignment:
             cursor.published = cursor.handled
         self.cursors = self.cursors | {partition: cursor}  # `status` may be reading the old one.
         self.unplaced.remove(partition)
+
+
+def _check_in_log(name: str, learned: int, committed: int, log: Log) -> None:
+    if learned < log.first:
+        raise UnsafeError(
+            f"{name} is learned up to offset {learned}, but Kafka has removed everything below "
+            f"{log.first}; {WAY_ON}"
+        )
+    if max(learned, committed) > log.end:
+        raise UnsafeError(
+            f"{name} was read up to offset {max(learned, committed)}, but now ends at {log.end}: "
+            f"Kafka has lost records; {WAY_ON}"
+        )

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from streamnb.errors import UnsafeError
 from streamnb.positions import Position
-from streamnb.transports.kafka.client import Commit, Log, differ
+from streamnb.transports.kafka.client import Commit, differ
 from streamnb.transports.protocol import Run
 
-_WAY_ON = (
+WAY_ON = (
     "restore a snapshot with `streamnb import`, or go on from what Kafka still holds "
     "with `streamnb recover`"
 )
@@ -116,19 +116,6 @@ def check_identity(name: str, known: str, found: str) -> None:
     if differ(known, found):
         raise UnsafeError(
             f"{name} is not the topic that the model learned from (its id was {known} and is "
-            f"{found}): it was deleted and made again, or this is another cluster; {_WAY_ON} "
+            f"{found}): it was deleted and made again, or this is another cluster; {WAY_ON} "
             "(for a mirror, with --from-group)"
-        )
-
-
-def check_in_log(name: str, learned: int, committed: int, log: Log) -> None:
-    if learned < log.first:
-        raise UnsafeError(
-            f"{name} is learned up to offset {learned}, but Kafka has removed everything below "
-            f"{log.first}; {_WAY_ON}"
-        )
-    if max(learned, committed) > log.end:
-        raise UnsafeError(
-            f"{name} was read up to offset {max(learned, committed)}, but now ends at {log.end}: "
-            f"Kafka has lost records; {_WAY_ON}"
         )

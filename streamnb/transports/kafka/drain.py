@@ -21,10 +21,8 @@ class Drain:
     def __init__(
         self, held: Assignment, checkpoints: Checkpoints, consumer: Consumer, store: PositionStore
     ) -> None:
-        self._held = held
-        self._checkpoints = checkpoints
-        self._consumer = consumer
-        self._store = store
+        self._held, self._checkpoints = held, checkpoints
+        self._consumer, self._store = consumer, store
         self._ends: dict[Partition, int] = {}
         self._ask_at = 0.0
 

@@ -61,9 +61,7 @@ def failure(doing: str, code: int | None, detail: str) -> StreamnbError:
     message = f"Kafka: cannot {doing}: {_BAD_LOGIN if code == LOGIN_REFUSED else printable(detail)}"
     if code in (ILLEGAL_GENERATION, UNKNOWN_MEMBER, REBALANCE_IN_PROGRESS):
         return RebalancedError(message)
-    return (
-        OutOfRangeError(message) if code == OFFSET_OUT_OF_RANGE else KafkaUnavailableError(message)
-    )
+    return (OutOfRangeError if code == OFFSET_OUT_OF_RANGE else KafkaUnavailableError)(message)
 
 
 def refused(servers: list[str], code: int) -> StreamnbError:

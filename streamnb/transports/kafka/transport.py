@@ -11,19 +11,14 @@ from streamnb.positions import Move, Moves, Position, PositionStore
 from streamnb.transports.kafka.assignment import Assignment
 from streamnb.transports.kafka.checkpoints import Checkpoints
 from streamnb.transports.kafka.client import NO_IDENTITY, Topic, stream
-from streamnb.transports.kafka.cluster import (
-    Watch,
-    describe,
-    open_client,
-    partitions_of,
-    require_topics,
-)
+from streamnb.transports.kafka.cluster import describe, open_client, partitions_of, require_topics
 from streamnb.transports.kafka.cursors import Cursor, check_identity
 from streamnb.transports.kafka.drain import Drain
 from streamnb.transports.kafka.failures import OutOfRangeError, RebalancedError
 from streamnb.transports.kafka.order import ArrivalOrder, TimeOrder
 from streamnb.transports.kafka.outbox import Outbox
 from streamnb.transports.kafka.waiting import IDLE_SECONDS
+from streamnb.transports.kafka.watch import Watch
 from streamnb.transports.protocol import AllHeaders, Channel, Keys, Run, Sink, Source, SourceStatus
 
 logger = logging.getLogger(__name__)
@@ -45,7 +40,6 @@ class KafkaTransport(Source, Sink):
     ) -> None:
         """With `pace`, a backlog is read in order of time: see `order.Pace`."""
         kafka = config.kafka
-        self._store = positions
         self._inputs, self._outputs = config.input_topics, config.output_topics
 
         client = open_client(kafka)
@@ -215,9 +209,7 @@ class KafkaTransport(Source, Sink):
     def _check_origin(self, topics: Collection[str]) -> None:
         """A client reads on into a topic that was made again. That takes a pause, so ask then."""
         now = time.monotonic()
-        if quiet := [
-            name for name in topics if now - self._last_read_at.get(name, 0) > _QUIET_SECONDS
-        ]:
+        if quiet := [t for t in topics if now - self._last_read_at.get(t, 0) > _QUIET_SECONDS]:
             self._check_identities(describe(self._admin, quiet))
         self._last_read_at.update(dict.fromkeys(topics, now))
 

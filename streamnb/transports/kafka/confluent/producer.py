@@ -70,9 +70,7 @@ class ConfluentProducer:
         with translated("write"):
             delivered = wait_for_delivery(self._producer.flush, self.throttle)
         failed = self._reports.undelivered
-        refused = [
-            (size, topic) for error, topic, size in failed if error.code() == MESSAGE_TOO_LARGE
-        ]
+        refused = [(size, topic) for why, topic, size in failed if why.code() == MESSAGE_TOO_LARGE]
         if refused and self._shrink(max(refused)[0]):
             raise KafkaUnavailableError(
                 f"Kafka: a batch exceeds the max.message.bytes of topic {max(refused)[1]}; trying "

@@ -13,11 +13,7 @@ from streamnb.errors import ConfigError, StreamnbError, nearest, quote
 from streamnb.transports.kafka.failures import bad_settings
 from streamnb.transports.kafka.kafka_python.admin import PythonAdmin
 from streamnb.transports.kafka.kafka_python.consumer import PythonConsumer
-from streamnb.transports.kafka.kafka_python.failures import (
-    ATTEMPT_SECONDS,
-    FirstContact,
-    translated,
-)
+from streamnb.transports.kafka.kafka_python.failures import FirstContact, translated
 from streamnb.transports.kafka.kafka_python.producer import PythonProducer
 from streamnb.transports.kafka.oauth import Tokens
 from streamnb.transports.kafka.settings import DEFAULTS
@@ -45,7 +41,7 @@ class PythonClient:
             "metrics_enabled": False,
             **dict(_typed(name, text) for name, text in (DEFAULTS | settings).items()),
             "bootstrap_servers": section.bootstrap_servers,
-            "bootstrap_timeout_ms": ATTEMPT_SECONDS * (len(self._servers) + 1) * 1000,
+            "bootstrap_timeout_ms": FirstContact.ATTEMPT_SECONDS * (len(self._servers) + 1) * 1000,
             "max_block_ms": REQUEST_SECONDS * 1000,
             "security_protocol": section.security_protocol,
             "ssl_cafile": section.ssl_ca_file,

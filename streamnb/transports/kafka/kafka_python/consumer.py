@@ -22,7 +22,7 @@ from streamnb.transports.kafka.kafka_python.records import SturdyRecords
 from streamnb.transports.kafka.waiting import CLOSE_SECONDS, IDLE_SECONDS, REQUEST_SECONDS, within
 from streamnb.transports.protocol import Run
 
-_OFFSET, _KEY, _HEADERS = map(attrgetter, ("offset", "key", "headers"))
+_OFFSET, _KEY, _HEADERS, _TIMESTAMP = map(attrgetter, ("offset", "key", "headers", "timestamp"))
 
 
 class PythonConsumer(Consumer):
@@ -185,7 +185,5 @@ def _run(partition: Partition, records: list[Any], end: int) -> Run:
         end=end,
         keys=list(map(_KEY, records)),
         headers=list(map(_HEADERS, records)),
-        timestamps=[
-            record.timestamp / 1000 if record.timestamp >= 0 else now for record in records
-        ],
+        timestamps=[ms / 1000 if ms >= 0 else now for ms in map(_TIMESTAMP, records)],
     )

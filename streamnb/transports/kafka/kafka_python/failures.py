@@ -15,9 +15,6 @@ from streamnb.transports.kafka.waiting import REQUEST_SECONDS
 # The client logs every retry. What matters reaches the user as one of streamnb's errors.
 logging.getLogger("kafka").setLevel(logging.CRITICAL)
 
-ATTEMPT_SECONDS = REQUEST_SECONDS / 2
-"""For one of several bootstrap addresses."""
-
 
 class FirstContact:
     """A bootstrap that fails says only that it timed out, and leaves its thread behind.
@@ -25,6 +22,8 @@ class FirstContact:
     This makes the network client in its place, to learn why connections fail and to close it.
     It also gives each address its turn, where the client would give one of them all the time.
     """
+
+    ATTEMPT_SECONDS = REQUEST_SECONDS / 2
 
     def __init__(self, servers: list[str]) -> None:
         self._servers = servers
@@ -44,7 +43,7 @@ class FirstContact:
             is_new = node not in self.client._manager._conns  # Else an attempt is going on.
             if is_new and len(self._servers) > 1 and self.client.cluster.is_bootstrap(node):
                 self._take_turn(node)
-                keywords["timeout_ms"] = ATTEMPT_SECONDS * 1000
+                keywords["timeout_ms"] = self.ATTEMPT_SECONDS * 1000
             connection = connect(node, **keywords)
             connection.init_future.add_errback(self._note, connection)
             return connection

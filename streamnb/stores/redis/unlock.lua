@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
--- Give the turn back, unless it has lapsed and is another writer's by now.
+-- Give the lock back, unless it has lapsed and is another writer's by now.
 --
--- KEYS  head, turn
+-- KEYS  head, lock
 -- ARGV  format, writer
 
 if redis.call('GET', KEYS[2]) == take() then
