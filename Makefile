@@ -59,9 +59,11 @@ $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --no-compile --editable '.[fast,avro,protobuf,serve]' --group test --group lint
 	touch $@
 
+# Quix Streams asks for an older confluent-kafka than streamnb needs, so the second install raises it.
 $(BENCH_VENV)/.installed: pyproject.toml | $(BENCH_VENV)/bin/pip
 	$(BENCH_VENV)/bin/python -m pip install --quiet 'pip>=25.1'
-	$(BENCH_VENV)/bin/pip install --quiet --editable '.[fast,avro,protobuf,serve]' --group bench
+	$(BENCH_VENV)/bin/pip install --quiet --group bench
+	$(BENCH_VENV)/bin/pip install --quiet --no-warn-conflicts --editable '.[fast,avro,protobuf,serve]'
 	touch $@
 
 %/bin/pip:

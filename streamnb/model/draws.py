@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +78,9 @@ class Draws(Struct):
 
 def leads_of(evidence: Singles, labels: Ints, known: Bools | None) -> list[bytes]:
     """`Pair.leads` for each of (events, classes, weights), whose label is at that place, or −1."""
-    leads = (evidence - evidence[np.arange(len(labels)), labels, None]).astype("<f2")
-    rivals = labels[:, None] != np.arange(evidence.shape[1])
-    rows = zip(leads, rivals if known is None else rivals & known, labels.tolist(), strict=True)
-    return [row[own].tobytes() if label >= 0 else b"" for row, own, label in rows]
+    leads = evidence - evidence[np.arange(len(labels)), labels, None]
+    rivals = (labels[:, None] != np.arange(evidence.shape[1])) & (labels[:, None] >= 0)
+    rivals = rivals if known is None else rivals & known
+    data = leads[rivals].astype("<f2").tobytes()
+    ends = accumulate((rivals.sum(axis=1) * (2 * evidence.shape[2])).tolist(), initial=0)
+    return [data[start:end] for start, end in pairwise(ends)]

@@ -27,7 +27,7 @@ SHARED = "shared"
 
 _LEAST_HALF_LIFE = 2_000
 """In labels. The weights need more of them than counts that forget quickly keep."""
-_UPDATE_AFTER = 3
+_UPDATE_AFTER = 2
 """New pairs. A step by so many costs hardly more than a step by one."""
 _PASSED_OVER = 1_000
 """Taken from the priority of a pair that says nothing, so that any other takes its place."""

@@ -34,7 +34,7 @@ from streamnb.model.terms.prior import Prior
 from streamnb.model.terms.term import WIDEST_GAP, Context, Evidence, Likelihood, Output, Term
 
 _MOST_CELLS, _FEW = 1 << 21, 8
-_MOST_FACTORS = 12
+_MOST_FACTORS = 10
 """The textbook's overconfidence grows with each value and token. Its examples have fewer."""
 _CALIBRATION = [Output("", "squashed sum", "base"), Output("", "sum", "extra")]
 

@@ -10,9 +10,10 @@ from xxhash import xxh3_64_hexdigest
 from streamnb.errors import ConfigError, quote
 from streamnb.model.likelihoods import from_fingerprint, module_of, text
 from streamnb.model.spec import ModelSpec
+from streamnb.model.tables.moments import MOST_FIELDS
 from streamnb.model.tables.table import MOST_FEATURES
 from streamnb.model.terms.bands import MOST_PAIRS, Bands
-from streamnb.model.terms.discriminants import BLOCK, TOGETHER, Correlations, Linear, Quadratic
+from streamnb.model.terms.discriminants import TOGETHER, Correlations, Linear, Quadratic
 from streamnb.model.terms.recent import RecentGaussians, RecentPrior
 from streamnb.model.terms.term import MOST_KEYS, Context, DerivedSpec, Term
 from streamnb.model.terms.words import Words
@@ -89,10 +90,12 @@ def _joint(paired: list[Any], numbers: list[Any]) -> Iterator[DerivedSpec]:
     if len(paired) > 1:
         kind = "pairs of fields"
         yield DerivedSpec(kind=kind, owner=kind, sources=paired[:MOST_PAIRS])
+    # Correlations grow with the square of a block, so a very wide table has smaller blocks.
+    block = MOST_FIELDS if len(numbers) <= MOST_FIELDS else MOST_FIELDS // 2
     for place, number in enumerate(numbers if len(numbers) > 1 else ()):
         yield DerivedSpec(kind="linear", owner=TOGETHER, sources=[number])
-        if len(numbers) > FEW_NUMBERS and place % MOST_FEATURES % BLOCK == 0:
-            size = min(BLOCK, MOST_FEATURES - place % MOST_FEATURES)  # Within one linear term.
+        if len(numbers) > FEW_NUMBERS and place % MOST_FEATURES % block == 0:
+            size = min(block, MOST_FEATURES - place % MOST_FEATURES)  # Within one linear term.
             yield DerivedSpec(kind="correlations", owner=TOGETHER, sources=numbers[place:][:size])
     if 1 < len(numbers) <= FEW_NUMBERS:
         for kind in ("coarse grid", "medium grid", "fine grid", "quadratic"):

@@ -16,6 +16,10 @@ COUNTERS, QUEUE, NEXT = "window", "expiry", b"next"
 """A bulk table of whole numbers, one of numbered rows, and the counter that numbers those."""
 
 
+def sums_of(edit: Edit) -> dict[bytes, int]:
+    return edit.sums | ({NEXT: len(edit.appended)} if edit.appended else {})
+
+
 def unknown_format(store: str, found: int | str) -> UnsafeError:
     return UnsafeError(
         f"{store} is in format {quote(found)}, and this streamnb reads formats up to {FORMAT}; "

@@ -19,7 +19,6 @@ from msgspec import Struct
 
 from streamnb.errors import ConflictError, quote
 from streamnb.positions import Moves, Positions, PositionStore
-from streamnb.stores.layout import NEXT
 from streamnb.stores.lock import WriteLock
 
 Rows = dict[bytes, bytes]
@@ -45,9 +44,6 @@ class Edit(Struct):
 
     def tables(self) -> list[str]:
         return list({**self.expected, **self.new, **self.rows})
-
-    def all_sums(self) -> dict[bytes, int]:
-        return self.sums | ({NEXT: len(self.appended)} if self.appended else {})
 
 
 NO_EDIT = Edit()

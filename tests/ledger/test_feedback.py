@@ -279,14 +279,14 @@ def test_waiting_feedback_of_a_class_that_is_no_longer_declared_is_a_dead_letter
     assert "'eggs' is not a declared class" in letter["message"]
 
 
-def test_a_batch_with_no_label_does_not_take_the_turn(store_url):
+def test_a_batch_with_no_label_does_not_take_the_lock(store_url):
     rig = rig_with_ledger(store_url, {"max_events": 3})
     rig.feed(E1 | {"label": "ham"})
     head, rig.store.lock = rig.store.head(), None
     assert len(rig.feed(E1, E2, E2, *({"id": f"n{n}", "text": "x"} for n in range(5)))) == 8
     assert (rig.store.head(), rig.last_state.totals["ledger_size"]) == (head, 3)
     assert rig.store.positions()["events:0"].offset == 9
-    assert [report.turn_seconds > 0 for report in rig.reports] == [True, False]
+    assert [report.lock_seconds > 0 for report in rig.reports] == [True, False]
 
 
 def test_an_id_that_comes_again_after_many_new_ones_keeps_its_first_fields(store_url):

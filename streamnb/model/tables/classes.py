@@ -1,7 +1,7 @@
 """The classes, how many labels each has, and the clock that labels drive."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from functools import lru_cache
 from typing import Any, cast
@@ -181,10 +181,10 @@ class Classes:
 
     def _slots_for(self, labels: Sequence[str]) -> Ints:
         slots: dict[str, int] = {}
-        for label in dict.fromkeys(labels):
+        for label in (distinct := dict.fromkeys(labels)):
             slot = self.slot(label)
             if slot < 0:
-                slot = self._open_slot(label, taken={self.slot(other) for other in labels})
+                slot = self._open_slot(label, coming=distinct)
             elif not (self.labels[slot] or self.declared or slot in slots.values()):
                 self.names[slot] = label
             slots[label] = slot
@@ -192,11 +192,11 @@ class Classes:
             self._held |= slots
         return np.array([slots[label] for label in labels], np.int64)
 
-    def _open_slot(self, name: str, taken: set[int]) -> int:
+    def _open_slot(self, name: str, coming: Iterable[str]) -> int:
         slot = self.slots
         if slot >= limits.CLASSES:  # Classes that have left keep their slots until then.
-            free = (old for old in np.flatnonzero(self.labels == 0).tolist() if old not in taken)
-            slot = next(free, slot)
+            free = set(np.flatnonzero(self.labels == 0).tolist()) - set(map(self.slot, coming))
+            slot = min(free, default=slot)
         if slot == self.slots:
             self.names.append(name)
             self.slots += 1
@@ -232,7 +232,7 @@ class Classes:
                 )
         for key, name in self.declared.items():
             if key not in self._slots:
-                self._open_slot(name, taken={self.slot(other) for other in self.declared})
+                self._open_slot(name, coming=self.declared)
         self._arrange()
 
     def emptied(self) -> Tables:

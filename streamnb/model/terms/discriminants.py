@@ -13,9 +13,6 @@ from streamnb.model.terms.normal import FINE, IMAGINED_MEANS, IMAGINED_SPREADS, 
 from streamnb.model.terms.term import DerivedSpec, Evidence, Output, Term, gaps
 
 TOGETHER = "numbers together"
-BLOCK = 32
-"""Correlations are counted among so many numbers at a time, since they grow with the square."""
-
 _FARTHEST = 5.0
 """In deviations. No one number can say more to the linear term than this."""
 _WIDEST_GAP = 20.0

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 from streamnb.positions import Moves, Position
-from streamnb.stores.layout import COUNTERS, QUEUE
+from streamnb.stores.layout import COUNTERS, QUEUE, sums_of
 from streamnb.stores.protocol import Edit, Head, Rows
 from streamnb.stores.redis.link import Argument
 
@@ -52,7 +52,7 @@ def edit(edit: Edit) -> list[Argument]:
             [key for key, value in rows.items() if not value],
         ):
             arguments += listed(part)
-    amounts: list[Argument] = [part for pair in edit.all_sums().items() for part in pair]
+    amounts: list[Argument] = [part for pair in sums_of(edit).items() for part in pair]
     return [*arguments, COUNTERS, QUEUE, *listed(amounts), *listed(edit.appended)]
 
 

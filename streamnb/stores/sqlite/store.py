@@ -7,7 +7,15 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from streamnb.positions import Moves, Position, Positions
-from streamnb.stores.layout import COUNTERS, LOG_BYTES, NEXT, QUEUE, encode_entry, entries_after
+from streamnb.stores.layout import (
+    COUNTERS,
+    LOG_BYTES,
+    NEXT,
+    QUEUE,
+    encode_entry,
+    entries_after,
+    sums_of,
+)
 from streamnb.stores.lock import CLAIM_SECONDS, WriteLock
 from streamnb.stores.protocol import NO_EDIT, Edit, Entry, Head, Pages, Rows, Store, Tables
 from streamnb.stores.sqlite.database import Database
@@ -169,7 +177,7 @@ class SqliteStore(Store):
                 raise self.conflict("row")
         for table, rows in (*edit.new.items(), *edit.rows.items()):
             self._write(db, table, rows)
-        if sums := edit.all_sums():
+        if sums := sums_of(edit):
             before = {key: int(n or 0) for key, n in self._read(db, COUNTERS, list(sums)).items()}
             self._write(db, COUNTERS, {key: b"%d" % (before[key] + sums[key]) for key in sums})
             numbered = enumerate(edit.appended, before.get(NEXT, 0))
