@@ -171,7 +171,7 @@ def test_offsets_past_the_end_stop_the_worker_and_recover_doubles_nothing(rig):
     with pytest.raises(UnsafeError, match="offset 8, but now ends at 3"):
         echo.drain()
     echo.transport.close()
-    rig.echo().transport.recover()
+    recover(rig.config(), rig.store)
     assert rig.position().offset == rig.committed() == 3
 
 
@@ -181,7 +181,7 @@ def test_recover_of_an_empty_store_learns_everything_and_publishes_nothing(rig):
     echo = rig.echo(start="latest")
     echo.store = empty_store()
     echo.store.commit(None, Head.first(), {}, Edit(), {})
-    assert "no position was stored" in recover(rig.config(), rig.store)[0]
+    assert "no position was stored" in recover(rig.config(), echo.store)[0]
     assert (echo.drain().learned, echo.published) == (numbered(0, 3), [])
 
 

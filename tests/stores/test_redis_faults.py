@@ -199,9 +199,10 @@ def test_staged_tables_expire_and_an_expired_one_is_noticed(connect, redis_serve
 def test_replace_also_removes_a_table_made_at_the_last_moment(connect, redis_url, monkeypatch):
     store = connect(redis_url)
     write(store, {"late": {b"k": b"1"}})
-    listings = iter([set(), {"late"}])
-    monkeypatch.setattr(store, "tables", lambda: next(listings))
+    listings = iter([[], ["late"]])
+    monkeypatch.setattr(store, "_table_names", lambda: next(listings))
     store.replace(None, [], None, force=True)
+    assert list(listings) == []
     assert store.read({"late": None})[1] == {"late": {}}
 
 
