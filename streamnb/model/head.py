@@ -111,6 +111,7 @@ class Head:
             self.samples.forget(tenant)
         elif sample := self.samples.get(SHARED):
             sample.uncount(labels)
+            sample.state.run = "", 0  # It may name a class that only this tenant had.
         for head, sample in self.samples.items():
             if keys := [key for key, pair in sample.pairs.items() if pair.tenant == tenant]:
                 self._withdraw(*keys)

@@ -157,6 +157,15 @@ def test_a_batch_of_2000_tenants_takes_as_many_store_calls_as_one_of_2(monkeypat
     ]
 
 
+@pytest.mark.parametrize("weigh", [False, True])
+def test_a_class_that_only_an_erased_tenant_had_loses_its_name(weigh):
+    rig = rig_for(model={"weigh": weigh})
+    rig.feed(*traffic())
+    rig.feed({"id": 99, "account": "gone", "text": "a", "label": "theirs"})
+    assert erase_tenant(rig.config, rig.store, "gone", dry_run=False).labels == 31
+    assert "theirs" not in repr(copy_store(rig.store))
+
+
 @pytest.mark.parametrize("interrupted", [False, True])
 def test_after_an_erasure_nothing_of_the_tenant_is_left(
     store_url, tmp_path, monkeypatch, request, interrupted

@@ -157,11 +157,11 @@ class Classes:
         return removed
 
     def add_totals(self, labels: Ints, weights: Floats) -> None:
-        """Add so many labels of each slot, or with negative numbers erase them, all at once."""
+        """Add so many labels of each slot, or erase them. A class left empty loses its name."""
         self.labels += labels
         self.weights = np.where(self.labels > 0, np.maximum(self.weights + weights, 0), 0)
         self.version += int(np.abs(labels).sum())
-        for slot in np.flatnonzero((labels < 0) & (self.labels == 0)) if not self.declared else ():
+        for slot in np.flatnonzero(self.labels == 0) if not self.declared else ():
             del self._slots[class_key(self.names[slot])]
             self.names[slot] = f"(erased {self.version} {slot})"
         self._changed = True
