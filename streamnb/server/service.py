@@ -15,7 +15,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from streamnb.config import Config, EventsSection
-from streamnb.errors import ConflictError, StreamnbError, UnavailableError, UnsafeError
+from streamnb.errors import ConflictError, StreamnbError, UnavailableError
 from streamnb.events.features import read_features
 from streamnb.events.rejects import Rejects
 from streamnb.events.shape import batch_of
@@ -158,7 +158,9 @@ class Service:
     def _reach_store(self) -> None:
         try:
             self.replica.store.head()
-        except UnsafeError as error:
+        except UnavailableError:
+            raise
+        except StreamnbError as error:
             self.failure = error
 
     def _maintain(self) -> None:
