@@ -1,4 +1,4 @@
-"""Kafka to Kafka in each input format, with reasons, and beside the release of format 1."""
+"""Kafka to Kafka in each input format, with reasons, and beside the release of format 2."""
 
 import json
 import sys
@@ -11,7 +11,7 @@ from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from benchmarks.cluster import start
 from benchmarks.measure import STREAMNB, medians, table, target
 from benchmarks.pipeline import ROUNDS, backlog, trial
-from tests.formats.released import FORMAT_1, Released
+from tests.formats.released import FORMAT_2, Released
 from tests.servers.registry import running_registry
 
 FIELDS = ("id", "text", "label")
@@ -32,9 +32,12 @@ def main():
             for kind, text in (("avro", json.dumps(AVRO)), ("protobuf", PROTOBUF))
         }
         plain = backlog(cluster, 10)
+        weighed = fast("confluent", extra="model.weigh = true")
         runs = {
             "JSON": (fast("confluent"), plain),
-            "JSON, the release of format 1": (_as_released(fast("confluent")), plain),
+            "JSON, the release of format 2": (_as_released(fast("confluent")), plain),
+            "JSON, weighed": (weighed, plain),
+            "JSON, weighed, the release of format 2": (_as_released(weighed), plain),
             "JSON, reasons = 3": (fast("confluent", extra="output.reasons = 3"), plain),
         }
         encoders = {"avro": partial(_avro, fastavro.parse_schema(AVRO)), "protobuf": _protobuf}
@@ -44,15 +47,16 @@ def main():
         trials = {name: partial(trial, cluster, name, *run, 0.9) for name, run in runs.items()}
         rates = {name: own["rate"] for name, own in medians(trials, ROUNDS).items()}
     table("Kafka to Kafka with confluent, by format", ["", "Events a second"], rates.items())
-    as_json, released, reasons, avro, protobuf = rates.values()
-    target("JSON, over the release of format 1", as_json / released, at_least=1)
+    as_json, released, default, released_weighed, reasons, avro, protobuf = rates.values()
+    target("JSON, over the release of format 2", as_json / released, at_least=1)
+    target("weighed, over the release of format 2", default / released_weighed, at_least=1)
     target("with reasons, over without", reasons / as_json, at_least=0.5)
     target("Avro, over JSON", avro / as_json, at_least=0.6)
     target("Protobuf, over JSON", protobuf / as_json, at_least=0.6)
 
 
 def _as_released(command):
-    python = ["env", f"PYTHONPATH={Released(FORMAT_1).folder}", sys.executable, "-P"]
+    python = ["env", f"PYTHONPATH={Released(FORMAT_2).folder}", sys.executable, "-P"]
     return lambda *topics: [*python, *STREAMNB[1:], *command(*topics)[len(STREAMNB) :]]
 
 

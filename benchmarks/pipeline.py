@@ -46,7 +46,7 @@ def main():
             "Events a second",
             "Redis CPU, µs an event",
             "Workers to fill Redis's core",
-            "Turn, %",
+            "In the write lock, %",
         ],
         [[name, own["rate"], *_store_columns(name, **own)] for name, own in figures.items()],
     )

@@ -273,7 +273,7 @@ ROWS = {
         graph(
             "Vocabulary",
             "short",
-            "Distinct tokens or values held, and how many were ever dropped as rare or faded.",
+            "Distinct tokens or values held, and how many were ever dropped as rare or decayed.",
             {
                 "{{feature}}": agreed("vocabulary_size", "feature"),
                 "{{feature}}, dropped": agreed("vocabulary_pruned", "feature"),
@@ -282,7 +282,7 @@ ROWS = {
         graph(
             "Labels held",
             "short",
-            "Labels in the model by class, however far they have faded.",
+            "Labels in the model by class, however far they have decayed.",
             {"{{class}}": agreed("model_labels", "class")},
             stack=True,
         ),
