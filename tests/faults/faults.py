@@ -25,7 +25,7 @@ def kill(trial, point):
 
 def pause(trial, point):
     signs = {
-        "before-turn": "witness: refused by the position",
+        "before-lock": "witness: refused by the position",
         "before-store": "witness: refused by the head",
     }
     with trial.proving(LOST_PARTITIONS, signs.get(point, "witness: abandoned its messages")):
@@ -217,7 +217,7 @@ def _expect_all_to_stop(trial, cause):
 def faults_for(trial):
     """By name, those that may come at any time."""
     kills = ["before-store", "after-store", "after-publish", "after-acks", "after-offsets"]
-    pauses = ["before-turn", "before-store", "after-acks"]
+    pauses = ["before-lock", "before-store", "after-acks"]
     if trial.exactly_once:
         kills.append("mid-transaction")
         pauses.append("mid-transaction")

@@ -25,7 +25,7 @@ def test_the_checker_fails_without_the_position_check(kafka_server, tmp_path):
         trial.variables["NO_POSITION_CHECK"] = "yes"
         trial.begin()
         with trial.proving(faults.LOST_PARTITIONS):
-            faults.outlive_the_session(trial, "before-turn")
+            faults.outlive_the_session(trial, "before-lock")
         with pytest.raises(AssertionError, match="counts are too high"):
             trial.judge()
 

@@ -64,15 +64,15 @@ def watch_the_store():
     @around(pipeline.Pipeline, "_commit")
     def _(commit, self, plan, *given):
         tests = commit(self, plan, *given)
-        if plan.needs_turn:
+        if plan.needs_lock:
             reach("after-store")
         return tests
 
     @around(Writer, "transaction")
-    def _(turn, self, *inputs):
+    def _(transaction, self, *inputs):
         if inputs:  # With a ledger, the batch's new events are remembered by now.
-            reach("before-turn")
-        return turn(self, *inputs)
+            reach("before-lock")
+        return transaction(self, *inputs)
 
 
 def watch_the_commits():
