@@ -20,7 +20,7 @@ ifdef ARGS
 	$(PYTEST) $(ARGS)
 else
 	$(PYTEST) $(IN_PARALLEL) --ignore tests/faults
-	$(MAKE) --jobs 2 test-faults test-bounds
+	$(MAKE) test-faults test-bounds
 endif
 
 test-faults: $(VENV)/.installed
