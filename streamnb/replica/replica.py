@@ -43,10 +43,10 @@ class Replica(State):
         """Come up to the store's head, ready to learn or score these inputs."""
         format_1 = self.schema.format_1
         if self.lazy:
-            inputs = inputs or (self.model.read([], {}),)
-            self._start_afresh(wanted := self._needs(inputs))
+            asked = inputs or (self.model.read([], {}),)
+            self._start_afresh(wanted := self._needs(asked))
             # A tenant's moments are looked for under the keys of the shared ones, which may be new.
-            while self.model.tenants and (needed := self._needs(inputs)) != wanted:
+            while self.model.tenants and (needed := self._needs(asked)) != wanted:
                 self._start_afresh(wanted := needed)
         else:
             self._catch_up()

@@ -163,3 +163,17 @@ def test_its_tests_of_the_public_surface_pass(released, tmp_path):
     ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_a_lazy_worker_opens_its_model(streamnb, released, url):
+    config = 'features.text = "text"\n'
+    Path("streamnb.toml").write_text(config)
+    stored = [{"text": "win a prize", "label": "spam"}, {"text": "lunch?", "label": "ham"}]
+    released("run", "--input", write("stored.jsonl", stored), "--store", url)
+    write("asked.jsonl", [{"id": 1, "text": "a prize"}])
+    released("run", "--input", "asked.jsonl", "--output", "old.jsonl", "--store", url)
+    Path("streamnb.toml").write_text(config + 'store.read = "lazy"\n')
+    streamnb("run", "--input", "asked.jsonl", "--output", "new.jsonl", "--store", url)
+    (old,), (new,) = answers("old.jsonl"), answers("new.jsonl")
+    assert new["probabilities"] == pytest.approx(old["probabilities"])
+    assert new["probabilities"]["spam"] > 0.5
