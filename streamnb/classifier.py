@@ -126,7 +126,7 @@ class Classifier:
     def save(self, path: Location) -> None:
         """Write a snapshot, which `load` and `streamnb import` read."""
         refuse_other_kind(Path(path), "a snapshot", is_snapshot)
-        with atomic_write(Path(path)) as file:
+        with atomic_write(Path(path), private=True) as file:
             self._write(file)
 
     def learn_one(self, x: Event, y: object) -> None:

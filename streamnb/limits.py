@@ -10,3 +10,5 @@ TOKEN_BYTES = 256
 """A longer token is skipped, not refused."""
 BATCH_BYTES = 2 << 20
 """A batch ends once it holds this much, which bounds the work of one write to the store."""
+SKEW_SECONDS = 5.0
+"""A record that is dated further ahead of the clock is misdated."""

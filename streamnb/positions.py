@@ -1,7 +1,7 @@
 """How far each stream of records has been learned: what sources and stores agree on."""
 
 from collections.abc import Iterable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -25,7 +25,21 @@ class Move(Struct, frozen=True):
 
 
 Moves = dict[str, Move]
-"""By stream: `topic:partition`, or `file/` and a digest (no topic's name holds a slash)."""
+"""By stream: `topic:partition`, or a name with a slash, which no topic's has."""
+
+
+Origin = tuple[str, int]
+"""Where a record is in Kafka: a digest of its partition and of its topic's id, and its offset."""
+
+
+class Row(NamedTuple):
+    """What a file's row is known by, wherever in the file it has moved to."""
+
+    digest: bytes
+    """Of its values."""
+    key: bytes
+    other_key: bytes = b""
+    """The key that it had if its id was once more often in the file, or less."""
 
 
 class PositionStore(Protocol):
@@ -40,3 +54,7 @@ class PositionStore(Protocol):
         This needs no lock and leaves the head alone, so scoring never queues behind learning.
         Raises ConflictError if a position is not the expected one, or if the store is empty.
         """
+
+
+def has_read_topics(positions: Positions) -> bool:
+    return any("/" not in stream for stream in positions)

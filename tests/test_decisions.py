@@ -10,9 +10,8 @@ import pytest
 from streamnb import Classifier
 from streamnb.config import Config
 from streamnb.evaluation import Dataset, prequential
-from streamnb.ledger.retraction import retract
 from streamnb.transports.files import ReadOptions
-from tests.worker.rig import Rig, close_to, configured
+from tests.worker.rig import Rig, close_to, configured, retract
 
 
 @pytest.fixture
@@ -50,7 +49,7 @@ def test_300_wrong_labels_do_little_harm_and_can_be_undone(public, name, least):
     assert accuracy(rig.probabilities(probes, textbook=False), probes) >= least
 
     rig.feed(*({"id": one["id"], "label": one["label"], "labeler": "lead"} for one in bad[:150]))
-    retract(rig.config, rig.store, "bad", None, dry_run=False)
+    retract(rig.config, rig.store, "bad")
     never = Rig(configured(features=features))
     never.feed(*good, *bad[:150])
     found, expected = (

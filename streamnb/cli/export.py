@@ -22,6 +22,9 @@ def command(
     config = config_file.load()
     refuse_overwrite(file, [config_file.path, *config.store_files])
     refuse_other_kind(file, "a snapshot", is_snapshot)
-    with atomic_write(file) as output, closing(open_store(config, create=False)) as store:
+    with (
+        atomic_write(file, private=True) as output,
+        closing(open_store(config, create=False)) as store,
+    ):
         header = write_snapshot(output, config, *copy_store(store))
     say(f"Exported the model {header.model} at version {header.model_version:,}.")

@@ -6,7 +6,7 @@ from streamnb.cli.options import ConfigFile, JsonOption, TenantOption, reads_con
 from streamnb.cli.printing import print_json, print_lines, say, table
 from streamnb.errors import quote
 from streamnb.ledger.labelers import Census, Labeler
-from streamnb.ledger.retraction import pages
+from streamnb.ledger.undoing import pages
 from streamnb.stores import open_store
 
 _HEADER = ["labeler", "statements", "as the model", "as others", "overruled", "", "classes"]
@@ -29,7 +29,7 @@ def command(
     elif labelers:
         print_lines(table([_HEADER, *map(_row, labelers)], "<>>>><<"))
     else:
-        say("No label is within the window.")
+        say("No label is in the ledger.")
     for one in (one for one in labelers if one.suspect and one.labeler):
         say(
             f"{quote(one.labeler)} is suspect. To stop it, add it to feedback.blocked_labelers; "

@@ -1,4 +1,4 @@
-"""`streamnb labels`: the labelled events of the window, to learn or evaluate again."""
+"""`streamnb labels`: the labelled events that are kept, to learn or evaluate again."""
 
 from contextlib import closing
 from datetime import UTC, datetime
@@ -9,7 +9,7 @@ from msgspec.json import encode
 
 from streamnb.cli.options import ConfigFile, TenantOption, reads_config, tenant_of
 from streamnb.cli.printing import counted, print_json, say
-from streamnb.ledger.retraction import pages
+from streamnb.ledger.undoing import pages
 from streamnb.stores import open_store
 from streamnb.transports.files.output import refuse_overwrite
 
@@ -30,7 +30,7 @@ def command(config_file: ConfigFile, tenant: TenantOption = None) -> None:
                     event[names.labeled_at] = datetime.fromtimestamp(said.at, UTC)
                     lines[key] = entry.tick, encode(event)
     print_json(Raw(line) for _, line in sorted(lines.values(), key=itemgetter(0)))
-    say(f"{counted(len(lines), 'labelled event')} within the window.")
+    say(f"{counted(len(lines), 'labelled event')} in the ledger.")
 
 
 def _plain(field: object, otherwise: str) -> str:

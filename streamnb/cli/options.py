@@ -13,6 +13,8 @@ from streamnb.config import Config, load_config
 from streamnb.errors import ConfigError
 from streamnb.fields.values import as_text
 from streamnb.monitoring import logs
+from streamnb.positions import has_read_topics
+from streamnb.stores.protocol import Store
 
 Command = Callable[..., None]
 
@@ -56,6 +58,11 @@ class ConfigFile:
         """Read the config, and log as it says."""
         logs.configure((config := load_config(self.path, self.store_url)).log)
         return config
+
+    def is_deployed(self, config: Config, store: Store) -> bool:
+        """Whether what changes this store belongs in Kafka too. With --store, it may be a trial."""
+        is_trial = self.store_url or config.store.url.get_secret_value().startswith("memory:")
+        return (config.names_kafka and not is_trial) or has_read_topics(store.positions())
 
 
 reads_config = flag_group("config_file", ConfigFile)

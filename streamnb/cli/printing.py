@@ -7,7 +7,7 @@ from msgspec import json
 from rich.cells import cell_len
 
 from streamnb.errors import printable
-from streamnb.transports.files.output import atomic_write
+from streamnb.transports.files.output import atomic_write, escaped
 
 _WIDEST = 48
 
@@ -33,7 +33,8 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def print_json(results: Iterable[object], indent: int = -1) -> None:
     """Each result on a line of its own, unless it is indented."""
-    _print(b"".join(json.format(json.encode(one), indent=indent) + b"\n" for one in results))
+    lines = (json.format(json.encode(one), indent=indent) + b"\n" for one in results)
+    _print(escaped(b"".join(lines)))
 
 
 def say(line: str) -> None:

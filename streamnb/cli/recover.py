@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from streamnb.cli.commanding import catch_up
 from streamnb.cli.options import ConfigFile, DryRunOption, reads_config
 from streamnb.cli.printing import print_lines
 from streamnb.replica.replica import Replica
@@ -28,5 +29,7 @@ def command(
             has_committed(config)  # If Kafka is away, the store must be left as it is.
             Writer(Replica(config, store)).open()
         lines = recover(config, store, dry_run=dry_run, from_group=from_group)
+        if not dry_run:
+            catch_up(config_file, config, store)
     last = "Nothing was changed." if dry_run else "Start the workers with `streamnb run`."
     print_lines([*lines, last])

@@ -1,13 +1,16 @@
 """The whole config, and the checks that its sections agree."""
 
+import math
+from collections.abc import Collection
 from functools import cached_property
+from hashlib import blake2b
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from streamnb.config.servers import KafkaSection, RegistrySection, ServeSection, StoreSection, Topic
-from streamnb.config.shapes import Derived, EventsSection
+from streamnb.config.shapes import JOURNAL, Derived, EventsSection
 from streamnb.errors import ConfigError, quote, unknown
 from streamnb.model.spec import ModelSpec
 from streamnb.options import Commas, Name, Options, Text, seconds
@@ -20,15 +23,29 @@ def _fields(value: object) -> object:
     return value
 
 
+def _unless_forever(value: object) -> float | None:
+    return None if value == "forever" else seconds(value)
+
+
 class FeedbackSection(Options):
     """The config's `[feedback]`: the bounds of the ledger."""
 
-    window: Annotated[float, BeforeValidator(seconds), Field(gt=0)] = 86_400.0
+    window: Annotated[float, BeforeValidator(seconds), Field(gt=0)] = 30 * 86_400.0
+    keep: Annotated[Annotated[float, Field(gt=0)] | None, BeforeValidator(_unless_forever)] = None
+    """See `keep_seconds`."""
     max_events: Annotated[int, Field(ge=1)] = 1_000_000
+    max_kept: Annotated[int, Field(ge=1)] = 1_000_000
+    subject: Text | None = None
     assume: dict[Name, Name] = {}
     """By decision: the label of an event whose window ends without one."""
-    features: Literal["first", "latest"] = "first"
+    features: Literal["first", "latest"] = "latest"
     blocked_labelers: Annotated[list[Name], Commas] = []
+
+    @property
+    def keep_seconds(self) -> float:
+        """A config that sets only `window` has said how long it wants events to be held."""
+        given = self.model_fields_set
+        return self.window if "window" in given and "keep" not in given else self.keep or math.inf
 
 
 class ReviewSection(Options):
@@ -36,16 +53,19 @@ class ReviewSection(Options):
 
     actions: Annotated[list[Name], Commas] = []
     audit_share: Annotated[float, Field(ge=0, le=1)] = 0.0
-    fields: Annotated[list[Text] | Literal["all", "configured"], BeforeValidator(_fields)] = "all"
+    fields: Annotated[list[Text] | Literal["all", "configured"], BeforeValidator(_fields)] = (
+        "configured"
+    )
     max_queue: Annotated[int, Field(ge=0, le=100_000)] = 10_000
 
 
 class OutputSection(Options):
-    """The config's `[output]`: what a prediction holds besides the answer."""
+    """The config's `[output]`: what messages hold besides the answer."""
 
     copied: Annotated[list[Text], Commas, Field(alias="copy")] = []
     reasons: Annotated[int, Field(ge=0, le=100)] = 0
     stamp: bool = False
+    originals: bool = False
     format: Literal["json", "avro"] = "json"
 
 
@@ -128,13 +148,32 @@ class Config(ModelSpec):
 
     @cached_property
     def shapes(self) -> dict[str, EventsSection]:
-        """By topic of `[inputs]`. Any other topic, and a file, has the shape `events`."""
-        return {topic: self.events.under(own) for topic, own in self.inputs.items()}
+        """For `[inputs]` and the journal. Any other topic, and a file, has the shape `events`."""
+        shapes = {topic: self.events.under(own) for topic, own in self.inputs.items()}
+        return shapes | {self.kafka.journal_topic: JOURNAL}
+
+    @cached_property
+    def stream(self) -> list[str]:
+        """A digest of each input topic with its label's field: whose journal and commands are."""
+        shapes = ((topic, self.shapes.get(topic, self.events)) for topic in self.input_topics)
+        names = (f"{topic}:{shape.label_field or ''}".encode() for topic, shape in shapes)
+        return sorted(blake2b(name, digest_size=4).hexdigest() for name in names)
+
+    def is_of_stream(self, stream: Collection[str]) -> bool:
+        """A model that reads a topic more, or one fewer, is still of the same stream."""
+        theirs, own = set(stream), set(self.stream)
+        return bool(theirs) and (theirs <= own or own <= theirs)
+
+    @cached_property
+    def kept_fields(self) -> list[str]:
+        """All of an event's fields that the ledger and the journal hold."""
+        subject = self.feedback.subject if self.feedback else None
+        return list(dict.fromkeys([*self.fields, *filter(None, [subject])]))
 
     @property
     def keeps_stream_time(self) -> bool:
         """Whether the window is measured, and a backlog read, by the times of the records."""
-        return bool(self.feedback and (self.feedback.assume or len(self.input_topics) > 1))
+        return bool(self.feedback and (self.feedback.assume or self.names_kafka))
 
     @property
     def names_kafka(self) -> bool:
@@ -158,11 +197,11 @@ class Config(ModelSpec):
         own_id = shape.id.rpartition(".")[2] if shape.id.startswith("$key.") and topic else shape.id
         events = shape.model_copy(update={"format": "json", "id": own_id})
         output = self.output.model_copy(update={"format": "json"})
-        return self.model_copy(update={"events": events, "output": output})
+        return self.model_copy(update={"events": events, "output": output, "stream": self.stream})
 
     @model_validator(mode="after")
     def _check_sections_agree(self) -> Self:
-        for topic, shape in (("", self.events), *self.shapes.items()):
+        for topic, shape in (("", self.events), *((one, self.shapes[one]) for one in self.inputs)):
             self._check_shape(f'inputs."{topic}"' if topic else "events", shape)
         self._check_topics()
         for action in self.review.actions if self.review else ():
@@ -184,7 +223,10 @@ class Config(ModelSpec):
         if not self.input_topics:
             raise ValueError("kafka.input_topics: name a topic here, or in [inputs]")
         keys = ("predictions_topic", "metrics_topic", "dead_letter_topic", "review_topic")
-        topics = {key: getattr(self.kafka, key) for key in (*keys, "shadow_topic")}
+        logs = ("journal_topic", "commands_topic")
+        topics = {key: getattr(self.kafka, key) for key in (*keys, *logs, "shadow_topic")}
+        for key in (key for key in logs if list(topics.values()).count(topics[key]) > 1):
+            raise ValueError(f"kafka: {key} must be a topic of its own")
         for key in (key for key in topics if topics[key] in self.input_topics):
             raise ValueError(f"kafka: {key} is also an input topic: the worker would read itself")
         for key in (key for key in keys if topics[key] == self.kafka.shadow_topic):

@@ -117,6 +117,8 @@ class KafkaSection(_Secured):
     metrics_topic: Topic = "streamnb.metrics"
     dead_letter_topic: Topic = "streamnb.dead-letters"
     review_topic: Topic = "streamnb.review"
+    journal_topic: Topic = "streamnb.journal"
+    commands_topic: Topic = "streamnb.commands"
     shadow_topic: Topic | None = None
     create_topics: bool = False
     start: Literal["earliest", "latest"] = "earliest"

@@ -61,3 +61,9 @@ class EventsSection(Options):
 
 def _field(source: str | Derived) -> str | None:
     return source.field if isinstance(source, Derived) else source
+
+
+JOURNAL = EventsSection(
+    id="~id", label="~label", retract="~retract", labeler="~labeler", labeled_at="~labeled_at"
+)
+"""The shape of the journal's records, whose other keys are the event's fields."""

@@ -28,7 +28,7 @@ async def _feed(rate: int, limit: int | None, service: Service) -> None:
     while batch := list(islice(stream, 50 if fed < _HEAD_START or not rate else rate // 10 + 1)):
         fed += len(batch)
         payments = [record for record in batch if "memo" in record]
-        replies = service.decide(list(map(msgspec.json.encode, payments)))
+        replies, _ = await service.decide(list(map(msgspec.json.encode, payments)))
         for payment, (_, reply) in zip(payments, replies, strict=True):
             if fed > _HEAD_START * 0.9 and msgspec.json.decode(reply).get("decision") == "review":
                 left.add(payment["id"])

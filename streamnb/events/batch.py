@@ -34,6 +34,14 @@ class Batch(Struct, frozen=True):
     skipped: set[int] = set()
     lenient: set[int] = set()
     """The records whose bad values are to be taken as missing."""
+    erased: set[int] = set()
+    """The records of events that are erased, of which nothing may be kept or passed on."""
+    struck: set[int] = set()
+    """The statements that a `retract` command has withdrawn."""
+    journalled: set[int] = set()
+    """The records that come from the journal."""
+    answers: dict[int, bytes] = {}
+    """For its events: the prediction that was served."""
     labelers: list[str] = []
     """This and the next are empty unless the config has a use for them."""
     labeled_at: list[float | None] = []
@@ -60,11 +68,14 @@ class Batch(Struct, frozen=True):
         at = self.labeled_at[record]
         return self.records.timestamps[record] if at is None or at > self.records.now else at
 
+    def is_statement(self, record: int) -> bool:
+        return bool(self.labels[record]) or record in self.retractions
+
     @property
     def future_labels(self) -> list[int]:
         now = self.records.now
         ahead = [record for record, at in enumerate(self.labeled_at) if at and at > now]
-        return [record for record in ahead if self.labels[record] or record in self.retractions]
+        return list(filter(self.is_statement, ahead))
 
 
 def id_bytes(ids: list[Any]) -> list[bytes]:

@@ -1,12 +1,17 @@
 """The records that one poll brought, laid end to end, so that each is known by its index."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
+from streamnb import limits
 from streamnb.config import Config, EventsSection
+from streamnb.positions import Origin, Row
 from streamnb.transports.protocol import Headers, Run
+
+_timestamps = attrgetter("timestamps")
 
 
 class Records:
@@ -42,9 +47,18 @@ class Records:
         """Those that the store does not hold yet."""
         return _without(records, self._learned)
 
+    def pass_over(self, records: Iterable[int]) -> None:
+        """Note that the store holds these too."""
+        self._learned.update(records)
+
+    def silence(self, records: Iterable[int]) -> None:
+        """Note that these have had their answers by another way."""
+        self._published.update(records)
+
     def interrupted(self, records: list[int]) -> list[int]:
         """Those that the store holds, and whose messages a crash kept from going out."""
-        return self.unpublished(sorted(self._learned.intersection(records)))
+        found = self.unpublished(sorted(self._learned.intersection(records)))
+        return [record for record in found if not self.rows[record]]
 
     def unpublished(self, records: list[int]) -> list[int]:
         """Those whose messages are not out yet."""
@@ -59,16 +73,40 @@ class Records:
         return [f"{run.place}:{offset}" for run in self.runs for offset in run.offsets]
 
     @cached_property
+    def origins(self) -> list[Origin | None]:
+        return self._joined(lambda run: run.log and [(run.log, at) for at in run.offsets])
+
+    @cached_property
+    def rows(self) -> list[Row | None]:
+        return self._joined(lambda run: run.rows)
+
+    @cached_property
+    def misdated(self) -> list[int]:
+        """Those that are dated ahead of the clock."""
+        latest = self.now + limits.SKEW_SECONDS
+        if all(max(run.timestamps or [0]) <= latest for run in self.runs):
+            return []
+        return [i for i, at in enumerate(self._joined(_timestamps)) if at and at > latest]
+
+    @cached_property
     def timestamps(self) -> list[float]:
-        """When each record was made, or else read. None is later than now."""
-        now = self.now
-        return [at if at and at < now else now for at in self._joined(lambda run: run.timestamps)]
+        """When each record was made, or else read. A misdated one has its neighbours' time."""
+        times = [at or self.now for at in self._joined(_timestamps)]
+        for record in self.misdated:
+            times[record] = self.paced[record]
+        return times
+
+    @cached_property
+    def paced(self) -> list[float]:
+        """The stream's time at each record. None is later than now."""
+        now, times = self.now, self._joined(lambda run: run.paced or run.timestamps)
+        return [at if at and at < now else now for at in times]
 
     @cached_property
     def first_seen(self) -> list[float]:
         """Now, or for a record of a backlog, when a worker that kept up would have read it."""
         old = self._joined(lambda run: [offset < run.backlog_end for offset in run.offsets])
-        return [at if is_old else self.now for at, is_old in zip(self.timestamps, old, strict=True)]
+        return [at if is_old else self.now for at, is_old in zip(self.paced, old, strict=True)]
 
     def _joined(self, column: Callable[[Run], Sequence[Any] | None]) -> list[Any]:
         joined: list[Any] = []

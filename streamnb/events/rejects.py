@@ -13,6 +13,7 @@ Reason = Literal[
     "no_features",
     "feedback_off",
     "unmatched_feedback",
+    "out_of_reach",
 ]
 
 

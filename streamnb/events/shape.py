@@ -8,18 +8,18 @@ from typing import Any, TypeVar
 
 from streamnb import limits
 from streamnb.config import Config, EventsSection
-from streamnb.config.shapes import Derived
+from streamnb.config.shapes import JOURNAL, Derived
 from streamnb.errors import InputError, quote
+from streamnb.events import journal
 from streamnb.events.batch import Batch
 from streamnb.events.codec import Codec, Decoded
+from streamnb.events.journal import OWN
 from streamnb.events.records import Records
 from streamnb.events.rejects import Reason, Reject, Rejects
 from streamnb.fields.parsing import BadValues, CachedParser, by_event, parse_each, tenant_name
 from streamnb.fields.paths import Event, FieldNames, field_values, lookup
 from streamnb.fields.values import as_text, canonical, flag, kind, label_text, moment, utf8
 from streamnb.transports.protocol import Run
-
-OWN = "own"
 
 _Value = TypeVar("_Value")
 _field_names = lru_cache(maxsize=64)(FieldNames)
@@ -37,6 +37,8 @@ def shape(records: Records, decoded: Decoded, config: Config) -> Batch:
     batch = Batch(records, rejects, decoded.damaged, ids_are_scoped=scoped, has_ledger=ledger)
     for names, stretch in records.by_shape(config):
         part = _Stretch(batch, decoded, names, stretch, config)
+        if names is JOURNAL:
+            journal.read(batch, decoded.events[stretch.start : stretch.stop], stretch, config)
         part.add_ids()
         part.add_labels()
         if config.feedback or isinstance(config.model.half_life, timedelta):
@@ -55,7 +57,7 @@ def _skip_statements(batch: Batch, labelers: list[str]) -> None:
     blocked = set(map(canonical, labelers))
     spellings = {name for name in set(batch.labelers) if canonical(name) in blocked}
     for record, labeler in enumerate(batch.labelers) if spellings else ():
-        if labeler in spellings and (batch.labels[record] or record in batch.retractions):
+        if labeler in spellings and batch.is_statement(record):
             batch.skipped.add(record)
 
 
@@ -76,7 +78,7 @@ class _Stretch:
         if names.root:
             self._events = list(map(self._root, records, self._events))
         ambiguous: dict[int, str] = {}
-        fields = _field_names((*names.fields, *config.fields, *config.output.copied))
+        fields = _field_names((*names.fields, *config.kept_fields, *config.output.copied))
         self._events = list(fields.match(self._events, ambiguous))
         for place, why in ambiguous.items():
             self._reject(records[place], "bad_value", why)

@@ -170,3 +170,11 @@ def kind(value: object) -> str:
     if value is None or isinstance(value, bool):
         return as_text(value) or "null"
     return names.get(type(value), f"a {type(value).__name__}")
+
+
+def iso_time(seconds: float) -> str:
+    """
+    >>> iso_time(86_400.25)
+    '1970-01-02T00:00:00.250Z'
+    """
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"

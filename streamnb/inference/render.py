@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from hashlib import blake2b
+from pathlib import Path
 
 from streamnb.errors import printable, quote
 from streamnb.fields.values import canonical
@@ -26,6 +28,7 @@ def _lines(proposal: Proposal) -> Iterator[str]:
     while review in map(canonical, proposal.classes):
         review += "_by_hand"
     yield from ("", "[model]")
+    yield f'name = "{_name(proposal)}"  # Configs with the same name and store share one model.'
     yield f'fallback = "{review}"  # The decision until two classes have labels.'
     if proposal.drifts:
         yield "recent = 20  # The labels come in runs, so also heed the latest ones."
@@ -40,10 +43,20 @@ def _lines(proposal: Proposal) -> Iterator[str]:
         yield f"{_key(column.name)} = {_feature(column)}  {_comment(column.why)}"
     for column in proposal.left_out:
         yield _comment(f"Left out {quote(column.name)}: {column.why}.")
+    if proposal.id:
+        yield from ("", "# To label events later by id, and to correct or erase them, uncomment:")
+        yield from ("# [feedback]", '# keep = "forever"')
     if len(proposal.classes) > 1:
         yield ""
         matrix = _matrix if len(proposal.classes) <= _MOST_IN_MATRIX else _two_actions
         yield from (f"# {line}".rstrip() for line in matrix(list(proposal.classes), review))
+
+
+def _name(proposal: Proposal) -> str:
+    """After the file and the label, with a digest of them and of the features to tell it apart."""
+    words = re.findall("[A-Za-z0-9]+", f"{Path(proposal.file).name.split('.')[0]} {proposal.label}")
+    about = repr([proposal.file, proposal.label, [column.name for column in proposal.features]])
+    return "-".join([*words, blake2b(about.encode(), digest_size=3).hexdigest()])[-60:].lstrip("-")
 
 
 def _feature(column: Column) -> str:

@@ -1,20 +1,38 @@
 """Making a whole ledger of tables that were scanned while workers wrote to them.
 
 The log tells of every entry that a label changed. It does not tell of arrivals and expiry, which
-need no lock; the queue of groups does.
+need no lock; the window's queue does.
 """
 
-from streamnb.ledger.entry import ENTRIES, KEY_BYTES, decode_entry
+from collections import defaultdict
+
+from streamnb.ledger.commands import COMMANDS, STARTED
+from streamnb.ledger.editing import counters_of
+from streamnb.ledger.entry import ENTRIES, KEY_BYTES, decode_entry, encode
 from streamnb.ledger.progress import PROGRESS
+from streamnb.ledger.queues import (
+    KEEPING,
+    KEPT,
+    RECEIPTS,
+    RENEWED,
+    SIZE,
+    WAITING,
+    WINDOW,
+    decode_group,
+    read_counters,
+    split,
+)
 from streamnb.ledger.review_queue import ITEMS, MESSAGES
+from streamnb.ledger.rows import FILES, ROWS
 from streamnb.ledger.served import SERVED
 from streamnb.ledger.unsent import CLAIMS, UNSENT
 from streamnb.ledger.upgrade import OLD_TABLES
-from streamnb.ledger.window import FIRST, RENEWED, SIZE, WAITING, Window, decode_group, split
-from streamnb.stores.layout import COUNTERS, QUEUE
-from streamnb.stores.protocol import Store, Tables
+from streamnb.stores.layout import COUNTERS, QUEUES
+from streamnb.stores.protocol import Rows, Store, Tables
 
-LEDGER_TABLES = (ENTRIES, SERVED, QUEUE, COUNTERS, UNSENT, CLAIMS, ITEMS, MESSAGES, *OLD_TABLES)
+WAITING_TABLES = (SERVED, WINDOW.table, UNSENT, CLAIMS, ITEMS, MESSAGES, *OLD_TABLES)
+"""Those that are about the events that wait for a label."""
+LEDGER_TABLES = (*WAITING_TABLES, ENTRIES, KEEPING.table, COUNTERS, COMMANDS, STARTED, ROWS, FILES)
 
 _GROUPS_AT_ONCE = 64
 
@@ -24,40 +42,48 @@ class LedgerCopy:
 
     def __init__(self, store: Store, tables: Tables) -> None:
         self._store, self._tables = store, tables
-        self._next = Window.read(store).next
+        self._next = WINDOW.numbers(read_counters(store)).stop
 
     def catch_up(self) -> None:
         """Add the ids that have arrived since the last call."""
-        store, tables = self._store, self._tables
-        tables |= store.read({COUNTERS: None, UNSENT: None, CLAIMS: None})[1]
-        window = Window.of(tables[COUNTERS])
+        store, tables, queue = self._store, self._tables, WINDOW.table
+        tables |= store.read(dict.fromkeys((COUNTERS, UNSENT, CLAIMS, COMMANDS, STARTED)))[1]
+        window = WINDOW.numbers(tables[COUNTERS])
         # The first group is read again because expiry may have shortened it.
-        numbers = [b"%d" % n for n in (window.first, *range(self._next, window.next))]
+        numbers = [b"%d" % n for n in (window.start, *range(self._next, window.stop))]
         for start in range(0, len(numbers), _GROUPS_AT_ONCE):
-            rows = store.read({QUEUE: numbers[start : start + _GROUPS_AT_ONCE]})[1][QUEUE]
+            rows = store.read({queue: numbers[start : start + _GROUPS_AT_ONCE]})[1][queue]
             groups = [decode_group(row) for row in rows.values() if row]
             keys = [key for group in groups for key in split(group.keys)]
             found = store.read({ENTRIES: keys, SERVED: [group.block for group in groups]})[1]
-            for name, some in (found | {QUEUE: rows}).items():
+            for name, some in (found | {queue: rows}).items():
                 tables[name] |= some
-        self._next = window.next
+        self._next = window.stop
 
-    def finish(self) -> None:
-        """Drop what expired during the copy, and count what is left."""
-        tables = self._tables
-        first, end, *_ = Window.of(tables[COUNTERS])
-        numbers = range(first, end)
-        first = max((n + 1 for n in numbers if not tables[QUEUE].get(b"%d" % n)), default=first)
-        queue = {key: tables[QUEUE][key] for key in (b"%d" % n for n in range(first, end))}
-        groups = list(map(decode_group, queue.values()))
-        entries = {key: tables[ENTRIES].get(key, b"") for g in groups for key in split(g.keys)}
-        served = {group.block: tables[SERVED].get(group.block, b"") for group in groups}
-        waited = (entries.get(key) for group in groups for key in split(group.waiting))
-        waiting = sum(decode_entry(row).is_waiting for row in waited if row)
-        size = sum(len(group.keys) for group in groups) // KEY_BYTES
-        renewed = sum(len(group.keys) for group in groups if group.renewed) // KEY_BYTES
-        tables |= {QUEUE: queue, ENTRIES: entries, SERVED: served}
-        if end:
-            totals = {FIRST: first, SIZE: size, WAITING: waiting, RENEWED: renewed}
-            tables[COUNTERS] |= {name: b"%d" % total for name, total in totals.items()}
-        tables.pop(PROGRESS, None)  # It may be ahead of the positions, and workers write it anew.
+
+def mend(tables: Tables) -> None:
+    """Drop the unlabelled events that are in no group, queue the labelled anew, and count all."""
+    numbers, rows = WINDOW.numbers(tables[COUNTERS]), tables[WINDOW.table]
+    first = max((n + 1 for n in numbers if not rows.get(b"%d" % n)), default=numbers.start)
+    rows = {key: rows[key] for key in (b"%d" % n for n in range(first, numbers.stop))}
+    groups = list(map(decode_group, rows.values()))
+    queued = {key for group in groups for key in split(group.keys)}
+    totals = dict.fromkeys((SIZE, WAITING, KEPT, RECEIPTS), 0)
+    entries, kept = Rows(), defaultdict[int, list[bytes]](list)
+    for key, row in ((key, row) for key, row in tables[ENTRIES].items() if row):
+        entry = decode_entry(row)
+        if entry.counted and not (entry.kept or entry.is_closed or key in queued):
+            entry.kept = max(int(entry.counted_at), 1)
+        if entry.kept or entry.is_closed or key in queued:
+            entries[key] = encode(entry)
+            kept[entry.kept].append(key)
+            for counter in counters_of(entry):
+                totals[counter] += 1
+    joined = (KEEPING.joined(kept[at], at)[KEEPING.table] for at in sorted(kept) if at)
+    keeping = {b"%d" % n: row for n, row in enumerate(row for some in joined for row in some)}
+    totals |= {WINDOW.first: first, KEEPING.first: 0, QUEUES[KEEPING.table]: len(keeping)}
+    totals[RENEWED] = sum(len(group.keys) for group in groups if group.renewed) // KEY_BYTES
+    tables[COUNTERS] |= {name: b"%d" % total if total else b"" for name, total in totals.items()}
+    tables[SERVED] = {group.block: tables[SERVED].get(group.block, b"") for group in groups}
+    tables |= {WINDOW.table: rows, KEEPING.table: keeping, ENTRIES: entries}
+    tables.pop(PROGRESS, None)  # It may be ahead of the positions, and workers write it anew.

@@ -1,14 +1,13 @@
 """What the ledger remembers of one id."""
 
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 from xxhash import xxh3_128_digest
 
-from streamnb.errors import InputError
-from streamnb.fields.values import MISSING_NUMBERS, as_text, fold
+from streamnb.fields.values import MISSING_NUMBERS, fold
 from streamnb.model.tables.classes import class_key
+from streamnb.positions import Origin
 
 ENTRIES = "entries"
 KEY_BYTES = 12
@@ -18,11 +17,11 @@ that any two of a billion remembered ids share a key is below 1e-11."""
 ASSUMED = "assumed"
 """The labeler of the labels that `[feedback] assume` gives."""
 
-_MOST_LABELERS = 100
+_MOST_STATEMENTS = 100
 
 
 class Statement(msgspec.Struct, omit_defaults=True):
-    """What one labeler last said."""
+    """A label, or its retraction, as one labeler gave it."""
 
     at: float
     label: str = ""
@@ -32,15 +31,52 @@ class Statement(msgspec.Struct, omit_defaults=True):
     """This and the next two are kept while it waits for its event, in case of a dead letter."""
     original: bytes = b""
     truncated: bool = False
+    received: float = msgspec.field(default=0.0, name="r")
+    """The time of its record, if that is not `at`."""
+    origin: Origin | None = msgspec.field(default=None, name="o")
+    withdraws: bool = False
+    """It only takes back what its own labeler said before."""
+    struck: bool = False
+    """A `retract` command has withdrawn it."""
 
 
-class Entry(msgspec.Struct, array_like=True):
+class Receipt(msgspec.Struct, array_like=True):
+    """Whose a label was whose event is no longer kept, in digests: see `commands.digest`."""
+
+    at: float
+    labeler: str
+    tenant: str
+    subject: str | None
+    """None if the event was stored before `feedback.subject` was set."""
+
+
+_SHORT = {
+    "fields": "f",
+    "served": "p",
+    "id": "i",
+    "statements": "s",
+    "provisional": "v",
+    "counted": "c",
+    "tick": "n",
+    "feature_set": "u",
+    "counted_at": "d",
+    "guess": "g",
+    "confidence": "q",
+    "at": "t",
+    "origin": "o",
+    "kept": "k",
+    "receipt": "r",
+}
+"""There are millions of entries, each of which spells its keys out."""
+
+
+class Entry(msgspec.Struct, omit_defaults=True, rename=_SHORT):
     """One id's event, the statements about it, and what was counted for it."""
 
     fields: dict[str, Any] | None = None
     """The configured fields of the event. None while feedback waits for it."""
     served: int | bytes | None = None
-    """Its first prediction, until its first label: see `served.recall`."""
+    """Its prediction: see `served.recall`."""
     id: str = ""
     """Empty until there is a statement."""
     statements: list[Statement] = []
@@ -61,37 +97,58 @@ class Entry(msgspec.Struct, array_like=True):
     tenant: str = ""
     """Only while feedback waits. Then the fields have it."""
     erased: bool = False
-    """Then it holds nothing else. It stays to the end of its window, to turn feedback away."""
+    """Then it holds nothing else but any receipt, and stays to turn its id away."""
+    at: float = 0.0
+    """This and the next are of the record that gave it its fields."""
+    origin: Origin | None = None
+    kept: int = 0
+    """The second in which it got its first label, from which `feedback.keep` runs."""
+    answer: str = ""
+    """The prediction that the journal says was served, if another process made it."""
+    receipt: Receipt | None = None
+    """Then it holds only this and `counted`, and stays so that no second label is counted."""
 
-    def add(self, statement: Statement) -> None:
-        """Keep a statement, unless its labeler has already made a later one."""
-        labeler = class_key(statement.labeler)
-        own = [old for old in self.statements if class_key(old.labeler) == labeler]
-        if not own or own[0].at <= statement.at:
-            self.statements = [*(old for old in self.statements if old not in own), statement]
-        if len(self.statements) > _MOST_LABELERS:
-            self.statements.remove(min(self.statements, key=lambda old: old.at))
+    def add(self, new: Statement) -> None:
+        """Keep a statement. Of two readings of one record, that with the earlier time holds."""
+        for old in self.statements:
+            if old == new or (new.origin and old.origin == new.origin):
+                self.statements.remove(old)
+                new = min(new, old, key=_rank)
+                break
+        self.statements.append(new)
+        if len(self.statements) > _MOST_STATEMENTS:
+            standing = self.standing()
+            self.statements.remove(min(self.statements, key=lambda s: (s in standing, _rank(s))))
+
+    def standing(self) -> list[Statement]:
+        """Each labeler's last word, with the one that holds at the end."""
+        if len(said := self.statements) == 1:
+            return [] if said[0].struck or said[0].withdraws else said
+        ranked = sorted((one for one in said if not one.struck), key=_rank)
+        last = {class_key(one.labeler): one for one in ranked}
+        return [one for one in ranked if one is last[class_key(one.labeler)] and not one.withdraws]
 
     def latest(self) -> Statement | None:
-        """The statement that holds: at equal times the later to arrive, and last `assumed`'s."""
-        if len(self.statements) == 1:
-            return self.statements[0]
-        return max(reversed(self.statements), key=_rank, default=None)
+        return standing[-1] if (standing := self.standing()) else None
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether no record can change it any more."""
+        return self.erased or self.receipt is not None
 
     @property
     def is_waiting(self) -> bool:
-        return self.fields is None and not self.erased
+        return self.fields is None and not self.is_closed
 
     @property
     def has_label(self) -> bool:
         return bool((said := self.latest()) and said.label)
 
-    def is_of(self, tenant: str, field: str) -> bool:
-        with suppress(InputError):  # It was not a tenant when it was stored.
-            return tenant == (
-                self.tenant if self.fields is None else as_text(self.fields.get(field))
-            )
-        return False
+    def is_older(self, origin: Origin | None, at: float) -> bool:
+        """Whether its fields are older than a record: by offset in one partition, else by time."""
+        if origin and self.origin and origin[0] == self.origin[0]:
+            return self.origin[1] <= origin[1]
+        return self.at <= at
 
     def differs(self, fields: dict[str, Any], numbers: list[str]) -> bool:
         """Whether these are other values than its own."""
@@ -107,16 +164,41 @@ class Entry(msgspec.Struct, array_like=True):
         }
 
 
-decode_entry = msgspec.json.Decoder(Entry).decode
+class Arrival(msgspec.Struct, omit_defaults=True, rename=_SHORT, gc=False):
+    """A new event's `Entry`, which is quicker to make with just these of its parts."""
+
+    fields: dict[str, Any]
+    served: int
+    at: float
+    origin: Origin | None = None
+    id: str = ""
+    answer: str = ""
+
+
+class _Listed(Entry, array_like=True):
+    """An entry as format 2 wrote it."""
+
+
+_decode, _decode_listed = (msgspec.json.Decoder(kind).decode for kind in (Entry, _Listed))
 encode = msgspec.json.Encoder().encode
+
+
+def decode_entry(row: bytes) -> Entry:
+    entry: Entry = _decode_listed(row) if is_listed(row) else _decode(row)
+    return Entry(*msgspec.structs.astuple(entry)) if type(entry) is _Listed else entry
+
+
+def is_listed(row: bytes) -> bool:
+    return row.startswith(b"[")
 
 
 def keys_of(ids: list[bytes]) -> list[bytes]:
     return [digest[:KEY_BYTES] for digest in map(xxh3_128_digest, ids)]
 
 
-def _rank(said: Statement) -> tuple[bool, float]:
-    return said.labeler != ASSUMED, said.at
+def _rank(said: Statement) -> tuple[bool, float, float, Origin]:
+    """The same in whatever order partitions are read. Any real statement outranks `assumed`'s."""
+    return said.labeler != ASSUMED, said.at, said.received or said.at, said.origin or ("", 0)
 
 
 def _is_missing(value: object, is_number: bool) -> bool:

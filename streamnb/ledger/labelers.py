@@ -1,4 +1,4 @@
-"""What each labeler has said within the window, and how far it agrees with the rest."""
+"""What each labeler has said of the events in the ledger, and how far it agrees with the rest."""
 
 from collections import Counter, defaultdict
 
@@ -58,8 +58,8 @@ class Census:
 
     def _add(self, entry: Entry) -> None:
         holds = class_key(latest.label) if (latest := entry.latest()) else ""
-        given = [class_key(s.label) for s in entry.statements if s.label and s.labeler != ASSUMED]
-        for said in entry.statements:
+        given = [class_key(s.label) for s in entry.standing() if s.label and s.labeler != ASSUMED]
+        for said in entry.standing():
             name, label = class_key(said.labeler), class_key(said.label)
             self._labelers.setdefault(name, said.labeler)
             sums, is_own = self._sums[name], said.labeler != ASSUMED

@@ -1,11 +1,13 @@
 """What the ledger stage hands on: signed label changes, and the writes that go with them."""
 
-from msgspec import Struct, field, structs
+from msgspec import Struct, field
 
 from streamnb.events.batch import Batch
 from streamnb.events.features import Features
-from streamnb.ledger.entry import ENTRIES, Entry, Statement, encode
-from streamnb.model.learning import Changes, Evaluation, resolve
+from streamnb.ledger.editing import Entries
+from streamnb.ledger.entry import Entry, Statement
+from streamnb.ledger.recount import Recount
+from streamnb.model.learning import Changes, Evaluation
 from streamnb.monitoring.protocol import Outcome
 from streamnb.stores.protocol import NO_EDIT, Edit
 
@@ -29,16 +31,15 @@ class Plan(Struct):
     outcomes: dict[int, Outcome]
     """By record, for those that speak of a label."""
     arrivals: Arrivals = field(default_factory=Arrivals)
-    entries: dict[bytes, Entry] = {}
+    entries: Entries | None = None
     """Those that are written together with the counts."""
+    recount: Recount | None = None
     edit: Edit = field(default_factory=Edit)
     """What those entries held before, and what else is written with them."""
     early: dict[int, int] = {}
     """By change: an event of the batch that asked for a prediction, and whose label this is. It
     gets the prediction that tests the model, since a later one would know the answer."""
     label_delays: list[float] = []
-    firsts: dict[int, Entry] = {}
-    """By change: the entry that it gives its first label."""
     renewed: list[int] = []
     """Events that have given a remembered id new fields, whose predictions are to be kept."""
     edits: int = 0
@@ -50,29 +51,17 @@ class Plan(Struct):
 
     def edit_at(self, clock: int, evaluations: list[Evaluation]) -> Edit:
         """The edit for the commit, given the model's clock before the changes."""
-        note_guesses(self.firsts, evaluations)
-        return with_entries(self.edit, self.entries, clock) if self.entries else NO_EDIT
-
-
-def note_guesses(firsts: dict[int, Entry], evaluations: list[Evaluation]) -> None:
-    for changes, made in ((one.changes, one.predictions) for one in evaluations if firsts):
-        confidences = made.probabilities.max(axis=1, initial=0).round(6).tolist()
-        for change, guess, confidence in zip(changes, made.predicted, confidences, strict=True):
-            firsts[change].guess, firsts[change].confidence = guess or "", confidence
-
-
-def with_entries(edit: Edit, entries: dict[bytes, Entry], clock: int) -> Edit:
-    rows = {
-        key: encode(structs.replace(entry, tick=resolve(entry.tick, clock)))
-        for key, entry in entries.items()
-    }
-    return structs.replace(edit, rows=edit.rows | {ENTRIES: edit.rows.get(ENTRIES, {}) | rows})
+        if self.recount:
+            self.recount.applied(self.changes, evaluations)
+        return self.edit | self.entries.rows(clock) if self.entries else NO_EDIT
 
 
 def count_each_label(batch: Batch, features: Features) -> Plan:
     """The plan without a ledger: each labelled event is a change of +1."""
     records = batch.records.unlearned(features.labelled)
+    outcomes: dict[int, Outcome] = dict.fromkeys(batch.erased.intersection(records), "skipped")
+    last, records = max(records, default=-1), [one for one in records if one not in outcomes]
     labels = [batch.labels[record] for record in records]
     times = list(map(batch.time_of, records)) if batch.labeled_at else []
     changes = Changes(features.inputs.take(records), labels, times)
-    return Plan(changes, records[-1] + 1 if records else 0, dict.fromkeys(records, "learned"))
+    return Plan(changes, last + 1, outcomes | dict.fromkeys(records, "learned"))

@@ -10,7 +10,8 @@ from contextlib import suppress
 
 from streamnb.config import Config
 from streamnb.errors import ConflictError
-from streamnb.ledger import window
+from streamnb.ledger.expiry import window_start
+from streamnb.ledger.queues import Totals, read_counters
 from streamnb.positions import Move
 from streamnb.stores.protocol import Edit, Store
 from streamnb.transports.protocol import SourceStatus
@@ -39,7 +40,7 @@ def pace(store: Store, config: Config, source: SourceStatus) -> tuple[float, flo
     """
     assert config.feedback, "only a ledger needs records in order"
     reached = stream_time(store, source, config.input_topics, time.time())
-    held, oldest = window.Window.read(store), window.oldest(store) or reached
-    to_fill = (reached - oldest) * config.feedback.max_events / max(held.size, 1)
+    held, oldest = Totals.of(counters := read_counters(store)), window_start(store, counters)
+    to_fill = (reached - (oldest or reached)) * config.feedback.max_events / max(held.unlabelled, 1)
     most = config.feedback.window / 100
     return reached, most if to_fill < 0 else min(to_fill / 20, most)

@@ -8,7 +8,7 @@ from streamnb import limits
 from streamnb.ledger.entry import Entry
 from streamnb.ledger.served import recall
 from streamnb.model.inputs import Inputs
-from streamnb.model.learning import Changes, Removals
+from streamnb.model.learning import Changes, Evaluation, Removals
 from streamnb.model.tables.classes import class_key
 from streamnb.monitoring.protocol import Outcome
 from streamnb.replica.replica import Replica
@@ -33,8 +33,9 @@ class Recount:
         self._declared = classes.declared
         self._classes = set(map(class_key, filter(None, {*classes.listed, *coming})))
         self.labels: list[str] = []
-        self.firsts: dict[int, Entry] = {}
-        """By change: the entry that it gives its first label."""
+        self._entries: list[Entry] = []
+        self._firsts: set[int] = set()
+        """The changes that give an entry its first label."""
         self._times: list[float] = []
         self._keys: list[bytes] = []
         self._sources: list[int | dict[str, Any]] = []
@@ -83,17 +84,18 @@ class Recount:
         if entry.tick:
             self._judged.add(change)
         else:
-            self.firsts[change] = entry
+            self._firsts.add(change)
             if entry.served is not None:
                 self._served[change] = entry.served
         self.labels.append(label)
         self._keys.append(key)
+        self._entries.append(entry)
         self._sources.append((fields if label else {}) if record is None else record)
         entry.counted, entry.counted_at = label, said.at if (said := entry.latest()) else 0.0
         self._times.append(entry.counted_at)
         if label:
             self._added += 1
-            entry.tick, entry.served = -self._added, None
+            entry.tick = -self._added
             entry.feature_set = self._replica.schema.feature_set
         return change
 
@@ -111,6 +113,17 @@ class Recount:
         judged = self._judged | times.keys()
         rest = removals, retired, served, judged, self._barriers
         return Changes(inputs, self.labels, self._times, self._keys, *rest), times
+
+    def applied(self, changes: Changes, evaluations: list[Evaluation]) -> None:
+        """Note in the entries what only applying the changes could tell."""
+        for entry, at in zip(self._entries, changes.times, strict=True):
+            entry.counted_at = at
+        for own, made in ((one.changes, one.predictions) for one in evaluations):
+            confidences = made.probabilities.max(axis=1, initial=0).round(6).tolist()
+            for change, guess, confidence in zip(own, made.predicted, confidences, strict=True):
+                if change in self._firsts:
+                    entry = self._entries[change]
+                    entry.guess, entry.confidence = guess or "", confidence
 
     def _wanted(self, entry: Entry) -> str:
         latest = entry.latest()

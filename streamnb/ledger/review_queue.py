@@ -69,10 +69,16 @@ class ReviewQueue:
     def add(self, offered: dict[bytes, tuple[Item, bytes]]) -> None:
         least = self._least_regret if time.monotonic() < self._trimmed_at + _FULL_SECONDS else -1
         kept = {k: v for k, v in offered.items() if v[0].is_audit or v[0].regret > least}
-        if kept:
+        while kept:
+            # Each entry is relied on, or an event that was erased just now would be put back.
+            stored = self._store.read({ENTRIES: list(kept)})[1][ENTRIES]
+            kept = {k: v for k, v in kept.items() if stored[k] and decode_entry(stored[k]).fields}
             items = {key: encode(item) for key, (item, _) in kept.items()}
             messages = {key: _fitted(message) for key, (_, message) in kept.items()}
-            self._store.advance({}, Edit(rows={ITEMS: items, MESSAGES: messages}))
+            with suppress(ConflictError):
+                rows = {ITEMS: items, MESSAGES: messages}
+                self._store.advance({}, Edit({ENTRIES: stored}, rows=rows))
+                break
         self._added += len(kept)
         if self._added > self._most // 10:
             self._trim(self._read()[1])

@@ -1,23 +1,29 @@
-"""The predictions that were served, kept so that each can be judged when its label comes.
+"""The predictions that were served, kept to be judged when a label comes and looked up later.
 
 They are stored in blocks, apart from the entries: an event is remembered before it is scored, and
 a second write to each entry would cost as much as the first.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec import structs
 
+from streamnb.events.records import Records
+from streamnb.fields.values import iso_time
+from streamnb.ledger.entry import Entry
 from streamnb.model.learning import Evaluation
 from streamnb.model.model import Model
 from streamnb.model.predictions import Predictions
 from streamnb.model.risk import first_least
-from streamnb.model.tables.arrays import Floats, log
-from streamnb.stores.protocol import Store
+from streamnb.model.shares import Reason
+from streamnb.model.tables.arrays import Floats, Ints, log
+from streamnb.replica.replica import Replica
+from streamnb.stores.protocol import Edit, Rows, Store
 
 SERVED = "served"
 UNFILLED = b"\0"
@@ -25,8 +31,26 @@ UNFILLED = b"\0"
 MOST_IN_BLOCK = 128
 """An entry points to its prediction by its block's number times this, plus its place there."""
 
-_BLOCK_BYTES = 2048
+_REASONS = 3
+"""Without `output.reasons`, so many features' shares are kept. Tokens' cost ten times a score."""
+_BLOCK_BYTES = 4096
 """Roughly. Each late label reads a whole block."""
+
+
+class Details(msgspec.Struct, array_like=True):
+    """The rest of what went out with a block's predictions."""
+
+    model: str
+    model_epoch: str
+    config_hash: str
+    at: float
+    actions: list[str]
+    """Empty if they are the classes."""
+    owners: list[str]
+    rows: bytes
+    """See `_details_type`."""
+    reasons: list[list[Reason]] = []
+    """For each event, under `output.reasons`."""
 
 
 class Block(msgspec.Struct, array_like=True):
@@ -44,6 +68,8 @@ class Block(msgspec.Struct, array_like=True):
     """If the evidence was kept, how many numbers each class has in a row."""
     layout: str = ""
     """The head's name for those numbers."""
+    details: Details | None = None
+    """None if they were only made in a replay, or by a shadow."""
 
 
 class Recalled(NamedTuple):
@@ -68,9 +94,16 @@ def row_type(classes: int, has_logs: bool, weights: int = 0) -> np.dtype[Any]:
     return np.dtype([("seconds", "<f4"), ("decision", "<u2"), *floats, evidence])
 
 
+@cache
+def _details_type(actions: int) -> np.dtype[Any]:
+    shares = ("owners", "<u2", (_REASONS,)), ("shares", "<f4", (_REASONS,))
+    flags = [(name, "?") for name in ("went_out", "warming_up", "hides_classes")]
+    return np.dtype([*flags, ("risks", "<f8", (actions,)), *shares])
+
+
 def block_size(model: Model) -> int:
     classes = len(model.classes.listed) or 1
-    size = 8 * classes + 2 * (classes - 1) * _weights(model)
+    size = 30 + 8 * (classes + len(model.spec.loss or ())) + 2 * (classes - 1) * _weights(model)
     return min(max(_BLOCK_BYTES // size, 8), MOST_IN_BLOCK)
 
 
@@ -78,8 +111,11 @@ def _weights(model: Model) -> int:
     return len(model.head.layout.pooling) if model.has_head and model.forgets else 0
 
 
-def to_blocks(model: Model, made: Predictions, times: Sequence[float], size: int) -> list[bytes]:
-    """Predictions as blocks of `size` each."""
+def to_blocks(
+    replica: Replica, batch: Records, records: list[int], made: Predictions, size: int
+) -> list[bytes]:
+    """The predictions of these records, as blocks of `size` each."""
+    model, times = replica.model, list(map(batch.timestamps.__getitem__, records))
     weights = _weights(model)
     places = {decision: place for place, decision in enumerate(set(made.decisions))}
     rows, start = np.empty(len(made), row_type(len(made.slots), False, weights)), min(times)
@@ -89,10 +125,124 @@ def to_blocks(model: Model, made: Predictions, times: Sequence[float], size: int
     if weights and made.evidence is not None:
         rows["evidence"] = made.evidence[:, 1:]
     shared = (made.model_version, made.slots.tolist(), False, list(places), start)
-    return [
-        encode_block(Block(*shared, rows[first : first + size].tobytes(), weights, model.head.name))
-        for first in range(0, len(rows), size)
-    ]
+    block = Block(*shared, b"", weights, model.head.name)
+    block.rows, block.details = rows.tobytes(), _details(replica, batch, records, made)
+    return [encode_block(_part(block, first, first + size)) for first in range(0, len(rows), size)]
+
+
+def leading_shares(made: Predictions) -> tuple[Ints, Floats]:
+    """For each event, the owners of the largest shares of its log odds, and those shares."""
+    shares = np.zeros((len(made), _REASONS))
+    if made.shares is not None:
+        shares = (
+            np.hstack([made.shares, shares]) if made.shares.shape[1] < _REASONS else made.shares
+        )
+    owners = np.argsort(-np.abs(shares), axis=1, kind="stable")[:, :_REASONS]
+    return owners, shares[np.arange(len(made))[:, None], owners]
+
+
+def as_reasons(names: list[str], owners: list[int], shares: list[float]) -> list[Reason]:
+    pairs = zip(owners, shares, strict=True)
+    return [Reason(names[owner], None, round(share, 4)) for owner, share in pairs if share]
+
+
+def _details(replica: Replica, batch: Records, records: list[int], made: Predictions) -> Any:
+    config, published = replica.config, batch.unpublished(records)
+    if not published or (config.model.shadow and batch.runs[0].log):
+        return None
+    actions = made.actions if config.loss else []
+    rows = np.zeros(len(made), _details_type(len(actions)))
+    rows["went_out"] = len(published) == len(records) or np.isin(records, published)
+    rows["warming_up"], rows["hides_classes"] = made.warming_up, made.known is not None
+    rows["risks"] = made.risks[:, : len(actions)]
+    rows["owners"], rows["shares"] = leading_shares(made)
+    about = config.model.name, replica.epoch, replica.config_hash, batch.now
+    return Details(*about, actions, replica.model.owners, rows.tobytes(), made.reasons)
+
+
+def _part(block: Block, start: int, stop: int) -> Block:
+    size = row_type(len(block.slots), block.has_logs, block.weights).itemsize
+    part = structs.replace(block, rows=block.rows[start * size : stop * size])
+    if details := block.details:
+        rows = np.frombuffer(details.rows, _details_type(len(details.actions)))[start:stop]
+        own = structs.replace(details, rows=rows.tobytes(), reasons=details.reasons[start:stop])
+        if stop - start == 1 and len(own.owners) > _REASONS:  # It need not name every feature.
+            own.owners, rows = [own.owners[at] for at in rows["owners"][0]], rows.copy()
+            rows["owners"] = range(_REASONS)
+            own.rows = rows.tobytes()
+        part.details = own
+    return part
+
+
+def _read_blocks(store: Store, pointers: Iterable[int | bytes | None]) -> Rows:
+    keys = {b"%d" % (at // MOST_IN_BLOCK) for at in pointers if isinstance(at, int)}
+    return store.read({SERVED: list(keys)})[1][SERVED] if keys else {}
+
+
+def _decoded(stored: Rows) -> dict[int, Block]:
+    return {int(key): _decode(row) for key, row in stored.items() if row not in (b"", UNFILLED)}
+
+
+def detach(store: Store, entries: Collection[Entry]) -> None:
+    """Give these entries their predictions to hold themselves, as their blocks are about to go."""
+    blocks = _decoded(_read_blocks(store, (entry.served for entry in entries)))
+    for entry in entries:
+        if isinstance(entry.served, int):
+            number, place = divmod(entry.served, MOST_IN_BLOCK)
+            block = blocks.get(number)
+            is_wanted = block and block.details and not entry.answer
+            entry.served = (
+                encode_block(_part(block, place, place + 1)) if block and is_wanted else None
+            )
+
+
+def without(store: Store, pointers: list[int]) -> Edit:
+    """The edit that blanks these predictions. A block that is still to be filled never will be."""
+    blocks = _decoded(stored := _read_blocks(store, pointers))
+    for number, place in (divmod(at, MOST_IN_BLOCK) for at in pointers):
+        if block := blocks.get(number):
+            size = row_type(len(block.slots), block.has_logs, block.weights).itemsize
+            block.rows = _blanked(block.rows, place, size)
+            if details := block.details:
+                size = _details_type(len(details.actions)).itemsize
+                details.rows = _blanked(details.rows, place, size)
+                details.reasons[place : place + 1] = [[]] if details.reasons else []
+    rows = {key: encode_block(blocks[int(key)]) if int(key) in blocks else b"" for key in stored}
+    return Edit({SERVED: stored}, rows={SERVED: rows}) if stored else Edit()
+
+
+def _blanked(rows: bytes, place: int, size: int) -> bytes:
+    return rows[: place * size] + bytes(size) + rows[(place + 1) * size :]
+
+
+def as_served(store: Store, names: list[str], entry: Entry) -> dict[str, Any] | None:
+    """An entry's prediction as it went out, if it did. `names` are the classes' by slot."""
+    if entry.answer:
+        return msgspec.json.decode(entry.answer, type=dict)
+    detach(store, [entry := structs.replace(entry)])
+    block = _decode(entry.served) if isinstance(entry.served, bytes) else None
+    if not (block and (details := block.details)) or max(block.slots, default=-1) >= len(names):
+        return None
+    [row] = np.frombuffer(block.rows, row_type(len(block.slots), False, block.weights))
+    [rest] = np.frombuffer(details.rows, _details_type(len(details.actions)))
+    pairs = zip(block.slots, row["probabilities"].tolist(), strict=True)
+    chances = {names[slot]: chance for slot, chance in pairs if chance or not rest["hides_classes"]}
+    risks = dict(zip(details.actions, rest["risks"].tolist(), strict=True))
+    features = as_reasons(details.owners, rest["owners"].tolist(), rest["shares"].tolist())
+    answer = {
+        "status": "warming_up" if rest["warming_up"] else "ok",
+        "predicted": first_least(list(chances), -np.array([list(chances.values())]))[0],
+        "decision": block.decisions[row["decision"]],
+        "probabilities": chances,
+        "risks": risks or {name: 1 - chance for name, chance in chances.items()},
+        "model": details.model,
+        "model_epoch": details.model_epoch,
+        "model_version": block.model_version,
+        "reasons": msgspec.to_builtins(details.reasons[0] if details.reasons else features),
+        "decided_at": iso_time(details.at),
+        "config_hash": details.config_hash,
+    }
+    return answer if rest["went_out"] else None
 
 
 def recall(
@@ -102,9 +252,7 @@ def recall(
 
     A prediction is left out if it was never stored, as after a crash.
     """
-    keys = {b"%d" % (at // MOST_IN_BLOCK) for at in served.values() if isinstance(at, int)}
-    stored = store.read({SERVED: list(keys)})[1][SERVED] if keys else {}
-    blocks = {int(key): _decode(row) for key, row in stored.items() if row not in (b"", UNFILLED)}
+    blocks = _decoded(_read_blocks(store, served.values()))
     alike: dict[tuple[Any, ...], list[tuple[int, Block, int]]] = defaultdict(list)
     for change, at in served.items():
         number, place = divmod(at, MOST_IN_BLOCK) if isinstance(at, int) else (-1, 0)

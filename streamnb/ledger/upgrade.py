@@ -14,9 +14,10 @@ import numpy as np
 from streamnb.errors import ConflictError
 from streamnb.ledger import unsent
 from streamnb.ledger.entry import ENTRIES, Entry, Statement, encode, keys_of
+from streamnb.ledger.expiry import UNMATCHED
+from streamnb.ledger.queues import OLD_WINDOW, SIZE, WAITING, WINDOW, read_counters
 from streamnb.ledger.served import Block, encode_block, row_type
 from streamnb.ledger.unsent import Claim, Unsent
-from streamnb.ledger.window import OLD_WINDOW, SIZE, UNMATCHED, WAITING, group_of, read_counters
 from streamnb.replica.writer import Writer
 from streamnb.stores.layout import COUNTERS
 from streamnb.stores.protocol import Edit, Store
@@ -64,13 +65,16 @@ def upgrade(writer: Writer, now: float) -> None:
 def old_entries(store: Store) -> Iterator[dict[bytes, Entry]]:
     """Pages of the entries that are not upgraded yet, for a reader that must not write."""
     for page in store.scan(_ENTRIES):
-        entries = zip(keys_of(list(page)), map(_decode_entry, page.values()), strict=True)
-        yield {k: Entry(e.event, statements=e.statements, counted=e.counted) for k, e in entries}
+        yield dict(zip(keys_of(list(page)), map(_for_reading, page.values()), strict=True))
 
 
-def old_oldest(store: Store) -> float | None:
-    old = msgspec.json.decode(read_counters(store).get(OLD_WINDOW, b"{}"), type=_Window)
-    return old.oldest if old.size else None
+def old_entry(store: Store, name: bytes) -> Entry | None:
+    return _for_reading(row) if (row := store.read({_ENTRIES: [name]})[1][_ENTRIES][name]) else None
+
+
+def _for_reading(row: bytes) -> Entry:
+    old = _decode_entry(row)
+    return Entry(old.event, statements=old.statements, counted=old.counted)
 
 
 def _next_page(writer: Writer, old: _Window, now: float) -> Edit:
@@ -86,15 +90,14 @@ def _next_page(writer: Writer, old: _Window, now: float) -> Edit:
 
     edit = Edit(new={ENTRIES: {}}, sums={SIZE: len(names), WAITING: 0})
     for at, ids in groups.values():
-        keys, waiting = keys_of([name.encode() for name in ids]), []
+        keys = keys_of([name.encode() for name in ids])
         for key, name in zip(keys, ids, strict=True):
             entry = _converted(_decode_entry(stored[name.encode()]), name, feature_sets)
             for said in entry.statements:
                 said.at = at if said.at > now else said.at  # Else nothing could overrule it.
             edit.new[ENTRIES][key] = encode(entry)
-            waiting += [key] * (entry.fields is None)
-        edit.appended += group_of(keys, waiting, at)
-        edit.sums[WAITING] += len(waiting)
+            edit.sums[WAITING] += entry.is_waiting
+        edit |= Edit(appended=WINDOW.joined(keys, at))
 
     old.first += len(groups)
     edit.rows = {_ENTRIES: dict.fromkeys(names, b""), _ARRIVALS: dict.fromkeys(groups, b"")}

@@ -59,4 +59,4 @@ def decide(model: Model, inputs: Inputs, posterior: Posterior) -> Predictions:
     }
     about = classes.listed, classes.order, actions, posterior.logs, probabilities, risks
     answers = predicted, decisions, warming_up, classes.version, lookups
-    return Predictions(*(about + answers), evidence=posterior.evidence, known=known)
+    return Predictions(*(about + answers), posterior.evidence, known, shares=posterior.shares)

@@ -51,7 +51,7 @@ class Changes(Struct):
     labels: list[str]
     """The label that each change adds; empty for none."""
     times: list[float] = []
-    """When each label was given. Only a half-life in time needs them."""
+    """When each label was given, and after `apply` when it counts. Only a half-life needs them."""
     keys: list[bytes] = []
     """The ledger's key for each change's event, if there is a ledger."""
     removals: list[Removals] = []
@@ -76,6 +76,8 @@ def apply(
     Those that are made here get so many `reasons`.
     """
     evaluations, clock, draws = [], model.classes.clock, draws or Draws()
+    if model.classes.is_timed:
+        _settle_times(model, changes)
     in_steps = test or model.forgets
     for step in _steps(model, changes) if in_steps else [range(len(changes.labels))]:
         added = [change for change in step if changes.labels[change]]
@@ -139,6 +141,16 @@ def resolve(tick: int, clock: int) -> int:
     Changes are planned before that clock is known, so −n stands for the nth label that they add.
     """
     return clock - tick if tick < 0 else tick
+
+
+def _settle_times(model: Model, changes: Changes) -> None:
+    added = [change for change, label in enumerate(changes.labels) if label]
+    times = model.classes.settle([changes.times[change] for change in added])
+    for change, at in zip(added, times, strict=True):
+        changes.times[change] = at
+    for gone in changes.removals:
+        pairs = zip(gone.ticks, gone.times, strict=True)
+        gone.times = [times[-tick - 1] if tick < 0 else at for tick, at in pairs]
 
 
 def _undo(model: Model, changes: Changes, removals: Removals, step: range, clock: int) -> list[str]:

@@ -21,7 +21,7 @@ _FOLDS = 10
 def learn_all(model: Model, inputs: Inputs, labels: list[str], times: list[float]) -> None:
     """Learn labels that are all at hand, and whose predictions nobody wants."""
     if not model.has_head:
-        model.learn(inputs, labels, times)
+        model.learn(inputs, labels, model.classes.settle(times))
     elif model.forgets or len(labels) <= max(model.classes.labels.sum(), 1):
         apply(model, Changes(inputs, labels, times), test=False)
     else:

@@ -20,7 +20,7 @@ from streamnb.model.earlier_formats import EarlierFormats, squashed_odds
 from streamnb.model.head import SHARED, Head
 from streamnb.model.inputs import Inputs
 from streamnb.model.plan import derived, terms_of
-from streamnb.model.posterior import posterior, softmax
+from streamnb.model.posterior import leads, posterior, softmax
 from streamnb.model.risk import LossMatrix, ZeroOneLoss
 from streamnb.model.spec import ModelSpec
 from streamnb.model.tables.arrays import Bools, Bytes, Floats, Ints, Singles
@@ -48,6 +48,8 @@ class Posterior(Struct, gc=False):
     """For each of the features' own terms: see `Evidence`."""
     evidence: Singles | None = None
     """(events, classes, weights), if it was asked for: each class's less the first's."""
+    shares: Floats | None = None
+    """(events, owners), if the model `notes_shares`: what each adds to the log odds."""
 
 
 class Model:
@@ -74,6 +76,11 @@ class Model:
         self.head = Head(self._outputs(), names, classes, forgets=self.forgets)
         self.context.as_stored = self.head.is_as_stored
         self.earlier = EarlierFormats(spec, self.terms, self.head)
+        self.notes_shares = False
+        weighed = [output.owner for output in self.head.layout.outputs]
+        self.owners = list(dict.fromkeys([*self.features, *filter(None, weighed)]))
+        """The features, and whatever else a share of the log odds can belong to."""
+        self._owned = np.equal.outer(np.array(weighed, object), self.owners).astype(float)
 
     def _outputs(self) -> list[Output]:
         if not self.context.weighed:
@@ -133,10 +140,10 @@ class Model:
                 return self._weighed(inputs, scope, keep)
             return self.textbook(inputs, scope)
         parts = [self.posterior(part, keep=keep, textbook=textbook, alone=alone) for part in split]
-        logs, probabilities, lookups, evidence = zip(*map(structs.astuple, parts), strict=True)
+        logs, probabilities, lookups, *rest = zip(*map(structs.astuple, parts), strict=True)
         sums: Any = [one[0] if one[0] is None else sum(one) for one in zip(*lookups, strict=True)]
-        kept = None if evidence[0] is None else np.concatenate(evidence)
-        return Posterior(np.concatenate(logs), np.concatenate(probabilities), sums, kept)
+        kept: Any = [None if some[0] is None else np.concatenate(some) for some in rest]
+        return Posterior(np.concatenate(logs), np.concatenate(probabilities), sums, *kept)
 
     def split(self, inputs: Inputs) -> list[Inputs]:
         """A batch in parts that are small enough to score, however wide the model is."""
@@ -168,12 +175,19 @@ class Model:
             logits += self.prior.shift(scope)
         if scope and scope.known is not None:
             logits[~scope.known[:, self.classes.order]] = -np.inf
-        found = logits, softmax(logits)
+        found = Posterior(logits, softmax(logits), lookups)
+        if self.notes_shares and self.context.weighed:
+            found.shares = (
+                leads(evidence, logits, np.arange(logits.shape[1])) * weights
+            ) @ self._owned
+        elif self.notes_shares:
+            found.shares = self.textbook(inputs, scope).shares
         if not (weighed is True or weighed.all()):
             plain = self._unweighed(inputs, scope)
-            for part, own in zip(found, (plain.logs, plain.probabilities), strict=True):
-                np.copyto(part, own, where=~weighed[:, None])
-        return Posterior(*found, lookups, self._narrowed(evidence) if keep else None)
+            for name in ("logs", "probabilities", "shares")[: 2 + self.notes_shares]:
+                np.copyto(getattr(found, name), getattr(plain, name), where=~weighed[:, None])
+        found.evidence = self._narrowed(evidence) if keep else None
+        return found
 
     def evidence_for_pairs(self, inputs: Inputs) -> Singles:
         """As in `Posterior`."""
@@ -190,15 +204,21 @@ class Model:
         if not self.earlier.calibrates:
             return plain
         probabilities = self.earlier.calibrated(plain.logs, self.classes.order)
-        return Posterior(np.log(np.maximum(probabilities, 1e-300)), probabilities, plain.lookups)
+        logs = np.log(np.maximum(probabilities, 1e-300))
+        return structs.replace(plain, logs=logs, probabilities=probabilities)
 
     def textbook(self, inputs: Inputs, scope: Scope | None, *, observed: bool = False) -> Posterior:
         logs, lookups = [], []
-        for found in self.log_likelihoods(inputs, scope):
-            logs.append(found.logs)
-            lookups.append(found.lookups)
+        for one in self.log_likelihoods(inputs, scope):
+            logs.append(one.logs)
+            lookups.append(one.lookups)
         prior = self.prior.log_prior(scope, observed=observed)
-        return Posterior(*posterior(prior, logs, self.classes.order), lookups)
+        found = Posterior(*posterior(prior, logs, self.classes.order), lookups)
+        if self.notes_shares:
+            found.shares = np.zeros((len(inputs), len(self.owners)))
+            own = leads(np.concatenate(logs, axis=1), found.logs, self.classes.order)
+            found.shares[:, : own.shape[1]] = own
+        return found
 
     def log_likelihoods(self, inputs: Inputs, scope: Scope | None) -> list[Evidence]:
         pairs = zip(self.likelihoods, inputs.columns)
@@ -208,7 +228,7 @@ class Model:
         """(events, outputs, listed classes): what the head weighs. Then the lookups."""
         logs, lookups = self._gather(inputs, None if scope and scope.strength else scope)
         if not self.context.weighed:
-            total, _, lookups, _ = structs.astuple(self.textbook(inputs, scope, observed=True))
+            total, _, lookups, *_ = structs.astuple(self.textbook(inputs, scope, observed=True))
             gaps = np.maximum(total - total.max(axis=1, keepdims=True, initial=-1e300), -WIDEST_GAP)
             odds = squashed_odds(total) / 2 if total.shape[1] > 1 else gaps
             logs = np.hstack([odds[:, None], gaps[:, None] / 10, logs])

@@ -60,3 +60,20 @@ def _normalise(joint: Floats, log_priors: Floats) -> Floats:
             joint[event, place] -= math.log(total)
             posterior[event, place] /= total
     return posterior
+
+
+@kernel
+def leads(evidence: Floats, log_posterior: Floats, columns: Ints) -> Floats:
+    """(events, terms): each term's evidence for the likeliest class less that for the next."""
+    found: Floats = np.zeros((len(evidence), evidence.shape[1]))
+    for event in range(len(found) if len(columns) > 1 else 0):
+        logs, first, second = log_posterior[event], 0, -1
+        for place in range(1, len(columns)):
+            if logs[place] > logs[first]:
+                first, second = place, first
+            elif second < 0 or logs[place] > logs[second]:
+                second = place
+        for term in range(found.shape[1]):
+            lead = evidence[event, term, columns[first]] - evidence[event, term, columns[second]]
+            found[event, term] = 0 if math.isnan(lead) else min(max(lead, -3e4), 3e4)
+    return found

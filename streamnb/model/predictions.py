@@ -9,7 +9,7 @@ from streamnb.model.shares import Reason
 from streamnb.model.tables.arrays import Bools, Floats, Ints, Singles
 
 _BY_EVENT = ["log_posterior", "probabilities", "risks", "predicted", "decisions", "warming_up"]
-_BY_EVENT += ["evidence", "known", "reasons"]
+_BY_EVENT += ["evidence", "known", "reasons", "shares"]
 
 
 class Predictions(Struct):
@@ -38,6 +38,8 @@ class Predictions(Struct):
     """(events, classes): where tenants share nothing, the classes that each event's has."""
     reasons: list[list[Reason]] = []
     """For each event, if they were asked for."""
+    shares: Floats | None = None
+    """See `Posterior`."""
 
     def __len__(self) -> int:
         return len(self.decisions)

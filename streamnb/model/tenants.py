@@ -98,18 +98,18 @@ class Tenants:
         keys = as_keys(self.scopes(names)).to_bytes()
         return {**self._labels.wanted(keys), **self._weights.wanted(keys)}
 
-    def totals(self, tenant: str) -> tuple[Ints, Floats]:
+    def totals(self, scope: str) -> tuple[Ints, Floats]:
         """A tenant's labels by slot, and what they weigh."""
-        key = as_keys(scopes_of([tenant]))
+        key = as_keys(np.frombuffer(scope.encode(), np.uint8)[None])
         labels, weights = (table.look_up(key).dense()[0] for table in self.tables)
         return labels.astype(np.int64), weights
 
-    def erase(self, tenant: str, terms: Sequence[Term[Any, Any]]) -> None:
+    def erase(self, scope: str, terms: Sequence[Term[Any, Any]]) -> None:
         """Take a tenant's counts out of the shared tables, and drop its own."""
-        labels, weights = self.totals(tenant)
+        labels, weights = self.totals(scope)
         for table in (table for term in terms for table in term.counted):
-            table.copy_tenant(tenant, table, -1)  # type: ignore[arg-type]
-            table.drop_tenant(tenant)
+            table.copy_tenant(scope, table, -1)  # type: ignore[arg-type]
+            table.drop_tenant(scope)
         for own in self.tables:
-            drop_rows(own, tenant)
+            drop_rows(own, scope)
         self._classes.add_totals(-labels, -weights)

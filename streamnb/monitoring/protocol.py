@@ -20,7 +20,7 @@ Outcome = Literal[
     "repeated",  # Feedback changed nothing: a repeat, or older than the statement that holds.
     "waiting",  # Feedback came before its event.
     "replayed",  # The record was dealt with before, and is only being read again.
-    "skipped",  # A delete that is to be skipped, feedback with no label, or a blocked labeler's.
+    "skipped",  # A skipped delete, or feedback that is empty, blocked, retracted or erased.
     "rejected",
 ]
 """What became of a record. Each has exactly one."""
@@ -50,6 +50,10 @@ class Report(Struct):
     """The undeclared classes that the batch has brought."""
     future_labels: int = 0
     """Labels whose `labeled_at` was ahead of the clock."""
+    future_records: int = 0
+    known_rows: int = 0
+    changed_rows: int = 0
+    """This and the last: see `rows.Sifted`."""
     assumed_labels: int = 0
     edited_events: int = 0
     opinions: list[Opinion] = []
@@ -69,6 +73,8 @@ class State(Struct):
     totals: dict[str, int | None]
     """This and the next are gauges, by their names in `metrics`."""
     series: dict[str, dict[str, int]]
+    waits: bool = False
+    """It holds records back until other workers have caught up."""
 
 
 class Monitor:

@@ -107,7 +107,7 @@ def measure(*reports: Report) -> Sums:
         for stage, spent in report.seconds.items():
             seconds[stage].append(spent)
     sums.counters["turn_seconds"][()] = sum(report.lock_seconds for report in reports)
-    for name in ("future_labels", "assumed_labels", "edited_events"):
+    for name in ("future_labels", "future_records", "assumed_labels", "edited_events"):
         sums.counters[name][()] = sum(getattr(report, name) for report in reports)
     sums.count("rejects", Counter(reject.reason for _, reject in joined("rejects")))
     for name, each in seconds.items():

@@ -17,6 +17,7 @@ class Tally(Monitor):
         self.dead_letters = 0
         self.first_rejects: list[tuple[str, Reject]] = []
         self.waiting_feedback = 0
+        self.known_rows = self.changed_rows = self.out_of_reach = 0
         self.labels = LabelsSeen()
         self.new_classes: dict[str, None] = {}
 
@@ -25,6 +26,9 @@ class Tally(Monitor):
         self.new_classes |= dict.fromkeys(report.new_classes)
         for verdicts in report.verdicts:
             self.labels.add(verdicts.truths)
+        self.known_rows += report.known_rows
+        self.changed_rows += report.changed_rows
+        self.out_of_reach += sum(why.reason == "out_of_reach" for _, why in report.rejects)
         self.dead_letters += len(report.rejects)
         self.first_rejects += report.rejects[: _SHOWN - len(self.first_rejects)]
 

@@ -25,8 +25,8 @@ SUMMARY_SECONDS = 10.0
 REJECT_LOG_SECONDS = 60.0
 HUNG_SECONDS = 300.0
 """Long enough for a worker that fell behind the store's log to load a large model again."""
-
-
+STALLED_SECONDS = 120.0
+"""With records to do and no outage. A worker replaces its Kafka clients well before that."""
 OPINIONS, SUSPECTS_SECONDS = 20_000, 15.0
 """Labelers are judged by so many of the latest labels, and so often."""
 
@@ -99,17 +99,26 @@ class Telemetry(Monitor):
             self._metrics.set("suspect_labelers", {(): len(suspects(Counter(self._opinions)))})
             self._judge_at = self._clock() + SUSPECTS_SECONDS
         self._rejects.write(final=False)
-        if self._ready and not any(state.lag.values()):
+        if state.waits or (self._ready and not any(state.lag.values())):
             self._progress()
+        if self._is_worker:
+            self._metrics.set("stalled", {(): self._stalled_for() > STALLED_SECONDS})
+
+    def count(self, name: str, amount: int) -> None:
+        """Add to a counter that belongs to no batch. Any thread may call this."""
+        (sums := Sums()).counters[name] = {(): amount}
+        self._metrics.add(sums)
 
     def working(self, *, ready: bool) -> None:
+        if self._heard_at is None:
+            self._progress_at = self._clock()
         self._heard_at = self._clock()
         if (ready, None) != (self._ready, self._awaited):
             self._ready, self._awaited = ready, None
             self._show_health()
 
     def outage(self, part: Part, lag: Lag) -> None:
-        self._heard_at = self._clock()
+        self._heard_at = self._progress_at = self._clock()
         self._metrics.lag(lag)
         if part != self._awaited:
             self._ready, self._awaited = False, part
@@ -138,7 +147,12 @@ class Telemetry(Monitor):
             }
         )
 
+    def _stalled_for(self) -> float:
+        has_work = self._state and any(self._state.lag.values()) and not self._awaited
+        return self._clock() - self._progress_at if has_work else 0.0
+
     def _progress(self) -> None:
+        self._progress_at = self._clock()
         if self._is_worker:
             self._metrics.set("last_progress_timestamp_seconds", {(): time.time()})
 
@@ -150,7 +164,10 @@ class Telemetry(Monitor):
     def _unhealthy(self) -> str | None:
         # Until the loop first goes round it is loading the model, which a restart would not hasten.
         silence = 0 if self._heard_at is None else self._clock() - self._heard_at
-        return f"the loop has been silent for {silence:.0f} s" if silence > HUNG_SECONDS else None
+        if silence > HUNG_SECONDS:
+            return f"the loop has been silent for {silence:.0f} s"
+        stalled = self._stalled_for() - silence  # A long step is judged as silence.
+        return f"no progress for {stalled:.0f} s" if stalled > STALLED_SECONDS else None
 
     def _unready(self) -> str | None:
         if part := self._awaited:

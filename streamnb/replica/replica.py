@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from streamnb.config import Config
 from streamnb.errors import ConflictError, StreamnbError, UnsafeError
+from streamnb.model.fingerprint import config_hash
 from streamnb.model.inputs import Inputs
 from streamnb.model.samples import HEADS, PAIRS
 from streamnb.model.tables.stored import SUMMARY, Stored, Wanted
@@ -22,7 +23,9 @@ class Replica(State):
 
     def __init__(self, config: Config, store: Store) -> None:
         super().__init__(config)
-        self.config, self.store = config, store
+        self.config, self.store, self.config_hash = config, store, config_hash(config)
+        self.is_whole = False
+        """False until it is loaded, and while it is loaded again."""
         self.head: Head | None = None
         """The state of the store that this is a copy of; None until it is loaded."""
         self.epoch_is_stale = False
@@ -117,6 +120,7 @@ class Replica(State):
             self._scan(self.model.head.samples, (HEADS, PAIRS), follow=True)
             for table in self.model.tables:
                 self._scan(table, table.names, follow=True)
+            self.is_whole = True
         except BaseException:
             self.head = None
             raise
@@ -135,6 +139,7 @@ class Replica(State):
             raise emptied(self.store, "though this worker had a model from it")
         if before and before.epoch == head.epoch and before.sequence > head.sequence:
             self.epoch_is_stale = True
+        self.is_whole = False
         for table in self.model.tables:
             table.clear()
         self.load(tables)

@@ -2,27 +2,33 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from streamnb.limits import BATCH_BYTES
-from streamnb.server.replies import Reply
+from streamnb.server.replies import Decided, Reply
+
+_JOURNAL_SECONDS = 0.03
+"""A decision waits so long for Kafka to acknowledge it, and then goes out all the same."""
 
 
 class Batcher:
-    """Joins the requests that arrive in one round of the event loop. A lone one never waits."""
+    """Joins the requests that arrive while a batch is being answered. A lone one never waits."""
 
-    def __init__(self, answer: Callable[[list[bytes]], list[Reply]], most: int) -> None:
+    def __init__(self, answer: Callable[[list[bytes]], Awaitable[Decided]], most: int) -> None:
         self._answer, self._most = answer, most
-        self._waiting: deque[tuple[list[bytes], asyncio.Future[list[Reply]]]] = deque()
+        self._waiting: deque[tuple[list[bytes], asyncio.Future[Decided]]] = deque()
+        self._task: asyncio.Task[None] | None = None
 
-    def __call__(self, values: list[bytes]) -> asyncio.Future[list[Reply]]:
-        loop = asyncio.get_running_loop()
-        if not self._waiting:
-            loop.call_soon(self._answer_all)
-        self._waiting.append((values, replies := loop.create_future()))
-        return replies
+    async def __call__(self, values: list[bytes]) -> list[Reply]:
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._answer_all())
+        self._waiting.append((values, own := asyncio.get_running_loop().create_future()))
+        replies, logged = await own
+        if logged:  # The next batch is decided meanwhile.
+            await asyncio.wait([logged], timeout=_JOURNAL_SECONDS)
+        return list(replies)
 
-    def _answer_all(self) -> None:
+    async def _answer_all(self) -> None:
         while self._waiting:
             values, size, requests = list[bytes](), 0, []
             while self._waiting and len(values) < self._most and size < BATCH_BYTES:
@@ -30,11 +36,10 @@ class Batcher:
                 requests.append((slice(len(values), len(values) + len(own)), future))
                 values += own
                 size += sum(map(len, own))
-            waiting = [(part, future) for part, future in requests if not future.done()]
             try:
-                replies = self._answer(values)
-                for part, future in waiting:
-                    future.set_result(replies[part])
+                replies, logged = await self._answer(values)
+                for part, future in (pair for pair in requests if not pair[1].done()):
+                    future.set_result(Decided(replies[part], logged))
             except Exception as error:  # Each request raises it as its own.
-                for _, future in waiting:
+                for _, future in (pair for pair in requests if not pair[1].done()):
                     future.set_exception(error)

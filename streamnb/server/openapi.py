@@ -6,7 +6,8 @@ from typing import Any, get_args
 import msgspec
 
 from streamnb.config import Config, EventsSection
-from streamnb.events.shape import OWN
+from streamnb.events.journal import OWN
+from streamnb.ledger.history import History
 from streamnb.ledger.labelers import Labeler
 from streamnb.model.analysis.explanation import Explanation
 from streamnb.model.analysis.information import Overview
@@ -28,10 +29,16 @@ _JSON_TYPES = {
     "time": ["string", "number"],
     "likelihood": ["object"],
 }
+_OF_ID = {
+    "parameters": [
+        {"name": "id", "in": "path", "required": True, "schema": _TEXT},
+        {"name": "tenant", "in": "query", "schema": _TEXT},
+    ]
+}
 _REFUSALS = {
     401: "The token is missing or wrong.",
     403: "Another origin or host, or no labeler where one is needed.",
-    404: "The config lacks a section that this route needs.",
+    404: "The config lacks a section that this route needs, or the id is not known.",
     413: "The body, the list or the event is too large.",
     422: "The event is bad. Nothing has changed.",
     503: "The store or Kafka is away.",
@@ -40,7 +47,18 @@ _REFUSALS = {
 
 def document(service: Service) -> Schema:
     config, sent = service.config, 202 if service.topic else 200
-    types = Asking, Offer, Answer, Effect, Overview, Labeler, Explanation, Reason, Prediction
+    types = (
+        Asking,
+        Offer,
+        Answer,
+        Effect,
+        Overview,
+        Labeler,
+        Explanation,
+        Reason,
+        Prediction,
+        History,
+    )
     _, schemas = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
     for name in ("Contribution", "Token", "Reason"):  # An infinite share is written as null.
         schemas[name]["properties"]["share"] = {"type": ["number", "null"]}
@@ -55,11 +73,12 @@ def document(service: Service) -> Schema:
     paths = {
         "/v1/decide": _events("Decide, and learn nothing", "Event", "Prediction"),
         "/v1/events": _events("Learn from labels and retractions", "Statement", "Outcome", sent),
+        "/v1/events/{id}": _route("All that is known of an id", _ref("History")) | _OF_ID,
         "/v1/explain": _events("Decide, and say why", "Event", "Explained"),
         "/v1/model": _route("What the model has learned", _ref("Overview")),
         "/v1/review/next": _route("Lease items for review", _ref("Offer"), _ref("Asking")),
         "/v1/review/label": _route("Label an item, or undo", _ref("Effect"), _ref("Answer"), sent),
-        "/v1/review/labelers": _route("The labelers in the window", _list(_ref("Labeler"))),
+        "/v1/review/labelers": _route("The labelers in the ledger", _list(_ref("Labeler"))),
     }
     return {
         "openapi": "3.1.0",

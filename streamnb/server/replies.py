@@ -1,5 +1,6 @@
 """What the server says of each event, and how it refuses."""
 
+import asyncio
 from typing import NamedTuple
 
 import msgspec
@@ -14,6 +15,13 @@ class Reply(NamedTuple):
 
     status: int
     body: bytes
+
+
+class Decided(NamedTuple):
+    """The replies to some events, and their way to the journal if that is worth waiting for."""
+
+    replies: list[Reply]
+    logged: asyncio.Future[None] | None = None
 
 
 class RefusedError(Exception):

@@ -1,20 +1,20 @@
 """What the review page asks for: the next items, and that a label be taken or undone."""
 
-import asyncio
 import time
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
 from streamnb.config import EventsSection
-from streamnb.events.batch import scoped_id
-from streamnb.events.shape import OWN
+from streamnb.events.journal import OWN
 from streamnb.fields.paths import Event
-from streamnb.ledger.entry import ENTRIES, decode_entry, keys_of
+from streamnb.ledger.commands import key_of
+from streamnb.ledger.entry import ENTRIES, decode_entry
 from streamnb.ledger.labelers import Census, Labeler
-from streamnb.ledger.retraction import pages
 from streamnb.ledger.review_queue import LEASE_SECONDS, Item, Leased, ReviewQueue
+from streamnb.ledger.undoing import pages
 from streamnb.model.analysis.explanation import explain
 from streamnb.model.decisions import predict
 from streamnb.model.inputs import Inputs
@@ -110,30 +110,26 @@ class ReviewService:
 
     def __init__(self, service: Service) -> None:
         self._service, self._replica, self._model = service, service.replica, service.replica.model
-        self._shape = service.topic.shape if service.topic else EventsSection()
+        self._shape = (service.topic and service.topic.shape) or EventsSection()
 
-    def offer(self, asking: Asking, labeler: str | None) -> Offer:
+    async def offer(self, asking: Asking, labeler: str | None) -> Offer:
         held, skipped = (list(map(bytes.fromhex, keys)) for keys in (asking.held, asking.skipped))
-        with self._service.using_store():
-            leased, kept, length = self._queue().lease(
-                asking.session, asking.count, set(held), skipped, time.time()
-            )
-            items = self._shown(leased)
+        lease = partial(self._queue().lease, asking.session, asking.count, set(held), skipped)
+        leased, kept, length = await self._service.ask(lambda: lease(time.time()))
+        items = await self._service.ask(partial(self._shown, leased))
         gone = [given for given, key in zip(asking.held, held, strict=True) if key not in kept]
         spec, classes = self._model.spec, self._model.classes.listed
         return Offer(items, gone, length, spec.model.name, classes, not spec.classes, labeler)
 
     async def answer(self, answer: Answer, labeler: str | None) -> Reply:
         queue, shape, tenants = self._queue(), self._shape, self._model.spec.tenants
-        scope = answer.tenant if tenants and tenants.scoped_ids else ""
-        [key] = keys_of([scoped_id(scope, answer.id.encode())])
-        with self._service.using_store():
-            stored = self._replica.store.read({ENTRIES: [key]})[1][ENTRIES][key]
-            fields = decode_entry(stored).fields if stored else None
-            if fields is None:
-                why = "the event has left the window, so it can no longer be labelled"
-                raise RefusedError(422, "unmatched_feedback", why)
-            inputs, before = self._predict([fields])
+        key = key_of(self._service.config, answer.id, answer.tenant)
+        ask, store = self._service.ask, self._replica.store
+        stored = (await ask(partial(store.read, {ENTRIES: [key]})))[1][ENTRIES][key]
+        if (fields := decode_entry(stored).fields if stored else None) is None:
+            why = "the event has left the ledger, so it can no longer be labelled"
+            raise RefusedError(422, "unmatched_feedback", why)
+        inputs, before = await ask(partial(self._predict, [fields]))
         said = (shape.label, answer.label) if answer.label else (shape.retract, OWN)
         statement = dict([(shape.id, answer.id), (shape.labeler, labeler or answer.labeler), said])
         statement |= {tenants.field: answer.tenant} if tenants else {}
@@ -143,16 +139,20 @@ class ReviewService:
         outcome = msgspec.json.decode(reply.body)["outcome"]
         if outcome == "skipped":
             raise RefusedError(403, "forbidden", "this labeler is in feedback.blocked_labelers")
-        with self._service.using_store():
-            if answer.label:
-                queue.remove([key])  # With Kafka, a worker would do so only later.
-            else:
-                [regret] = self._model.loss.regrets(before.probabilities, inputs.amounts).tolist()
-                now = time.time()
-                was = answer.original or Original(False, now, {})
-                item = Item(max(0, regret), was.audit, was.at, answer.session, now + LEASE_SECONDS)
-                queue.add({key: (item, encode({"id": answer.id, "event": was.event}))})
-            after = None if outcome == "sent" else _chance(self._predict([fields])[1], answer.label)
+        if answer.label:
+            await ask(partial(queue.remove, [key]))  # With Kafka, a worker would do so only later.
+        else:
+            [regret] = self._model.loss.regrets(before.probabilities, inputs.amounts).tolist()
+            was = answer.original or Original(False, time.time(), {})
+            item = Item(
+                max(0, regret), was.audit, was.at, answer.session, time.time() + LEASE_SECONDS
+            )
+            await ask(
+                partial(queue.add, {key: (item, encode({"id": answer.id, "event": was.event}))})
+            )
+        after = None
+        if outcome != "sent":
+            after = _chance((await ask(partial(self._predict, [fields])))[1], answer.label)
         effect = Effect(outcome, before.predicted[0], _chance(before, answer.label), after)
         return Reply(reply.status, encode(effect))
 
@@ -160,12 +160,10 @@ class ReviewService:
         if not self._service.config.feedback:
             raise RefusedError(404, "not_found", "labelers are known only with [feedback]")
         census, ledger = Census(), pages(self._replica.store, self._service.config)
-        while True:
-            with self._service.using_store():
-                if (page := next(ledger, None)) is None:
-                    return census.labelers()
+        # Each page is a job of its own, so decisions go on between them.
+        while (page := await self._service.ask(lambda: next(ledger, None))) is not None:
             census.add(page)
-            await asyncio.sleep(0)  # Decisions go on between the pages.
+        return census.labelers()
 
     def _queue(self) -> ReviewQueue:
         if self._service.queue is None:

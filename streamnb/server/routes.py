@@ -13,8 +13,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from streamnb.model.analysis.information import overview
-from streamnb.replica.replica import stored_model
+from streamnb.ledger.history import UNKNOWN, history
 from streamnb.server.batching import Batcher
 from streamnb.server.bodies import body_of, events_in, signed
 from streamnb.server.guard import PAGE, Guard
@@ -39,6 +38,7 @@ def application(service: Service, token: str | None, *more: Route) -> ASGIApp:
         *more,
         Route("/v1/decide", api.decide, methods=["POST"]),
         Route("/v1/events", api.events, methods=["POST"]),
+        Route("/v1/events/{id:path}", api.history),
         Route("/v1/explain", api.explain, methods=["POST"]),
         Route("/v1/model", api.model),
         Route("/v1/review/next", api.next, methods=["POST"]),
@@ -75,17 +75,28 @@ class _Api:
 
     async def explain(self, request: Request) -> Response:
         values, is_list = await self._events_in(request)
-        return _joined(self._service.explain(values), is_list)
+        return _joined(await self._service.explain(values), is_list)
 
     async def model(self, _: Request) -> Response:
-        with self._service.using_store():
-            replica = self._service.replica
-            replica.sync()
-            whole = stored_model(self._config) if replica.lazy else replica
-        return _json(overview(whole.model, whole.epoch))
+        return _json(await self._service.overview())
+
+    async def history(self, request: Request) -> Response:
+        config, store = self._config, self._service.replica.store
+        if not config.feedback:
+            raise RefusedError(404, "not_found", "events are remembered only with [feedback]")
+        tenant = request.query_params.get("tenant", "").strip()
+        if config.tenants and config.tenants.field.startswith("$header."):
+            tenant = _header(request, config.tenants.field.removeprefix("$header.")) or tenant
+        given = request.path_params["id"]
+        if found := await self._service.ask(
+            partial(history, config, store, given, tenant if config.tenants else None)
+        ):
+            return _json(found)
+        raise RefusedError(404, "not_found", UNKNOWN)
 
     async def next(self, request: Request) -> Response:
-        return _json(self._reviews.offer(await _typed(request, Asking), self._signed_in(request)))
+        asking, labeler = await _typed(request, Asking), self._signed_in(request)
+        return _json(await self._reviews.offer(asking, labeler))
 
     async def label(self, request: Request) -> Response:
         answer = await _typed(request, Answer)
@@ -98,7 +109,8 @@ class _Api:
         return _json(document(self._service))
 
     async def metrics(self, _: Request) -> Response:
-        self._service.telemetry.settle()
+        with self._service.model_lock:
+            self._service.telemetry.settle()
         metrics = generate_latest(self._service.telemetry.registry)
         return Response(metrics, media_type=CONTENT_TYPE_LATEST)
 

@@ -4,12 +4,15 @@ import asyncio
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 import uvicorn
 from starlette.routing import Route
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from streamnb.config import Config
 from streamnb.config.servers import ServeSection
@@ -18,16 +21,36 @@ from streamnb.monitoring.telemetry import Telemetry
 from streamnb.replica.replica import refuse_if_emptied
 from streamnb.server.guard import is_loopback
 from streamnb.server.routes import application
-from streamnb.server.service import Service
-from streamnb.server.topic import LabelTopic, is_plain
+from streamnb.server.service import STOP_SECONDS, Service
+from streamnb.server.topic import Publisher, is_plain
 from streamnb.stores import open_store
 
 log = logging.getLogger(__name__)
 
 MOST_CONNECTIONS = 1_024
+IDLE_SECONDS = 10.0
 _GRACE_SECONDS = 30
 
 Task = Callable[[Service], Coroutine[Any, Any, None]]
+
+
+class _Impatient(HttpToolsProtocol):
+    """Closes a connection that has long sent no whole request. uvicorn would keep it for ever."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._timer = self.loop.call_later(IDLE_SECONDS, self._check, None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def _check(self, before: Any) -> None:
+        cycle: Any = self.cycle
+        if cycle is before and (cycle is None or cycle.response_complete or cycle.more_body):
+            self.transport.close()
+        else:
+            self._timer = self.loop.call_later(IDLE_SECONDS, self._check, cycle)
 
 
 class Server(ExitStack):
@@ -38,20 +61,23 @@ class Server(ExitStack):
         section, token = config.serve, _token(config.serve)
         if section.labeler_header and not (config.names_kafka or is_plain(config.events)):
             raise ConfigError("serve.labeler_header needs [events] with flat JSON and plain fields")
-        if config.model.shadow and config.names_kafka:
-            raise ConfigError("model.shadow: a shadow is not served, as its labels would go live")
         with ExitStack() as stack:
             self._listener = stack.enter_context(_bound(section.host, port or section.port))
             telemetry = stack.enter_context(closing(Telemetry(config, serving=True)))
-            store, topic = stack.enter_context(closing(open_store(config))), None
+            opened = stack.enter_context(ExitStack())
+            store, topic = opened.enter_context(closing(open_store(config))), None
             if config.names_kafka:
-                topic = stack.enter_context(closing(LabelTopic(config)))
+                topic = stack.enter_context(
+                    closing(Publisher(config, partial(telemetry.count, "unlogged_records")))
+                )
                 # To start the model anew would keep the workers from seeing that it was lost.
                 refuse_if_emptied(config, store)
-            self.service = Service(config, store, telemetry, topic)
+            self.service = stack.enter_context(closing(Service(config, store, telemetry, topic)))
+            opened.pop_all()  # The service closes the store.
             self.push(stack.pop_all())
         settings = uvicorn.Config(
             application(self.service, token, *more),
+            http=_Impatient,
             lifespan="off",
             ws="none",
             log_config=None,
@@ -77,7 +103,7 @@ class Server(ExitStack):
 
     def stop(self, *_: object) -> None:
         """Take no more requests, and finish those in hand."""
-        self._server.should_exit = True
+        self._server.should_exit, self.service.patience = True, STOP_SECONDS
 
     async def _serve(self, beside: Task | None) -> None:
         async with asyncio.TaskGroup() as group:
@@ -95,6 +121,8 @@ def serve(config: Config, port: int | None, beside: Task | None = None, *more: R
         # uvicorn raises a signal again once it has stopped, which must not cut the closing short.
         for number in (signal.SIGTERM, signal.SIGINT):
             server.callback(signal.signal, number, signal.signal(number, server.stop))
+        # A request changes threads several times, and would wait 5 ms for a busy one at each.
+        sys.setswitchinterval(0.0005)
         server.run(beside)
 
 

@@ -1,29 +1,37 @@
-"""The worker's pipeline, run for requests.
-
-It runs on the event loop itself. A hand-over to a thread would take longer than a decision, and
-requests that arrive meanwhile wait in their sockets and make the next batch.
-"""
+"""The worker's pipeline, run for requests. All that needs the store is done on its thread."""
 
 import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from itertools import count
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from streamnb.config import Config, EventsSection
+from streamnb.config.shapes import JOURNAL
 from streamnb.errors import ConflictError, StreamnbError, UnavailableError
-from streamnb.events.features import read_features
+from streamnb.events import journal
+from streamnb.events.batch import Batch
+from streamnb.events.features import Features, read_features
+from streamnb.events.journal import STALE
 from streamnb.events.rejects import Rejects
 from streamnb.events.shape import batch_of
+from streamnb.fields.paths import FieldNames, lookup
+from streamnb.model.analysis.information import overview
 from streamnb.model.warm_up import compile_kernels
 from streamnb.monitoring.protocol import Report
 from streamnb.monitoring.telemetry import Telemetry
-from streamnb.server.replies import RefusedError, Reply, encode, rejected
-from streamnb.server.topic import LabelTopic
+from streamnb.replica.replica import replica_of
+from streamnb.server.bodies import written
+from streamnb.server.recent import Recent
+from streamnb.server.replies import Decided, RefusedError, Reply, encode, rejected
+from streamnb.server.store_thread import StoreThread
+from streamnb.server.topic import Publisher
 from streamnb.stores.protocol import Store
 from streamnb.transports.protocol import Run, Sink, Source
 from streamnb.worker.explaining import explain_batch
@@ -34,72 +42,116 @@ log = logging.getLogger(__name__)
 
 FOLLOW_SECONDS = 0.02
 """A decision may lack what others have learned within so long, which spares most a store call."""
+DECIDE_SECONDS, PATIENCE_SECONDS, STOP_SECONDS = 0.05, 5.0, 1.0
+"""How long one call may keep a decision waiting; any other request; and any at the stop."""
+_TICK_SECONDS = 0.01
 _MAINTENANCE_SECONDS = 1.0
 _TRIES = 50
 _SKIPPED = Reply(200, b'{"outcome":"skipped"}')
 _UNLABELLED = "it has no label; to have it decided, send it to /v1/decide"
+
+_Result = TypeVar("_Result")
 
 
 class Service:
     """Decides, learns and explains lists of events. Each gives a reply for each event."""
 
     def __init__(
-        self, config: Config, store: Store, telemetry: Telemetry, topic: LabelTopic | None = None
+        self, config: Config, store: Store, telemetry: Telemetry, topic: Publisher | None = None
     ) -> None:
         self.config, self.telemetry, self.topic = config.for_files(None), telemetry, topic
-        self._worker = worker = Worker(self.config, store, Source(), Sink(), telemetry)
-        self.replica, self.queue = worker.replica, worker.ledger.queue if worker.ledger else None
-        self._pipeline, self._from_memory = (
-            Pipeline(worker.writer, ledger, Source(), Sink(), telemetry, time.time)
-            for ledger in (worker.ledger, None)
+        self._store, self._thread, self._viewer = store, StoreThread(), StoreThread()
+        self.model_lock, store = self._thread.model_lock, self._thread.watched(store)
+        self._recent = (
+            None if topic else Recent(store, partial(telemetry.count, "unlogged_records"))
         )
+        source = self._recent or Source()
+        self._worker = worker = Worker(self.config, store, source, Sink(), telemetry, patient=False)
+        self.replica, self.queue = worker.replica, worker.ledger.queue if worker.ledger else None
+        self._pipeline = worker.pipeline
+        self._from_memory = Pipeline(
+            worker.writer, None, worker.commands, Source(), Sink(), telemetry, time.time
+        )
+        self._pipeline.journalled = self._from_memory.journalled = 0.0
         self.asking = self.config.events.model_copy(update={"role": "events"})
-        self.telling = topic.shape if topic else self.config.events
+        self.telling = (topic and topic.shape) or self.config.events
         """These two are the shapes of events to decide, and of those to learn from."""
         self._place, self._offsets = f"http-{secrets.token_hex(4)}", count()
         self._outage: UnavailableError | None = None
         self._follow_at = 0.0
+        self.patience = PATIENCE_SECONDS
         self.failure: StreamnbError | None = None
         """What makes it unsafe to go on."""
-        worker.writer.open()
+        self._thread.submit(worker.writer.open).result()
         compile_kernels(config)
-        self._maintain()
+        self._thread.submit(self._maintain).result()
 
-    def decide(self, values: list[bytes]) -> list[Reply]:
+    def close(self) -> None:
+        """The store is left open if a call to it hangs, since closing would hang too."""
+        if self._recent and self._recent.unstored:
+            self._thread.submit(self._maintain)
+        if self._thread.stop(STOP_SECONDS) & self._viewer.stop(STOP_SECONDS):
+            self._store.close()
+        if self._recent and (left := sum(map(len, self._recent.unstored))):
+            log.error("%d records did not reach the store", left)
+
+    async def decide(self, values: list[bytes]) -> Decided:
         run, ending = self._run(values, self.asking), b"}"
         try:
-            done = self._process(run)
+            seconds = DECIDE_SECONDS if self._can_do_without_store() else None
+            done = await self.ask(partial(self._process, run), seconds)
         except RefusedError:
-            if not self._can_do_without_store():
-                raise
-            done, ending = self._from_memory.process([run], follow=False), b',"stale":true}'
+            with self.model_lock:
+                if not self._can_do_without_store():
+                    raise
+                done, ending = self._from_memory.process([run], follow=False), STALE
+            self.telemetry.count("stale_decisions", len(values))
         replies = {record: rejected(reject) for record, reject in done.features.rejects.items()}
         if made := done.messages.by_channel.get("predictions"):
             for record, value in zip(made.records, made.values, strict=True):
                 replies[record] = Reply(200, value[:-1] + ending)
-        return [replies.get(record, _SKIPPED) for record in range(len(values))]
+        return Decided(
+            [replies.get(i, _SKIPPED) for i in range(len(values))], self._log(done, ending)
+        )
+
+    def _log(self, done: Processed, ending: bytes) -> asyncio.Future[None] | None:
+        topic, has_ledger = self.topic, bool(self.config.feedback)
+        if not (out := done.messages.by_channel.get("journal")):
+            return None
+        values = [value[:-2] + ending + b"}" for value in out.values]  # The prediction is last.
+        if topic and topic.topic == topic.journal:
+            sent = topic.send(topic.journal, values, out.keys, keep=True)
+            return asyncio.wrap_future(sent) if has_ledger and not topic.is_failing else None
+        if self._recent and has_ledger and ending == STALE:
+            with self.model_lock:
+                self._recent.defer(values)
+        return None
 
     async def learn(self, values: list[bytes], shape: EventsSection | None = None) -> list[Reply]:
         run = self._run(values, shape or self.telling)
-        batch = batch_of([run], self._pipeline.codec, time.time())
-        features = read_features(batch, self.replica.model)
+        with self.model_lock:
+            batch = batch_of([run], self._pipeline.codec, time.time())
+            features = read_features(batch, self.replica.model)
+            self._worker.commands.screen(batch)
         rejects, outcomes = Rejects(features.rejects), dict[int, str]()
         rejects.add("bad_value", dict.fromkeys(features.unlabelled, _UNLABELLED))
-        records = sorted(features.labelled + features.feedback)
-        accepted = [values[record] for record in records]
-        if records and self.topic:
-            await self.topic.send(accepted, batch.keys(records))
-            outcomes = dict.fromkeys(records, "sent")
-        elif records:
-            offsets = [run.offsets[record] for record in records]
-            done = self._process(replace(run, offsets=offsets, values=accepted))
-            outcomes = {records[place]: outcome for place, outcome in done.plan.outcomes.items()}
+        records = sorted({*features.labelled, *features.feedback} - batch.erased)
         report = Report(rejects=[(batch.records.places[i], why) for i, why in rejects.items()])
         report.outcomes["rejected"] = len(rejects)
-        report.outcomes["skipped"] = len(features.skipped)
-        if records and not self.topic:  # Another writer may have taken the room for a new class.
+        report.outcomes["skipped"] = len(values) - len(rejects) - len(records)
+        if records and self.topic:
+            await self._send(self.topic, batch, features, records)
+            outcomes = dict.fromkeys(records, "sent")
+        elif records:
+            own = replace(
+                run, offsets=[run.offsets[i] for i in records], values=[values[i] for i in records]
+            )
+            own.timestamps = [batch.records.timestamps[i] for i in records]
+            done = await self.ask(partial(self._learn, own))
+            outcomes = {records[place]: outcome for place, outcome in done.plan.outcomes.items()}
             rejects |= {records[place]: reject for place, reject in done.features.rejects.items()}
-        self.telemetry.batch(report)
+        with self.model_lock:
+            self.telemetry.batch(report)
         status = 202 if self.topic else 200
         return [
             rejected(rejects[record])
@@ -108,13 +160,41 @@ class Service:
             for record, given in enumerate(batch.ids)
         ]
 
-    def explain(self, values: list[bytes]) -> list[Reply]:
-        with self.using_store():
-            batch = batch_of([self._run(values, self.asking)], self._pipeline.codec, time.time())
-            explained, rejects = explain_batch(batch, self.replica)
+    async def _send(
+        self, topic: Publisher, batch: Batch, features: Features, records: list[int]
+    ) -> None:
+        events = {record: features.events[record] for record in records}
+        if (name := topic.topic) == topic.journal:
+            values = journal.write(batch, events, self.config)
+        else:
+            fields = [*self.telling.fields, *self.config.kept_fields]
+            whole = self._pipeline.codec.decode(batch.records).events
+            whole = list(FieldNames(fields).match(whole, {}))
+            found = ({one: lookup(whole[i], one, ...) for one in fields} for i in records)
+            values = [written({k: v for k, v in one.items() if v is not ...}) for one in found]
+        await asyncio.wrap_future(topic.send(name, values, batch.keys(records)))
+
+    async def explain(self, values: list[bytes]) -> list[Reply]:
+        runs, codec = [self._run(values, self.asking)], self._pipeline.codec
+        explained, rejects = await self.ask(
+            lambda: explain_batch(batch_of(runs, codec, time.time()), self.replica)
+        )
         replies = {record: Reply(200, encode(one.merged())) for record, one in explained.items()}
         replies |= {record: rejected(reject) for record, reject in rejects.items()}
         return [replies.get(record, _SKIPPED) for record in range(len(values))]
+
+    async def overview(self) -> object:
+        """Of a copy of the model, on a thread of its own, since a large one takes seconds."""
+
+        def of_copy() -> object:
+            (copy := replica_of(self.config, self._store, "replica")).sync()
+            return overview(copy.model, copy.epoch)
+
+        await self.ask(self.replica.store.head)
+        try:
+            return await asyncio.wrap_future(self._viewer.submit(of_copy))
+        except StreamnbError as error:
+            raise RefusedError(503, "unavailable", str(error)) from None
 
     def problem(self, probe: str) -> str | None:
         """It is ready while it can decide from memory, or an outage would take all servers away."""
@@ -123,18 +203,30 @@ class Service:
         return None if self._can_do_without_store() else self.telemetry.probes[probe]()
 
     def _can_do_without_store(self) -> bool:
-        return not (self.failure or self.replica.lazy or self.replica.head is None)
+        return self.replica.is_whole and not self.failure
 
-    @contextmanager
-    def using_store(self) -> Iterator[None]:
-        """A block that is refused with 503 while the store is away."""
+    async def ask(self, job: Callable[[], _Result], seconds: float | None = None) -> _Result:
+        """Run a job that uses the store. It is refused with 503 if that is away, or is too slow."""
+        if problem := self.failure or self._outage:
+            raise RefusedError(503, "unavailable", str(problem))
+        loop, future = asyncio.get_running_loop(), None
+        while self._thread.waited < (seconds or self.patience):
+            future = future or asyncio.wrap_future(
+                self._thread.submit(partial(self._guarded, job)), loop=loop
+            )
+            if (await asyncio.wait([future], timeout=_TICK_SECONDS))[0]:
+                return future.result()
+        if future:
+            future.cancel()
+        raise RefusedError(503, "unavailable", f"{self._store.name} does not answer")
+
+    def _guarded(self, job: Callable[[], _Result]) -> _Result:
         try:
-            if problem := self.failure or self._outage:
-                raise RefusedError(503, "unavailable", str(problem))
-            yield
+            return job()
         except StreamnbError as error:
             if isinstance(error, UnavailableError):
-                log.warning("waiting: %s", error)
+                if not self._outage:
+                    log.warning("waiting: %s", error)
                 self._outage = error
                 self.telemetry.outage(error.part, {})
             elif not isinstance(error, ConflictError):
@@ -145,39 +237,47 @@ class Service:
         """Maintain the store, and look for it while it is away, until there is a failure."""
         while not self.failure:
             await asyncio.sleep(_MAINTENANCE_SECONDS)
-            with suppress(RefusedError, UnavailableError):
-                if self._outage:
-                    self.telemetry.outage(self._outage.part, {})
-                    # No request uses the store meanwhile, so another thread may wait for it.
-                    await asyncio.to_thread(self._reach_store)
-                    self._outage = None
-                    log.info("working again")
-                with self.using_store():
-                    self._maintain()
-
-    def _reach_store(self) -> None:
-        try:
-            self.replica.store.head()
-        except UnavailableError:
-            raise
-        except StreamnbError as error:
-            self.failure = error
+            with suppress(RefusedError):
+                await asyncio.wrap_future(
+                    self._thread.submit(partial(self._guarded, self._maintain))
+                )
 
     def _maintain(self) -> None:
         self._worker.maintain(publish=self.topic is None)
+        if self._recent:
+            self._recent.restore(
+                lambda values: self._pipeline.process([self._run(values, JOURNAL)])
+            )
+        if self._outage:
+            self._outage = None
+            log.info("working again")
         self.telemetry.working(ready=True)
 
+    def _learn(self, run: Run) -> Processed:
+        done = self._process(run)
+        self.replica.store.confirm()
+        return done
+
     def _process(self, run: Run) -> Processed:
-        with self.using_store():
-            for _ in range(_TRIES):
-                with suppress(ConflictError):
-                    due, self._follow_at = self._follow_at, 0.0  # After a failure, it follows.
-                    follow = time.monotonic() >= due
-                    done = self._pipeline.process([run], follow=follow)
-                    self._follow_at = time.monotonic() + FOLLOW_SECONDS if follow else due
-                    return done
-            raise ConflictError("other writers keep changing these ids; try again")
+        for attempt in range(_TRIES):
+            with suppress(ConflictError):
+                if self._recent and (attempt or self._recent.unstored):
+                    self._maintain()  # The store may have gone back, and lost commands too.
+                due, self._follow_at = self._follow_at, 0.0  # After a failure, it follows.
+                follow = time.monotonic() >= due
+                done = self._pipeline.process([run], follow=follow)
+                self._follow_at = time.monotonic() + FOLLOW_SECONDS if follow else due
+                if (
+                    self._recent
+                    and done.plan.records
+                    and (out := done.messages.by_channel.get("journal"))
+                ):
+                    self._recent.stored(out.values)
+                return done
+        raise ConflictError("other writers keep changing these ids; try again")
 
     def _run(self, values: list[bytes], shape: EventsSection) -> Run:
         offsets = [next(self._offsets) for _ in values]
-        return Run(place=self._place, offsets=offsets, values=values, end=0, shape=shape)
+        run = Run(place=self._place, offsets=offsets, values=values, end=0, shape=shape)
+        run.timestamps = [self._worker.commands.after(time.time())] * len(values)
+        return run

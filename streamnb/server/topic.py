@@ -1,47 +1,114 @@
-"""With Kafka, a server's labels go to an input topic, so that a replay sees them too."""
+"""With Kafka, what a server takes in goes to the journal, so that a replay sees it too."""
 
-import asyncio
-from concurrent.futures import ThreadPoolExecutor
+import logging
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
+from threading import Condition, Thread
+from typing import NamedTuple
 
 from streamnb.config import Config, EventsSection
 from streamnb.errors import ConfigError, StreamnbError
+from streamnb.server.recent import MOST_BYTES
 from streamnb.server.replies import RefusedError
-from streamnb.transports.kafka import KafkaSender
+from streamnb.transports.kafka import KafkaSender, has_journal
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS, _LOOK_SECONDS, _CLOSE_SECONDS = 1.0, 10.0, 5.0
 
 
-class LabelTopic:
+class _Parcel(NamedTuple):
+    """The records of one request, or of some that were decided together."""
+
+    topic: str
+    values: list[bytes]
+    keys: Sequence[bytes | None]
+    is_kept: bool
+    """Decisions are kept until Kafka has them. A label that fails is its sender's to repeat."""
+    sent: Future[None]
+
+
+class Publisher:
     """Sends on a thread of its own, so that decisions go on while the broker is awaited."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, on_loss: Callable[[int], None]) -> None:
         shapes = {topic: config.shapes.get(topic, config.events) for topic in config.input_topics}
-        if not (plain := [topic for topic, shape in shapes.items() if is_plain(shape)]):
+        plain = [topic for topic, shape in shapes.items() if is_plain(shape)]
+        self._config, self._on_loss, self.journal = config, on_loss, config.kafka.journal_topic
+        self.topic = self.journal if has_journal(config) else next(iter(plain), "")
+        """Until there is a journal, labels go to an input topic, and decisions nowhere."""
+        if not self.topic:
             raise ConfigError(
-                "kafka.input_topics: the server needs a topic for its labels, of JSON with no "
-                "root, and with the id, label and labeler as plain fields; add one"
+                f"the server needs a topic for its labels: create {self.journal}, or add an input "
+                "topic of JSON with no root, and with the id, label and labeler as plain fields"
             )
-        self.shape = shapes[plain[0]]
-        self._connect = partial(KafkaSender, config, plain[0])
-        self._sender: KafkaSender | None = self._connect()
-        self._thread = ThreadPoolExecutor(1)
+        self.shape = shapes[plain[0]] if plain else None
+        self.is_failing = False
+        self._sender: KafkaSender | None = KafkaSender(config, self.topic)
+        self._waiting: list[_Parcel] = []
+        self._bytes, self._is_closed, self._changed = 0, False, Condition()
+        self._thread = Thread(target=self._run, name="streamnb-journal", daemon=True)
+        self._thread.start()
 
-    async def send(self, values: list[bytes], keys: list[bytes | None]) -> None:
-        """Return once the broker has acknowledged them."""
-        await asyncio.wrap_future(self._thread.submit(self._send, values, keys))
+    def send(
+        self, topic: str, values: list[bytes], keys: Sequence[bytes | None], *, keep: bool = False
+    ) -> Future[None]:
+        """The future ends once the broker has acknowledged them."""
+        (sent := Future[None]()).set_running_or_notify_cancel()
+        with self._changed:
+            if keep and self._bytes > MOST_BYTES:
+                self._on_loss(len(values))
+                sent.set_result(None)
+            else:
+                self._waiting.append(_Parcel(topic, values, keys, keep, sent))
+                self._bytes += sum(map(len, values))
+                self._changed.notify()
+        return sent
 
     def close(self) -> None:
-        self._thread.submit(self._disconnect)
-        self._thread.shutdown()
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify()
+        self._thread.join(_CLOSE_SECONDS)
+        if left := sum(len(parcel.values) for parcel in self._waiting):
+            log.error("%d records did not reach the journal", left)
 
-    def _send(self, values: list[bytes], keys: list[bytes | None]) -> None:
+    def _run(self) -> None:
+        look_at = time.monotonic() + _LOOK_SECONDS
+        while self._waiting or not self._is_closed:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._is_closed, _LOOK_SECONDS)
+                parcels = list(self._waiting)
+            if parcels:
+                self._deliver(parcels)
+            if self.topic != self.journal and time.monotonic() > look_at:
+                with suppress(StreamnbError):
+                    self.topic = self.journal if has_journal(self._config) else self.topic
+                look_at = time.monotonic() + _LOOK_SECONDS
+        self._disconnect()
+
+    def _deliver(self, parcels: list[_Parcel]) -> None:
+        refusal = None
         try:
-            self._sender = self._sender or self._connect()
-            self._sender.send(values, keys)
+            self._sender = self._sender or KafkaSender(self._config, self.topic)
+            for parcel in parcels:
+                self._sender.send(parcel.values, parcel.keys, parcel.topic)
             self._sender.flush()
         except StreamnbError as error:
+            if not self.is_failing:
+                log.warning("waiting: %s", error)
             self._disconnect()  # Else what it still holds might arrive after a later label.
-            raise RefusedError(503, "unavailable", str(error)) from None
+            refusal = RefusedError(503, "unavailable", str(error))
+        self.is_failing = refusal is not None
+        ended = [parcel for parcel in parcels if not (refusal and parcel.is_kept)]
+        with self._changed:
+            self._waiting[: len(parcels)] = [one for one in parcels if refusal and one.is_kept]
+            self._bytes -= sum(len(value) for parcel in ended for value in parcel.values)
+        for parcel in ended:
+            parcel.sent.set_exception(refusal) if refusal else parcel.sent.set_result(None)
+        time.sleep(_RETRY_SECONDS * self.is_failing)
 
     def _disconnect(self) -> None:
         sender, self._sender = self._sender, None

@@ -6,14 +6,18 @@ from contextlib import suppress
 from typing import Literal
 
 from streamnb.config import Config
-from streamnb.errors import ConfigError, ConflictError, StreamnbError
-from streamnb.ledger.copying import LEDGER_TABLES, LedgerCopy
+from streamnb.errors import ConfigError, ConflictError, StreamnbError, UnsafeError
+from streamnb.ledger.commands import COMMANDS, new_edition
+from streamnb.ledger.copying import LEDGER_TABLES, WAITING_TABLES, LedgerCopy, mend
+from streamnb.ledger.entry import ENTRIES
+from streamnb.ledger.queues import KEEPING
 from streamnb.model.spec import ModelSpec
 from streamnb.model.tables.classes import read_classes
 from streamnb.model.tables.stored import SUMMARY
 from streamnb.positions import Position
 from streamnb.replica.state import SMALL_TABLES, State
 from streamnb.snapshots.format import Snapshot
+from streamnb.stores.layout import COUNTERS
 from streamnb.stores.protocol import Head, LogEndedError, Rows, Store, Tables
 
 Over = Literal["replace", "rewind"] | None
@@ -58,7 +62,7 @@ class _Copy:
             ledger.catch_up()
             if self._store.head() != head:
                 raise ConflictError("a worker wrote without the lock")
-        ledger.finish()
+        mend(self._tables)
         return head, positions, self._tables
 
     def _follow(self) -> None:
@@ -90,15 +94,25 @@ def restore(
         )
     live, saved = {} if over == "rewind" else store.positions(), snapshot.header.positions
     positions = {"replace": saved | live, "rewind": saved, None: live | saved}[over]
-    dropped = LEDGER_TABLES if over == "replace" else ()
 
     def pages() -> Iterator[tuple[str, Rows]]:
-        described = {}
+        described: Tables = {}
+        held: Tables = defaultdict(dict)
         for table, rows in snapshot.pages():
             if table in ("schema", "classes"):
                 described[table] = rows
-            if table not in dropped:
+            if table == COUNTERS or (over == "replace" and table == ENTRIES):
+                held[table] |= rows
+            elif not (over == "replace" and table in (*WAITING_TABLES, KEEPING.table)):
                 yield table, rows
+        if over == "replace":  # The snapshot's labels are in its counts, so their entries stay.
+            held[COUNTERS] = {}
+            mend(held)
+        # What was erased or retracted since the snapshot must not come back with it.
+        with suppress(UnsafeError):  # That table may be the part that the store has lost.
+            held[COMMANDS] = store.read({COMMANDS: None})[1][COMMANDS]
+        held[COUNTERS] |= new_edition()[COUNTERS] if held[COMMANDS] else {}
+        yield from ((table, rows) for table, rows in held.items() if any(rows.values()))
         # A model that this config's workers would stop at is refused.
         (state := State(config)).load(described)
         state.schema.adopt()

@@ -16,6 +16,7 @@ import numpy as np
 from streamnb.errors import InputError
 from streamnb.ledger.entry import ENTRIES
 from streamnb.ledger.review_queue import ITEMS, MESSAGES
+from streamnb.ledger.rows import ROWS
 from streamnb.ledger.served import SERVED
 from streamnb.model.samples import PAIRS
 from streamnb.model.spec import ModelSpec
@@ -24,12 +25,13 @@ from streamnb.model.tables.sparse import Contents
 from streamnb.model.tables.stored import SUMMARY, pack, unpack
 from streamnb.model.tables.table import Summary
 from streamnb.positions import Position
-from streamnb.stores.layout import QUEUE
+from streamnb.stores.layout import QUEUES
 from streamnb.stores.protocol import Head, Rows, Tables
 
 VERSION = 3
 _PAGE = 5_000
-_BINARY_KEYS, _BINARY_VALUES = (ENTRIES, ITEMS, MESSAGES, PAIRS), (QUEUE, SERVED, PAIRS)
+_BINARY_KEYS = (ENTRIES, ITEMS, MESSAGES, PAIRS, ROWS)
+_BINARY_VALUES = (*QUEUES, SERVED, PAIRS, ROWS)
 """The tables whose keys are written in hex, and those whose values are written in base64."""
 _UNREADABLE = OSError, EOFError, zlib.error
 _DAMAGE = msgspec.DecodeError, ValueError, LookupError, RecursionError, *_UNREADABLE

@@ -12,12 +12,14 @@ FORMAT = 3
 
 LOG_BYTES = 16 << 20
 """Old log entries go once the log is larger than this. The newest always stays."""
-COUNTERS, QUEUE, NEXT = "window", "expiry", b"next"
-"""A bulk table of whole numbers, one of numbered rows, and the counter that numbers those."""
+COUNTERS = "window"
+"""A bulk table of whole numbers."""
+QUEUES = {"expiry": b"next", "kept": b"next-kept"}
+"""The bulk tables of numbered rows, each with the counter that numbers them."""
 
 
 def sums_of(edit: Edit) -> dict[bytes, int]:
-    return edit.sums | ({NEXT: len(edit.appended)} if edit.appended else {})
+    return edit.sums | {QUEUES[name]: len(rows) for name, rows in edit.appended.items() if rows}
 
 
 def unknown_format(store: str, found: int | str) -> UnsafeError:

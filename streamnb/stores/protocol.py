@@ -39,13 +39,26 @@ class Edit(Struct):
     """Rows to write or to delete."""
     sums: dict[bytes, int] = {}
     """What to add to rows of COUNTERS."""
-    appended: list[bytes] = []
-    """Rows for the end of QUEUE."""
+    appended: dict[str, list[bytes]] = {}
+    """Rows for the end of each of the QUEUES."""
 
     def tables(self) -> list[str]:
-        return list({**self.expected, **self.new, **self.rows})
+        return list({**self.expected, **self.new, **self.rows, **self.appended})
+
+    def __or__(self, other: "Edit") -> "Edit":
+        """Both edits as one."""
+        sums = {key: self.sums.get(key, 0) + amount for key, amount in other.sums.items()}
+        appended = {name: self.appended.get(name, []) + own for name, own in other.appended.items()}
+        tables = (_merged(getattr(self, part), getattr(other, part)) for part in _TABLE_PARTS)
+        expected, new, rows = tables
+        return Edit(expected, new, rows, self.sums | sums, self.appended | appended)
 
 
+def _merged(first: Tables, second: Tables) -> Tables:
+    return first | second | {name: first[name] | second[name] for name in first.keys() & second}
+
+
+_TABLE_PARTS = "expected", "new", "rows"
 NO_EDIT = Edit()
 
 
@@ -134,6 +147,10 @@ class Store(PositionStore, Protocol):
         `positions` replace the stored ones; None keeps those. If `pages` raises, nothing changes.
         Without `force`, raises ConflictError unless the head is still `previous`.
         """
+
+    def confirm(self) -> None:
+        """Return once the writes so far would outlive a planned failover."""
+        return
 
     def purge(self) -> None:
         """Leave no trace of deleted rows: empty the log. A copy that is behind must load again."""

@@ -6,13 +6,13 @@ from typing import Literal
 from msgspec import Struct
 
 from streamnb.config import EventsSection
-from streamnb.positions import Moves, Position
+from streamnb.positions import Moves, Position, Row
 
 Headers = Sequence[tuple[str, bytes | None]]
 Keys = Sequence[bytes | None] | None
 AllHeaders = Sequence[Headers | None] | None
 """This and `Keys` have an item for each message, or are None if no message has any."""
-Channel = Literal["predictions", "dead_letters", "reviews", "metrics"]
+Channel = Literal["predictions", "dead_letters", "reviews", "metrics", "journal", "commands"]
 
 
 class Run(Struct, kw_only=True):
@@ -36,6 +36,12 @@ class Run(Struct, kw_only=True):
     headers: list[Headers | None] | None = None
     timestamps: list[float] | None = None
     """Seconds since 1970. None means now."""
+    paced: list[float] | None = None
+    """The same without the outliers, so that no single record can move the stream's time."""
+    log: str = ""
+    """With an offset, a record's `Origin`. Only a topic has one."""
+    rows: list[Row] | None = None
+    """Only a file has these."""
     problems: dict[int, str] = {}
     """By index: why the source could not make JSON of a record, whose value is then as read."""
     shape: EventsSection | None = None
@@ -54,6 +60,10 @@ class SourceStatus(Struct, kw_only=True):
     """How often the source has found the store behind what it once held."""
     throttled_seconds: float = 0.0
     """How long a quota has held the sink back."""
+    waits: bool = False
+    """It holds records back until other workers have caught up."""
+    missing_topics: list[str] = []
+    """Which of the journal and the commands topic it does without."""
     streams: list[str] = []
     """Every input partition, whoever holds it."""
     reached: dict[str, tuple[Position, float]] = {}
@@ -92,6 +102,10 @@ class Source:
 
     def status(self) -> SourceStatus:
         return SourceStatus()
+
+    def commands(self) -> Sequence[bytes] | None:
+        """All that the commands topic holds, which only grows; None if there is no such topic."""
+        return None
 
 
 class Sink:

@@ -1,6 +1,7 @@
 """The worker's loop: it polls, runs the pipeline, maintains the store and waits out outages."""
 
 import logging
+import math
 import random
 import time
 from collections.abc import Callable
@@ -10,7 +11,10 @@ from streamnb.config import Config
 from streamnb.errors import ConflictError, KafkaUnavailableError, UnavailableError
 from streamnb.events.rejects import Reject
 from streamnb.ledger import unsent
+from streamnb.ledger.commands import Commands
+from streamnb.ledger.entry import encode
 from streamnb.ledger.ledger import Ledger
+from streamnb.ledger.undoing import carry_out_due
 from streamnb.ledger.unsent import Claim
 from streamnb.model.loading import Load
 from streamnb.model.warm_up import compile_kernels
@@ -27,6 +31,10 @@ log = logging.getLogger(__name__)
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.05, 2.0
 _MAINTENANCE_SECONDS = 1.0
+_LOAD_SECONDS = 2.0
+"""A load that comes through the journal is taken to have ended after so long without a row."""
+_PURGE_SECONDS = 600.0
+"""A purge may make every worker load the model again, so deletes in the stream share one."""
 
 
 class Worker:
@@ -40,20 +48,25 @@ class Worker:
         sink: Sink,
         monitor: Monitor,
         clock: Callable[[], float] = time.time,
-        load: Load | None = None,
+        *,
+        patient: bool = True,
     ) -> None:
-        """With a `load`, the source is a file, and the caller ends that load after `run`."""
+        """Unless it is `patient`, it does not wait to learn what became of a write."""
         self._config, self._source, self._sink = config, source, sink
         self._monitor, self._clock = monitor, clock
         self.replica = Replica(config, store)
-        self.writer = writer = Writer(self.replica, self._wait)
-        self.ledger = Ledger(writer, config.feedback) if config.feedback else None
-        self._pipeline = Pipeline(writer, self.ledger, source, sink, monitor, clock, load)
+        self.writer = writer = Writer(self.replica, self._wait) if patient else Writer(self.replica)
+        self.commands = commands = Commands(config, store)
+        self.ledger = Ledger(writer, config.feedback, commands) if config.feedback else None
+        self.pipeline = Pipeline(writer, self.ledger, commands, source, sink, monitor, clock)
         self.stopping = False
         self._next_wait = 0.0
         self._awaited = ""
         self._maintain_at = 0.0
         self._losses = 0
+        self._is_starting = True
+        self._rows_at = 0.0
+        self._purge_at = math.inf
 
     def stop(self) -> None:
         """Have `run` return after the batch in hand. A signal handler may call this."""
@@ -67,7 +80,7 @@ class Worker:
         self.writer.open()
         self.replica.sync_sample()
         compile_kernels(self._config)  # Not while it holds a transaction or partitions.
-        self._maintain_at = 0.0
+        self._maintain_at, self._is_starting = 0.0, True
         while not self.stopping:
             try:
                 if not self._round():
@@ -82,7 +95,7 @@ class Worker:
 
     def _finish(self) -> None:
         with suppress(ConflictError, KafkaUnavailableError):
-            self.maintain()
+            self.maintain(final=True)
         self._publish_summary(final=True)
         try:
             self._sink.flush()
@@ -101,7 +114,11 @@ class Worker:
         if status.losses > self._losses:
             self._losses, self.replica.epoch_is_stale = status.losses, True
         if runs:
-            self._pipeline.process(runs)
+            done = self.pipeline.process(runs)
+            if "erased" in done.plan.outcomes.values():
+                self._purge_at = min(self._purge_at, time.monotonic() + _PURGE_SECONDS)
+            if any(done.batch.records.rows):
+                self._rows_at = time.monotonic()
             self._expire()
         else:
             self.replica.sync()
@@ -111,9 +128,16 @@ class Worker:
         self._monitor.working(ready=status.ready)
         return runs is not None
 
-    def maintain(self, *, publish: bool = True) -> None:
-        """What must happen every second. Without `publish`, dead letters are left to others."""
+    def maintain(self, *, publish: bool = True, final: bool = False) -> None:
+        """What must happen every second. Without `publish`, messages are left to other workers."""
+        now = math.inf if final else time.monotonic()
+        if not self.pipeline.is_load and now > self._rows_at + _LOAD_SECONDS:
+            self.end_load()
         self.replica.sync()
+        self._obey(publish)
+        if now > self._purge_at:
+            self.replica.store.purge()
+            self._purge_at = math.inf
         if self.replica.epoch_is_stale:
             self.writer.change(lambda: None)  # Any commit renews the epoch.
         self._expire()
@@ -121,8 +145,23 @@ class Worker:
             self.ledger.queue.tidy(self._clock())
         if self.ledger and publish:
             self._publish_dead_letters(Claim(self.ledger.worker, self._clock()))
-        self._monitor.state(state_of(self.replica, self._source.status()))
+        self._monitor.state(state_of(self.replica, self.commands, self._source.status()))
         self._maintain_at = time.monotonic() + _MAINTENANCE_SECONDS
+
+    def end_load(self) -> None:
+        """Fit the head to a file's rows as if they had come in any order."""
+        if self.pipeline.load.events:
+            self.writer.finish(self.pipeline.load)
+            self.pipeline.load = Load()
+
+    def _obey(self, publish: bool) -> None:
+        """Carry out the commands that the store lacks, and give the topic those that it lacks."""
+        if lacking := self.commands.hear(self._source.commands()):
+            keys = [one.id.encode() for one in lacking]
+            self._sink.publish("commands", list(map(encode, lacking)), keys)
+        if publish:
+            carry_out_due(self.writer, self.commands, patient=not self._is_starting)
+        self._is_starting = False
 
     def _publish_dead_letters(self, claim: Claim) -> None:
         if due := unsent.due(self.replica.store, claim):

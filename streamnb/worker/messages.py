@@ -1,7 +1,6 @@
 """The encode stage: predictions, review messages and dead letters as bytes."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import repeat
@@ -14,13 +13,15 @@ from streamnb.config import Config
 from streamnb.events.batch import Batch, id_bytes
 from streamnb.events.features import Features
 from streamnb.fields.paths import lookup
-from streamnb.fields.values import mended
+from streamnb.fields.values import iso_time, mended
 from streamnb.ledger.scoring import Scored
+from streamnb.ledger.served import as_reasons, leading_shares
 from streamnb.ledger.unsent import Unsent
 from streamnb.model.fingerprint import config_hash
 from streamnb.model.predictions import by_name
 from streamnb.model.shares import Reason
 from streamnb.model.tables.arrays import Floats
+from streamnb.replica.replica import Replica
 from streamnb.transports.protocol import Channel, Headers
 from streamnb.worker.avro_output import AvroOutput
 
@@ -95,7 +96,8 @@ class Encoder:
         reviews = _reviews(batch, records, predictions, config)
         places, rejects = batch.records, features.rejects
         rejected = batch.records.unpublished(sorted(rejects))
-        letters = [Unsent(*rejects[i], places.places[i], places.values[i], False) for i in rejected]
+        values = places.values if config.output.originals else [b""] * len(places.values)
+        letters = [Unsent(*rejects[i], places.places[i], values[i], False) for i in rejected]
         due: dict[Channel, tuple[list[int], list[bytes]]] = {
             "predictions": (records, self._written(predictions)),
             "reviews": (list(reviews), [message for _, message in reviews.values()]),
@@ -118,7 +120,7 @@ class Encoder:
         predictions = list(map(Prediction, ids, *answer))
         if not (features.ignored or output.copied or output.reasons or output.stamp):
             return predictions
-        now = datetime.fromtimestamp(batch.records.now, UTC).isoformat(timespec="milliseconds")
+        now = iso_time(batch.records.now)
         for place, (record, prediction) in enumerate(zip(records, predictions, strict=True)):
             if record in features.ignored:
                 prediction.ignored = self._readers_of(features.ignored[record])
@@ -127,8 +129,20 @@ class Encoder:
             if output.reasons:
                 prediction.reasons = made.reasons[place] if made.reasons else []
             if output.stamp:
-                prediction.decided_at, prediction.config_hash = f"{now[:-6]}Z", self._hash
+                prediction.decided_at, prediction.config_hash = now, self._hash
         return predictions
+
+    def as_served(
+        self, batch: Batch, features: Features, scored: Scored, replica: Replica
+    ) -> dict[int, bytes]:
+        """By record: its prediction for the journal, always with a stamp and with reasons."""
+        predictions, made = self.predictions(batch, features, scored, replica.epoch), scored[1]
+        owners, shares = (part.tolist() for part in leading_shares(made))
+        now, names = iso_time(batch.records.now), replica.model.owners
+        for one, *leading in zip(predictions, owners, shares, strict=True):
+            one.fields, one.decided_at, one.config_hash = UNSET, now, self._hash
+            one.reasons = as_reasons(names, *leading) if one.reasons is UNSET else one.reasons
+        return dict(zip(scored.records, map(_encode, predictions), strict=True))
 
     def _written(self, predictions: list[Prediction]) -> list[bytes]:
         write = self._avro.write if self._avro else _encode
@@ -195,6 +209,8 @@ def _reviews(
     fields = review.fields if isinstance(review.fields, list) else named[review.fields]
     reviews = {}
     for record, prediction in zip(records, predictions, strict=True):
+        if record in batch.erased:
+            continue
         # An event that got no decision needs a person too, and its label ends the warming up.
         if review.actions and prediction.decision in (None, *review.actions):
             why = "decision"

@@ -4,24 +4,29 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from streamnb.errors import ConflictError, UnavailableError
+from streamnb.events import journal
+from streamnb.events.batch import Batch
 from streamnb.events.codec import Codec
 from streamnb.events.features import Features, read_features
 from streamnb.events.shape import batch_of
+from streamnb.ledger.commands import Commands
 from streamnb.ledger.ledger import Ledger
 from streamnb.ledger.plan import Plan, count_each_label
-from streamnb.ledger.scoring import score
+from streamnb.ledger.rows import Sifted, sift
+from streamnb.ledger.scoring import Scored, score
+from streamnb.model.draws import Draws
 from streamnb.model.learning import Evaluation
 from streamnb.model.loading import Load
 from streamnb.monitoring.protocol import Monitor, Stage
 from streamnb.positions import Move, Moves
 from streamnb.replica.writer import Writer
-from streamnb.stores.protocol import NO_EDIT
+from streamnb.stores.protocol import NO_EDIT, Edit
 from streamnb.transports.protocol import Run, Sink, Source
-from streamnb.worker.messages import Encoder, Messages
+from streamnb.worker.messages import Encoder, Messages, Outgoing
 from streamnb.worker.report import report_on
 
 
@@ -31,6 +36,7 @@ class Processed(NamedTuple):
     features: Features
     plan: Plan
     messages: Messages
+    batch: Batch
 
 
 @dataclass
@@ -39,15 +45,21 @@ class Pipeline:
 
     writer: Writer
     ledger: Ledger | None
+    commands: Commands
     source: Source
     sink: Sink
     monitor: Monitor
     clock: Callable[[], float]
-    load: Load | None = None
+    load: Load = field(default_factory=Load)
+    is_load: bool = False
+    """Whether the source is a file. The journal's rows are a part of a load in any case."""
+    journalled: float | None = None
+    """If set, records that are of no topic go to the journal, but no row loaded by then."""
 
     def __post_init__(self) -> None:
         self._replica = self.writer.replica
         self.codec, self._encoder = Codec(self._replica.config), Encoder(self._replica.config)
+        self._was_refused = False
 
     def process(self, runs: list[Run], *, follow: bool = True) -> Processed:
         """Without `follow`, a batch that has no label is scored by the replica as it is."""
@@ -57,6 +69,9 @@ class Pipeline:
             if follow:
                 with timed("store"):
                     replica.sync()
+            if self._was_refused:
+                self.commands.load()
+                self._was_refused = False
             self._encoder.prepare()
             classes = model.classes.listed
 
@@ -64,20 +79,24 @@ class Pipeline:
             with timed("decode"):
                 batch = batch_of(runs, self.codec, self.clock())
                 records, features = batch.records, read_features(batch, model)
+                self.commands.screen(batch)
             with timed("store"):
+                rows = sift(replica.store, batch, features)
                 plan = (ledger.plan if ledger else count_each_label)(batch, features)
 
                 # 2. Store counts, ledger and position. After a crash from here on the records
                 #    come again, below the stored position, and are not learned twice.
                 moves = self.source.moves(runs, plan.records)
-                evaluations = self._commit(plan, features, moves, timed)
+                draws = self.load.draws if rows.loaded_at or self.is_load else None
+                evaluations = self._commit(plan, features, moves, rows.edit, draws, timed)
         except (ConflictError, UnavailableError):
+            self._was_refused = True
             if ledger:
                 ledger.refused()
             self.source.retry(runs)
             raise
 
-        if self.load and (labelled := features.labelled):
+        if draws and (labelled := features.labelled):
             events = [features.events[record] for record in labelled]
             self.load.keep(model, features.inputs.take(labelled), events)
 
@@ -85,11 +104,13 @@ class Pipeline:
         with timed("score"):
             scored = score(replica, records, features, plan, evaluations)
         with timed("store"):
-            new = ledger.keep(batch, features, plan, scored[0]) if ledger and scored else []
+            new = ledger.keep(batch, features, plan, scored) if ledger and scored else []
         # 4. Publish. After a crash the messages are published again: see `kafka.delivery`.
         with timed("publish"):
             due = [part.of(records.unpublished(part.records)) for part in scored]
             messages = self._encoder.encode(batch, features, due, replica.epoch)
+            if logged := self._for_journal(batch, features, plan, rows, due):
+                messages.by_channel["journal"] = logged
             for channel, (_, values, keys, headers) in messages.by_channel.items():
                 self.sink.publish(channel, values, keys, headers)
         if ledger and ledger.queue and messages.reviews and new:
@@ -98,6 +119,7 @@ class Pipeline:
 
         # 5. Let the source commit its offsets, once the broker has acknowledged those messages.
         report = report_on(model, batch, features, plan, evaluations, due)
+        report.known_rows, report.changed_rows = rows.known, rows.changed
         report.reviews = Counter(why for why, _ in messages.reviews.values())
         report.seconds = dict(timed.seconds)
         report.lock_seconds = self.writer.lock_seconds - lock_seconds
@@ -105,32 +127,59 @@ class Pipeline:
             report.new_classes = sorted({*model.classes.listed} - {*classes})
         self.monitor.batch(report)
         self.source.done(runs, moves)
-        return Processed(features, plan, messages)
+        return Processed(features, plan, messages, batch)
+
+    def _for_journal(
+        self, batch: Batch, features: Features, plan: Plan, rows: Sifted, due: list[Scored]
+    ) -> Outgoing | None:
+        config, records, served = self._replica.config, batch.records, dict[int, bytes]()
+        if self.journalled is None:
+            # A replay could not tell what time it was when a misdated statement came.
+            misdated = {*records.misdated, *batch.future_labels}.intersection(plan.outcomes)
+            chosen = {i for i in misdated if records.origins[i] and self.ledger} - batch.nameless
+        elif any(records.rows):
+            chosen = {record for record, at in rows.loaded_at.items() if at > self.journalled}
+            for record in chosen:
+                records.timestamps[record] = rows.loaded_at[record]
+        else:
+            chosen = {*features.unlabelled, *features.labelled, *features.feedback}
+        if not (own := sorted(chosen - batch.erased - features.rejects.keys())):
+            return None
+        events = {i: {} if self.journalled is None else features.events[i] for i in own}
+        for part in due if self.journalled is not None else ():
+            served |= self._encoder.as_served(batch, features, part, self._replica)
+        values = journal.write(batch, events, config, served, is_stored=True)
+        return Outgoing(own, values, batch.keys(own), None)
 
     def _commit(
-        self, plan: Plan, features: Features, moves: Moves, timed: "_Stopwatch"
+        self,
+        plan: Plan,
+        features: Features,
+        moves: Moves,
+        receipts: Edit,
+        draws: Draws | None,
+        timed: "_Stopwatch",
     ) -> list[Evaluation]:
         """The position goes with the last write, so it never passes a record that is not stored."""
         replica, writer, arrivals = self._replica, self.writer, plan.arrivals.edit
+        guard = self.commands.guard
         if not plan.needs_lock:
             if replica.lazy:
                 replica.sync(features.inputs)
-            if moves or arrivals != NO_EDIT:
-                replica.store.advance(moves, arrivals)
+            if moves or arrivals != NO_EDIT or receipts != NO_EDIT:
+                replica.store.advance(moves, arrivals | receipts | guard)
             return []
         # Remembering is the longer write, so it is done without the lock. If the commit then fails,
         # these events come again and are found in the ledger, which changes nothing.
         if arrivals != NO_EDIT:
             unmoved = {stream: Move(by.old, by.old) for stream, by in moves.items() if by.old}
-            replica.store.advance(unmoved, arrivals)
+            replica.store.advance(unmoved, arrivals | guard)
         with writer.transaction(features.inputs, *plan.changes.all_inputs()):
             clock = replica.model.classes.clock
             with timed("learn"):
                 reasons = replica.config.output.reasons if plan.early else 0
-                evaluations = writer.apply(
-                    plan.changes, reasons, self.load.draws if self.load else None
-                )
-            writer.commit(plan.edit_at(clock, evaluations), moves)
+                evaluations = writer.apply(plan.changes, reasons, draws)
+            writer.commit(plan.edit_at(clock, evaluations) | receipts | guard, moves)
         return evaluations
 
 

@@ -4,9 +4,10 @@ from collections import Counter
 
 from streamnb.events.batch import Batch
 from streamnb.events.features import Features
+from streamnb.ledger.commands import Commands
 from streamnb.ledger.plan import Plan
+from streamnb.ledger.queues import Totals
 from streamnb.ledger.scoring import Scored
-from streamnb.ledger.window import Window
 from streamnb.model.learning import Evaluation
 from streamnb.model.model import Model
 from streamnb.model.terms.frequencies import Frequencies
@@ -49,25 +50,33 @@ def report_on(
         edited_events=plan.edits,
         label_delays=plan.label_delays,
         future_labels=len(batch.records.unlearned(batch.future_labels)),
+        future_records=len(batch.records.unlearned(batch.records.misdated)),
     )
 
 
-def state_of(replica: Replica, source: SourceStatus) -> State:
+def state_of(replica: Replica, commands: Commands, source: SourceStatus) -> State:
     classes, sizes, pruned = replica.model.classes, dict[str, int](), dict[str, int]()
     for likelihood in replica.model.likelihoods:
         if isinstance(likelihood, Frequencies):
             sizes |= zip(likelihood.specs, map(int, likelihood.counts.shared.sizes), strict=True)
             pruned |= zip(likelihood.specs, map(int, likelihood.counts.shared.pruned), strict=True)
     (used, limit), tenants = replica.store.memory(), replica.model.tenants
-    window = Window.read(replica.store) if replica.config.feedback else Window.of({})
+    window = Totals.read(replica.store) if replica.config.feedback else Totals.of({})
     gauges = {"model_labels": classes.held(), "vocabulary_size": sizes, "vocabulary_pruned": pruned}
     totals = {
         "model_version": classes.version,
         "ledger_size": window.size,
+        "kept_events": window.kept,
+        "receipts": window.receipts,
+        "pending_commands": len(commands.started),
         "waiting_feedback": window.waiting,
         "store_used_bytes": used,
         "store_limit_bytes": limit,
         "tenants": tenants.count if tenants else 0,
         "tenant_overflow_labels": tenants.turned_away if tenants else 0,
     }
-    return State(replica.epoch, source.lag, source.throttled_seconds, totals, gauges)
+    if source.streams:
+        gauges["missing_topic"] = {
+            name: name in source.missing_topics for name in ("journal", "commands")
+        }
+    return State(replica.epoch, source.lag, source.throttled_seconds, totals, gauges, source.waits)

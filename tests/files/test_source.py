@@ -90,13 +90,6 @@ def test_a_half_written_line_is_learned_once_it_is_whole(path, store):
     assert load(path, store) == [3, 4]
 
 
-def test_an_edited_file_is_learned_whole_with_a_warning(path, store, caplog):
-    load(path, store)
-    path.write_text(lines(7).replace("4", "four"))
-    assert len(load(path, store)) == 7
-    assert "starts like a file that was learned before" in caplog.text
-
-
 def test_a_table_stays_the_same_file_when_the_config_changes(tmp_path, store):
     path = save(tmp_path, "Text;Memo;Amount\na;b;1,5\n")
     assert load(path, store, TEXT_CONFIG, decimal=",") == [1]

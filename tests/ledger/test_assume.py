@@ -2,11 +2,10 @@
 
 import pytest
 
-from streamnb.ledger.retraction import retract
 from streamnb.positions import Position
 from streamnb.snapshots.backup import copy_store
 from streamnb.transports.protocol import SourceStatus
-from tests.worker.rig import Rig, configured, fresh_fit
+from tests.worker.rig import Rig, configured, fresh_fit, retract
 
 LOSS = {"approve": {"legit": 0, "fraud": {"field": "size"}}, "block": {"legit": 50, "fraud": 0}}
 SMALL, LARGE = {"text": "milk", "size": 1}, {"text": "gold", "size": 1e6}
@@ -46,7 +45,7 @@ def test_for_a_second_window_an_assumption_can_be_corrected_or_withdrawn(store_u
     assert copy_store(rig.store)[2]["window"][b"renewed"] == b"3"
     rig.feed({"id": 0, "label": "fraud", "labeled_at": 1_001})
     assert rig.counts() == {"legit": 2, "fraud": 1}
-    assert retract(rig.config, rig.store, "assumed", None, dry_run=False).changes.total() == 3
+    assert retract(rig.config, rig.store, "assumed").changes.total() == 3
     assert later(rig, 101) == {"legit": 0, "fraud": 1}
 
 

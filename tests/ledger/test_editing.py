@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from streamnb.ledger.window import Window
+from streamnb.ledger.queues import Totals
 from streamnb.snapshots.backup import copy_store
 from tests.evaluation.support import write, write_config
 from tests.worker.rig import Message, Rig, configured, fresh_fit
@@ -70,11 +70,11 @@ def test_any_history_of_edits_labels_and_deletes_equals_a_fresh_fit(seed):
         rig.feed(*records)
         surviving = [{"text": texts[key], "label": labels[key]} for key in texts.keys() & labels]
         assert rig.probabilities(PROBES) == fresh_fit(surviving, PROBES, TEXT)
-        assert Window.read(rig.store).waiting == len(labels.keys() - texts)
+        assert Totals.read(rig.store).waiting == len(labels.keys() - texts)
     assert (len(rig.messages["predictions"]), rig.letters()) == (asked, [])
     rig.now += 90_000
     rig.feed()
-    assert Window.read(rig.store)[2:] == (0, 0, 0)
+    assert Totals.read(rig.store)[2:] == (0, 0, 0)
 
 
 def test_debeziums_delete_erases_the_row_that_it_names():
@@ -102,7 +102,7 @@ def test_erase_by_id_leaves_nothing_and_says_what_it_cannot_reach(streamnb, stor
     files = [file.read_bytes() for file in tmp_path.glob("*.db*")]
     assert not any(b"secret" in part for part in (repr(copy_store(rig.store)).encode(), *files))
     rig.feed({"id": 1, "label": "spam"})
-    assert (rig.outcomes["skipped"], Window.read(rig.store).waiting) == (1, 0)
+    assert (rig.outcomes["skipped"], Totals.read(rig.store).waiting) == (1, 0)
     assert "say what to erase" in streamnb("erase", status=2).err
 
 

@@ -9,10 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from streamnb.errors import UnavailableError
-from streamnb.ledger.retraction import retract
 from streamnb.model.terms import extractor
 from streamnb.model.tokens.tokenizer import tokenize
-from tests.worker.rig import FEATURES, Rig, configured, fresh_fit
+from tests.worker.rig import FEATURES, Rig, configured, fresh_fit, retract
 
 E1, E2 = {"id": 1, "text": "win cash"}, {"id": 2, "text": "see you"}
 
@@ -149,12 +148,12 @@ def test_retracting_a_labeler_keeps_the_others_and_brings_back_what_it_overwrote
     )
     planned = retract(rig.config, rig.store, "bot", 15, dry_run=True)
     assert rig.counts() == {"ham": 2, "x": 1}
-    done = retract(rig.config, rig.store, "bot", 15, dry_run=False)
+    done = retract(rig.config, rig.store, "bot", 15)
     assert planned.changes == done.changes == {"corrected": 1, "retracted": 1}
-    assert (rig.counts(), done.oldest) == ({"ham": 1, "spam": 1}, 1000)
+    assert rig.counts() == {"ham": 1, "spam": 1}
     pairs = rig.model.head.samples["shared"].pairs.values()
     assert sorted(pair.label for pair in pairs) == ["ham", "spam"]
-    assert retract(rig.config, rig.store, "bot", 15, dry_run=False).changes.total() == 0
+    assert retract(rig.config, rig.store, "bot", 15).changes.total() == 0
 
 
 @pytest.mark.parametrize("read", ["replica", "lazy"])
@@ -220,7 +219,7 @@ def test_any_history_over_two_workers_equals_a_fresh_fit_on_the_surviving_labels
             )
         )
         if random.random() < 0.2:
-            retract(config, rigs[0].store, "bad", None, dry_run=False)
+            retract(config, rigs[0].store, "bad")
             for by_labeler in statements.values():
                 by_labeler.pop("bad", None)
         check()
@@ -266,7 +265,7 @@ def test_a_retraction_brings_no_class_back_past_the_limit():
     rig = rig_with_ledger()
     rig.feed(E1 | {"label": "gone", "labeler": "ann"}, {"id": 1, "label": "c0", "labeler": "bot"})
     rig.feed(*({"text": "x", "label": f"c{n}"} for n in range(1_000)))
-    assert retract(rig.config, rig.store, "bot", None, dry_run=False).changes == {"retracted": 1}
+    assert retract(rig.config, rig.store, "bot").changes == {"retracted": 1}
     assert (len(rig.counts()), rig.counts()["c0"]) == (1_000, 1)
 
 

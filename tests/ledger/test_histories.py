@@ -6,8 +6,7 @@ from random import Random
 import pytest
 
 from streamnb import Classifier
-from streamnb.ledger.retraction import retract
-from tests.worker.rig import Rig, close_to, configured
+from tests.worker.rig import Rig, close_to, configured, retract
 
 FEATURES = {
     "text": "text",
@@ -107,7 +106,7 @@ def test_events_labels_corrections_retractions_config_changes_and_restarts(store
             if not declared or record.get("colour", "red") in declared:
                 expected.take(record, features)
         if random.random() < 0.15:
-            retract(rig.config, rig.store, "bad", None, dry_run=False)
+            retract(rig.config, rig.store, "bad")
             for n, own in expected.statements.items():
                 own.pop("bad", None)
                 expected.recount(n, features)

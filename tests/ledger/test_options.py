@@ -10,13 +10,12 @@ import numpy as np
 import pytest
 
 from streamnb import Classifier, ConfigError
-from streamnb.ledger.retraction import retract
 from streamnb.model.analysis.explanation import explain
 from streamnb.model.decisions import predict
 from streamnb.snapshots.backup import copy_store, restore
 from streamnb.snapshots.format import Snapshot, write_snapshot
 from streamnb.stores import open_store
-from tests.worker.rig import Rig, configured
+from tests.worker.rig import Rig, configured, retract
 
 OPTIONS = {
     "head": [{}, {"weigh": False}, {"calibrate": True}, {"weigh": True, "calibrate": True}],
@@ -130,7 +129,7 @@ def test_the_invariants_hold(choice, tmp_path, redis_url):
     for one in (rig, other):
         one.feed(*history[:40])
         one.beside("more").feed(*history[40:])
-        retract(one.config, one.store, "bad", None, dry_run=False)
+        retract(one.config, one.store, "bad")
     answers = rig.probabilities(probes, textbook=False)
 
     assert other.probabilities(probes, textbook=False) == close(answers), "both stores agree"

@@ -7,14 +7,12 @@ from random import Random
 import pytest
 
 from streamnb.errors import ConfigError
-from streamnb.ledger import erasure
-from streamnb.ledger.erasure import erase_tenant
-from streamnb.ledger.window import Window
+from streamnb.ledger.queues import Totals
 from streamnb.model.tables.scopes import scopes_of
 from streamnb.snapshots.backup import copy_store
 from tests.model.test_tenants import BY_ACCOUNT, trained
 from tests.server.support import LESSONS, MAIL, serving
-from tests.worker.rig import Message, Rig, configured
+from tests.worker.rig import Message, Rig, configured, erase
 
 COUNTED = {"text": "text", "colour": "categorical", "shape": "categorical"}
 FEATURES = COUNTED | {
@@ -162,7 +160,7 @@ def test_a_class_that_only_an_erased_tenant_had_loses_its_name(weigh):
     rig = rig_for(model={"weigh": weigh})
     rig.feed(*traffic())
     rig.feed({"id": 99, "account": "gone", "text": "a", "label": "theirs"})
-    assert erase_tenant(rig.config, rig.store, "gone", dry_run=False).labels == 31
+    assert erase(rig.config, rig.store, tenant="gone").tenant_labels == 31
     assert "theirs" not in repr(copy_store(rig.store))
 
 
@@ -176,17 +174,18 @@ def test_after_an_erasure_nothing_of_the_tenant_is_left(
     rig.feed()
     rig.feed(*events[45:], {"id": 99, "account": "gone", "label": "x"})
     config = configured(store_url, {"colour": "categorical"}, tenants=BY_ACCOUNT, feedback={})
-    assert erase_tenant(config, rig.store, "gone", dry_run=True) == erasure.Erasure(30, 16)
+    planned = erase(config, rig.store, tenant="gone", dry_run=True)
+    assert (planned.tenant_labels, planned.changes.total()) == (30, 16)
     if interrupted:
         with monkeypatch.context() as patch:
             patch.setattr(rig.store, "commit", lambda *_: 1 / 0)
             with pytest.raises(ZeroDivisionError):
-                erase_tenant(config, rig.store, "gone", dry_run=False)
-    assert erase_tenant(config, rig.store, "gone", dry_run=False).labels == 30
+                erase(config, rig.store, tenant="gone")
+    assert erase(config, rig.store, tenant="gone").tenant_labels == 30
 
     kept = [event for event in events if event["account"] != "gone"]
     assert rig.probabilities(events) == fresh(kept, events)
-    assert Window.read(rig.store).waiting == 0
+    assert Totals.read(rig.store).waiting == 0
     stored = [
         repr(copy_store(rig.store)).encode(),
         *(file.read_bytes() for file in tmp_path.iterdir()),

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 from streamnb.ledger.entry import keys_of
-from streamnb.ledger.retraction import retract
 from streamnb.model.decisions import predict
 from tests.model.test_terms import teach, weighed
-from tests.worker.rig import Rig, close_to, configured
+from tests.worker.rig import Rig, close_to, configured, retract
 
 FEATURES = {"text": "text", "colour": "categorical", "size": "gaussian", "items": "poisson"}
 WEIGH = {"classes": ["a", "b"]}
@@ -84,7 +83,7 @@ def test_undoing_leaves_a_fresh_fits_counts_whatever_the_config_is_by_then(store
     rig.feed(*answered(events[:10]))
     later = rig.restarted(configured(store_url, read=read, feedback={}, **since))
     later.feed(*({"id": event["id"], "retract": True} for event in events[50:60]))
-    retract(later.config, later.store, "bad", None, dry_run=False)
+    retract(later.config, later.store, "bad")
 
     teach(fresh := weighed(FEATURES, classes=["a", "b"]), events[:50])
     assert len(rig.model.head.samples["shared"].pairs) == 50
@@ -108,7 +107,7 @@ def test_a_correction_changes_its_pair_and_a_retraction_removes_it(store_url, re
     before, [key] = rig.probabilities(events, textbook=False), keys_of([b"7"])
     rig.beside("other").feed({"id": 7, "label": (other := "ab"[events[7]["label"] == "a"])})
     rig.feed({"id": 8, "retract": True})
-    retract(rig.config, rig.store, "bad", None, dry_run=False)
+    retract(rig.config, rig.store, "bad")
     pairs = (
         Rig(configured(store_url, FEATURES, model=WEIGH), rig.store)
         .model.head.samples["shared"]

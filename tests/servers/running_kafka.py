@@ -66,8 +66,11 @@ class RunningKafka(ABC):
 
         assert not self.admin._manager.run(send).entries[0].error_code
 
-    def new_config(self, partitions=1):
-        """A `[kafka]` section with a group and topics of its own. The input has `partitions`."""
+    def new_config(self, partitions=1, logs=False):
+        """A `[kafka]` section with a group and topics of its own. The input has `partitions`.
+
+        The journal and the commands topic are named, and with `logs` they are made too.
+        """
         name = f"test-{uuid.uuid4().hex[:8]}"
         outputs = {
             f"{kind}_topic": f"{name}.{kind}"
@@ -75,6 +78,10 @@ class RunningKafka(ABC):
         }
         self.create_topics([f"{name}.events"], partitions)
         self.create_topics(outputs.values())
+        outputs |= {"journal_topic": f"{name}.journal", "commands_topic": f"{name}.commands"}
+        if logs:
+            self.create_topics([f"{name}.journal"], 2)
+            self.create_topics([f"{name}.commands"], settings={"cleanup.policy": "compact"})
         return {
             "bootstrap_servers": self.address(),
             "group_id": name,

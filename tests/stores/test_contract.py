@@ -131,7 +131,7 @@ either_write = pytest.mark.parametrize("make", [edit_with_commit, edit_with_adva
 def test_an_edit_inserts_deletes_adds_and_appends(store, make):
     write(store, bulk={"a": {b"1": b"x", b"2": b"y"}})
     many = numbered(9_000)
-    make(store, Edit(new={"b": many}, sums={b"n": 10**12}, appended=[b"first"]), {})
+    make(store, Edit(new={"b": many}, sums={b"n": 10**12}, appended={"expiry": [b"first"]}), {})
     expected = {"a": {b"1": b"x", b"3": b""}, "b": many}
     rows = {"a": {b"1": b"z", b"2": b""}}
     make(store, Edit(expected, {}, rows, {b"n": -1}, [b"second", b"third"]), move(None, 1))

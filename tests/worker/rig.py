@@ -8,6 +8,8 @@ import pytest
 
 from streamnb import Classifier
 from streamnb.config import Config
+from streamnb.ledger.commands import Command
+from streamnb.ledger.undoing import give
 from streamnb.model.decisions import decide
 from streamnb.positions import Move, Position
 from streamnb.stores import open_store
@@ -122,6 +124,9 @@ class Rig:
     def status(self):
         return SourceStatus()
 
+    def commands(self):
+        return None
+
     def publish(self, channel, values, keys=None, headers=None):
         self.messages[channel] += (json.loads(value) if value[0] else value for value in values)
 
@@ -153,3 +158,11 @@ def fresh_fit(labelled, probes, features=FEATURES, **options):
 
 def close_to(probabilities):
     return [pytest.approx(row, abs=1e-9) for row in probabilities]
+
+
+def retract(config, store, labeler, since=None, **options):
+    return give(config, store, Command.retract(config, labeler, since), **options)
+
+
+def erase(config, store, *ids, dry_run=False, **whose):
+    return give(config, store, Command.erase(config, ids, **whose), dry_run=dry_run)

@@ -83,11 +83,11 @@ def _of_tenant(model: Model, tenant: str) -> Model:
     assert model.tenants, "only a model with tenants has any"
     alone = Model(model.spec)
     alone.classes.load(model.classes.emptied())
-    alone.classes.add_totals(*model.tenants.totals(tenant))
+    alone.classes.add_totals(*model.tenants.totals(scope_of(tenant)))
     alone.classes.version = model.classes.version
     for term, into in zip(model.likelihoods, alone.likelihoods, strict=True):
         for table, target in zip(term.counted, into.counted, strict=True):
-            table.copy_tenant(tenant, target, 1)  # type: ignore[arg-type]
+            table.copy_tenant(scope_of(tenant), target, 1)  # type: ignore[arg-type]
     return alone
 
 

@@ -14,6 +14,7 @@ from streamnb.errors import ConfigError, InputError, quote, unknown
 from streamnb.fields.parsing import CachedParser
 from streamnb.fields.values import canonical, label_text
 from streamnb.model.tables.arrays import Floats, Ints, grown, kernel
+from streamnb.model.tables.clock import Clock
 from streamnb.model.tables.stored import SUMMARY, Rows, Tables
 
 RESIDUE = 1e-9
@@ -42,6 +43,7 @@ class ClassesRow(msgspec.Struct):
     labels: list[int] = []
     weights: list[float] = []
     latest: int = 0
+    timing: Clock = msgspec.field(default_factory=Clock)
 
 
 def read_classes(rows: Rows) -> ClassesRow:
@@ -135,6 +137,12 @@ class Classes:
         names = {one: self.names[slot] for one in set(labels) if (slot := self.slot(one)) >= 0}
         return [names.get(label, label) for label in labels]
 
+    def settle(self, times: Sequence[float]) -> list[float]:
+        """The times at which to `add` labels that were given at these, and later to remove them."""
+        if not self.is_timed:
+            return list(times)
+        return self._timing.settle(times, self.now / 1000, 1 / self.rate / 1000, self.clock)
+
     def add(self, labels: Sequence[str], times: Sequence[float] = ()) -> Labels:
         """Count labels, each one tick after the last. Only a half-life in time needs `times`."""
         try:
@@ -217,7 +225,7 @@ class Classes:
         if "classes" not in tables:
             return
         row = read_classes(tables["classes"])
-        self.version, self.clock = row.version, row.clock
+        self.version, self.clock, self._timing = row.version, row.clock, row.timing
         self.now = row.latest if self.is_timed else row.clock
         self.names = [self.declared.get(class_key(name), name) for name in row.names]
         self.labels = np.array(row.labels, np.int64)
@@ -247,7 +255,8 @@ class Classes:
         return self._rows(self.version, self.labels.tolist(), self.weights.tolist())
 
     def _rows(self, version: int, labels: list[int], weights: list[float]) -> Tables:
-        row = ClassesRow(version, self.clock, self.names, labels, weights, self.now * self.is_timed)
+        timed = self.now * self.is_timed, self._timing
+        row = ClassesRow(version, self.clock, self.names, labels, weights, *timed)
         return {"classes": {SUMMARY: msgspec.json.encode(row)}}
 
 

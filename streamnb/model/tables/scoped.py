@@ -106,19 +106,19 @@ class ScopedCounts:
             wanted |= table.wanted(own.to_bytes())
         return wanted
 
-    def copy_tenant(self, tenant: str, into: Self, sign: int) -> None:
+    def copy_tenant(self, scope: str, into: Self, sign: int) -> None:
         """Add a tenant's counts to some shared ones, or take them away."""
-        rows, keys = rows_of(self._own, tenant)
+        rows, keys = rows_of(self._own, scope)
         owners, slots, counts = self._own.at(rows).nonzero()
         into.shared.add_each(keys.only(owners), slots, sign * counts, into.shared.classes.clock)
 
-    def drop_tenant(self, tenant: str) -> None:
+    def drop_tenant(self, scope: str) -> None:
         for table in self._by_tenant:
-            drop_rows(table, tenant)
+            drop_rows(table, scope)
 
 
-def drop_rows(table: Counts, tenant: str) -> None:
-    owners, slots, counts = table.at(rows := rows_of(table, tenant)[0]).nonzero()
+def drop_rows(table: Counts, scope: str) -> None:
+    owners, slots, counts = table.at(rows := rows_of(table, scope)[0]).nonzero()
     table.add_each(table.vocabulary.keys(rows[owners]), slots, -counts, table.classes.clock)
 
 
@@ -166,13 +166,13 @@ class ScopedMoments:
             return wanted
         return {**wanted, **self._own.wanted(self._keys(scopes)[0].to_bytes())}
 
-    def copy_tenant(self, tenant: str, into: Self, sign: int) -> None:
+    def copy_tenant(self, scope: str, into: Self, sign: int) -> None:
         """Add a tenant's moments to some shared ones, or take them away."""
-        rows, keys = rows_of(self._own, tenant)
+        rows, keys = rows_of(self._own, scope)
         into.shared.add_groups(keys, self._own.matrix.get(rows), sign)
 
-    def drop_tenant(self, tenant: str) -> None:
-        table, (rows, _) = self._own, rows_of(self._own, tenant)
+    def drop_tenant(self, scope: str) -> None:
+        table, (rows, _) = self._own, rows_of(self._own, scope)
         table.add_groups(table.vocabulary.keys(rows), table.matrix.get(rows), -1)
 
     def _merge(self, table: Moments, rows: Ints, values: Values) -> Merged:

@@ -64,10 +64,10 @@ def scoped(table: Table, keys: Keys, scopes: Bytes) -> Keys:
     return Keys(*written, keys.offsets, keys.present)
 
 
-def rows_of(table: Table, tenant: str) -> tuple[Ints, Keys]:
+def rows_of(table: Table, scope: str) -> tuple[Ints, Keys]:
     """The rows that a tenant has in a table, and their keys without the scope."""
     rows, cut, words = table.filled(), len(table.prefixes[0]), table.vocabulary
-    for place, byte in enumerate(scope_of(tenant).encode(), cut):
+    for place, byte in enumerate(scope.encode(), cut):
         rows = rows[words.text[words.bounds[rows] + place] == byte]
     return rows, Keys.of([key[:cut] + key[cut + WIDTH :] for key in words.keys(rows).to_bytes()])
 

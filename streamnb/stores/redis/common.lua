@@ -141,37 +141,36 @@ end
 
 -- Take an edit and check it. Gives the function that makes it.
 --
--- KEYS  from `first_key` on: tables, counters, queue, then each table that the edit names
--- ARGV  for each table: its name, and lists of keys and values that are expected, that are new and
---       that are to be set, and of keys to delete; then the names of counters and queue, a list of
---       counters and amounts, and a list of rows to append
+-- KEYS  from `first_key` on: tables, counters, then each table that the edit names
+-- ARGV  for each table: its name, its counter if it is a queue, lists of keys and values that are
+--       expected, that are new and that are to be set, a list of keys to delete, and a list of rows
+--       to append; then the name of the counters, and a list of counters and amounts
 local function check_edit(first_key)
-  local tables, counters, queue = unpack(KEYS, first_key, first_key + 2)
+  local tables, counters = unpack(KEYS, first_key, first_key + 1)
   require_writable(tables, 'set', 'SADD')
   require_kept(tables)
-  local names, writes = {}, {}
-  for index = first_key + 3, #KEYS do
+  local names, writes, appends = {}, {}, {}
+  for index = first_key + 2, #KEYS do
     local key = KEYS[index]
     require_writable(key, 'hash', 'HSET', 'HDEL')
     require_kept(key)
     names[key] = take()
+    local counter = take()
     check_rows(key, take_list())
     local first_new, last_new = take_list()
     check_rows(key, first_new, last_new, true)
     writes[#writes + 1] = {'HSET', key, first_new, last_new}
     writes[#writes + 1] = {'HSET', key, take_list()}
     writes[#writes + 1] = {'HDEL', key, take_list()}
+    appends[key] = {counter, take_list()}
   end
 
-  names[counters], names[queue] = take(), take()
+  names[counters] = take()
   local first_sum, last_sum = take_list()
-  local first_row, last_row = take_list()
   local sums = {}
   if last_sum > first_sum then
     require_writable(counters, 'hash', 'HSET')
-    require_writable(queue, 'hash', 'HSET')
     require_kept(counters)
-    require_kept(queue)
   end
   for at = first_sum, last_sum, 2 do
     sums[ARGV[at]] = tonumber(redis.call('HGET', counters, ARGV[at]) or 0) + tonumber(ARGV[at + 1])
@@ -185,9 +184,12 @@ local function check_edit(first_key)
     for counter, sum in pairs(sums) do
       written[counters] = redis.call('HSET', counters, counter, string.format('%d', sum))
     end
-    for at = first_row, last_row do
-      local number = string.format('%d', sums.next - (last_row - at) - 1)
-      written[queue] = redis.call('HSET', queue, number, ARGV[at])
+    for queue, append in pairs(appends) do
+      local counter, first_row, last_row = unpack(append)
+      for at = first_row, last_row do
+        local number = string.format('%d', sums[counter] - (last_row - at) - 1)
+        written[queue] = redis.call('HSET', queue, number, ARGV[at])
+      end
     end
     for key in pairs(written) do
       redis.call('SADD', tables, names[key])

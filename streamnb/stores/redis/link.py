@@ -6,6 +6,7 @@ was lost must be reported instead.
 """
 
 import threading
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +21,10 @@ from streamnb.stores.redis.address import Address, Node
 from streamnb.stores.redis.scripts import Script
 
 Argument = bytes | str | int
+
+_FAILOVER_SECONDS = 5.0
+"""Within so long of a replica's promotion, every Sentinel has heard of it."""
+_WAIT_MS = 200
 
 
 class RefusedError(Exception):
@@ -41,6 +46,9 @@ class Link:
         self._key = key
         self._connection: Any = None
         self._lock = threading.RLock()
+        self._primary: Node | None = None
+        self._replicas = 0
+        """This and the last: the server that Sentinel named, and the replicas that it has had."""
 
     def run(self, script: Script, keys: list[str], arguments: list[Argument]) -> Any:
         try:
@@ -63,6 +71,33 @@ class Link:
             except BaseException:  # Interrupted: the next call must not read this one's reply.
                 self.close()
                 raise
+
+    def confirm(self) -> None:
+        """Wait until every replica has this connection's writes, or is known to have failed.
+
+        In a planned failover the old primary goes on taking writes for about ten seconds, which
+        are then lost. It shows only in that the promoted replica no longer confirms them.
+        """
+        if self._address.kind != "sentinel":
+            return
+        give_up_at, connection = time.monotonic() + _FAILOVER_SECONDS, self.connections_made
+        with suppress(DeniedError):  # The user lacks the right to WAIT.
+            replicas = max(self._replicas, _replicas_in(self.call("INFO", "replication")))
+            while (confirmed := self.call("WAIT", replicas, _WAIT_MS)) < replicas:
+                if self._has_moved():
+                    self.close()
+                if self._connection is None or time.monotonic() > give_up_at:
+                    break
+            if self._connection is None or connection != self.connections_made:
+                raise UnavailableError(f"{self.name} is unavailable: it is failing over")
+            self._replicas = confirmed
+
+    def _has_moved(self) -> bool:
+        for sentinel in self._address.nodes:
+            with suppress(exceptions.RedisError):
+                if self._primary_named_by(sentinel) != self._primary:
+                    return True
+        return False
 
     def close(self) -> None:
         with self._lock:
@@ -99,10 +134,11 @@ class Link:
         connection = self._connection_to(node, self._address.options)
         try:
             connection.connect()
-            if self._address.kind == "sentinel" and b"role:master" not in _ask(
-                connection, ("INFO", "replication")
-            ):
-                raise exceptions.ReadOnlyError("the server that Sentinel names is a replica")
+            if self._address.kind == "sentinel":
+                if b"role:master" not in (info := _ask(connection, ("INFO", "replication"))):
+                    raise exceptions.ReadOnlyError("the server that Sentinel names is a replica")
+                if node != self._primary:
+                    self._primary, self._replicas = node, _replicas_in(info)
         except BaseException:
             connection.disconnect()
             raise
@@ -144,6 +180,10 @@ class Link:
         if self._address.kind == "unix":
             kind, place = UnixDomainSocketConnection, {"path": host}
         return kind(**place, **options)
+
+
+def _replicas_in(info: bytes) -> int:
+    return info.count(b",state=online,")
 
 
 def _ask(connection: Any, command: Any) -> Any:

@@ -17,7 +17,6 @@ from streamnb.stores.layout import (
     COUNTERS,
     FORMAT,
     LOG_BYTES,
-    QUEUE,
     encode_entry,
     entries_after,
     unknown_format,
@@ -114,6 +113,9 @@ class RedisStore(Store):
         keys = [self._keys.positions, *self._keys_of(edit)]
         self._run("advance", keys, wire.moves(moves) + wire.edit(edit), moves)
 
+    def confirm(self) -> None:
+        self._link.confirm()
+
     def purge(self) -> None:
         self._run("purge", [self._keys.log], [])
 
@@ -132,7 +134,7 @@ class RedisStore(Store):
         return [name.decode() for name in self._link.call("SMEMBERS", self._keys.tables)]
 
     def _keys_of(self, edit: Edit) -> list[str]:
-        return [self._keys.tables, *map(self._keys.table, (COUNTERS, QUEUE, *edit.tables()))]
+        return [self._keys.tables, *map(self._keys.table, (COUNTERS, *edit.tables()))]
 
     def _run(
         self, script: str, keys: list[str], arguments: list[Argument], streams: Iterable[str] = ()

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 from streamnb.positions import Moves, Position
-from streamnb.stores.layout import COUNTERS, QUEUE, sums_of
+from streamnb.stores.layout import COUNTERS, QUEUES, sums_of
 from streamnb.stores.protocol import Edit, Head, Rows
 from streamnb.stores.redis.link import Argument
 
@@ -44,16 +44,17 @@ def edit(edit: Edit) -> list[Argument]:
     arguments: list[Argument] = []
     for table in edit.tables():
         rows = edit.rows.get(table, {})
-        arguments.append(table)
+        arguments += [table, QUEUES.get(table, b"")]
         for part in (
             list(chain.from_iterable(edit.expected.get(table, {}).items())),
             list(chain.from_iterable(edit.new.get(table, {}).items())),
             _flat(rows),
             [key for key, value in rows.items() if not value],
+            edit.appended.get(table, []),
         ):
             arguments += listed(part)
     amounts: list[Argument] = [part for pair in sums_of(edit).items() for part in pair]
-    return [*arguments, COUNTERS, QUEUE, *listed(amounts), *listed(edit.appended)]
+    return [*arguments, COUNTERS, *listed(amounts)]
 
 
 def parts(rows: Rows, most_rows: int) -> Iterator[list[Argument]]:

@@ -41,6 +41,8 @@ class Database:
         self._lock = threading.RLock()
         try:
             on_disk = path is not None and (create or path.exists())
+            if path and create and not path.exists():
+                path.touch(0o600)  # SQLite gives its other files the same mode.
             self._connection = sqlite3.connect(
                 path.absolute() if path and on_disk else ":memory:",
                 timeout=BUSY_SECONDS,

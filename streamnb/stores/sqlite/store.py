@@ -10,8 +10,7 @@ from streamnb.positions import Moves, Position, Positions
 from streamnb.stores.layout import (
     COUNTERS,
     LOG_BYTES,
-    NEXT,
-    QUEUE,
+    QUEUES,
     encode_entry,
     entries_after,
     sums_of,
@@ -180,8 +179,9 @@ class SqliteStore(Store):
         if sums := sums_of(edit):
             before = {key: int(n or 0) for key, n in self._read(db, COUNTERS, list(sums)).items()}
             self._write(db, COUNTERS, {key: b"%d" % (before[key] + sums[key]) for key in sums})
-            numbered = enumerate(edit.appended, before.get(NEXT, 0))
-            self._write(db, QUEUE, {b"%d" % number: row for number, row in numbered})
+            for queue, appended in edit.appended.items():
+                numbered = enumerate(appended, before.get(QUEUES[queue], 0))
+                self._write(db, queue, {b"%d" % number: row for number, row in numbered})
 
     def _read(self, db: Connection, table: str, keys: Sequence[bytes] | None) -> Rows:
         query = f"SELECT key, value FROM rows WHERE {_OF_TABLE}"

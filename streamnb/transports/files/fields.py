@@ -36,7 +36,10 @@ class Fields:
     def of(cls, config: Config) -> Self:
         events, needed_id = config.events, config.events.id if config.feedback else None
         required = [] if events.role == "feedback" else config.feature_fields
-        optional = [*events.fields, *(f for f in config.fields if f not in config.feature_fields)]
+        optional = [
+            *events.fields,
+            *(f for f in config.kept_fields if f not in config.feature_fields),
+        ]
         tenant = config.tenants.field if config.tenants else None
         specs = config.features.items()
         texts = [field for name, spec in specs if spec.type == "text" for field in spec.reads(name)]

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -16,6 +17,17 @@ from streamnb.errors import ConfigError, StreamnbError
 from streamnb.transports.files.paths import Location, is_standard, is_stream, shown
 
 _START_BYTES = 4 << 20
+_UNSEEN = re.compile(
+    rb"\x7f|\xc2[\x80-\x9f]|\xd8\x9c|\xe2\x80[\x8e\x8f\xa8-\xae]|\xe2\x81[\xa6-\xa9]"
+)
+"""In UTF-8, the controls that JSON lets through and a terminal acts on, those of direction too."""
+
+
+def escaped(json: bytes) -> bytes:
+    """The same JSON, such that it is safe to show."""
+    if json.isascii() and b"\x7f" not in json:
+        return json
+    return _UNSEEN.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), json)
 
 
 def refuse_overwrite(output: Location | None, inputs: Iterable[Location | None]) -> None:
@@ -104,8 +116,11 @@ def direct_write(path: Location) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def atomic_write(path: Location) -> Iterator[BinaryIO]:
-    """A file that appears whole when the block ends, or not at all. `.gz` is compressed."""
+def atomic_write(path: Location, *, private: bool = False) -> Iterator[BinaryIO]:
+    """A file that appears whole when the block ends, or not at all. `.gz` is compressed.
+
+    It keeps the mode of one that it replaces, unless it is `private` and so its owner's alone.
+    """
     if is_stream(path):
         with direct_write(path) as file:
             yield file
@@ -114,9 +129,10 @@ def atomic_write(path: Location) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.partial")
     with writing(path), ExitStack() as stack:
-        file = stack.enter_context(partial.open("xb"))
+        partial.touch(0o600 if private else 0o666, exist_ok=False)
+        file = stack.enter_context(partial.open("wb"))
         stack.callback(partial.unlink, missing_ok=True)
-        with suppress(FileNotFoundError):
+        if target.exists() and not private:
             shutil.copymode(target, partial)
         with _zipped(file, path) as zipped:
             yield zipped

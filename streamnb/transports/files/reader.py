@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from io import BufferedReader
 from itertools import chain
@@ -73,12 +73,15 @@ class Reader:
         while backlog:
             yield backlog.take(limit)[0]
 
-    def check(self, positions: Iterable[Position] = ()) -> tuple[Digest, set[Position]]:
+    def check(
+        self, positions: Iterable[Position] = (), look: Callable[[list[bytes]], None] | None = None
+    ) -> tuple[Digest, set[Position]]:
         """Read a file through. Give its digest, and those positions that lie in it."""
         digest, matching = Digest(), set()
         ahead = sorted(positions, key=lambda position: -position.offset)
         for records in self.read("Checking"):
-            digest.note_columns(records.values)
+            if look:
+                look(records.values)
             contents = records.contents
             while ahead and (count := ahead[-1].offset - 1 - digest.count) <= len(contents):
                 digest.update(contents[:count])

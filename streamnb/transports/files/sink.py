@@ -58,7 +58,7 @@ class FileSink(Sink):
         self, channel: Channel, values: list[bytes], keys: Keys = None, headers: AllHeaders = None
     ) -> None:
         if values and channel in self._outputs:
-            self._outputs[channel].write(b"\n".join([*values, b""]))
+            self._outputs[channel].write(output.escaped(b"\n".join([*values, b""])))
 
     def close(self, success: bool) -> None:
         outputs, self._outputs = self._outputs, {}

@@ -1,37 +1,53 @@
 """A file or a pipe as the worker's source.
 
-A file is known by its records, not its name. Its stream is named after the digest of them all,
-and a position carries the digest of those below it, so any file that starts with the same
-records can go on from there. It also carries hashes of the file's columns, only to warn by.
+Its rows' receipts say what a path has brought before. Its position serves a copy under another
+path: the stream is named after the digest of all its records, and the position carries the digest
+of those below it, so any file that starts with the same records can go on from there.
 """
 
-import logging
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from queue import Empty, Queue
+from typing import Protocol
 
 from msgspec.structs import replace
 
 from streamnb.errors import UnsafeError
-from streamnb.positions import Move, Moves, Position, PositionStore
+from streamnb.positions import Move, Moves, Position, PositionStore, Row
 from streamnb.transports.files.digest import Digest
 from streamnb.transports.files.reader import PLACE_DIGITS, Reader, random_place
 from streamnb.transports.files.records import Backlog, Records
 from streamnb.transports.protocol import Run, Source
 
-log = logging.getLogger(__name__)
-
 _PREFIX = "file/"
 _QUIET_SECONDS = 0.1
+
+
+class RowKeys(Protocol):
+    """Says what a file's rows are known by, once it has seen them all."""
+
+    name: str
+    """A digest of the file's path."""
+
+    def look(self, values: list[bytes]) -> None: ...
+
+    def finish(self, shown: str) -> None: ...
+
+    def of(self, offsets: Sequence[int]) -> list[Row]: ...
 
 
 class FileSource(Source):
     """Offers the records of a file or a pipe."""
 
-    def __init__(self, reader: Reader, positions: PositionStore) -> None:
-        self._cursor = None if reader.piped else _Cursor(reader, positions)
+    def __init__(
+        self, reader: Reader, positions: PositionStore, rows: RowKeys | None = None
+    ) -> None:
+        self.clock: Callable[[], float] = time.time
+        self._rows = rows
+        self._cursor = None if reader.piped else _Cursor(reader, positions, rows)
         self.already_learned = self._cursor.learn_from - 1 if self._cursor else 0
-        """How many records at the start of the file an earlier load has dealt with."""
+        """How many records at the start of the file came in under another path."""
         self._batches = reader.read()
         self._pump = _Pump(self._batches) if reader.piped else None
         self._backlog = Backlog(self._cursor.place if self._cursor else random_place())
@@ -45,9 +61,11 @@ class FileSource(Source):
                 if self._ended and self._cursor:
                     self._cursor.confirm_end()
                 return None if self._ended else []
-            self._offered = self._backlog.take(limit)
+            run, _ = self._offered = self._backlog.take(limit)
+            run.timestamps = [self.clock()] * len(run.values)
+            run.rows = self._rows.of(run.offsets) if self._rows else None
         run = self._offered[0]
-        return [replace(run, learn_from=self._cursor.resume(run)) if self._cursor else run]
+        return [replace(run, learn_from=self._cursor.resume()) if self._cursor else run]
 
     def _fill(self, limit: int) -> None:
         while not self._ended and not self._backlog.is_full(limit):
@@ -78,71 +96,51 @@ class FileSource(Source):
 class _Cursor:
     """How far a regular file is read, and how far it is learned."""
 
-    def __init__(self, reader: Reader, positions: PositionStore) -> None:
-        self._name = reader.name
-        self._positions = positions
+    def __init__(self, reader: Reader, positions: PositionStore, rows: RowKeys | None) -> None:
+        self._name, self._positions = reader.name, positions
+        self._path = f"@{rows.name}" if rows else ""
         stored = self._stored()
-        whole, self._matching = reader.check(stored.values())
+        whole, matching = reader.check(stored.values(), rows.look if rows else None)
+        if rows:
+            rows.finish(self._name)
         self.place = whole.hex()[:PLACE_DIGITS]
-        self._stream = _PREFIX + whole.hex()
-        self._read, self._columns = Digest(), whole.columns()
-        self._adopt(stored)
+        self._stream, self._read = _PREFIX + whole.hex(), Digest()
+        self._own = stored.get(self._stream)
+        others = (one for one in matching if not (rows and one.identity.endswith(self._path)))
+        self.learn_from: int = max((position.offset for position in others), default=1)
+        self._reached = 0
+        """How far this load has moved the position."""
         self.stale = False
-        alike = (p for p in stored.values() if p.identity.startswith(f"{whole.opening}-"))
-        is_new = self._own is None and self.learn_from <= whole.count
-        if is_new and any(position.offset > self.learn_from for position in alike):
-            log.warning(
-                "%s starts like a file that was learned before, but differs from it or ends "
-                "sooner; it is learned from record %d on, "
-                "and what the two share from there counts twice",
-                self._name,
-                self.learn_from,
-            )
-        elif is_new and self.learn_from == 1 and any(map(self._shares_columns, stored.values())):
-            log.warning(
-                "%s has the values of a file that was learned before, in other columns; what the "
-                "two share counts twice. To avoid that, load only the new rows, or give each row "
-                "an id and the config a [feedback] section, or start a new model.name",
-                self._name,
-            )
-
-    def _shares_columns(self, position: Position) -> bool:
-        theirs = position.identity.split("-")[2:]
-        shared = len(set(theirs).intersection(self._columns))
-        return shared > max(min(len(theirs), len(self._columns)) / 2, 1)
 
     def _stored(self) -> dict[str, Position]:
         stored = self._positions.positions()
         return {stream: stored[stream] for stream in stored if stream.startswith(_PREFIX)}
 
-    def _adopt(self, stored: dict[str, Position]) -> None:
-        self._own = stored.get(self._stream)
-        valid = (p for p in stored.values() if p in self._matching or p == self._own)
-        self.learn_from: int = max((position.offset for position in valid), default=1)
-
-    def resume(self, run: Run) -> int:
-        """The first record of the file that is still to be learned."""
+    def resume(self) -> int:
+        """The first record of the file that no load under another path has dealt with."""
         if self.stale:
-            passed = min(self.learn_from, run.offsets[0])
-            self._adopt(self._stored())
-            if self.learn_from < passed:
-                self.learn_from = passed
+            self._own = own = self._stored().get(self._stream)
+            if (own.offset if own else 0) < self._reached:
                 raise UnsafeError(
                     f"the store no longer holds all that it had learned from {self._name}; "
                     "run the load again, and it will go on from what the store has"
                 )
+            if own and not (self._path and own.identity.endswith(self._path)):
+                self.learn_from = max(self.learn_from, own.offset)
             self.stale = False
         return self.learn_from
 
     def moves(self, contents: list[bytes]) -> Moves:
-        identity = "-".join([self._read.identity(contents), *self._columns])
-        new = Position(self._read.count + len(contents) + 1, identity)
-        return {self._stream: Move(self._own, new)} if new.offset > self.learn_from else {}
+        new = Position(
+            self._read.count + len(contents) + 1, self._read.identity(contents) + self._path
+        )
+        is_further = new.offset > (self._own.offset if self._own else 0)
+        return {self._stream: Move(self._own, new)} if is_further else {}
 
     def advance(self, contents: list[bytes], moves: Moves) -> None:
         self._read.update(contents)
         if move := moves.get(self._stream):
-            self._own, self.learn_from = move.new, move.new.offset
+            self._own, self._reached = move.new, move.new.offset
 
     def confirm_end(self) -> None:
         if _PREFIX + self._read.hex() != self._stream:

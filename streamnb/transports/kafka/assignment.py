@@ -3,8 +3,9 @@
 import logging
 import time
 from collections.abc import Collection
+from contextlib import suppress
 
-from streamnb.errors import UnsafeError
+from streamnb.errors import ConflictError, UnsafeError
 from streamnb.positions import Move, Position, PositionStore
 from streamnb.transports.kafka.client import (
     NO_IDENTITY,
@@ -12,7 +13,6 @@ from streamnb.transports.kafka.client import (
     Consumer,
     Log,
     Partition,
-    Topic,
     stream,
 )
 from streamnb.transports.kafka.cluster import current_commits, describe, partitions_of
@@ -25,13 +25,19 @@ class Assignment:
     """A held partition is `unplaced` until its cursors are read and the consumer is moved there."""
 
     def __init__(
-        self, admin: Admin, consumer: Consumer, store: PositionStore, *, from_latest: bool
+        self,
+        admin: Admin,
+        consumer: Consumer,
+        store: PositionStore,
+        from_latest: dict[str, list[str]],
     ) -> None:
+        """`from_latest` has the topics to start at their ends, each with any that go with it."""
         self.cursors: dict[Partition, Cursor] = {}
         self.unplaced: set[Partition] = set()
         self.losses = 0
         self._admin, self._consumer, self._store = admin, consumer, store
         self._from_latest = from_latest
+        self._saved: dict[Partition, int] = {}
 
     def release(self, partitions: Collection[Partition]) -> None:
         self.unplaced.difference_update(partitions)
@@ -41,7 +47,7 @@ class Assignment:
         """Have these partitions placed again before any more of their records are offered."""
         self.unplaced.update(partitions)
         for partition in self.cursors.keys() & partitions:
-            self.cursors[partition].waiting.clear()
+            self.cursors[partition].forget()
 
     def unpublish(self) -> None:
         """Whatever was published since the last commit may be lost: go back for it."""
@@ -64,12 +70,12 @@ class Assignment:
         """Find the cursors of the partitions that are unplaced, and seek to the lower of each."""
         partitions = sorted(self.unplaced)
         topics = describe(self._admin, {topic for topic, _ in partitions})
-        for name in topics if self._from_latest else ():
-            self._start_at_the_end(name, topics[name])
+        for name in topics.keys() & self._from_latest.keys():
+            self._start_at_the_end(name)
         # Each of these three only grows and bounds the one before, so in this order a worker
         # that is still writing cannot make them seem to disagree.
         commits = current_commits(self._consumer, partitions, topics)
-        stored = self._store.positions(map(stream, partitions))
+        stored = self._store.positions([*map(stream, partitions), *map(_published, partitions)])
         asked_at, logs = time.time(), self._admin.logs(partitions)
 
         cursors, first_moves, first_commits = {}, {}, {}
@@ -80,9 +86,14 @@ class Assignment:
             if learned.identity == NO_IDENTITY:
                 learned = Position(learned.offset, identity)
             if learned != stored.get(name):
+                _warn_of_gap(name, log.first * (name not in stored))
                 first_moves[name] = Move(stored.get(name), learned)
-            if commit is None:
-                commit = first_commits[partition] = commit_at(learned.offset, identity)
+            saved = stored.get(_published(partition))
+            if commit is None:  # The group's offsets may have expired.
+                at = saved.offset if saved and saved.identity == identity else learned.offset
+                commit = first_commits[partition] = commit_at(min(at, learned.offset), identity)
+            if saved is None or saved.identity != identity:
+                first_moves[_published(partition)] = Move(saved, Position(commit.offset, identity))
             check_identity(name, learned.identity, identity)
             # An offset may lie within an open transaction, beyond the end that readers are shown.
             is_beyond = max(learned.offset, commit.offset) > log.end
@@ -102,15 +113,32 @@ class Assignment:
             reached = partition in commits and is_own(commits[partition])
             self._adopt(partition, cursor, cursor.committed if reached else 0)
 
-    def _start_at_the_end(self, name: str, topic: Topic) -> None:
+    def save_published(self) -> None:
+        """Copy the group's offsets to the store, since Kafka forgets those of an idle group."""
+        due = {
+            key: one for key, one in self.cursors.items() if one.committed != self._saved.get(key)
+        }
+        if due:
+            stored = self._store.positions(map(_published, due))
+            new = {
+                _published(key): Position(one.committed, one.learned.identity)
+                for key, one in due.items()
+            }
+            with suppress(ConflictError):
+                self._store.advance({name: Move(stored.get(name), at) for name, at in new.items()})
+                self._saved |= {key: one.committed for key, one in due.items()}
+
+    def _start_at_the_end(self, name: str) -> None:
         """On a topic's first start, place all its partitions, so that later ones are told apart."""
-        partitions = partitions_of({name: topic})
-        if self._store.positions(map(stream, partitions)):
+        topics = describe(self._admin, self._from_latest[name])
+        stored = self._store.positions(map(stream, partitions := partitions_of(topics)))
+        if any(stream(partition) in stored for partition in partitions if partition[0] == name):
             return
-        commits, moves = current_commits(self._consumer, partitions, {name: topic}), {}
+        partitions = [partition for partition in partitions if stream(partition) not in stored]
+        commits, moves = current_commits(self._consumer, partitions, topics), {}
         for partition, log in self._admin.logs(partitions).items():
             start = commits[partition].offset if partition in commits else log.end
-            moves[stream(partition)] = Move(None, Position(start, topic.identity))
+            moves[stream(partition)] = Move(None, Position(start, topics[partition[0]].identity))
         self._store.advance(moves)
 
     def _adopt(self, partition: Partition, cursor: Cursor, least: int) -> None:
@@ -134,6 +162,15 @@ class Assignment:
             cursor.published = cursor.handled
         self.cursors = self.cursors | {partition: cursor}  # `status` may be reading the old one.
         self.unplaced.remove(partition)
+
+
+def _warn_of_gap(name: str, first: int) -> None:
+    if first:
+        logger.warning("%s begins at offset %d, so the model lacks what was before", name, first)
+
+
+def _published(partition: Partition) -> str:
+    return f"published/{partition[0]}/{partition[1]}"
 
 
 def _check_in_log(name: str, learned: int, committed: int, log: Log) -> None:

@@ -2,6 +2,7 @@
 
 from base64 import urlsafe_b64encode
 from collections.abc import Collection, Sequence
+from hashlib import blake2b
 from typing import NamedTuple, Protocol
 
 from streamnb.errors import KafkaUnavailableError, StreamnbError
@@ -68,20 +69,23 @@ class Admin(Protocol):
 
 
 class Consumer(Protocol):
-    """A member of a consumer group."""
+    """A member of a consumer group. One that does not `subscribe` reads wherever it seeks."""
 
     joined: bool = False
     _confirmed: Commits | StreamnbError | None = None
 
     def subscribe(self, topics: list[str], listener: Listener) -> None: ...
 
-    def read(self, limit: int) -> dict[Partition, Run]:
+    def read(self, limit: int, *, wait: bool = True) -> dict[Partition, Run]:
         """What has arrived. A partition's records mean nothing until its first `seek`.
 
         After an error, records may have been skipped: seek again.
         """
 
     def seek(self, partition: Partition, offset: int) -> None: ...
+
+    def unassign(self) -> None:
+        """Stop reading the partitions that were sought outside the group."""
 
     def committed(self, partitions: Collection[Partition]) -> Commits:
         """The group's offsets, once no open transaction can change them."""
@@ -147,6 +151,12 @@ class Client(Protocol):
 
 def stream(partition: Partition) -> str:
     return f"{partition[0]}:{partition[1]}"
+
+
+def log_name(partition: Partition, identity: str) -> str:
+    """The first part of a record's `Origin`. No other topic of the same name has it."""
+    digest = blake2b(f"{stream(partition)}:{identity}".encode(), digest_size=6).digest()
+    return urlsafe_b64encode(digest).decode()
 
 
 def topic_identity(uuid: bytes) -> str:

@@ -1,11 +1,15 @@
 """The two cursors of a partition: how far it is learned, and how far it is published."""
 
+import math
+import time
 from bisect import bisect_left
 from collections import deque
 from dataclasses import dataclass, field
 from itertools import accumulate, takewhile
 
+import numpy as np
 from msgspec.structs import replace
+from numpy.lib.stride_tricks import sliding_window_view
 
 from streamnb.errors import UnsafeError
 from streamnb.positions import Position
@@ -39,14 +43,40 @@ class Cursor:
     """Read from Kafka and not yet done."""
     last_time: float = 0.0
     """That of the last record that is done."""
+    held: Run | None = None
+    """The last records that were read of a backlog. Their pace depends on those that follow."""
+    before: list[float] = field(default_factory=list)
+    """The times of the two records before those."""
 
     @property
     def read_to(self) -> int:
-        return self.waiting[-1].end if self.waiting else self.handled
+        return (
+            self.held.end if self.held else self.waiting[-1].end if self.waiting else self.handled
+        )
 
     @property
     def next_time(self) -> float | None:
-        return next((run.timestamps[0] for run in self.waiting if run.timestamps), None)
+        return next((run.paced[0] for run in self.waiting if run.paced), None)
+
+    def add(self, run: Run, log: str) -> None:
+        """Take records that were read, and pace each by the median time of the five around it."""
+        run, self.held, now = _joined(self.held, run) if self.held else run, None, time.time()
+        times = np.minimum(run.timestamps or [], now).tolist()
+        ready = len(times) if run.end >= self.end[0] else max(len(times) - 2, 0)
+        run.log = log
+        if ready:
+            padded = [*(self.before or [-math.inf, times[0]]), *times, now, now]
+            run.paced = np.sort(sliding_window_view(padded, 5))[:ready, 2].tolist()
+            self.before = padded[ready : ready + 2]
+        if ready < len(times):
+            self.held, run = _part(run, ready, len(times)), _part(run, 0, ready)
+        if ready or not times:
+            self.waiting.append(run)
+
+    def forget(self) -> None:
+        """Drop what was read and is not done."""
+        self.waiting.clear()
+        self.held = None
 
     @property
     def time_reached(self) -> float:
@@ -63,8 +93,8 @@ class Cursor:
         if not self.waiting:
             return None
         first = self.waiting[0]
-        if until is not None and first.timestamps:
-            records = min(records, len(list(takewhile(lambda at: at <= until, first.timestamps))))
+        if until is not None and first.paced:
+            records = min(records, len(list(takewhile(lambda at: at <= until, first.paced))))
             if not records:
                 return None
         values = first.values[:records]
@@ -78,7 +108,7 @@ class Cursor:
     def pass_over(self, run: Run) -> None:
         self.handled = run.end
         self.published = max(self.published, run.end)
-        self.last_time = run.timestamps[-1] if run.timestamps else self.last_time
+        self.last_time = run.paced[-1] if run.paced else self.last_time
         if self.waiting and run.end < (first := self.waiting.popleft()).end:
             rest = _part(first, bisect_left(first.offsets, run.end), len(first.offsets))
             self.waiting.appendleft(rest)
@@ -93,6 +123,14 @@ def _part(run: Run, start: int, stop: int) -> Run:
         keys=run.keys and run.keys[start:stop],
         headers=run.headers and run.headers[start:stop],
         timestamps=run.timestamps and run.timestamps[start:stop],
+        paced=run.paced and run.paced[start:stop],
+    )
+
+
+def _joined(first: Run, second: Run) -> Run:
+    columns = ("offsets", "values", "keys", "headers", "timestamps")
+    return replace(
+        second, **{one: [*getattr(first, one), *getattr(second, one)] for one in columns}
     )
 
 

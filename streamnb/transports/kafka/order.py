@@ -24,6 +24,8 @@ class ArrivalOrder:
 
     least_read = 1
     """The fewest records to ask the client for."""
+    waits = False
+    """Whether the last offer was empty because another worker is behind."""
 
     def wants_more(self, cursors: Collection[Cursor]) -> bool:
         return not any(cursor.waiting for cursor in cursors)
@@ -63,6 +65,7 @@ class TimeOrder(ArrivalOrder):
     def offer(
         self, cursors: Collection[Cursor], limit: int, until: float | None = None
     ) -> list[Run]:
+        self.waits = False
         oldest = min(filter(None, (cursor.next_time for cursor in cursors)), default=None)
         replaying = any(cursor.handled < cursor.target for cursor in cursors)
         if oldest is None or not (replaying or time.time() - oldest > _LIVE_SECONDS):
@@ -77,6 +80,7 @@ class TimeOrder(ArrivalOrder):
         waits = is_patient and replaying and not _unread(cursors)
         in_order = sorted(cursors, key=lambda cursor: cursor.next_time or 0)
         if not (runs := super().offer(in_order, limit, (slowest if waits else oldest) + lead)):
+            self.waits = waits
             time.sleep(0.002)
         return runs
 

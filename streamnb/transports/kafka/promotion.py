@@ -9,7 +9,13 @@ from contextlib import closing
 from streamnb.config import Config
 from streamnb.errors import ConfigError, StreamnbError
 from streamnb.transports.kafka.client import Commit, stream
-from streamnb.transports.kafka.cluster import current_commits, describe, open_client, partitions_of
+from streamnb.transports.kafka.cluster import (
+    current_commits,
+    describe,
+    log_topics,
+    open_client,
+    partitions_of,
+)
 
 
 def promote(old: Config, new: Config, *, dry_run: bool) -> list[str]:
@@ -27,7 +33,8 @@ def promote(old: Config, new: Config, *, dry_run: bool) -> list[str]:
                 f"the group {group} still has workers; stop them, and if one was killed, wait "
                 "until its session has ended"
             )
-        topics = describe(admin, new.input_topics)
+        topics = describe(admin, new.input_topics) | log_topics(admin, new)
+        topics.pop(new.kafka.commands_topic, None)
         partitions = partitions_of(topics)
         published, own = (
             {key: at.offset for key, at in current_commits(consumer, partitions, topics).items()}

@@ -6,7 +6,13 @@ from streamnb.config import Config
 from streamnb.errors import StreamnbError
 from streamnb.positions import Move, Position, PositionStore
 from streamnb.transports.kafka.client import Commit, Log, Topic, differ, stream
-from streamnb.transports.kafka.cluster import describe, open_client, partitions_of, require_topics
+from streamnb.transports.kafka.cluster import (
+    describe,
+    log_topics,
+    open_client,
+    partitions_of,
+    require_topics,
+)
 from streamnb.transports.kafka.cursors import commit_at, is_stale
 from streamnb.transports.kafka.failures import RebalancedError
 
@@ -18,7 +24,8 @@ def recover(
     client, names = open_client(config.kafka), config.input_topics
     with closing(client.admin()) as admin, closing(client.consumer(config.group_id)) as consumer:
         require_topics(admin, names, create=config.kafka.create_topics and not dry_run)
-        topics = describe(admin, names)
+        topics, journal = describe(admin, names), config.kafka.journal_topic
+        topics |= {name: one for name, one in log_topics(admin, config).items() if name == journal}
         partitions = partitions_of(topics)
         commits = consumer.committed(partitions)
         stored = store.positions()
@@ -28,7 +35,8 @@ def recover(
         for partition in partitions:
             name, identity, log = stream(partition), topics[partition[0]].identity, logs[partition]
             old, commit = stored.get(name), commits.get(partition)
-            offset, story = _mend(old, identity, log) if not from_group else _at(name, commit, log)
+            by_group = from_group and (commit or partition[0] != journal)
+            offset, story = _at(name, commit, log) if by_group else _mend(old, identity, log)
             lines.append(f"{name}: {story}")
             remade = old is not None and differ(old.identity, identity)
             if old is None or remade or old.offset != offset:
@@ -44,6 +52,8 @@ def recover(
                         f"{name}: moved the group's offset from {commit.offset} to {offset}"
                     )
 
+        if journal not in topics:
+            lines.append(f"There is no topic {journal}, so labels from files are beyond reach.")
         if mended and not dry_run:
             try:
                 consumer.commit(mended)

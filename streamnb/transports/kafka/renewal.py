@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -71,6 +71,9 @@ class Renewing(Source, Sink):
         throttled = before.throttled_seconds + now.throttled_seconds
         return replace(now, losses=before.losses + now.losses, throttled_seconds=throttled)
 
+    def commands(self) -> Sequence[bytes] | None:
+        return self.transport.commands()
+
     def publish(
         self, channel: Channel, values: list[bytes], keys: Keys = None, headers: AllHeaders = None
     ) -> None:
@@ -90,6 +93,8 @@ class Renewing(Source, Sink):
         if (secrets := self._read_secrets()) != self._secrets:
             self._secrets = secrets
             self._renew("a secret's file has changed")
+        elif self.transport.is_outdated:
+            self._renew("the journal or the commands topic has changed")
         elif self._stalled >= STALL_SECONDS:
             self._renew(f"no progress for {self._stalled:.0f} s")
 

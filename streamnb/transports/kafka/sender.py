@@ -20,10 +20,12 @@ class KafkaSender:
         self._producer = client.producer(compress=True)
         self._unsent = 0
 
-    def send(self, values: Sequence[bytes], keys: Sequence[bytes | None] | None = None) -> None:
+    def send(
+        self, values: Sequence[bytes], keys: Sequence[bytes | None] | None = None, topic: str = ""
+    ) -> None:
         """A batch is a few MiB at most, so one check for each bounds what waits to be sent."""
         pairs = zip(values, keys or [None] * len(values), strict=True)
-        self._producer.send(self._topic, [(value, key, None) for value, key in pairs])
+        self._producer.send(topic or self._topic, [(value, key, None) for value, key in pairs])
         self._unsent += sum(map(len, values)) + MESSAGE_OVERHEAD * len(values)
         if self._unsent >= UNSENT_BYTES:
             self.flush()

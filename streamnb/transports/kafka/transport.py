@@ -2,19 +2,28 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from streamnb.config import Config
 from streamnb.errors import StreamnbError, UnavailableError
 from streamnb.positions import Move, Moves, Position, PositionStore
 from streamnb.transports.kafka.assignment import Assignment
 from streamnb.transports.kafka.checkpoints import Checkpoints
-from streamnb.transports.kafka.client import NO_IDENTITY, Topic, stream
-from streamnb.transports.kafka.cluster import describe, open_client, partitions_of, require_topics
+from streamnb.transports.kafka.client import NO_IDENTITY, Topic, log_name, stream
+from streamnb.transports.kafka.cluster import (
+    describe,
+    log_topics,
+    open_client,
+    partitions_of,
+    require_topics,
+)
+from streamnb.transports.kafka.commands import CommandsReader
 from streamnb.transports.kafka.cursors import Cursor, check_identity
 from streamnb.transports.kafka.drain import Drain
 from streamnb.transports.kafka.failures import OutOfRangeError, RebalancedError
+from streamnb.transports.kafka.journal import WithJournal
 from streamnb.transports.kafka.order import ArrivalOrder, TimeOrder
 from streamnb.transports.kafka.outbox import Outbox
 from streamnb.transports.kafka.waiting import IDLE_SECONDS
@@ -39,7 +48,7 @@ class KafkaTransport(Source, Sink):
         pace: Callable[[SourceStatus], tuple[float, float]] | None = None,
     ) -> None:
         """With `pace`, a backlog is read in order of time: see `order.Pace`."""
-        kafka = config.kafka
+        self._config, kafka = config, config.kafka
         self._inputs, self._outputs = config.input_topics, config.output_topics
 
         client = open_client(kafka)
@@ -48,15 +57,31 @@ class KafkaTransport(Source, Sink):
             stack.callback(admin.close)
             names = {*self._inputs, *self._outputs.values()}
             require_topics(admin, names, create=kafka.create_topics)
-            self._consumer = consumer = client.consumer(config.group_id, len(self._inputs) > 1)
-            stack.callback(consumer.close)
+            self._log_topics = logs = log_topics(admin, config, create=kafka.create_topics)
+            self._commands = CommandsReader(client, config, logs)
+            if own := self._commands.partitions:
+                self._commands.catch_up(admin.logs(own))
+            self._journal = {name: logs[name] for name in logs.keys() & {kafka.journal_topic}}
+            consumer = client.consumer(config.group_id, len(self._inputs) > 1)
+            stack.callback(lambda: consumer.close())
+            if journal := partitions_of(self._journal):
+                reader = client.consumer(config.group_id)
+                consumer = WithJournal(consumer, reader, (min(self._inputs), 0), journal)
+            self._consumer = consumer
             transactional = kafka.delivery == "exactly_once"
             self._outbox = Outbox(client, config.group_id, transactional=transactional)
             self._outbox.open()
             stack.callback(self._outbox.discard)
             self._resources = stack.pop_all()
 
-        self._held = Assignment(admin, consumer, positions, from_latest=kafka.start == "latest")
+        wanted = {"journal": kafka.journal_topic, "commands": kafka.commands_topic}
+        self.missing = {kind: name for kind, name in wanted.items() if name not in logs}
+        if not config.model.shadow:
+            self._outputs |= {kind: name for kind, name in wanted.items() if name in logs}
+        latest = {name: [name] for name in self._inputs} if kafka.start == "latest" else {}
+        for name in latest.keys() & {min(self._inputs)}:
+            latest[name] += self._journal
+        self._held = Assignment(admin, consumer, positions, latest)
         self._checkpoints = Checkpoints(self._held, self._outbox, consumer)
         self._drain = Drain(self._held, self._checkpoints, consumer, positions) if drain else None
         self._order = TimeOrder(lambda: pace(self.status())) if pace else ArrivalOrder()
@@ -119,13 +144,26 @@ class KafkaTransport(Source, Sink):
             },
             losses=self._held.losses,
             throttled_seconds=self._outbox.quota.seconds,
-            streams=list(map(stream, partitions_of(self._watch.topics))),
+            waits=self._order.waits,
+            missing_topics=list(self.missing),
+            streams=list(map(stream, partitions_of(self._watch.topics | self._journal))),
             reached={
                 stream(key): (cursor.learned, at)
                 for key, cursor in self._held.cursors.items()
                 if key not in self._held.unplaced and (at := cursor.time_reached)
             },
         )
+
+    def commands(self) -> Sequence[bytes] | None:
+        if not self._commands.partitions:
+            return None
+        is_current = self._watch and self._watch.healthy and not self.is_outdated
+        return self._commands.catch_up(self._watch.logs if self._watch and is_current else {})
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the journal or the commands topic has come, gone or grown since it began."""
+        return bool(self._watch and self._watch.log_topics not in (None, self._log_topics))
 
     def progress(self) -> object | None:
         """A value that changes as work gets done; None if nothing is waiting for Kafka."""
@@ -141,7 +179,7 @@ class KafkaTransport(Source, Sink):
     def publish(
         self, channel: Channel, values: list[bytes], keys: Keys = None, headers: AllHeaders = None
     ) -> None:
-        if channel == "metrics":
+        if channel in ("metrics", "commands") and channel in self._outputs:
             self._outbox.hold(self._outputs[channel], values, keys)
         elif values and channel in self._outputs:
             self._outbox.send(self._outputs[channel], values, keys, headers)
@@ -155,6 +193,8 @@ class KafkaTransport(Source, Sink):
             try:
                 if self._outbox.is_open:
                     self._checkpoints.take()
+                    with suppress(StreamnbError):
+                        self._held.save_published()
             except UnavailableError as error:
                 logger.warning("the last offsets are not committed: %s", error)
                 if isinstance(error, RebalancedError):
@@ -164,11 +204,13 @@ class KafkaTransport(Source, Sink):
                 self._held.release([*self._held.cursors, *self._held.unplaced])
 
     def _join(self) -> Watch:
-        self._topics = describe(self._admin, self._inputs)
+        inputs = describe(self._admin, self._inputs)
+        self._topics = inputs | self._journal
         if self._drain:
             self._drain.aim_at(self._admin.logs(partitions_of(self._topics)))
         self._consumer.subscribe(self._inputs, self._checkpoints)
-        self._watch = Watch(self._admin, self._topics)
+        self._watch = Watch(self._admin, inputs, partial(log_topics, self._admin, self._config))
+        self._watch.partitions = self._commands.partitions
         self._resources.callback(self._watch.stop)
         return self._watch
 
@@ -180,10 +222,11 @@ class KafkaTransport(Source, Sink):
 
     def _check_cursors(self, watch: Watch) -> None:
         self._held.follow_store()
+        self._held.save_published()
         cursors, as_of, logs = self._held.cursors, watch.logs_as_of, watch.logs
         for key in cursors.keys() & logs:
             cursors[key].end = max(cursors[key].end, (logs[key].end, as_of))
-        watch.partitions = [*cursors.keys() | self._held.unplaced]
+        watch.partitions = [*cursors.keys() | self._held.unplaced, *self._commands.partitions]
         self._held.place_again(
             [key for key in cursors.keys() & logs if cursors[key].learned.offset < logs[key].first]
         )
@@ -201,7 +244,7 @@ class KafkaTransport(Source, Sink):
             for partition in runs.keys() & self._held.cursors.keys() - self._held.unplaced:
                 cursor = self._held.cursors[partition]
                 if runs[partition].end > cursor.read_to:
-                    cursor.waiting.append(runs[partition])
+                    cursor.add(runs[partition], log_name(partition, cursor.learned.identity))
                 elif runs[partition].end < cursor.read_to:  # The client has jumped back.
                     self._held.place_again([partition])
         self._checkpoints.raise_failure()

@@ -12,9 +12,13 @@ REQUEST_SECONDS, DELIVERY_SECONDS, CLOSE_SECONDS, IDLE_SECONDS = 5.0, 8.0, 3.0, 
 T = TypeVar("T")
 
 
-def retried(request: Callable[[], T], is_closed: Callable[[], bool] = lambda: False) -> T:
+def retried(
+    request: Callable[[], T],
+    is_closed: Callable[[], bool] = lambda: False,
+    seconds: float = REQUEST_SECONDS,
+) -> T:
     """Ask again for a while, since a new topic or partition takes a moment to find its leader."""
-    deadline = time.monotonic() + REQUEST_SECONDS
+    deadline = time.monotonic() + seconds
     while True:
         try:
             return request()

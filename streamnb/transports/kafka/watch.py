@@ -1,7 +1,7 @@
 """Keeping an eye on the input topics."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from threading import Event, Thread
 
 from streamnb.errors import StreamnbError
@@ -10,6 +10,7 @@ from streamnb.transports.kafka.cluster import describe
 
 _PROBE_SECONDS = 1.0
 _SILENCE_SECONDS = 4.0
+_LOOK_SECONDS = 10.0
 
 
 class Watch:
@@ -18,7 +19,12 @@ class Watch:
     Both clients hide an outage from a consumer, so this is also how one is noticed.
     """
 
-    def __init__(self, admin: Admin, topics: dict[str, Topic]) -> None:
+    def __init__(
+        self, admin: Admin, topics: dict[str, Topic], logs: Callable[[], dict[str, Topic]]
+    ) -> None:
+        """`logs` looks up the journal and the commands topic, which may come and go."""
+        self._look_up, self._inputs = logs, list(topics)
+        self.log_topics: dict[str, Topic] | None = None
         self.partitions: Collection[Partition] = ()
         self.topics = topics
         self.logs: dict[Partition, Log] = {}
@@ -38,9 +44,12 @@ class Watch:
         self._stop.set()
 
     def _run(self) -> None:
+        look_at = 0.0
         while not self._stop.wait(_PROBE_SECONDS):
             try:
-                self.topics = describe(self._admin, list(self.topics))
+                self.topics = describe(self._admin, self._inputs)
+                if time.monotonic() >= look_at or self.error:
+                    self.log_topics, look_at = self._look_up(), time.monotonic() + _LOOK_SECONDS
                 partitions, asked_at = self.partitions, time.time()
                 self.logs = self._admin.logs(partitions) if partitions else {}
                 self.logs_as_of = asked_at

@@ -30,6 +30,7 @@ class ConfluentConsumer(Consumer):
         self._topics: list[str] = []
         self._callbacks: dict[str, Any] = {}
         self._has_resubscribed = False
+        self._sought: set[Partition] = set()
 
     def subscribe(self, topics: list[str], listener: Listener) -> None:
         def assigned(consumer: Any, partitions: list[Any]) -> None:
@@ -53,11 +54,11 @@ class ConfluentConsumer(Consumer):
         self._callbacks = {"on_assign": assigned, "on_revoke": revoked, "on_lost": lost}
         self._consumer.subscribe(topics, **self._callbacks)
 
-    def read(self, limit: int) -> dict[Partition, Run]:
+    def read(self, limit: int, *, wait: bool = True) -> dict[Partition, Run]:
         with translated(_READING):
             # Given a time-out, `consume` would wait for the batch to fill.
             messages = self._consumer.consume(limit, 0)
-            if not messages and (first := self._consumer.poll(IDLE_SECONDS)) is not None:
+            if wait and not messages and (first := self._consumer.poll(IDLE_SECONDS)) is not None:
                 messages = [first, *self._consumer.consume(limit - 1, 0)]
 
         ends = {}
@@ -73,12 +74,23 @@ class ConfluentConsumer(Consumer):
 
     def seek(self, partition: Partition, offset: int) -> None:
         with translated(f"seek in {stream(partition)}"):
+            if not self._topics:
+                self.unassign([partition])
+                self._consumer.incremental_assign([TopicPartition(*partition, offset)])
+                self._sought.add(partition)
+                return
             try:
                 self._consumer.seek(TopicPartition(*partition, offset))
             except KafkaException as error:
                 if error.args[0].code() == KafkaError._STATE:
                     raise RebalancedError(f"Kafka: {self._group} is rebalancing") from None
                 raise
+
+    def unassign(self, partitions: Collection[Partition] = ()) -> None:
+        if gone := self._sought.intersection(partitions or self._sought):
+            with translated(_READING):
+                self._consumer.incremental_unassign([TopicPartition(*one) for one in gone])
+            self._sought -= gone
 
     def committed(self, partitions: Collection[Partition]) -> Commits:
         with translated(f"read the offsets of {self._group}"):
@@ -134,7 +146,7 @@ class ConfluentConsumer(Consumer):
             for notice in notices
             if notice.error().code() != KafkaError._PARTITION_EOF
         ]
-        if any(isinstance(error, OutOfRangeError) for error in errors):
+        if self._topics and any(isinstance(error, OutOfRangeError) for error in errors):
             # The client has stopped that partition, and refuses a seek until it is assigned anew.
             self._has_resubscribed = True
             with translated(f"rejoin {self._group}"):

@@ -39,28 +39,32 @@ class PythonConsumer(Consumer):
         self._given_up: set[Partition] = set()
         """Under `eager`, what it held before the latest rebalance."""
         self._listener: Listener
+        self._is_member = False
         self._join: Any = None
         self._join_ended = Event()
         self._positions: dict[Partition, int] = {}
 
     def subscribe(self, topics: list[str], listener: Listener) -> None:
-        self._listener = listener
+        self._listener, self._is_member = listener, True
         self._consumer.subscribe(topics)
         # A leader that has not yet heard of the topics would assign nothing.
         with suppress(UnavailableError), translated(f"join {self._group}"):
             within(REQUEST_SECONDS, self._refresh_metadata)
 
-    def read(self, limit: int) -> dict[Partition, Run]:
-        if self._join is not None or self._coordinator.need_rejoin():
+    def read(self, limit: int, *, wait: bool = True) -> dict[Partition, Run]:
+        if self._join is not None or (self._is_member and self._coordinator.need_rejoin()):
             with translated(f"join {self._group}"):
                 self._rebalance()
             return {}
         with translated("read the input topics"):
-            self._coordinator.poll_heartbeat()
+            if self._is_member:
+                self._coordinator.poll_heartbeat()
             self._fetcher.maybe_validate_positions()
             self._fetcher.validate_offsets_if_needed()
-            records, idle = self._fetcher.fetch_records(limit, timeout_ms=IDLE_SECONDS * 1000)
-        if idle:
+            records, idle = self._fetcher.fetch_records(
+                limit, timeout_ms=IDLE_SECONDS * 1000 if wait else 0.1
+            )
+        if idle and wait:
             time.sleep(IDLE_SECONDS)
         runs = {}
         states = self._consumer._subscription.assignment
@@ -74,8 +78,14 @@ class PythonConsumer(Consumer):
     def seek(self, partition: Partition, offset: int) -> None:
         if self._join is not None:
             raise RebalancedError(f"Kafka: {self._group} is rebalancing")
+        if not self._is_member and partition not in self._positions:
+            self._consumer.assign([TopicPartition(*one) for one in (*self._positions, partition)])
         self._consumer.seek(TopicPartition(*partition), offset)
         self._positions[partition] = offset
+
+    def unassign(self) -> None:
+        self._consumer.assign([])
+        self._positions = {}
 
     def committed(self, partitions: Collection[Partition]) -> Commits:
         # The answer to a request that timed out is kept, and would be served however old.

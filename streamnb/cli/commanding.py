@@ -1,0 +1,71 @@
+"""Giving a command: to the commands topic, for every model of the stream, and to this store."""
+
+from contextlib import closing, suppress
+
+from streamnb.cli.options import ConfigFile
+from streamnb.cli.printing import counted, say
+from streamnb.config import Config
+from streamnb.errors import ConfigError, StreamnbError
+from streamnb.ledger.commands import Command, Commands
+from streamnb.ledger.entry import encode
+from streamnb.ledger.undoing import Survey, carry_out_due, give
+from streamnb.positions import has_read_topics
+from streamnb.replica.replica import Replica
+from streamnb.replica.writer import Writer
+from streamnb.stores import open_store
+from streamnb.stores.protocol import Store
+from streamnb.transports.kafka import CommandsTopic
+
+
+def issue(
+    file: ConfigFile, config: Config, command: Command, *, dry_run: bool
+) -> tuple[Survey, list[str]]:
+    """Returns what the command found, and why it is not in the commands topic, if it should be."""
+    problems: list[str] = []
+
+    def publish(commands: list[Command]) -> None:
+        try:
+            topic = CommandsTopic(config)
+            for one in (one for one in commands if not one.keys):
+                one.ends = topic.ends
+            topic.write({one.id: encode(one) for one in commands})
+        except ConfigError:
+            raise
+        except StreamnbError as error:
+            why = f"no other model will know of this until a worker has published it: {error}"
+            if has_read_topics(store.positions()) or not store.head():
+                problems.append(why)
+            else:
+                say(f"Note: {why}.")
+
+    with closing(open_store(config, create=not dry_run)) as store:
+        is_deployed = file.is_deployed(config, store)
+        return give(
+            config, store, command, publish if is_deployed else None, dry_run=dry_run
+        ), problems
+
+
+def catch_up(file: ConfigFile, config: Config, store: Store, own: Command | None = None) -> None:
+    """Have a store that was restored or started anew obey every command so far, and note `own`."""
+    commands, values = Commands(config, store), None
+    commands.load([own] if own else [])
+    if file.is_deployed(config, store):
+        with suppress(StreamnbError):  # The first worker to start does the same.
+            values = (topic := CommandsTopic(config)).read()
+            if own:
+                topic.write({own.id: encode(own)})
+    commands.hear(values)
+    carry_out_due(Writer(Replica(config, store)), commands)
+
+
+def past_keeping(labels: int) -> str:
+    return f"out of reach: {counted(labels, 'label')} past feedback.keep or max_kept, still counted"
+
+
+def untraced(labels: int) -> str:
+    return f"not searched: {counted(labels, 'label')} that the ledger has no record of"
+
+
+def fail_on(problems: list[str]) -> None:
+    if problems:
+        raise StreamnbError("; ".join(problems))

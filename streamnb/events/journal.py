@@ -1,0 +1,106 @@
+"""The journal's records: what came in by another door than a topic, in one flat JSON shape."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Raw, Struct, UnsetType
+
+from streamnb import limits
+from streamnb.config import Config
+from streamnb.config.shapes import JOURNAL
+from streamnb.events.batch import Batch
+from streamnb.events.rejects import Reject
+from streamnb.fields.paths import Event, lookup
+from streamnb.fields.values import mended
+from streamnb.positions import Origin, Row
+
+OWN = "own"
+"""As the value of `retract`, it takes back only that labeler's statement."""
+
+STALE = b',"stale":true}'
+"""How a prediction ends that was made without the store."""
+
+_encode = msgspec.json.Encoder().encode
+
+
+class _Envelope(Struct, rename=lambda name: f"~{name}"):
+    """What a record holds besides its event and its statement."""
+
+    stream: list[str]
+    at: float
+    origin: Origin | UnsetType | None = UNSET
+    """Null if it was stored before it was written here, and so goes by its time alone."""
+    row: Row | None = None
+    served: dict[str, Any] | None = None
+
+
+def kept_fields(events: list[Event], config: Config) -> list[dict[str, Any]]:
+    """What is kept of each event. The subject's key is always there, to show that it was read."""
+    fields = config.kept_fields
+    if "." in "".join(fields) or (config.feedback and config.feedback.subject):
+        return [{field: lookup(event, field) for field in fields} for event in events]
+    if len(fields) == 1:  # The commonest case, and a literal is twice as fast.
+        return [{fields[0]: event.get(fields[0])} for event in events]
+    return [{field: event[field] for field in fields if field in event} for event in events]
+
+
+def write(
+    batch: Batch,
+    events: Mapping[int, Event],
+    config: Config,
+    served: Mapping[int, bytes] = {},
+    *,
+    is_stored: bool = False,
+) -> list[bytes]:
+    """A record for each of these events of a batch. Feedback's event is empty."""
+    records, values = batch.records, []
+    for record, fields in zip(events, kept_fields(list(events.values()), config), strict=True):
+        value: dict[str, Any] = {JOURNAL.id: batch.ids[record]}
+        value |= {"~stream": config.stream, "~at": records.timestamps[record]}
+        if batch.labels[record]:
+            value["~label"] = batch.labels[record]
+        elif record in batch.retractions:
+            value[JOURNAL.retract] = OWN if record in batch.withdrawals else True
+        if batch.labelers and batch.is_statement(record):
+            value |= {"~labeler": batch.labelers[record]} if batch.labelers[record] else {}
+            if (at := batch.time_of(record)) != value["~at"]:
+                value[JOURNAL.labeled_at] = datetime.fromtimestamp(at, UTC)
+        if is_stored:
+            value["~origin"] = records.origins[record]
+        if records.rows[record]:
+            value["~row"] = records.rows[record]
+        if events[record]:
+            value |= fields
+        if config.tenants:
+            value[config.tenants.field] = batch.tenants[record] or None
+        value = mended(value) if record in batch.damaged else value
+        values.append(
+            _encode(value | {"~served": Raw(served[record])} if record in served else value)
+        )
+    return values
+
+
+def read(batch: Batch, events: list[Event], stretch: range, config: Config) -> None:
+    """Take in the envelopes of the journal's records. Another stream's records are passed over."""
+    records = batch.records
+    for record, event in zip(stretch, events, strict=True):
+        try:
+            envelope = msgspec.convert(event, _Envelope)
+        except msgspec.ValidationError as error:
+            why = f"it is not a record of streamnb's journal: {error}"
+            batch.rejects.setdefault(record, Reject("malformed", why))
+            continue
+        if not config.is_of_stream(envelope.stream):
+            batch.skipped.add(record)
+        if record in batch.skipped or not (JOURNAL.label in event or JOURNAL.retract in event):
+            records.silence([record])
+        if envelope.at <= records.now + limits.SKEW_SECONDS:
+            records.timestamps[record] = envelope.at
+        if envelope.origin is not UNSET:
+            records.origins[record] = envelope.origin
+        if envelope.served:
+            batch.answers[record] = _encode(envelope.served)
+        records.rows[record] = envelope.row
+        batch.journalled.add(record)

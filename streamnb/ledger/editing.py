@@ -1,0 +1,87 @@
+"""Changing entries, and with them the totals, the queues and whatever else holds a part of one."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec import structs
+
+from streamnb.ledger import served
+from streamnb.ledger.entry import ENTRIES, Entry, decode_entry, encode, is_listed
+from streamnb.ledger.queues import KEEPING, KEPT, OLD_WINDOW, RECEIPTS, SIZE, WAITING, WINDOW
+from streamnb.ledger.review_queue import leaving
+from streamnb.model.learning import resolve
+from streamnb.stores.layout import COUNTERS
+from streamnb.stores.protocol import Edit, Rows, Store
+
+
+class Entries(dict[bytes, Entry]):
+    """The entries that one write changes. It is refused unless they are still as they were read."""
+
+    def __init__(self, store: Store, stored: Rows) -> None:
+        self._store, self.stored = store, stored
+        self._before: list[bytes] = []
+        self._dropped: list[bytes] = []
+        self._forgotten: list[int] = []
+
+    @classmethod
+    def read(cls, store: Store, keys: list[bytes]) -> "Entries":
+        return cls(store, store.read({ENTRIES: keys})[1][ENTRIES] if keys else {})
+
+    def open(self, key: bytes) -> Entry:
+        """The entry, to be changed in place."""
+        if key not in self:
+            row = self.stored[key]
+            self[key] = entry = decode_entry(row) if row else Entry()
+            if row:  # Format 2 counted an erased id in the size.
+                self._before += [SIZE] if entry.erased and is_listed(row) else counters_of(entry)
+        return self[key]
+
+    def drop(self, key: bytes) -> None:
+        self._dropped.append(key)
+        del self[key]
+
+    def forget_prediction(self, entry: Entry) -> None:
+        """Blank its part of a shared block, whose reasons may quote the event."""
+        self._forgotten += [entry.served] if isinstance(entry.served, int) else []
+
+    def erase(self, key: bytes) -> None:
+        """Empty an entry whose label is out of the counts, or is beyond reach."""
+        self.forget_prediction(old := self.open(key))
+        self[key] = Entry(erased=True, receipt=old.receipt, counted=old.counted)
+
+    def edit(self, at: float, *, reviewed: bool = False) -> Edit:
+        """All of the write but the entries' own rows. `at` is when any new window begins."""
+        labelled = [k for k, e in self.items() if e.counted and not (e.kept or e.is_closed)]
+        for key in labelled:
+            self[key].kept = max(int(at), 1)
+        new = [k for k, e in self.items() if not (self.stored[k] or e.kept or e.is_closed)]
+        sums = totals_of(self.values())
+        sums.subtract(self._before)
+        known = (pair for pair in self.items() if self.stored[pair[0]])
+        decided = [key for key, entry in known if entry.erased or (reviewed and entry.has_label)]
+        expected = {key: self.stored[key] for key in (*self, *self._dropped)}
+        return served.without(self._store, self._forgotten) | Edit(
+            expected={COUNTERS: {OLD_WINDOW: b""}, ENTRIES: expected},
+            rows=leaving(decided) | {ENTRIES: dict.fromkeys(self._dropped, b"")},
+            sums={counter: amount for counter, amount in sums.items() if amount},
+            appended=WINDOW.joined(new, at) | KEEPING.joined(labelled, at),
+        )
+
+    def rows(self, clock: int = 0) -> Edit:
+        """The entries' own rows, given the model's clock before any label was changed."""
+        rows = {
+            key: encode(structs.replace(e, tick=resolve(e.tick, clock)) if e.tick < 0 else e)
+            for key, e in self.items()
+        }
+        return Edit(rows={ENTRIES: rows})
+
+
+def counters_of(entry: Entry) -> list[bytes]:
+    """The totals that an entry is a part of."""
+    if entry.is_closed:
+        return [RECEIPTS] if entry.receipt else []
+    return [SIZE, KEPT] if entry.kept else [SIZE, WAITING] if entry.fields is None else [SIZE]
+
+
+def totals_of(entries: Iterable[Entry]) -> Counter[bytes]:
+    return Counter([counter for entry in entries for counter in counters_of(entry)])

@@ -1,0 +1,137 @@
+"""Leaving the ledger: an event that waited in vain is forgotten, and a label leaves a receipt."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from streamnb.config import Config
+from streamnb.events.rejects import Reject
+from streamnb.ledger import served, unsent
+from streamnb.ledger.commands import receipt_for
+from streamnb.ledger.editing import Entries
+from streamnb.ledger.entry import ENTRIES, Entry
+from streamnb.ledger.queues import (
+    KEEPING,
+    RENEWED,
+    WINDOW,
+    Group,
+    Queue,
+    Totals,
+    decode_group,
+    encode_group,
+    split,
+)
+from streamnb.ledger.unsent import Claim, Unsent
+from streamnb.stores.layout import COUNTERS
+from streamnb.stores.protocol import Edit, Rows, Store
+
+UNMATCHED = Reject(
+    "unmatched_feedback",
+    "no event with this id came within [feedback]'s window and max_events, before or after",
+)
+
+_MOST_EXPIRED, _MOST_ASSUMED = 5_000, 2_000
+"""In one write. The second is lower because such a write holds the write lock."""
+
+
+class Expiry:
+    """One write that takes ids from the front of a queue. It is false if none is due."""
+
+    def __init__(self, store: Store, config: Config, counters: Rows, now: float) -> None:
+        assert config.feedback, "only a ledger expires"
+        self._store, self._config, self._counters, self._now = store, config, counters, now
+        self.entries, self._edit = Entries(store, {}), Edit()
+        self.ended: dict[bytes, float] = {}
+        """The events that have lasted their window with no statement, and when it ended."""
+        self._going: list[bytes] = []
+        bounds, totals = config.feedback, Totals.of(counters)
+        self._most = _MOST_ASSUMED if bounds.assume else _MOST_EXPIRED
+        self._end_windows(bounds.window, totals.unlabelled - bounds.max_events)
+        if not self:
+            self._end_keeping(bounds.keep_seconds, totals.kept - bounds.max_kept)
+
+    def __bool__(self) -> bool:
+        return bool(self._edit.rows)
+
+    def edit(self, claim: Claim) -> Edit:
+        """All but the entries' rows. An event that has been given a label meanwhile stays."""
+        entries, letters = self.entries, list[Unsent]()
+        for key in (key for key in self._going if not entries[key].counted):
+            if entries[key].is_waiting:
+                said = (said for said in entries[key].statements if not said.struck)
+                letters += (Unsent.of(one, UNMATCHED) for one in said)
+            entries.drop(key)
+        served.detach(self._store, entries.values())
+        return self._edit | entries.edit(self._now) | Edit(rows=unsent.stored(letters, claim))
+
+    def _end_windows(self, window: float, excess: int) -> None:
+        for group, key, entry in self._take(WINDOW, window, excess, lambda one: not one.kept):
+            if not (entry.kept or entry.is_closed):
+                self._going.append(key)
+                if self._now - group.at > window and not (entry.statements or group.renewed):
+                    self.ended[key] = group.at + window
+
+    def _end_keeping(self, keep: float, excess: int) -> None:
+        for _, key, entry in self._take(KEEPING, keep, excess, lambda one: bool(one.kept)):
+            if entry.kept and entry.counted:
+                receipt = receipt_for(entry, self._config)
+                self.entries[key] = Entry(counted=entry.counted, receipt=receipt)
+            elif entry.kept:
+                self._going.append(key)
+
+    def _take(
+        self, queue: Queue, seconds: float, excess: int, counts: Callable[[Entry], bool]
+    ) -> Iterator[tuple[Group, bytes, Entry]]:
+        """Open the entries that are past their time, and the oldest of those that are too many."""
+        stored, edit, groups = self.entries.stored, self._edit, Rows()
+        due = list(self._due(queue, seconds, excess))
+        if keys := [key for *_, some in due for key in some]:
+            stored |= self._store.read({ENTRIES: keys})[1][ENTRIES]
+        for number, row, group, some in due:
+            # Whoever expires ids changes the first group or the counter that points to it.
+            edit.expected.setdefault(queue.table, {number: row})
+            taken = 0
+            for key in some:
+                if excess <= 0 and self._now - group.at <= seconds:
+                    break
+                taken += 1
+                if stored[key] and key not in self.entries:
+                    entry = self.entries.open(key)
+                    excess -= counts(entry) and not (entry.is_closed or group.renewed)
+                    yield group, key, entry
+            if not taken:
+                break
+            edit.sums[RENEWED] = edit.sums.get(RENEWED, 0) - taken * group.renewed
+            group.keys = b"".join(split(group.keys)[taken:])
+            groups[number] = encode_group(group) if group.keys else b""
+            if group.keys:
+                break
+            if group.block:
+                edit.rows.setdefault(served.SERVED, {})[group.block] = b""
+        if groups:
+            edit.expected[COUNTERS] = {queue.first: self._counters.get(queue.first, b"")}
+            edit.rows[queue.table] = groups
+            edit.sums[queue.first] = list(groups.values()).count(b"")
+
+    def _due(
+        self, queue: Queue, seconds: float, excess: int
+    ) -> Iterator[tuple[bytes, bytes, Group, list[bytes]]]:
+        """The groups to look into, each with its number, its row and the keys to read."""
+        # Some more are read than are too many, since those that got a label free no room.
+        wanted, read = excess + 32 if excess > 0 else 0, 0
+        if not wanted and seconds == float("inf"):
+            return
+        for number, row in queue.oldest_first(self._store, self._counters):
+            keys = split((group := decode_group(row)).keys)
+            if self._now - group.at <= seconds:
+                keys = keys[: max(wanted - read, 0)]
+            if not keys or read >= self._most:
+                return
+            read += len(keys)
+            yield number, row, group, keys
+
+
+def window_start(store: Store, counters: Rows) -> float | None:
+    """About when the oldest waiting ids came. No single group can mislead it."""
+    rows = islice(WINDOW.oldest_first(store, counters), 3)
+    times = sorted(decode_group(row).at for _, row in rows)
+    return times[len(times) // 2] if times else None

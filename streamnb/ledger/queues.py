@@ -1,0 +1,96 @@
+"""The ledger's two queues, in which ids wait their turn to leave it, and its totals."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import msgspec
+
+from streamnb.ledger.entry import KEY_BYTES
+from streamnb.stores.layout import COUNTERS, QUEUES
+from streamnb.stores.protocol import Rows, Store
+
+SIZE, WAITING, KEPT, RENEWED, RECEIPTS = b"size", b"waiting", b"kept", b"renewed", b"receipts"
+OLD_WINDOW = b""
+"""The row of COUNTERS that only a ledger of format 1 has. Every edit expects it to be gone."""
+
+
+class Group(msgspec.Struct, array_like=True):
+    """Ids that joined a queue together."""
+
+    at: float
+    keys: bytes
+    """Those of their entries, end to end."""
+    block: bytes = b""
+    """The key of their served predictions, if they have any."""
+    waiting: bytes = b""
+    """This and the next are of format 2, where assumed labels joined the window a second time."""
+    renewed: bool = False
+
+
+class Totals(NamedTuple):
+    """How many ids the ledger holds."""
+
+    size: int
+    """All but those that are erased or have only a receipt."""
+    waiting: int
+    """Those of them that have feedback but no event yet."""
+    kept: int
+    """Those of them that have had a label."""
+    renewed: int
+    receipts: int
+
+    @classmethod
+    def of(cls, counters: Rows) -> Self:
+        keys = SIZE, WAITING, KEPT, RENEWED, RECEIPTS
+        return cls(*(int(counters.get(key) or 0) for key in keys))
+
+    @classmethod
+    def read(cls, store: Store) -> Self:
+        return cls.of(read_counters(store))
+
+    @property
+    def unlabelled(self) -> int:
+        """Those that `max_events` bounds."""
+        return self.size - self.kept - self.renewed
+
+
+class Queue(NamedTuple):
+    """A table of numbered groups, and the counter that has the number of the first."""
+
+    table: str
+    first: bytes
+
+    def numbers(self, counters: Rows) -> range:
+        return range(*(int(counters.get(key) or 0) for key in (self.first, QUEUES[self.table])))
+
+    def joined(self, keys: Sequence[bytes], at: float) -> dict[str, list[bytes]]:
+        """What to append for these ids."""
+        parts = (keys[start : start + _GROUP] for start in range(0, len(keys), _GROUP))
+        groups = [encode_group(Group(at, b"".join(part))) for part in parts]
+        return {self.table: groups} if groups else {}
+
+    def oldest_first(self, store: Store, counters: Rows) -> Iterator[tuple[bytes, bytes]]:
+        """Groups by their keys, read in growing handfuls."""
+        numbers, handful = self.numbers(counters), 4
+        while numbers:
+            keys = [b"%d" % number for number in numbers[:handful]]
+            rows = store.read({self.table: keys})[1][self.table]
+            # One is missing if another worker has just expired it, and then our write is refused.
+            yield from ((key, rows[key]) for key in keys if rows[key])
+            numbers, handful = numbers[handful:], min(8 * handful, 512)
+
+
+WINDOW, KEEPING = Queue("expiry", b"first"), Queue("kept", b"first-kept")
+"""An id joins the one when it comes without a label, and the other when it gets its first."""
+_GROUP = 500
+
+encode_group = msgspec.msgpack.Encoder().encode
+decode_group = msgspec.msgpack.Decoder(Group).decode
+
+
+def split(keys: bytes) -> list[bytes]:
+    return [keys[start : start + KEY_BYTES] for start in range(0, len(keys), KEY_BYTES)]
+
+
+def read_counters(store: Store) -> Rows:
+    return store.read({COUNTERS: None})[1][COUNTERS]

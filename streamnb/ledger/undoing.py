@@ -1,0 +1,253 @@
+"""Carrying a command out, a page of the ledger at a time, while workers run.
+
+Each page is one write, so whoever comes next finishes a command that was interrupted.
+"""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from streamnb.config import Config
+from streamnb.errors import ConflictError
+from streamnb.ledger.commands import Command, Commands, owner_of
+from streamnb.ledger.editing import Entries
+from streamnb.ledger.entry import ENTRIES, KEY_BYTES, Entry, decode_entry
+from streamnb.ledger.queues import split
+from streamnb.ledger.recount import Recount
+from streamnb.ledger.upgrade import old_entries, upgrade
+from streamnb.model.tables.classes import class_key
+from streamnb.model.tables.scopes import scope_of
+from streamnb.monitoring.protocol import Outcome
+from streamnb.replica.replica import Replica, replica_of
+from streamnb.replica.writer import Writer
+from streamnb.stores.protocol import Store
+
+_IDS_AT_ONCE = 2_000
+_KEYS_BYTES = 20_000 * KEY_BYTES
+"""In one command, which so stays well within a broker's default limit."""
+_CLAIM_SECONDS = 60
+"""For so long, a command is left to whoever began to carry it out."""
+
+
+class Survey(Struct):
+    """What a command will do to the store, and what it cannot."""
+
+    changes: Counter[Outcome] = field(default_factory=Counter)
+    """For each entry that it changes, what that does to the counts."""
+    keys: list[bytes] = []
+    """Those of the entries that it is about."""
+    statements: int = 0
+    latest: float = 0.0
+    """The time of the newest record of those entries that is in no topic."""
+    receipts: int = 0
+    """The labels that it is about and that stay, since only their receipts are left."""
+    unattributed: int = 0
+    """The events that were stored without their subject."""
+    untraced: int = 0
+    """The labels that the ledger knows nothing of."""
+    tenant_labels: int = 0
+    turned_away: int = 0
+    """The labels of all tenants that there was no room for."""
+    labelers: set[str] = set()
+    """Some of those in the ledger."""
+
+
+def pages(store: Store, config: Config, tenant: str | None = None) -> Iterator[dict[bytes, Entry]]:
+    """The whole ledger, in either format, or one tenant's part of it."""
+    scanned = ({k: decode_entry(row) for k, row in page.items()} for page in store.scan(ENTRIES))
+    for page in chain(old_entries(store), scanned):
+        if tenant:
+            page = {k: e for k, e in page.items() if owner_of(e, config).tenant == scope_of(tenant)}
+        yield page
+
+
+def give(
+    config: Config,
+    store: Store,
+    command: Command,
+    publish: Callable[[list[Command]], None] | None = None,
+    *,
+    dry_run: bool = False,
+) -> Survey:
+    """Date a new command, have it published, and carry it out. Returns what it found to do."""
+    writer = Writer(Replica(config, store))
+    found = _survey(writer.replica, command) if store.head() else Survey()
+    if dry_run:
+        return found
+    # An erased event must stay so even where a replay no longer meets it under its subject.
+    keys = b"".join(dict.fromkeys([*split(command.keys), *found.keys * bool(command.subject)]))
+    until, starts = max(time.time(), found.latest), range(0, len(keys), _KEYS_BYTES)
+    given = [
+        Command("erase", config.stream, until, keys=keys[at : at + _KEYS_BYTES]) for at in starts
+    ]
+    if command.labeler or command.subject or command.tenant:
+        given.append(replace(command, until=until, keys=b""))
+    if publish:
+        publish(given)
+    if store.head():
+        (commands := Commands(config, store)).load(given, time.time())
+        carry_out_due(writer, commands)
+        store.confirm()
+    return found
+
+
+def _survey(replica: Replica, command: Command) -> Survey:
+    """Look through the ledger as if the command covered every record. Nothing is written."""
+    if command.is_about_tenant:
+        replica = replica_of(replica.config, replica.store, "replica")
+    found, config, classes = Survey(), replica.config, replica.model.classes
+    replica.sync()
+    version, untraced = classes.version, int(classes.labels.sum())
+    whole, named = replace(command, until=math.inf, ends={}), set(split(command.keys))
+    seen, recount = set[bytes](), Recount(replica)
+    for page in pages(replica.store, config):
+        for key, entry in ((key, entry) for key, entry in page.items() if key not in seen):
+            seen.add(key)
+            untraced -= bool(entry.counted)
+            owner, before = owner_of(entry, config), list(entry.statements)
+            if len(found.labelers) < 1_000:
+                found.labelers.update(said.labeler for said in before if said.labeler)
+            is_named = key in named or command.is_about(owner)
+            if command.subject and command.tenant in ("", owner.tenant):
+                found.unattributed += owner.subject is None
+            if receipt := entry.receipt:
+                found.receipts += is_named or command.is_against(
+                    receipt.labeler, receipt.at, owner.tenant
+                )
+            found.keys += [key] * is_named
+            if is_named and not entry.origin:
+                found.latest = max(found.latest, entry.at)
+            if changed := _change(entry, whole, config, is_named=is_named):
+                found.changes.update([] if receipt else [recount.outcome(entry)])
+                found.statements += changed
+                times = (said.received or said.at for said in before if not said.origin)
+                found.latest = max([found.latest, *times])
+    replica.sync()
+    found.untraced = max(untraced - (classes.version - version), 0)  # Workers have gone on.
+    if command.is_about_tenant and replica.model.tenants:
+        found.tenant_labels = int(replica.model.tenants.totals(command.tenant)[0].sum())
+        found.turned_away = replica.model.tenants.turned_away
+    return found
+
+
+def carry_out_due(writer: Writer, commands: Commands, *, patient: bool = False) -> None:
+    """Carry out what the store has not had yet. If `patient`, not what another has just begun."""
+    now = time.time()
+    due = [
+        name
+        for name, at in commands.started.items()
+        if not patient or abs(now - at) > _CLAIM_SECONDS
+    ]
+    if not due:
+        return
+    upgrade(writer, now)
+    batch = sorted(map(commands.known.__getitem__, due), key=lambda command: command.until)
+    commands.mark(batch, now)
+    for command in batch:
+        _carry_out(writer, command)
+    if any(command.kind == "erase" for command in batch):
+        writer.replica.store.purge()
+    commands.mark(batch, 0)
+
+
+def _carry_out(writer: Writer, command: Command) -> None:
+    store, config = writer.replica.store, writer.replica.config
+    keys, rest = split(command.keys) if config.feedback else [], list[bytes]()
+    for start in range(0, len(keys), _IDS_AT_ONCE):
+        _amend(writer, keys[start : start + _IDS_AT_ONCE], command, is_named=True)
+    for page in (
+        pages(store, config) if command.labeler or command.subject or command.tenant else ()
+    ):
+        if found := [key for key, entry in page.items() if _change(entry, command, config)]:
+            _amend(writer, found, command)
+        if command.is_about_tenant:
+            own = (
+                pair for pair in page.items() if owner_of(pair[1], config).tenant == command.tenant
+            )
+            rest += (
+                key for key, entry in own if entry.counted and (entry.receipt or key not in found)
+            )
+    if command.is_about_tenant and config.tenants:
+        _erase_rest(Writer(replica_of(config, store, "replica")), command, rest)
+
+
+def _erase_rest(writer: Writer, command: Command, rest: list[bytes]) -> None:
+    """Subtract the tenant's labels that have left the ledger, and drop its tables.
+
+    `rest` are its receipts, and any labels that came just after the command. Those cannot be
+    told from the older ones in the tenant's tables, so they stay only if there are no older ones.
+    """
+    (replica := writer.replica).sync()
+    assert replica.model.tenants
+    stored = Entries.read(replica.store, rest)
+    newer = [key for key in rest if stored.open(key).fields]
+    if newer and replica.model.tenants.totals(command.tenant)[0].sum() <= len(newer):
+        return
+    if newer:
+        _amend(writer, newer, command, is_named=True)
+    if writer.change(partial(_subtract, writer, command.tenant)):
+        for start in range(0, len(rest), _IDS_AT_ONCE):
+            receipts = Entries.read(replica.store, rest[start : start + _IDS_AT_ONCE])
+            for key in receipts.stored:
+                receipts.open(key)
+                receipts[key] = Entry(erased=True)
+            with writer.transaction():
+                writer.commit(receipts.edit(time.time()) | receipts.rows())
+
+
+def _subtract(writer: Writer, scope: str) -> int:
+    model = writer.replica.model
+    assert model.tenants
+    writer.retired = writer.replica.schema.retired()  # They still hold the tenant's counts.
+    writer.replica.fetch(writer.retired, None)
+    labels, keys = model.tenants.totals(scope)[0], map(class_key, model.classes.names)
+    model.head.erase(scope, dict(zip(keys, labels.tolist(), strict=True)))
+    model.tenants.erase(scope, [*model.terms, *writer.retired])
+    return int(labels.sum())
+
+
+def _change(entry: Entry, command: Command, config: Config, *, is_named: bool = False) -> int:
+    """Take from an entry the statements that the command is against. Returns 0 if it is not."""
+    tenant = (owner := owner_of(entry, config)).tenant
+    if command.kind == "retract":
+        struck = [
+            one for one in entry.statements if not one.struck and command.strikes(one, tenant)
+        ]
+        for said in struck:
+            said.struck = True
+        return len(struck)
+    if not is_named and command.is_about(owner):
+        waiting = ((said.origin, said.received or said.at) for said in entry.statements)
+        records = waiting if entry.is_waiting else [(entry.origin, entry.at)]
+        is_named = any(command.covers(*record) for record in records)
+    if is_named:
+        entry.statements = []
+    return is_named and not entry.erased
+
+
+def _amend(writer: Writer, keys: list[bytes], command: Command, *, is_named: bool = False) -> None:
+    """Change these entries as they now are, and the counts with them, in one write."""
+    replica = writer.replica
+    while True:
+        with suppress(ConflictError):
+            replica.sync()
+            entries, recount = Entries.read(replica.store, keys), Recount(replica)
+            for key in (key for key, row in entries.stored.items() if row or is_named):
+                if _change(entry := entries.open(key), command, replica.config, is_named=is_named):
+                    if recount.outcome(entry) not in ("waiting", "repeated"):
+                        recount.change(key, entry)
+                    if command.kind == "erase":
+                        entries.erase(key)
+            (changes, _), edit = recount.changes(), entries.edit(time.time())
+            with writer.transaction(*changes.all_inputs()):
+                clock = replica.model.classes.clock
+                recount.applied(changes, writer.apply(changes))
+                writer.commit(edit | entries.rows(clock))
+            return
