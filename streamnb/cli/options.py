@@ -62,7 +62,9 @@ class ConfigFile:
     def is_deployed(self, config: Config, store: Store) -> bool:
         """Whether what changes this store belongs in Kafka too. With --store, it may be a trial."""
         is_trial = self.store_url or config.store.url.get_secret_value().startswith("memory:")
-        return (config.names_kafka and not is_trial) or has_read_topics(store.positions())
+        if "kafka" in config.model_fields_set and not is_trial:
+            return True
+        return config.names_kafka and has_read_topics(store.positions())
 
 
 reads_config = flag_group("config_file", ConfigFile)

@@ -19,7 +19,10 @@ class Entries(dict[bytes, Entry]):
 
     def __init__(self, store: Store, stored: Rows) -> None:
         self._store, self.stored = store, stored
+        self.deleted: set[bytes] = set()
+        """Those that a delete in the stream has just erased."""
         self._before: list[bytes] = []
+        self._queued: set[bytes] = set()
         self._dropped: list[bytes] = []
         self._forgotten: list[int] = []
 
@@ -32,6 +35,8 @@ class Entries(dict[bytes, Entry]):
         if key not in self:
             row = self.stored[key]
             self[key] = entry = decode_entry(row) if row else Entry()
+            if row and not entry.is_closed:
+                self._queued.add(key)
             if row:  # Format 2 counted an erased id in the size.
                 self._before += [SIZE] if entry.erased and is_listed(row) else counters_of(entry)
         return self[key]
@@ -47,6 +52,7 @@ class Entries(dict[bytes, Entry]):
     def erase(self, key: bytes) -> None:
         """Empty an entry whose label is out of the counts, or is beyond reach."""
         self.forget_prediction(old := self.open(key))
+        self._queued.discard(key)
         self[key] = Entry(erased=True, receipt=old.receipt, counted=old.counted)
 
     def edit(self, at: float, *, reviewed: bool = False) -> Edit:
@@ -54,7 +60,8 @@ class Entries(dict[bytes, Entry]):
         labelled = [k for k, e in self.items() if e.counted and not (e.kept or e.is_closed)]
         for key in labelled:
             self[key].kept = max(int(at), 1)
-        new = [k for k, e in self.items() if not (self.stored[k] or e.kept or e.is_closed)]
+        waiting = (k for k, e in self.items() if not (e.kept or e.is_closed) or k in self.deleted)
+        new = [key for key in waiting if key not in self._queued]
         sums = totals_of(self.values())
         sums.subtract(self._before)
         known = (pair for pair in self.items() if self.stored[pair[0]])

@@ -97,7 +97,8 @@ class Entry(msgspec.Struct, omit_defaults=True, rename=_SHORT):
     tenant: str = ""
     """Only while feedback waits. Then the fields have it."""
     erased: bool = False
-    """Then it holds nothing else but any receipt, and stays to turn its id away."""
+    """Then it holds nothing else but any receipt, and stays to turn its id away. After a delete in
+    the stream it has that record's `at`, and stays for a window or until the id is used anew."""
     at: float = 0.0
     """This and the next are of the record that gave it its fields."""
     origin: Origin | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+from streamnb import limits
 from streamnb.config import Config
 from streamnb.events.rejects import Reject
 from streamnb.ledger import served, unsent
@@ -65,13 +66,17 @@ class Expiry:
 
     def _end_windows(self, window: float, excess: int) -> None:
         for group, key, entry in self._take(WINDOW, window, excess, lambda one: not one.kept):
-            if not (entry.kept or entry.is_closed):
+            if entry.erased and 0 < entry.at <= group.at + limits.SKEW_SECONDS:
+                self._going.append(key)
+            elif not (entry.kept or entry.is_closed):
                 self._going.append(key)
                 if self._now - group.at > window and not (entry.statements or group.renewed):
                     self.ended[key] = group.at + window
 
     def _end_keeping(self, keep: float, excess: int) -> None:
-        for _, key, entry in self._take(KEEPING, keep, excess, lambda one: bool(one.kept)):
+        for group, key, entry in self._take(KEEPING, keep, excess, lambda one: bool(one.kept)):
+            if entry.kept > max(group.at, 1):  # Its id was deleted and used anew since.
+                continue
             if entry.kept and entry.counted:
                 receipt = receipt_for(entry, self._config)
                 self.entries[key] = Entry(counted=entry.counted, receipt=receipt)

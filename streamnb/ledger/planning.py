@@ -73,9 +73,9 @@ class Planner:
 
     def event(self, record: int, key: bytes) -> None:
         """Take an event that has no label."""
-        entry, answer = (opened := self._open(key)).entry, self._batch.answers.get(record, b"")
-        if self._turns_away(opened, record):
+        if self._turns_away(opened := self._open(key), record, has_fields=True):
             return
+        entry, answer = opened.entry, self._batch.answers.get(record, b"")
         # A server that could not wait for the store may have stored another answer after all.
         if answer and (entry.served is None or answer.endswith(STALE)):
             entry.answer = answer.decode()
@@ -89,10 +89,11 @@ class Planner:
 
     def statement(self, record: int, key: bytes) -> None:
         """Take a label, a retraction or a delete."""
-        batch, entry = self._batch, (opened := self._open(key)).entry
-        if self._turns_away(opened, record):
-            self.outcomes[record] = self._too_late(entry, record)
+        before = (opened := self._open(key)).entry
+        if self._turns_away(opened, record, has_fields=record in self._has_fields):
+            self.outcomes[record] = self._too_late(before, record)
             return
+        batch, entry = self._batch, opened.entry
         if record in self._has_fields and entry.fields is None:
             self._arrive(opened, record)
             entry.provisional = True
@@ -112,17 +113,25 @@ class Planner:
         self.statements += [] if said.struck else [(said, entry)]
         self.outcomes[record] = "skipped" if said.struck else outcome
 
-    def _turns_away(self, opened: _Opened, record: int) -> bool:
+    def _turns_away(self, opened: _Opened, record: int, *, has_fields: bool) -> bool:
         """Whether the entry is closed, as it is once a record that is to be erased has come."""
-        batch, entry = self._batch, opened.entry
-        if (record in batch.erased or record in batch.erasures) and not entry.erased:
+        batch, entry, key = self._batch, opened.entry, opened.key
+        if not (entry.erased or record in batch.erased or record in batch.erasures):
+            return entry.is_closed
+        place = batch.records.origins[record], batch.records.timestamps[record]
+        if not entry.erased:
             entry.statements, opened.asked, self.touches_labels = [], None, True
             self._recount(opened)
-            self.entries.erase(opened.key)
-            opened.entry = self.entries[opened.key]
-        if opened.entry.erased:
-            batch.erased.add(record)
-        return opened.entry.is_closed
+            self.entries.erase(key)
+            opened.entry = self.entries[key]
+            if record not in batch.erased and not entry.receipt:
+                opened.entry.origin, opened.entry.at = place
+                self.entries.deleted.add(key)
+        elif has_fields and entry.at and entry.is_older(*place) and record not in batch.erased:
+            opened.entry = self.entries[key] = Entry()  # A table may use a deleted row's key again.
+            return False
+        batch.erased.add(record)
+        return True
 
     def _too_late(self, before: Entry, record: int) -> Outcome:
         """What becomes of a statement about an id that is closed."""

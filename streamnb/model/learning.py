@@ -76,7 +76,7 @@ def apply(
     Those that are made here get so many `reasons`.
     """
     evaluations, clock, draws = [], model.classes.clock, draws or Draws()
-    if model.classes.is_timed:
+    if model.classes.is_timed and changes.times:
         _settle_times(model, changes)
     in_steps = test or model.forgets
     for step in _steps(model, changes) if in_steps else [range(len(changes.labels))]:

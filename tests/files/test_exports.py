@@ -176,15 +176,15 @@ def test_a_column_can_earn_two_warnings(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("header", "row", "warned"),
+    ("header", "row", "is_known"),
     [
         ("label,text,n", "{label},{text},{n}", True),
         ("n,note,text,label", "{n}.0,seen,{text},{label}", True),
         ("n,text,label", "{n},new {text},{label}{n}", False),
     ],
 )
-def test_a_table_saved_again_with_other_columns_draws_a_warning(
-    streamnb, tmp_path, header, row, warned
+def test_a_table_saved_again_with_other_columns_is_not_learned_again(
+    streamnb, tmp_path, header, row, is_known
 ):
     def saved(header, row):
         cells = [{"n": n, "text": f"mail {n}", "label": "ab"[n % 3 > 0]} for n in range(30)]
@@ -192,7 +192,8 @@ def test_a_table_saved_again_with_other_columns_draws_a_warning(
 
     Path("streamnb.toml").write_text('features.text = "text"')
     streamnb("run", "--input", saved("n,text,label", "{n},{text},{label}"))
-    assert ("To avoid that" in streamnb("run", "--input", saved(header, row)).err) == warned
+    said = streamnb("run", "--input", saved(header, row)).err
+    assert f"at version {30 if is_known else 60}." in said
 
 
 @pytest.mark.parametrize(

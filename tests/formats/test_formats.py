@@ -33,7 +33,7 @@ def test_a_recorded_model_goes_on_as_it_did(streamnb, tmp_path, request, version
         streamnb("import", "snapshot.jsonl", "--store", url)
 
     again = streamnb("run", "--input", "stored.jsonl", "--store", url)
-    assert f"took in this file's first {len(lines('stored.jsonl'))} records" in again.err
+    assert f"took in {len(lines('stored.jsonl'))} records" in again.err
     if is_older := Path("plain.toml").exists():
         shutil.copy("plain.toml", "streamnb.toml")
     streamnb("run", "--input", "sequel.jsonl", "--output", "now.jsonl", "--store", url)

@@ -42,7 +42,7 @@ def test_for_a_second_window_an_assumption_can_be_corrected_or_withdrawn(store_u
     rig = assuming(store_url)
     rig.feed(*(SMALL | {"id": n} for n in range(3)))
     assert later(rig, 101) == {"legit": 3, "fraud": 0}
-    assert copy_store(rig.store)[2]["window"][b"renewed"] == b"3"
+    assert copy_store(rig.store)[2]["window"][b"kept"] == b"3"
     rig.feed({"id": 0, "label": "fraud", "labeled_at": 1_001})
     assert rig.counts() == {"legit": 2, "fraud": 1}
     assert retract(rig.config, rig.store, "assumed").changes.total() == 3
@@ -61,7 +61,7 @@ def test_an_id_that_is_pushed_out_is_not_assumed_and_assumed_ones_take_no_room()
 
 def test_an_event_whose_decision_a_crash_kept_from_the_store_is_still_assumed():
     rig = assuming()
-    rig.worker.ledger.keep = lambda *_: None
+    rig.worker.ledger.keep = lambda *_: []
     rig.feed(SMALL | {"id": 1}, LARGE | {"id": 2})
     assert later(rig, 101) == {"legit": 1, "fraud": 0}
 

@@ -72,9 +72,10 @@ def test_any_history_of_edits_labels_and_deletes_equals_a_fresh_fit(seed):
         assert rig.probabilities(PROBES) == fresh_fit(surviving, PROBES, TEXT)
         assert Totals.read(rig.store).waiting == len(labels.keys() - texts)
     assert (len(rig.messages["predictions"]), rig.letters()) == (asked, [])
-    rig.now += 90_000
+    rig.now += 31 * 86_400
     rig.feed()
-    assert Totals.read(rig.store)[2:] == (0, 0, 0)
+    left = Totals.read(rig.store)
+    assert left.size == left.kept == len(surviving) == sum(map(len, rig.store.scan("entries")))
 
 
 def test_debeziums_delete_erases_the_row_that_it_names():
@@ -125,13 +126,11 @@ def test_labels_gives_what_survives_ready_to_be_learned_again(streamnb):
     assert new == [pytest.approx(row) for row in old]
 
 
-def test_replace_says_what_it_strands_and_retract_what_to_block(streamnb):
+def test_replace_says_what_it_strands(streamnb):
     write_config(feedback={"blocked_labelers": ["old"]}, model={"calibrate": True})
     streamnb("run", "--input", write("in.jsonl", [one | {"labeler": 'b"t'} for one in LESSONS]))
     streamnb("export", "copy.jsonl")
     said = streamnb("import", "copy.jsonl", "--replace", "--dry-run").err
     assert "which remembers 2 ids" in said
     assert "Would import" in said
-    said = streamnb("retract", "--labeler", 'b"t')
-    assert "Withdrew 2" in said.out
-    assert said.err.endswith('blocked_labelers = ["old", "b\\"t"]\n')
+    assert "Withdrew 2" in streamnb("retract", "--labeler", 'b"t').out

@@ -86,9 +86,9 @@ def test_an_event_without_an_id_is_labelled_by_its_place():
     assert rig.counts() == {"spam": 1}
 
 
-@pytest.mark.parametrize("bounds", [{"window": "1h"}, {"max_events": 600}])
+@pytest.mark.parametrize("bounds", [{"window": "1h"}, {"max_events": 600, "keep": "1h"}])
 def test_the_ledger_is_bounded_and_unmatched_feedback_is_a_dead_letter(store_url, bounds):
-    rig = rig_with_ledger(store_url, bounds, worker={"batch_size": 350})
+    rig = rig_with_ledger(store_url, bounds, worker={"batch_size": 350}, output={"originals": True})
     rig.feed({"id": "lost", "label": "spam"}, E1 | {"label": "ham"})
     rig.now += 3601
     rig.feed(*({"id": f"n{n}", "text": "x"} for n in range(600)))
@@ -99,7 +99,7 @@ def test_the_ledger_is_bounded_and_unmatched_feedback_is_a_dead_letter(store_url
         600,
         0,
     )
-    assert sum(map(len, rig.store.scan("entries"))) == 600
+    assert sum(map(len, rig.store.scan("entries"))) == 601  # One is a receipt.
     assert not any(rig.store.scan("dead-letters"))
     rig.feed({"id": "n0", "label": "spam"}, {"id": 1, "retract": True})
     assert rig.counts() == {"ham": 1, "spam": 1}
@@ -283,13 +283,13 @@ def test_a_batch_with_no_label_does_not_take_the_lock(store_url):
     rig.feed(E1 | {"label": "ham"})
     head, rig.store.lock = rig.store.head(), None
     assert len(rig.feed(E1, E2, E2, *({"id": f"n{n}", "text": "x"} for n in range(5)))) == 8
-    assert (rig.store.head(), rig.last_state.totals["ledger_size"]) == (head, 3)
+    assert (rig.store.head(), rig.last_state.totals["ledger_size"]) == (head, 3 + 1)
     assert rig.store.positions()["events:0"].offset == 9
     assert [report.lock_seconds > 0 for report in rig.reports] == [True, False]
 
 
 def test_an_id_that_comes_again_after_many_new_ones_keeps_its_first_fields(store_url):
-    rig = rig_with_ledger(store_url, worker={"batch_size": 2})
+    rig = rig_with_ledger(store_url, {"features": "first"}, worker={"batch_size": 2})
     rig.feed(E1, E2, {"id": "waits", "label": "b"}, *({"text": "x"} for _ in range(9)))
     assert len(rig.feed(E1 | {"text": "other"}, {"id": "waits", "text": "see"})) == 2
     rig.feed({"id": 1, "label": "a"})

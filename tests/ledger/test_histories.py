@@ -61,7 +61,7 @@ def random_config(random, url, name, read):
     if "colour" in features and random.random() < 0.4:
         features["colour"] = {"type": "categorical", "values": ["red", "blue"]}
     sections = {"model": {"name": name}, "worker": {"batch_size": random.choice([1, 4, 2000])}}
-    return configured(url, features, read, feedback={}, **sections)
+    return configured(url, features, read, feedback={"features": "first"}, **sections)
 
 
 def random_record(random, events):

@@ -25,7 +25,7 @@ def census(rig):
 
 def test_the_command_adds_up_each_labelers_statements(streamnb, tmp_path):
     (tmp_path / "streamnb.toml").write_text('features.text = "text"\n[feedback]')
-    assert "No label is within" in streamnb("labelers").err
+    assert "No label is in" in streamnb("labelers").err
     rig = Rig(configured(f"sqlite:///{tmp_path}/streamnb.db", TEXT, feedback={}))
     rig.feed({"id": 1, "text": "tea", "label": "ham"}, {"id": 2, "text": "win", "label": "spam"})
     rig.feed({"id": 3, "text": "tea"}, {"id": 4, "text": "win"})

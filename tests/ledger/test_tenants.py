@@ -6,6 +6,7 @@ from random import Random
 
 import pytest
 
+from streamnb.config.sections import FeedbackSection
 from streamnb.errors import ConfigError
 from streamnb.ledger.queues import Totals
 from streamnb.model.tables.scopes import scopes_of
@@ -139,7 +140,7 @@ def test_a_batch_of_2000_tenants_takes_as_many_store_calls_as_one_of_2(monkeypat
         for name in ("read", "follow", "advance", "commit"):
             real = getattr(rig.store, name)
             monkeypatch.setattr(rig.store, name, lambda *given, f=real: made.append(f) or f(*given))
-        monkeypatch.setattr(rig.worker, "maintain", lambda: None)
+        monkeypatch.setattr(rig.worker, "maintain", lambda **_: None)
         rig.feed(
             *(
                 {"id": n, "account": n % tenants, "text": "a", "label": "xy"[n % 2]}
@@ -168,14 +169,17 @@ def test_a_class_that_only_an_erased_tenant_had_loses_its_name(weigh):
 def test_after_an_erasure_nothing_of_the_tenant_is_left(
     store_url, tmp_path, monkeypatch, request, interrupted
 ):
-    events, rig = traffic(), rig_for(store_url)
+    events = traffic()
+    rig = Rig(
+        rig_for(store_url).config.model_copy(update={"feedback": FeedbackSection(window="1d")})
+    )
     rig.feed(*events[:45])
-    rig.now += 90_000  # These leave the ledger, and must be erased all the same.
+    rig.now += 90_000  # These leave only receipts, and must be erased all the same.
     rig.feed()
     rig.feed(*events[45:], {"id": 99, "account": "gone", "label": "x"})
     config = configured(store_url, {"colour": "categorical"}, tenants=BY_ACCOUNT, feedback={})
     planned = erase(config, rig.store, tenant="gone", dry_run=True)
-    assert (planned.tenant_labels, planned.changes.total()) == (30, 16)
+    assert (planned.tenant_labels, planned.changes.total(), planned.receipts) == (30, 16, 15)
     if interrupted:
         with monkeypatch.context() as patch:
             patch.setattr(rig.store, "commit", lambda *_: 1 / 0)

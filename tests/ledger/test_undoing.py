@@ -35,7 +35,7 @@ def test_a_label_with_some_fields_does_not_hide_its_event(rig, order, blank):
 
 def test_only_the_first_unlabelled_event_fills_in_and_it_overwrites_nothing():
     features, probes = T | C | {"n": "gaussian"}, [{"t": "a b", "c": "y", "n": 2}]
-    rig = Rig(config(features))
+    rig = Rig(configured(features=features, feedback={"features": "first"}))
     rig.feed(HAM | {"n": 1}, SPAM | {"n": 5}, {"id": 3, "c": "y", "n": "n/a", "label": "spam"})
     rig.feed({"id": 3, "c": "x", "n": 9})
     rig.feed({"id": 3, "t": "a"})

@@ -135,3 +135,17 @@ def test_a_summary_is_due_every_ten_seconds(worker):
     worker.now += 1
     assert json.loads(worker.telemetry.summary(final=False))["final"] is False
     assert worker.telemetry.summary(final=False) is None
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_worker_with_a_backlog_and_no_progress_is_unhealthy(worker, waits):
+    worker.feed()
+    state = replace(lagging(worker, {("events", 0): 5}), waits=waits)
+    for _ in range(13):
+        worker.now += 10
+        worker.telemetry.state(state)
+        worker.telemetry.working(ready=True)
+    assert get(worker, "/healthz") == ((200, "ok") if waits else (503, "no progress for 130 s"))
+    assert worker.metric("stalled") == (not waits)
+    worker.feed({"text": "x"})
+    assert get(worker, "/healthz") == (200, "ok")

@@ -45,7 +45,8 @@ class Client:
         is_json = not (body is None or isinstance(body, bytes))
         found, text = self.raw(path, json.dumps(body).encode() if is_json else body, headers)
         assert found == status, text
-        [operation] = self.document["paths"][path].values()
+        route = "/v1/events/{id}" if path.startswith("/v1/events/") else path
+        operation = self.document["paths"][route]["get" if body is None else "post"]
         self._check(answer := json.loads(text), operation["responses"][str(status)])
         if is_json and status < 300 and "reason" not in str(answer):
             self._check(body, operation["requestBody"])

@@ -13,6 +13,7 @@ from openapi_spec_validator import validate
 from streamnb.config import Config
 from streamnb.errors import ConfigError, StreamnbError
 from streamnb.server.batching import Batcher
+from streamnb.server.replies import Decided
 from streamnb.server.running import Server
 from tests.server.support import LESSONS, MAIL, Client
 from tests.servers.deployment import PATIENCE, Deployment
@@ -102,7 +103,7 @@ def test_bad_input_is_named_and_changes_nothing(start):
     assert ask("/v1/decide", b"{}", 413, {"Content-Length": str(3 << 20)})["reason"] == "too_large"
     assert [ask.raw(path)[0] for path in ("/v1/decide", "/v2")] == [405, 404]
     assert ask("/v1/model")["model_version"] == 0
-    assert not list(ask.service.replica.store.scan("entries"))
+    assert ask.metric("ledger_size") == [0]
 
 
 def test_in_a_list_a_refusal_takes_the_bad_events_place(start):
@@ -122,8 +123,12 @@ def test_in_a_list_a_refusal_takes_the_bad_events_place(start):
 def test_requests_of_one_round_share_a_batch_and_each_gets_its_own_replies():
     batches = []
 
+    async def answer(values):
+        batches.append(values)
+        return Decided(values)
+
     async def ask():
-        batcher = Batcher(lambda values: batches.append(values) or values, most=3)
+        batcher = Batcher(answer, most=3)
         together = await asyncio.gather(*map(batcher, ([b"a"], [b"b", b"c"], [b"d"])))
         return together, await batcher([b"e"])
 
@@ -148,7 +153,7 @@ def test_two_servers_and_a_worker_share_a_store(start, request, tmp_path, kind, 
         assert {one["outcome"] for one in pool.map(decide_and_label, events[:50])} == {"learned"}
     (worker := Rig(configured(url, **TEXT, feedback={}))).feed(*events[50:])
     for ask in servers:
-        wait_until(lambda ask=ask: ask("/v1/decide", PROBE)["model_version"] == 60)
+        wait_until(lambda ask=ask: ask("/v1/decide", PROBE | {"id": "p"})["model_version"] == 60)
         found = [one["probabilities"] for one in ask("/v1/decide", events)]
         assert found == close_to(worker.probabilities(events, textbook=False))
     assert worker.probabilities(events) == fresh_fit(events, events, TEXT["features"])
@@ -175,7 +180,8 @@ def test_a_token_is_needed_for_all_but_the_probes_the_metrics_and_the_bare_page(
     serve = {"token_file": tmp_path / "token"}
     ask = start(headers={"Authorization": "Bearer sesame"}, serve=serve, **MAIL)
     assert ask("/v1/decide", PROBE, headers={"Host": "review.example"})
-    for path, [method] in ask.document["paths"].items():
+    for path, operations in ask.document["paths"].items():
+        method = next(iter(operations))
         for given in ("", "Bearer", "Bearer sesam", "Basic sesame"):
             assert ask(path, {} if method == "post" else None, 401, {"Authorization": given})
     paths = ("/healthz", "/readyz", "/metrics", "/review", "/openapi.json")
@@ -214,7 +220,6 @@ def test_what_keeps_it_from_starting_is_named():
         assert "set serve.token" in refusal(ConfigError, serve={"host": "0.0.0.0"})
         assert "not empty" in refusal(ConfigError, serve={"token": " "})
         assert "choose another with --port" in refusal(StreamnbError)
-    assert "needs a topic for its labels" in refusal(ConfigError, inputs={"a": {"root": "after"}})
 
 
 @pytest.mark.slow
@@ -241,7 +246,13 @@ def _is_closed(port):
         return probe.connect_ex(("127.0.0.1", port)) != 0
 
 
-def test_with_kafka_labels_go_through_the_topic(
+def test_with_no_journal_and_no_plain_topic_it_says_what_to_create(kafka_config):
+    inputs = {kafka_config["input_topics"][0]: {"root": "after"}}
+    with pytest.raises(ConfigError, match=f"create {kafka_config['journal_topic']}, or add"):
+        Server(configured(kafka=kafka_config, inputs=inputs), free_port())
+
+
+def test_with_kafka_and_no_journal_labels_go_through_the_input_topic(
     start, kafka_server, kafka_config, redis_url, tmp_path
 ):
     sections = MAIL | {"kafka": kafka_config}

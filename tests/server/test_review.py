@@ -45,7 +45,7 @@ def test_an_item_leaves_with_a_label_from_anywhere_or_with_the_window(store_url)
     rig.feed(*doubtful(3), {"id": 3, "label": "ham"})
     rig.beside("labels").feed({"id": 2, "label": "ham"})
     assert [len(rig.store.read({table: None})[1][table]) for table in (ITEMS, MESSAGES)] == [1, 1]
-    rig.now += 90_000
+    rig.now += 31 * 86_400
     rig.feed()
     assert rig.store.read({ITEMS: None, MESSAGES: None})[1] == {ITEMS: {}, MESSAGES: {}}
 
@@ -134,7 +134,7 @@ def test_a_queue_that_was_full_takes_cheap_doubts_again_once_it_has_room(monkeyp
 def test_the_words_that_weighed_most_are_marked_as_they_were_written(desk, weigh):
     text = "FR\u200bEE, unknown <b>Lunch</b>… 免费领取"
     event = {"id": 1, "user": {"tags": ["a"], "age": None}, "text": text, "size": 9}
-    ask = desk([], model={"weigh": weigh})
+    ask = desk([], model={"weigh": weigh}, review={"actions": ["review"], "fields": "all"})
     ask("/v1/events", {"text": "免费", "label": "spam"})
     ask("/v1/decide", event)
     [item] = take(ask)["items"]

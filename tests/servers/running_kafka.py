@@ -16,6 +16,9 @@ from tests.servers.support import wait_until
 
 USER, PASSWORD = "worker", "open-sesame-4711"
 
+_ANY_TIME = {"message.timestamp.after.max.ms": str(2**62)}
+"""As brokers before 4.0 have it."""
+
 
 class RunningKafka(ABC):
     """Makes, fills and reads topics. A subclass runs the brokers, with their logs in `folder`."""
@@ -76,7 +79,7 @@ class RunningKafka(ABC):
             f"{kind}_topic": f"{name}.{kind}"
             for kind in ("predictions", "metrics", "dead_letter", "review")
         }
-        self.create_topics([f"{name}.events"], partitions)
+        self.create_topics([f"{name}.events"], partitions, _ANY_TIME)
         self.create_topics(outputs.values())
         outputs |= {"journal_topic": f"{name}.journal", "commands_topic": f"{name}.commands"}
         if logs:

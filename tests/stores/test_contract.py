@@ -134,7 +134,11 @@ def test_an_edit_inserts_deletes_adds_and_appends(store, make):
     make(store, Edit(new={"b": many}, sums={b"n": 10**12}, appended={"expiry": [b"first"]}), {})
     expected = {"a": {b"1": b"x", b"3": b""}, "b": many}
     rows = {"a": {b"1": b"z", b"2": b""}}
-    make(store, Edit(expected, {}, rows, {b"n": -1}, [b"second", b"third"]), move(None, 1))
+    make(
+        store,
+        Edit(expected, {}, rows, {b"n": -1}, {"expiry": [b"second", b"third"]}),
+        move(None, 1),
+    )
     assert contents(store) == {
         "a": {b"1": b"z"},
         "b": many,

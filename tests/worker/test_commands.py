@@ -1,6 +1,7 @@
 """`export`, `import` and `retract`, as a user types them."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -34,8 +35,11 @@ def test_a_model_moves_from_a_laptop_into_redis_and_rolls_back(streamnb, classes
     streamnb("retract", "--labeler", "bot", *redis)
     assert "--rewind" in streamnb("import", "model.jsonl.gz", *redis, status=1).err
     assert classes(*redis) == {"ham": 1}
+    streamnb(
+        "run", "--input", save(Path(), '{"text": "new", "label": "eggs"}', "more.jsonl"), *redis
+    )
     streamnb("import", "model.jsonl.gz", "--rewind", *redis)
-    assert classes(*redis) == {"ham": 1, "spam": 2}
+    assert classes(*redis) == {"ham": 1}, "the later label has gone, and the retraction holds"
 
 
 def test_retract_keeps_to_its_time_and_a_dry_run_changes_nothing(streamnb, classes):

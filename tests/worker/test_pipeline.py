@@ -63,7 +63,7 @@ def test_a_prediction_has_the_documented_fields():
     ids=lambda value: str(value)[:30],
 )
 def test_a_bad_record_is_a_dead_letter_and_its_neighbours_are_handled(record, reason, cause):
-    rig = Rig(configured(model={"classes": ["ham", "spam"]}))
+    rig = Rig(configured(model={"classes": ["ham", "spam"]}, output={"originals": True}))
     predictions = rig.feed(HAM, record, SPAM, {"text": "win"})
     [letter] = rig.messages["dead_letters"]
     assert (letter["reason"], letter["source"]) == (reason, "events:0:1")
@@ -251,7 +251,8 @@ def test_uncertain_events_and_an_audit_sample_go_to_review():
     sure = [{"id": n, "text": "see you soon " * 3} for n in range(2000)]
     predictions = rig.feed(HAM, SPAM, unsure, *sure)
     first, *audits = rig.messages["reviews"]
-    assert first == {"id": "u", "why": "decision", "event": unsure, "prediction": predictions[0]}
+    event = {"text": "cash", "colour": None, "size": None}
+    assert first == {"id": "u", "why": "decision", "event": event, "prediction": predictions[0]}
     assert {message["why"] for message in audits} == {"audit"}
     assert 160 < len(audits) < 240
     other = Rig(rig.config, rig.store, "events:1")

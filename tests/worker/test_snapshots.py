@@ -6,6 +6,7 @@ import pytest
 
 from streamnb.config import Config
 from streamnb.errors import ConfigError, InputError, StreamnbError
+from streamnb.ledger.queues import Totals
 from streamnb.snapshots.backup import copy_store, restore
 from streamnb.snapshots.format import open_snapshot, write_snapshot
 from streamnb.stores import open_store
@@ -32,6 +33,7 @@ def load(config, store, path, over=None):
 
 def contents(store):
     _, positions, tables = copy_store(store)
+    assert Totals.of(tables["window"]) == Totals.read(store)
     rows = {(table, key): value for table in tables for key, value in tables[table].items()}
     return positions, {key: value for key, value in rows.items() if value}
 
@@ -92,13 +94,8 @@ def test_an_export_is_consistent_while_a_worker_writes(store_url):
     assert (positions, rows) == contents(rig.store)
 
 
-@pytest.mark.parametrize(
-    ("over", "offset", "ledger", "after_retraction"),
-    [("replace", 2, 0, {"ham": 1}), ("rewind", 1, 1, {})],
-)
-def test_a_trained_model_is_replaced_only_on_request(
-    store_url, path, over, offset, ledger, after_retraction
-):
+@pytest.mark.parametrize(("over", "offset"), [("replace", 2), ("rewind", 1)])
+def test_a_trained_model_is_replaced_only_on_request(store_url, path, over, offset):
     rig = Rig(configured(store_url, feedback={}))
     rig.feed(HAM)
     export(rig.store, path)
@@ -108,9 +105,9 @@ def test_a_trained_model_is_replaced_only_on_request(
     load(rig.config, rig.store, path, over)
     assert rig.counts() == {"ham": 1}
     assert rig.store.positions()["events:0"].offset == offset
-    assert sum(map(len, rig.store.scan("entries"))) == ledger
+    assert sum(map(len, rig.store.scan("entries"))) == 1
     rig.feed({"id": 1, "retract": True})
-    assert rig.counts() == after_retraction
+    assert rig.counts() == {}
 
 
 @pytest.mark.parametrize(

@@ -51,4 +51,5 @@ class Clock(Struct, omit_defaults=True):
                         given, self.shift, self.behind = now, now - at, None
                 settled.append(given)
                 now = max(now, given)
+            self.ahead *= now < together[-1] + self.shift  # Else the clock has followed them.
         return settled

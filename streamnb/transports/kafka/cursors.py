@@ -20,6 +20,7 @@ WAY_ON = (
     "restore a snapshot with `streamnb import`, or go on from what Kafka still holds "
     "with `streamnb recover`"
 )
+_YEAR = 365 * 86_400
 _OWN_METADATA = "streamnb:"
 
 
@@ -65,7 +66,14 @@ class Cursor:
         ready = len(times) if run.end >= self.end[0] else max(len(times) - 2, 0)
         run.log = log
         if ready:
-            padded = [*(self.before or [-math.inf, times[0]]), *times, now, now]
+            # The first record has none before it, so only a vast gap shows it to be misdated.
+            is_stray = len(times) > 1 and times[1] - times[0] > _YEAR
+            padded = [
+                *(self.before or [-math.inf, now if is_stray else times[0]]),
+                *times,
+                now,
+                now,
+            ]
             run.paced = np.sort(sliding_window_view(padded, 5))[:ready, 2].tolist()
             self.before = padded[ready : ready + 2]
         if ready < len(times):
