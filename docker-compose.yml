@@ -13,7 +13,7 @@ x-streamnb: &streamnb
   environment: &environment
     STREAMNB_STORE__URL: redis://redis:6379/0
     STREAMNB_KAFKA__BOOTSTRAP_SERVERS: kafka:19092
-    STREAMNB_KAFKA__CREATE_TOPICS: "true"
+    STREAMNB_KAFKA__CREATE_TOPICS: "true"  # The journal and the compacted commands topic too.
     STREAMNB_METRICS__PORT: "9108"
     STREAMNB_LOG__FORMAT: json
   depends_on:

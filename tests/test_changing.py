@@ -27,7 +27,10 @@ BIGRAMS = {"text": {"type": "text", "ngrams": 2}}
 def test_try_shadow_promote_and_roll_back(
     streamnb, kafka_server, redis_url, caplog, client, delivery, names_its_group
 ):
-    kafka = kafka_server.new_config(partitions=2) | {"client": client, "delivery": delivery}
+    kafka = kafka_server.new_config(partitions=2, logs=True) | {
+        "client": client,
+        "delivery": delivery,
+    }
     name, [topic] = (
         kafka["group_id"] if names_its_group else kafka.pop("group_id"),
         kafka["input_topics"],
@@ -39,7 +42,7 @@ def test_try_shadow_promote_and_roll_back(
     def configure_next(**model):
         own = {
             "kafka": kafka | {"shadow_topic": shadowed},
-            "feedback": {"blocked_labelers": ["bot"]},
+            "feedback": {},
         }
         write_config(
             "next.toml", model={"name": f"{name}-next", **model}, features=BIGRAMS, **own, **shared
@@ -73,10 +76,7 @@ def test_try_shadow_promote_and_roll_back(
     write_config("live.toml", model={"name": name}, kafka=kafka, feedback={}, **shared)
     traffic()
     streamnb("run", "-c", "live.toml", "--drain")
-    assert (
-        'blocked_labelers = ["bot"]'
-        in streamnb("retract", "-c", "live.toml", "--labeler", "bot").err
-    )
+    assert "Withdrew 1" in streamnb("retract", "-c", "live.toml", "--labeler", "bot").out
     configure_next(shadow=True)
     assert "95% interval" in follow(trying)
 

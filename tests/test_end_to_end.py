@@ -28,7 +28,7 @@ def deploy(kafka_server, redis_url, tmp_path_factory):
     with ExitStack() as stack:
 
         def deploy(partitions=1, kafka=(), **sections):
-            topics = kafka_server.new_config(partitions)
+            topics = kafka_server.new_config(partitions, logs=True)
             defaults = {
                 "model": {"name": topics["group_id"]},
                 "features": {"text": "text"},
@@ -172,7 +172,9 @@ def test_a_killed_worker_ends_with_the_counts_of_an_undisturbed_run(deploy):
 
 @pytest.mark.parametrize("client", CLIENTS)
 def test_poison_becomes_dead_letters_and_its_neighbours_are_handled(deploy, client):
-    site = deploy(kafka={"client": client}, model={"classes": ["a", "b"]})
+    site = deploy(
+        kafka={"client": client}, model={"classes": ["a", "b"]}, output={"originals": True}
+    )
     roomy = {"max.message.bytes": str(4 << 20)}
     site.server.delete_topics(site.kafka.input_topics)
     site.server.create_topics(site.kafka.input_topics, settings=roomy)
@@ -265,16 +267,16 @@ def test_a_running_worker_follows_a_replaced_model(deploy):
 
 
 def test_late_labels_reviews_and_unmatched_feedback_go_through_kafka(deploy):
-    sections = {"feedback": {"max_events": 2}, "review": {"audit_share": 1.0}}
+    sections = {"feedback": {"max_events": 1}, "review": {"audit_share": 1.0}}
     site = deploy(kafka={"delivery": "exactly_once"}, **sections)
     worker = site.start()
     produce(site, {"id": "stray", "label": "a"}, {"id": 1, "text": "x"}, {"id": 1, "label": "b"})
     site.catch_up()
-    produce(site, {"id": 2, "text": "y", "label": "a"})
+    produce(site, {"id": 2, "text": "y", "label": "a"}, {"id": "waits", "label": "a"})
     until(lambda: worker.metric("rejects_total", reason="unmatched_feedback"), "a dead letter")
     site.stop(worker)
     assert [letter["reason"] for letter in site.messages("dead_letter")] == ["unmatched_feedback"]
-    assert [review["event"] for review in site.messages("review")] == [{"id": 1, "text": "x"}]
+    assert [review["event"] for review in site.messages("review")] == [{"text": "x"}]
     assert counts(site) == ({"a": 1, "b": 1}, {"x": {"b": 1}, "y": {"a": 1}})
 
 

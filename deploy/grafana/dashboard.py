@@ -137,6 +137,23 @@ ROWS = {
             "Since each worker finished a batch or had nothing to do. Up to a scrape is normal.",
             {"{{instance}}": f"time() - {series('last_progress_timestamp_seconds')}"},
         ),
+        graph(
+            "The log",
+            "short",
+            "All of these are zero while a rebuilt model would equal this one.",
+            {
+                "no {{kind}} topic": agreed("missing_topic", "kind"),
+                "commands pending": agreed("pending_commands"),
+                "workers stalled": f"sum({series('stalled')})",
+                "records not logged": f"sum(increase({series('unlogged_records_total')}[$window]))",
+            },
+        ),
+        graph(
+            "Stale and misdated",
+            "ops",
+            "Decisions made without the store, and records dated ahead of the clock.",
+            {"stale": rate("stale_decisions_total"), "misdated": rate("future_records_total")},
+        ),
     ],
     "Decisions": [
         graph(
@@ -289,8 +306,12 @@ ROWS = {
         graph(
             "Ledger",
             "short",
-            "Ids remembered for feedback. At max_events, the window is being cut short.",
-            {"ids": agreed("ledger_size")},
+            "Ids that wait, up to max_events; that are kept, up to max_kept; and past undoing.",
+            {
+                "waiting": f"{agreed('ledger_size')} - {agreed('kept_events')}",
+                "kept": agreed("kept_events"),
+                "receipts": agreed("receipts"),
+            },
         ),
         graph(
             "Store memory",

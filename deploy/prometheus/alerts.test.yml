@@ -266,3 +266,53 @@ tests:
           - exp_labels: {model: m, severity: warning}
             exp_annotations:
               summary: A labeler of m seems to invert labels, or to guess.
+
+  - name: a deployment with a ledger lacks its commands topic, and one without does too
+    interval: 1m
+    input_series:
+      - series: streamnb_missing_topic{model="m", kind="commands"}
+        values: 1x70
+      - series: streamnb_missing_topic{model="m", kind="journal"}
+        values: 0x70
+      - series: streamnb_ledger_size{model="m"}
+        values: 5x70
+      - series: streamnb_missing_topic{model="plain", kind="commands"}
+        values: 1x70
+      - series: streamnb_ledger_size{model="plain"}
+        values: 0x70
+    alert_rule_test:
+      - {alertname: StreamnbTopicMissing, eval_time: 30m}
+      - alertname: StreamnbTopicMissing
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {model: m, kind: commands, severity: warning}
+            exp_annotations:
+              summary: m has no commands topic, so a rebuild may differ.
+
+  - name: a command is soon carried out, and a later one is not
+    interval: 1m
+    input_series:
+      - series: streamnb_pending_commands{model="m"}
+        values: 1x3 0x10 1x30
+    alert_rule_test:
+      - {alertname: StreamnbCommandPending, eval_time: 20m}
+      - alertname: StreamnbCommandPending
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {model: m, severity: warning}
+            exp_annotations:
+              summary: A retraction or an erasure is not yet carried out in m.
+
+  - name: a server gives up some records
+    interval: 1m
+    input_series:
+      - series: streamnb_unlogged_records_total{model="m"}
+        values: 0x10 7x10
+    alert_rule_test:
+      - {alertname: StreamnbRecordsUnlogged, eval_time: 9m}
+      - alertname: StreamnbRecordsUnlogged
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {model: m, severity: critical}
+            exp_annotations:
+              summary: A server of m has lost records that it took in.

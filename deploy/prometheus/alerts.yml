@@ -71,6 +71,29 @@ groups:
         annotations:
           summary: Over 5% of the records of {{ $labels.model }} become dead letters.
 
+      - alert: StreamnbTopicMissing
+        # Without a ledger nothing can be retracted or erased by id, so less is at stake.
+        expr: |
+          max by (model, kind) (streamnb_missing_topic) > 0
+          and on (model) max by (model) (streamnb_ledger_size) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} has no {{ $labels.kind }} topic, so a rebuild may differ."
+
+      - alert: StreamnbCommandPending
+        expr: min by (model) (streamnb_pending_commands) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A retraction or an erasure is not yet carried out in {{ $labels.model }}.
+
+      - alert: StreamnbRecordsUnlogged
+        expr: sum by (model) (increase(streamnb_unlogged_records_total[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A server of {{ $labels.model }} has lost records that it took in.
+
   - name: streamnb-model
     rules:
       - alert: StreamnbLabelsStopped

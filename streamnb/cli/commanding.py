@@ -52,7 +52,7 @@ def catch_up(file: ConfigFile, config: Config, store: Store, own: Command | None
     if file.is_deployed(config, store):
         with suppress(StreamnbError):  # The first worker to start does the same.
             values = (topic := CommandsTopic(config)).read()
-            if own:
+            if own and not config.model.shadow:
                 topic.write({own.id: encode(own)})
     commands.hear(values)
     carry_out_due(Writer(Replica(config, store)), commands)

@@ -29,6 +29,10 @@ def command(
             has_committed(config)  # If Kafka is away, the store must be left as it is.
             Writer(Replica(config, store)).open()
         lines = recover(config, store, dry_run=dry_run, from_group=from_group)
+        if not any(line.startswith(f"{config.kafka.journal_topic}:") for line in lines):
+            lines.append(
+                "There is no journal, so any labels that came from files are beyond reach."
+            )
         if not dry_run:
             catch_up(config_file, config, store)
     last = "Nothing was changed." if dry_run else "Start the workers with `streamnb run`."

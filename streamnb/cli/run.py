@@ -60,7 +60,7 @@ def _on_kafka(config: Config, *, drain: bool) -> None:
     with ExitStack() as stack:
         telemetry = stack.enter_context(closing(Telemetry(config)))
         store = stack.enter_context(closing(open_store(config)))
-        paced = partial(pace, store, config) if config.keeps_stream_time else None
+        paced = partial(pace, store, config) if config.feedback else None
         connect = partial(KafkaTransport, positions=store, drain=drain, pace=paced)
         kafka = stack.enter_context(closing(Renewing(config, connect)))
         refuse_if_emptied(config, store)

@@ -171,11 +171,6 @@ class Config(ModelSpec):
         return list(dict.fromkeys([*self.fields, *filter(None, [subject])]))
 
     @property
-    def keeps_stream_time(self) -> bool:
-        """Whether the window is measured, and a backlog read, by the times of the records."""
-        return bool(self.feedback and (self.feedback.assume or self.names_kafka))
-
-    @property
     def names_kafka(self) -> bool:
         """Whether workers are meant to read topics, which a server's labels then go through."""
         return "kafka" in self.model_fields_set or bool(self.inputs)

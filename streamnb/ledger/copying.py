@@ -79,7 +79,7 @@ def mend(tables: Tables) -> None:
             kept[entry.kept].append(key)
             for counter in counters_of(entry):
                 totals[counter] += 1
-    joined = (KEEPING.joined(kept[at], at)[KEEPING.table] for at in sorted(kept) if at)
+    joined = (KEEPING.joined(sorted(kept[at]), at)[KEEPING.table] for at in sorted(kept) if at)
     keeping = {b"%d" % n: row for n, row in enumerate(row for some in joined for row in some)}
     totals |= {WINDOW.first: first, KEEPING.first: 0, QUEUES[KEEPING.table]: len(keeping)}
     totals[RENEWED] = sum(len(group.keys) for group in groups if group.renewed) // KEY_BYTES

@@ -5,7 +5,6 @@ from itertools import islice
 
 from streamnb import limits
 from streamnb.config import Config
-from streamnb.events.rejects import Reject
 from streamnb.ledger import served, unsent
 from streamnb.ledger.commands import receipt_for
 from streamnb.ledger.editing import Entries
@@ -21,14 +20,9 @@ from streamnb.ledger.queues import (
     encode_group,
     split,
 )
-from streamnb.ledger.unsent import Claim, Unsent
+from streamnb.ledger.unsent import Claim, Unsent, unmatched
 from streamnb.stores.layout import COUNTERS
 from streamnb.stores.protocol import Edit, Rows, Store
-
-UNMATCHED = Reject(
-    "unmatched_feedback",
-    "no event with this id came within [feedback]'s window and max_events, before or after",
-)
 
 _MOST_EXPIRED, _MOST_ASSUMED = 5_000, 2_000
 """In one write. The second is lower because such a write holds the write lock."""
@@ -59,7 +53,7 @@ class Expiry:
         for key in (key for key in self._going if not entries[key].counted):
             if entries[key].is_waiting:
                 said = (said for said in entries[key].statements if not said.struck)
-                letters += (Unsent.of(one, UNMATCHED) for one in said)
+                letters += (unmatched(entries[key].id, one) for one in said)
             entries.drop(key)
         served.detach(self._store, entries.values())
         return self._edit | entries.edit(self._now) | Edit(rows=unsent.stored(letters, claim))

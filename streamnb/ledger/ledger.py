@@ -136,9 +136,8 @@ class Ledger:
     def expire(self, now: float, source: SourceStatus) -> Iterable[Report]:
         """Let the ids go that are past the bounds, and tell of any labels that are assumed."""
         store, bounds, claim = self._store, self._bounds, Claim(self.worker, now)
-        config, reached = self._replica.config, now
-        if config.keeps_stream_time:
-            reached = stream_time(store, source, config.input_topics, now)
+        config = self._replica.config
+        reached = stream_time(store, source, config.input_topics, now)
         while OLD_WINDOW in (counters := read_counters(store)):
             upgrade(self._writer, now)
         with suppress(ConflictError):  # Another worker is at it.
@@ -186,8 +185,6 @@ class Ledger:
 
     def _time_of(self, records: Records, some: Iterable[int]) -> float:
         """When the window of these records begins."""
-        if not self._replica.config.keeps_stream_time:
-            return records.now
         # What is assumed must not depend on whether a record was read live or in a replay.
         times = records.paced if self._bounds.assume else records.first_seen
         return max(map(times.__getitem__, some))

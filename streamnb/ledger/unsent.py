@@ -9,6 +9,7 @@ from typing import Self
 
 import msgspec
 
+from streamnb.errors import quote
 from streamnb.events.rejects import Reason, Reject
 from streamnb.ledger.entry import Statement, encode
 from streamnb.stores.protocol import Edit, Store, Tables
@@ -65,3 +66,11 @@ def due(store: Store, claim: Claim) -> dict[bytes, list[Unsent]]:
 def sent(store: Store, keys: list[bytes]) -> None:
     gone = dict.fromkeys(keys, b"")
     store.advance({}, Edit(rows={UNSENT: gone, CLAIMS: gone}))
+
+
+def unmatched(given: str, said: Statement) -> Unsent:
+    """It names the id and the label, since its record may have come from a pipe or over HTTP."""
+    what = f"the label {quote(said.label)}" if said.label else "a retraction"
+    what += f" of {quote(given, 600)}" if given else ""
+    why = f"no event came within [feedback]'s window and max_events, before or after, for {what}"
+    return Unsent.of(said, Reject("unmatched_feedback", why))

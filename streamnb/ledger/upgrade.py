@@ -14,10 +14,9 @@ import numpy as np
 from streamnb.errors import ConflictError
 from streamnb.ledger import unsent
 from streamnb.ledger.entry import ENTRIES, Entry, Statement, encode, keys_of
-from streamnb.ledger.expiry import UNMATCHED
 from streamnb.ledger.queues import OLD_WINDOW, SIZE, WAITING, WINDOW, read_counters
 from streamnb.ledger.served import Block, encode_block, row_type
-from streamnb.ledger.unsent import Claim, Unsent
+from streamnb.ledger.unsent import Claim
 from streamnb.replica.writer import Writer
 from streamnb.stores.layout import COUNTERS
 from streamnb.stores.protocol import Edit, Store
@@ -103,8 +102,11 @@ def _next_page(writer: Writer, old: _Window, now: float) -> Edit:
     edit.rows = {_ENTRIES: dict.fromkeys(names, b""), _ARRIVALS: dict.fromkeys(groups, b"")}
     edit.rows[COUNTERS] = {OLD_WINDOW: encode(old) if old.first < old.next else b""}
     abandoned = store.read({_UNSENT: None})[1][_UNSENT]
-    statements = (msgspec.json.decode(row, type=list[Statement]) for row in abandoned.values())
-    letters = [Unsent.of(said, UNMATCHED) for some in statements for said in some]
+    letters = [
+        unsent.unmatched("", said)
+        for row in abandoned.values()
+        for said in msgspec.json.decode(row, type=list[Statement])
+    ]
     edit.rows |= {_UNSENT: dict.fromkeys(abandoned, b"")} | unsent.stored(letters, Claim("", 0))
     return edit
 

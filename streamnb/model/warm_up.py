@@ -19,6 +19,7 @@ def compile_kernels(spec: ModelSpec) -> None:
     inputs = model.read([event, {}], {}).take([0])
     for label in (spec.classes or ["a", "b"])[:2]:
         apply(model, Changes(inputs, [label]))
+    model.notes_shares = True
     model.posterior(inputs, keep=True)
     vocabulary = Vocabulary()  # It compiles more when it first grows, and when its keys are stored.
     vocabulary.keys(vocabulary.add(Keys.of([b"%d" % number for number in range(100)]))).to_bytes()

@@ -1,4 +1,4 @@
-"""Without Kafka, a server is its own log: it holds what it took in, in case the store loses it."""
+"""With no journal, a server holds what it took in, in case the store loses it."""
 
 import logging
 import secrets

@@ -62,10 +62,7 @@ class Service:
         self.config, self.telemetry, self.topic = config.for_files(None), telemetry, topic
         self._store, self._thread, self._viewer = store, StoreThread(), StoreThread()
         self.model_lock, store = self._thread.model_lock, self._thread.watched(store)
-        self._recent = (
-            None if topic else Recent(store, partial(telemetry.count, "unlogged_records"))
-        )
-        source = self._recent or Source()
+        self._recent = source = Recent(store, partial(telemetry.count, "unlogged_records"))
         self._worker = worker = Worker(self.config, store, source, Sink(), telemetry, patient=False)
         self.replica, self.queue = worker.replica, worker.ledger.queue if worker.ledger else None
         self._pipeline = worker.pipeline
@@ -88,11 +85,11 @@ class Service:
 
     def close(self) -> None:
         """The store is left open if a call to it hangs, since closing would hang too."""
-        if self._recent and self._recent.unstored:
+        if self._recent.unstored:
             self._thread.submit(self._maintain)
         if self._thread.stop(STOP_SECONDS) & self._viewer.stop(STOP_SECONDS):
             self._store.close()
-        if self._recent and (left := sum(map(len, self._recent.unstored))):
+        if left := sum(map(len, self._recent.unstored)):
             log.error("%d records did not reach the store", left)
 
     async def decide(self, values: list[bytes]) -> Decided:
@@ -119,10 +116,10 @@ class Service:
         if not (out := done.messages.by_channel.get("journal")):
             return None
         values = [value[:-2] + ending + b"}" for value in out.values]  # The prediction is last.
-        if topic and topic.topic == topic.journal:
+        if topic and topic.has_journal:
             sent = topic.send(topic.journal, values, out.keys, keep=True)
             return asyncio.wrap_future(sent) if has_ledger and not topic.is_failing else None
-        if self._recent and has_ledger and ending == STALE:
+        if has_ledger and ending == STALE:
             with self.model_lock:
                 self._recent.defer(values)
         return None
@@ -244,10 +241,7 @@ class Service:
 
     def _maintain(self) -> None:
         self._worker.maintain(publish=self.topic is None)
-        if self._recent:
-            self._recent.restore(
-                lambda values: self._pipeline.process([self._run(values, JOURNAL)])
-            )
+        self._recent.restore(lambda values: self._pipeline.process([self._run(values, JOURNAL)]))
         if self._outage:
             self._outage = None
             log.info("working again")
@@ -261,17 +255,14 @@ class Service:
     def _process(self, run: Run) -> Processed:
         for attempt in range(_TRIES):
             with suppress(ConflictError):
-                if self._recent and (attempt or self._recent.unstored):
+                if attempt or self._recent.unstored:
                     self._maintain()  # The store may have gone back, and lost commands too.
                 due, self._follow_at = self._follow_at, 0.0  # After a failure, it follows.
                 follow = time.monotonic() >= due
                 done = self._pipeline.process([run], follow=follow)
                 self._follow_at = time.monotonic() + FOLLOW_SECONDS if follow else due
-                if (
-                    self._recent
-                    and done.plan.records
-                    and (out := done.messages.by_channel.get("journal"))
-                ):
+                out = done.messages.by_channel.get("journal")
+                if out and done.plan.records and not (self.topic and self.topic.has_journal):
                     self._recent.stored(out.values)
                 return done
         raise ConflictError("other writers keep changing these ids; try again")

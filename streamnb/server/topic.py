@@ -9,7 +9,7 @@ from threading import Condition, Thread
 from typing import NamedTuple
 
 from streamnb.config import Config, EventsSection
-from streamnb.errors import ConfigError, StreamnbError
+from streamnb.errors import ConfigError, StreamnbError, UnavailableError
 from streamnb.server.recent import MOST_BYTES
 from streamnb.server.replies import RefusedError
 from streamnb.transports.kafka import KafkaSender, has_journal
@@ -52,6 +52,10 @@ class Publisher:
         self._thread = Thread(target=self._run, name="streamnb-journal", daemon=True)
         self._thread.start()
 
+    @property
+    def has_journal(self) -> bool:
+        return self.topic == self.journal
+
     def send(
         self, topic: str, values: list[bytes], keys: Sequence[bytes | None], *, keep: bool = False
     ) -> Future[None]:
@@ -83,14 +87,14 @@ class Publisher:
                 parcels = list(self._waiting)
             if parcels:
                 self._deliver(parcels)
-            if self.topic != self.journal and time.monotonic() > look_at:
+            if not self.has_journal and time.monotonic() > look_at:
                 with suppress(StreamnbError):
                     self.topic = self.journal if has_journal(self._config) else self.topic
                 look_at = time.monotonic() + _LOOK_SECONDS
         self._disconnect()
 
     def _deliver(self, parcels: list[_Parcel]) -> None:
-        refusal = None
+        refusal, will_retry = None, False
         try:
             self._sender = self._sender or KafkaSender(self._config, self.topic)
             for parcel in parcels:
@@ -101,13 +105,18 @@ class Publisher:
                 log.warning("waiting: %s", error)
             self._disconnect()  # Else what it still holds might arrive after a later label.
             refusal = RefusedError(503, "unavailable", str(error))
+            will_retry = isinstance(error, UnavailableError)  # Else it would block all after it.
         self.is_failing = refusal is not None
-        ended = [parcel for parcel in parcels if not (refusal and parcel.is_kept)]
+        ended = [parcel for parcel in parcels if not (will_retry and parcel.is_kept)]
         with self._changed:
-            self._waiting[: len(parcels)] = [one for one in parcels if refusal and one.is_kept]
+            self._waiting[: len(parcels)] = [one for one in parcels if will_retry and one.is_kept]
             self._bytes -= sum(len(value) for parcel in ended for value in parcel.values)
         for parcel in ended:
-            parcel.sent.set_exception(refusal) if refusal else parcel.sent.set_result(None)
+            if refusal and not parcel.is_kept:
+                parcel.sent.set_exception(refusal)
+            else:
+                self._on_loss(len(parcel.values) if refusal else 0)
+                parcel.sent.set_result(None)
         time.sleep(_RETRY_SECONDS * self.is_failing)
 
     def _disconnect(self) -> None:

@@ -1,6 +1,7 @@
 """The encode stage: predictions, review messages and dead letters as bytes."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import repeat
@@ -143,6 +144,14 @@ class Encoder:
             one.fields, one.decided_at, one.config_hash = UNSET, now, self._hash
             one.reasons = as_reasons(names, *leading) if one.reasons is UNSET else one.reasons
         return dict(zip(scored.records, map(_encode, predictions), strict=True))
+
+    def late_reviews(self, batch: Batch, new: list[int]) -> dict[int, tuple[str, bytes]]:
+        """For the journal's events that are new to this store, by the decisions served."""
+        served: dict[int, Prediction] = {}
+        for record in filter(batch.answers.__contains__, new if batch.answers else ()):
+            with suppress(msgspec.ValidationError):  # Something else has written to the journal.
+                served[record] = msgspec.json.decode(batch.answers[record], type=Prediction)
+        return _reviews(batch, list(served), list(served.values()), self._config)
 
     def _written(self, predictions: list[Prediction]) -> list[bytes]:
         write = self._avro.write if self._avro else _encode

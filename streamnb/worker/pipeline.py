@@ -113,9 +113,10 @@ class Pipeline:
                 messages.by_channel["journal"] = logged
             for channel, (_, values, keys, headers) in messages.by_channel.items():
                 self.sink.publish(channel, values, keys, headers)
-        if ledger and ledger.queue and messages.reviews and new:
+        reviews = messages.reviews | self._encoder.late_reviews(batch, new)
+        if ledger and ledger.queue and reviews and new:
             with timed("store"):
-                ledger.enqueue(batch, features, scored[0].of(new), messages.reviews)
+                ledger.enqueue(batch, features, scored[0].of(new), reviews)
 
         # 5. Let the source commit its offsets, once the broker has acknowledged those messages.
         report = report_on(model, batch, features, plan, evaluations, due)

@@ -103,7 +103,7 @@ def test_gauges_are_not_doubled_by_a_second_worker(stack):
     outcomes = sent()
     assert panel(stack, "Workers ready") == {(): 2}
     assert sum(panel(stack, "Labels held").values()) == outcomes["learned"] - outcomes["retracted"]
-    assert list(panel(stack, "Lag by partition").values()) == [0] * 6
+    assert list(panel(stack, "Lag by partition").values()) == [0] * 12  # With the journal's.
     assert panel(stack, "Store memory", 1) == {(): 512 << 20}
 
 

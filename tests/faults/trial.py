@@ -71,7 +71,9 @@ class Trial(ExitStack):
         )
         self.sentinel.call("SENTINEL", "DEBUG", "INFO-PERIOD", 1_000)  # To find replicas soon.
         kafka = (
-            self.server.new_config(PARTITIONS) | self.server.login("SASL_PLAINTEXT") | self._kafka
+            self.server.new_config(PARTITIONS, logs=True)
+            | self.server.login("SASL_PLAINTEXT")
+            | self._kafka
         )
         self.topic = kafka["input_topics"][0]
         kafka["input_topics"].append(self._compacted_topic())

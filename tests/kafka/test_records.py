@@ -30,7 +30,8 @@ def test_every_record_is_learned_published_and_committed_once(new_rig, client, d
 
     assert sorted(echo.learned) == sorted(rig.output()) == sorted(numbered(0, 3000))
     assert list(rig.server.committed(rig.kafka["group_id"]).values()) == [1000] * 3
-    assert [position.offset for position in rig.store.positions().values()] == [1000] * 3
+    # How far each partition is learned, and the copy of how far it is published.
+    assert [position.offset for position in rig.store.positions().values()] == [1000] * 6
     again = rig.echo()
     assert has_committed(rig.config())
     assert again.drain().learned == again.published == []

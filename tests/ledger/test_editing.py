@@ -58,7 +58,7 @@ def test_any_history_of_edits_labels_and_deletes_equals_a_fresh_fit(seed):
                 [{"text": text}, {"label": label}, {"text": text, "label": label}, b""]
             )
             records.append(Message(value, key))
-            if not value and (key in texts or key in labels):
+            if not value:
                 erased.add(key)
                 texts.pop(key, None)
                 labels.pop(key, None)

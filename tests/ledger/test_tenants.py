@@ -9,7 +9,7 @@ import pytest
 from streamnb.config.sections import FeedbackSection
 from streamnb.errors import ConfigError
 from streamnb.ledger.queues import Totals
-from streamnb.model.tables.scopes import scopes_of
+from streamnb.model.tables.scopes import scope_of
 from streamnb.snapshots.backup import copy_store
 from tests.model.test_tenants import BY_ACCOUNT, trained
 from tests.server.support import LESSONS, MAIL, serving
@@ -197,7 +197,9 @@ def test_after_an_erasure_nothing_of_the_tenant_is_left(
     if store_url.startswith("redis"):
         with closing(request.getfixturevalue("redis_server").client()) as redis:
             stored += redis.lrange("streamnb:{default}:log", 0, -1)
-    for trace in (b"gone", b"ggg", b"theirs", scopes_of(["gone"]).tobytes()):
+    tables = copy_store(rig.store)[2]
+    assert [name for name in tables if scope_of("gone") in repr(tables[name])] == ["commands"]
+    for trace in (b"gone", b"ggg", b"theirs"):
         assert not any(trace in part for part in stored), trace
     rig.feed(events[2])
     assert rig.probabilities(events) == fresh([*kept, events[2]], events)

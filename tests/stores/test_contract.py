@@ -163,7 +163,9 @@ def test_a_refused_edit_changes_nothing(store, make, expected, new, moves):
     before = state(store)
     with pytest.raises(ConflictError):
         make(
-            store, Edit({"a": expected}, {"a": new}, {"b": {b"k": b"1"}}, {b"n": 1}, [b"x"]), moves
+            store,
+            Edit({"a": expected}, {"a": new}, {"b": {b"k": b"1"}}, {b"n": 1}, {"expiry": [b"x"]}),
+            moves,
         )
     assert state(store) == before
 

@@ -59,12 +59,11 @@ class Cursor:
     def next_time(self) -> float | None:
         return next((run.paced[0] for run in self.waiting if run.paced), None)
 
-    def add(self, run: Run, log: str) -> None:
+    def add_paced(self, run: Run) -> None:
         """Take records that were read, and pace each by the median time of the five around it."""
         run, self.held, now = _joined(self.held, run) if self.held else run, None, time.time()
         times = np.minimum(run.timestamps or [], now).tolist()
         ready = len(times) if run.end >= self.end[0] else max(len(times) - 2, 0)
-        run.log = log
         if ready:
             # The first record has none before it, so only a vast gap shows it to be misdated.
             is_stray = len(times) > 1 and times[1] - times[0] > _YEAR

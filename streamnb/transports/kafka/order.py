@@ -27,6 +27,9 @@ class ArrivalOrder:
     waits = False
     """Whether the last offer was empty because another worker is behind."""
 
+    def take(self, cursor: Cursor, run: Run) -> None:
+        cursor.waiting.append(run)
+
     def wants_more(self, cursors: Collection[Cursor]) -> bool:
         return not any(cursor.waiting for cursor in cursors)
 
@@ -54,6 +57,9 @@ class TimeOrder(ArrivalOrder):
         self._pace = pace
         self._read_at = 0.0
         self._slowest, self._moved_at = -1.0, 0.0
+
+    def take(self, cursor: Cursor, run: Run) -> None:
+        cursor.add_paced(run)
 
     def wants_more(self, cursors: Collection[Cursor]) -> bool:
         is_due = time.monotonic() - self._read_at > _READ_SECONDS

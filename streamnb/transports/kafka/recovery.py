@@ -52,8 +52,6 @@ def recover(
                         f"{name}: moved the group's offset from {commit.offset} to {offset}"
                     )
 
-        if journal not in topics:
-            lines.append(f"There is no topic {journal}, so labels from files are beyond reach.")
         if mended and not dry_run:
             try:
                 consumer.commit(mended)

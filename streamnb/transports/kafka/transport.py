@@ -244,7 +244,8 @@ class KafkaTransport(Source, Sink):
             for partition in runs.keys() & self._held.cursors.keys() - self._held.unplaced:
                 cursor = self._held.cursors[partition]
                 if runs[partition].end > cursor.read_to:
-                    cursor.add(runs[partition], log_name(partition, cursor.learned.identity))
+                    runs[partition].log = log_name(partition, cursor.learned.identity)
+                    self._order.take(cursor, runs[partition])
                 elif runs[partition].end < cursor.read_to:  # The client has jumped back.
                     self._held.place_again([partition])
         self._checkpoints.raise_failure()
