@@ -14,6 +14,7 @@ PARTS = (
     "latency",
     "serving",
     "growth",
+    "ledger",
     "startup",
 )
 PACKAGES = "scikit-learn vowpalwabbit river quixstreams kafka-python confluent-kafka numba numpy"

@@ -39,7 +39,7 @@ class Row(NamedTuple):
     """Of its values."""
     key: bytes
     other_key: bytes = b""
-    """The key that it had if its id was once more often in the file, or less."""
+    """The key that it may have had in an earlier load, when ids were read or shared otherwise."""
 
 
 class PositionStore(Protocol):

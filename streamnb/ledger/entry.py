@@ -189,6 +189,11 @@ def decode_entry(row: bytes) -> Entry:
     return Entry(*msgspec.structs.astuple(entry)) if type(entry) is _Listed else entry
 
 
+def is_bare(row: bytes) -> bool:
+    """Whether it is surely an event that no statement has spoken of. This does not decode it."""
+    return row.startswith(b'{"f"') and b'"s":[' not in row
+
+
 def is_listed(row: bytes) -> bool:
     return row.startswith(b"[")
 

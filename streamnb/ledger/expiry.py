@@ -8,10 +8,11 @@ from streamnb.config import Config
 from streamnb.ledger import served, unsent
 from streamnb.ledger.commands import receipt_for
 from streamnb.ledger.editing import Entries
-from streamnb.ledger.entry import ENTRIES, Entry
+from streamnb.ledger.entry import ENTRIES, Entry, is_bare
 from streamnb.ledger.queues import (
     KEEPING,
     RENEWED,
+    SIZE,
     WINDOW,
     Group,
     Queue,
@@ -38,6 +39,9 @@ class Expiry:
         self.ended: dict[bytes, float] = {}
         """The events that have lasted their window with no statement, and when it ended."""
         self._going: list[bytes] = []
+        self._bare = Rows()
+        """Most of those that go, which need not be decoded unless they may be assumed a label."""
+        self._skims = not config.feedback.assume
         bounds, totals = config.feedback, Totals.of(counters)
         self._most = _MOST_ASSUMED if bounds.assume else _MOST_EXPIRED
         self._end_windows(bounds.window, totals.unlabelled - bounds.max_events)
@@ -56,7 +60,9 @@ class Expiry:
                 letters += (unmatched(entries[key].id, one) for one in said)
             entries.drop(key)
         served.detach(self._store, entries.values())
-        return self._edit | entries.edit(self._now) | Edit(rows=unsent.stored(letters, claim))
+        rows = unsent.stored(letters, claim) | {ENTRIES: dict.fromkeys(self._bare, b"")}
+        bare = Edit({ENTRIES: self._bare}, rows=rows, sums={SIZE: -len(self._bare)})
+        return self._edit | entries.edit(self._now) | bare
 
     def _end_windows(self, window: float, excess: int) -> None:
         for group, key, entry in self._take(WINDOW, window, excess, lambda one: not one.kept):
@@ -81,7 +87,8 @@ class Expiry:
         self, queue: Queue, seconds: float, excess: int, counts: Callable[[Entry], bool]
     ) -> Iterator[tuple[Group, bytes, Entry]]:
         """Open the entries that are past their time, and the oldest of those that are too many."""
-        stored, edit, groups = self.entries.stored, self._edit, Rows()
+        stored, edit, groups, blocks = self.entries.stored, self._edit, Rows(), Rows()
+        skims = queue is WINDOW and self._skims
         due = list(self._due(queue, seconds, excess))
         if keys := [key for *_, some in due for key in some]:
             stored |= self._store.read({ENTRIES: keys})[1][ENTRIES]
@@ -93,7 +100,9 @@ class Expiry:
                 if excess <= 0 and self._now - group.at <= seconds:
                     break
                 taken += 1
-                if stored[key] and key not in self.entries:
+                if skims and is_bare(stored[key]) and key not in self._bare:
+                    self._bare[key], excess = stored[key], excess - 1
+                elif stored[key] and key not in self.entries and key not in self._bare:
                     entry = self.entries.open(key)
                     excess -= counts(entry) and not (entry.is_closed or group.renewed)
                     yield group, key, entry
@@ -104,11 +113,10 @@ class Expiry:
             groups[number] = encode_group(group) if group.keys else b""
             if group.keys:
                 break
-            if group.block:
-                edit.rows.setdefault(served.SERVED, {})[group.block] = b""
+            blocks[group.block] = b""
         if groups:
             edit.expected[COUNTERS] = {queue.first: self._counters.get(queue.first, b"")}
-            edit.rows[queue.table] = groups
+            edit.rows = {queue.table: groups, served.SERVED: blocks}
             edit.sums[queue.first] = list(groups.values()).count(b"")
 
     def _due(

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from xxhash import xxh3_64_digest, xxh3_64_hexdigest, xxh3_128_digest
 
 from streamnb.config import Config
@@ -34,7 +35,9 @@ ROWS, FILES = "file-rows", "files"
 
 _RECEIPT = struct.Struct(">8sd")
 """The digest of a row's values, and when it was loaded."""
-_HASHES = np.dtype([("values", "V8"), ("id", "V8"), ("features", "<u4"), ("kind", "<u4")])
+_HASHES = np.dtype(
+    [("values", "V8"), ("id", "V8"), ("first_id", "V8"), ("features", "<u4"), ("kind", "<u4")]
+)
 _NO_ID = bytes(8)
 _INDEX_COLUMNS = {"", "unnamed: 0"}
 """As pandas writes them. They number the rows anew when a file is sorted."""
@@ -87,6 +90,8 @@ class _Path(msgspec.Struct):
     columns: list[str] = []
     """Those of its first load. A column that is added later does not make its rows new."""
     id: str = ""
+    scoped_ids: bool = False
+    """This and the last: how that load read ids. Its rows are still known by those."""
     journalled: float = 0.0
     """The journal has every row that was loaded by then."""
 
@@ -120,15 +125,15 @@ class FileRows:
             self._is_first |= earlier.isdisjoint(names) and not names.keys() <= {*stored.columns}
         if self._is_first:
             stored.columns = sorted({*(stored.columns if self._hashes else ()), *names})
-            stored.id = shape.id
+            stored.id, stored.scoped_ids = shape.id, batch.ids_are_scoped
         hashes = np.zeros(len(values), _HASHES)
         columns = [(name, names[name]) for name in stored.columns if name in names]
         hashes["values"] = [xxh3_64_digest(_written(event, columns)) for event in batch.events]
-        if shape.id == stored.id:
-            ids = enumerate(batch.names(range(len(values))))
-            hashes["id"] = [
-                _NO_ID if i in batch.nameless else xxh3_64_digest(one) for i, one in ids
-            ]
+        hashes["id"] = _id_hashes(batch)
+        if (shape.id, batch.ids_are_scoped) != (stored.id, stored.scoped_ids):
+            run.shape = shape.model_copy(update={"id": stored.id})
+            first = batch_of([run], self._codec, time.time())
+            hashes["first_id"] = _id_hashes(replace(first, ids_are_scoped=stored.scoped_ids))
         rows = list(zip(*(field_values(batch.events, field) for field in features), strict=True))
         hashes["features"] = [hash(repr(row)) & 0xFFFFFFFF for row in rows]
         kinds = (
@@ -169,22 +174,24 @@ class FileRows:
         if self._is_pipe:
             return [Row(_NO_ID, self._key(b"%d" % offset)) for offset in offsets]
         part, rows = slice(offsets[0] - 1, offsets[-1]), []
-        columns = self._rows["values"], self._rows["id"], self._alike, self._is_shared
-        for values, given, alike, is_shared in zip(
-            *(one[part].tolist() for one in columns), strict=True
-        ):
-            by_values, by_id = self._key(b"%b%d" % (values, alike)), b""
+        hashes = (self._rows[name] for name in ("values", "id", "first_id"))
+        columns = (one[part].tolist() for one in (*hashes, self._alike, self._is_shared))
+        for values, given, first_id, alike, is_shared in zip(*columns, strict=True):
+            keys = [self._key(b"%b%d" % (values, alike)), b""]
             if given != _NO_ID and not alike:
-                by_id = self._key(given)
-            rows.append(
-                Row(values, by_values, by_id)
-                if is_shared or not by_id
-                else Row(values, by_id, by_values)
-            )
+                keys.insert(is_shared, self._key(given))
+            if first_id != _NO_ID and not alike:
+                keys[1] = self._key(first_id)
+            rows.append(Row(values, *keys[:2]))
         return rows
 
     def _key(self, name: bytes) -> bytes:
         return xxh3_128_digest(self.name.encode() + name)[:KEY_BYTES]
+
+
+def _id_hashes(batch: Batch) -> list[bytes]:
+    names = enumerate(batch.names(range(len(batch.ids))))
+    return [_NO_ID if record in batch.nameless else xxh3_64_digest(name) for record, name in names]
 
 
 def _written(event: Event, columns: list[tuple[str, str]]) -> bytes:

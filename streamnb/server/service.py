@@ -69,7 +69,8 @@ class Service:
         self._from_memory = Pipeline(
             worker.writer, None, worker.commands, Source(), Sink(), telemetry, time.time
         )
-        self._pipeline.journalled = self._from_memory.journalled = 0.0
+        for pipeline in (self._pipeline, self._from_memory):
+            pipeline.journalled, pipeline.logs_events = 0.0, bool(config.feedback or topic)
         self.asking = self.config.events.model_copy(update={"role": "events"})
         self.telling = (topic and topic.shape) or self.config.events
         """These two are the shapes of events to decide, and of those to learn from."""
@@ -95,8 +96,12 @@ class Service:
     async def decide(self, values: list[bytes]) -> Decided:
         run, ending = self._run(values, self.asking), b"}"
         try:
-            seconds = DECIDE_SECONDS if self._can_do_without_store() else None
-            done = await self.ask(partial(self._process, run), seconds)
+            if self._needs_no_store():
+                with self.model_lock:
+                    done = self._from_memory.process([run], follow=False)
+            else:
+                seconds = DECIDE_SECONDS if self._can_do_without_store() else None
+                done = await self.ask(partial(self._process, run), seconds)
         except RefusedError:
             with self.model_lock:
                 if not self._can_do_without_store():
@@ -198,6 +203,12 @@ class Service:
         if self.failure:
             return str(self.failure)
         return None if self._can_do_without_store() else self.telemetry.probes[probe]()
+
+    def _needs_no_store(self) -> bool:
+        """Then a decision is quicker on the event loop itself, as long as no job is under way."""
+        is_level = time.monotonic() < self._follow_at and not self._outage
+        is_idle = not (self._thread.waited or self.model_lock.locked())
+        return is_level and is_idle and not self.config.feedback and self._can_do_without_store()
 
     def _can_do_without_store(self) -> bool:
         return self.replica.is_whole and not self.failure

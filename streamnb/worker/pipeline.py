@@ -56,6 +56,9 @@ class Pipeline:
     journalled: float | None = None
     """If set, records that are of no topic go to the journal, but no row loaded by then."""
 
+    logs_events: bool = True
+    """False where nothing would read those that have no label."""
+
     def __post_init__(self) -> None:
         self._replica = self.writer.replica
         self.codec, self._encoder = Codec(self._replica.config), Encoder(self._replica.config)
@@ -143,7 +146,11 @@ class Pipeline:
             for record in chosen:
                 records.timestamps[record] = rows.loaded_at[record]
         else:
-            chosen = {*features.unlabelled, *features.labelled, *features.feedback}
+            chosen = {
+                *features.unlabelled * self.logs_events,
+                *features.labelled,
+                *features.feedback,
+            }
         if not (own := sorted(chosen - batch.erased - features.rejects.keys())):
             return None
         events = {i: {} if self.journalled is None else features.events[i] for i in own}

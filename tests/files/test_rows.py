@@ -89,3 +89,11 @@ def test_events_and_then_their_labels_are_no_restart(load):
     events = [row | {"label": ""} for row in table(30)]
     load(events + table(30))
     assert load.classes() == {"a": 15, "b": 15}
+
+
+@pytest.mark.parametrize("change", ['events.id = "order"', 'tenants.field = "order"'])
+@pytest.mark.parametrize("ids", [True, False])
+def test_rows_are_still_known_once_ids_are_read_otherwise(load, change, ids):
+    rows = [row | {"order": f"o{n}"} for n, row in enumerate(table(6, ids))]
+    load(rows)
+    assert "6 replayed" in load(rows[::-1], config=f"{change}\n")
