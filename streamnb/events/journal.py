@@ -33,6 +33,7 @@ class _Envelope(Struct, rename=lambda name: f"~{name}"):
     origin: Origin | UnsetType | None = UNSET
     """Null if it was stored before it was written here, and so goes by its time alone."""
     row: Row | None = None
+    delete: bool = False
     served: dict[str, Any] | None = None
 
 
@@ -67,11 +68,12 @@ def write(
             value |= {"~labeler": batch.labelers[record]} if batch.labelers[record] else {}
             if (at := batch.time_of(record)) != value["~at"]:
                 value[JOURNAL.labeled_at] = datetime.fromtimestamp(at, UTC)
+        value |= {"~delete": True} if record in batch.erasures else {}
         if is_stored:
             value["~origin"] = records.origins[record]
         if records.rows[record]:
             value["~row"] = records.rows[record]
-        if events[record]:
+        if events[record] and record not in batch.erasures:
             value |= fields
         if config.tenants:
             value[config.tenants.field] = batch.tenants[record] or None
@@ -98,6 +100,8 @@ def read(batch: Batch, events: list[Event], stretch: range, config: Config) -> N
             records.silence([record])
         if envelope.at <= records.now + limits.SKEW_SECONDS:
             records.timestamps[record] = envelope.at
+            records.misdated.discard(record)
+        batch.erasures.update([record] * envelope.delete)
         if envelope.origin is not UNSET:
             records.origins[record] = envelope.origin
         if envelope.served:

@@ -81,12 +81,12 @@ class Records:
         return self._joined(lambda run: run.rows)
 
     @cached_property
-    def misdated(self) -> list[int]:
+    def misdated(self) -> set[int]:
         """Those that are dated ahead of the clock."""
         latest = self.now + limits.SKEW_SECONDS
         if all(max(run.timestamps or [0]) <= latest for run in self.runs):
-            return []
-        return [i for i, at in enumerate(self._joined(_timestamps)) if at and at > latest]
+            return set()
+        return {i for i, at in enumerate(self._joined(_timestamps)) if at and at > latest}
 
     @cached_property
     def timestamps(self) -> list[float]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ from streamnb.fields.paths import Event, FieldNames, field_values, lookup
 from streamnb.fields.values import as_text, canonical, flag, kind, label_text, moment, utf8
 from streamnb.transports.protocol import Run
 
+_YEAR_2 = datetime(2, 1, 1, tzinfo=UTC).timestamp()
 _Value = TypeVar("_Value")
 _field_names = lru_cache(maxsize=64)(FieldNames)
 _label, _labeler = CachedParser(label_text), CachedParser(as_text)
@@ -120,7 +121,7 @@ class _Stretch:
             batch.labeled_at.extend([None] * count)
         else:
             batch.labelers.extend(self._derived(names.labeler, _labeler, "bad_value")[0])
-            batch.labeled_at.extend(self._column(names.labeled_at, moment, "bad_value"))
+            batch.labeled_at.extend(self._column(names.labeled_at, _labeled_at, "bad_value"))
 
     def add_tenants(self, field: str, given: str | None) -> None:
         """The model reads the tenant as a field, so one from elsewhere is put into the event."""
@@ -215,6 +216,12 @@ class _Stretch:
     def _reject(self, record: int, reason: Reason, why: str) -> None:
         if record not in self._batch.skipped:
             self._batch.rejects.setdefault(record, Reject(reason, why))
+
+
+def _labeled_at(value: object) -> float | None:
+    if (at := moment(value)) is not None and at < _YEAR_2:
+        raise InputError(f"{quote(value)} is too long ago to be a date")
+    return at
 
 
 def _retracts(value: object) -> bool | str | None:

@@ -24,11 +24,9 @@ def assume(
         decided, _decisions(replica, [entries[k] for k in decided]), strict=True
     ):
         if label := bounds.assume.get(decision):
-            said = Statement(expiry.ended[key], label, ASSUMED)
-            tenant = owner_of(entries[key], replica.config).tenant
-            said.struck = any(one.strikes(said, tenant) for one in commands.retractions)
-            entries[key].add(said)
-            if not said.struck:
+            (entry := entries[key]).add(Statement(expiry.ended[key], label, ASSUMED))
+            tenant = owner_of(entry, replica.config).tenant
+            if not any(command.strike(entry, tenant) for command in commands.retractions):
                 recount.change(key, entries[key])
     changes, _ = recount.changes()
     edit = expiry.edit(claim) | commands.guard

@@ -113,6 +113,15 @@ class Command(msgspec.Struct, omit_defaults=True):
         is_against = self.is_against(labeler_digest(said.labeler), said.at, tenant)
         return is_against and self.covers(said.origin, said.received or said.at)
 
+    def strike(self, entry: Entry, tenant: str) -> int:
+        """Withdraw those of an entry's statements that it is against. Returns how many."""
+        struck = [
+            said for said in entry.statements if not said.struck and self.strikes(said, tenant)
+        ]
+        for said in struck:
+            said.struck = True
+        return len(struck)
+
 
 class Commands:
     """Every command that this process has heard of. It puts back any that the store has lost."""

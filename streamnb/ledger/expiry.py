@@ -59,10 +59,12 @@ class Expiry:
                 said = (said for said in entries[key].statements if not said.struck)
                 letters += (unmatched(entries[key].id, one) for one in said)
             entries.drop(key)
+        for entry in entries.values():  # Its block may stay, if only a part of its group goes.
+            entries.forget_prediction(entry)
         served.detach(self._store, entries.values())
         rows = unsent.stored(letters, claim) | {ENTRIES: dict.fromkeys(self._bare, b"")}
         bare = Edit({ENTRIES: self._bare}, rows=rows, sums={SIZE: -len(self._bare)})
-        return self._edit | entries.edit(self._now) | bare
+        return entries.edit(self._now) | bare | self._edit
 
     def _end_windows(self, window: float, excess: int) -> None:
         for group, key, entry in self._take(WINDOW, window, excess, lambda one: not one.kept):
@@ -77,6 +79,7 @@ class Expiry:
         for group, key, entry in self._take(KEEPING, keep, excess, lambda one: bool(one.kept)):
             if entry.kept > max(group.at, 1):  # Its id was deleted and used anew since.
                 continue
+            self.entries.forget_prediction(entry)
             if entry.kept and entry.counted:
                 receipt = receipt_for(entry, self._config)
                 self.entries[key] = Entry(counted=entry.counted, receipt=receipt)

@@ -48,6 +48,9 @@ class Ledger:
         self._cautious = 1
         """For so many batches, look up the ids of unlabelled events. Otherwise take them to be
         new, as nearly all are: the store refuses the write if one is not."""
+        self._arriving: Iterable[bytes] = ()
+        self._unscored: set[bytes] = set()
+        """The new events of plans that were refused, which the store may hold all the same."""
         self._replica.model.notes_shares = not self._replica.config.output.reasons
 
     def plan(self, batch: Batch, features: Features) -> Plan:
@@ -66,7 +69,8 @@ class Ledger:
 
         # Most events are new and no label speaks of them, so their order does not matter.
         in_order = spoken_of.union(key for key, row in stored.items() if row)
-        planner, is_statement = Planner(self._replica, batch, features, stored), set(statements)
+        planner = Planner(self._replica, batch, features, stored, self._commands)
+        is_statement = set(statements)
         related = compress(events, map(in_order.__contains__, event_keys))
         for record in (planned := sorted(chain(statements, related))):
             (planner.statement if record in is_statement else planner.event)(record, keys[record])
@@ -74,6 +78,10 @@ class Ledger:
             first_of.pop(key, None)
         plan = planner.finish(max([-1, *events[-1:], *statements[-1:]]) + 1)
         plan.arrivals = self._arrivals(batch, features, first_of)
+        if self._unscored:
+            again = (i for i in events if keys[i] in self._unscored and keys[i] in in_order)
+            plan.renewed = sorted({*plan.renewed, *again}.difference(plan.early.values()))
+        self._arriving = first_of
         if entries := planner.entries:
             batch.erased.update(i for i in planned if entries[keys[i]].erased)
             edit = entries.edit(self._time_of(records, planned), reviewed=bool(self.queue))
@@ -87,10 +95,11 @@ class Ledger:
     def refused(self) -> None:
         """Note that the store did not take a plan."""
         self._cautious = _CAUTIOUS_BATCHES
+        self._unscored.update(self._arriving)
 
     def keep(self, batch: Batch, features: Features, plan: Plan, scored: list[Scored]) -> list[int]:
         """Store the predictions of the events that are new to the ledger. Returns those records."""
-        records = batch.records
+        records, self._arriving, self._unscored = batch.records, (), set()
         if arrived := plan.arrivals.records:
             self._keep_first(batch, plan.arrivals, scored[0].of(arrived))
         # After a crash, it is the prediction that is now published that counts as served.

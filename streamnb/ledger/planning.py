@@ -8,7 +8,7 @@ from streamnb.events.batch import Batch
 from streamnb.events.features import Features, no_room_for
 from streamnb.events.journal import STALE, kept_fields
 from streamnb.events.rejects import Reject
-from streamnb.ledger.commands import statement_of
+from streamnb.ledger.commands import Commands, owner_of, statement_of
 from streamnb.ledger.editing import Entries
 from streamnb.ledger.entry import Entry, Statement
 from streamnb.ledger.plan import Plan
@@ -44,7 +44,10 @@ class _Opened(Struct):
 class Planner:
     """Takes records one by one, and collects what they change in entries and in the counts."""
 
-    def __init__(self, replica: Replica, batch: Batch, features: Features, stored: Rows) -> None:
+    def __init__(
+        self, replica: Replica, batch: Batch, features: Features, stored: Rows, commands: Commands
+    ) -> None:
+        self._retractions = [command for command in commands.retractions if command.tenant]
         self._replica, self._batch, self._features = replica, batch, features
         self._has_fields = set(features.labelled)
         self._opened: dict[bytes, _Opened] = {}
@@ -164,10 +167,10 @@ class Planner:
             new = old | entry.lacking(fields, self._numbers) if completes else old
         if not entry.differs(new, self._numbers):
             return False
-        entry.fields, opened.record = new, None
+        # A snapshot that is being taken learns of an edit only if that is a commit.
+        entry.fields, opened.record, self.touches_labels = new, None, True
         if entry.counted:  # Its label moves to the new fields.
             opened.after = self.recount.change(opened.key, entry, None, opened.after, old) + 1
-            self.touches_labels = True
         return True
 
     def _open(self, key: bytes) -> _Opened:
@@ -192,8 +195,11 @@ class Planner:
 
     def _recount(self, opened: _Opened) -> Outcome:
         entry = opened.entry
+        for command in self._retractions if entry.fields else ():  # Feedback may name no tenant.
+            command.strike(entry, owner_of(entry, self._replica.config).tenant)
         if (outcome := self.recount.outcome(entry)) not in ("waiting", "repeated"):
             if opened.asked is not None:
+                self.entries.forget_prediction(entry)
                 entry.served = None  # It is judged by the prediction that it is about to get.
             change = self.recount.change(opened.key, entry, opened.record, opened.after)
             if opened.asked is not None:

@@ -41,7 +41,7 @@ _HASHES = np.dtype(
 _NO_ID = bytes(8)
 _INDEX_COLUMNS = {"", "unnamed: 0"}
 """As pandas writes them. They number the rows anew when a file is sorted."""
-_FRACTION = re.compile(r"(-?\d{1,40})[.,](\d{0,40}?)0{0,40}")
+_NUMBER = re.compile(r"-?\d{1,15}([.,]\d{1,20})?([eE][-+]?\d\d?)?", re.ASCII)
 _RESTART_ROWS = 10
 
 
@@ -127,8 +127,11 @@ class FileRows:
             stored.columns = sorted({*(stored.columns if self._hashes else ()), *names})
             stored.id, stored.scoped_ids = shape.id, batch.ids_are_scoped
         hashes = np.zeros(len(values), _HASHES)
-        columns = [(name, names[name]) for name in stored.columns if name in names]
-        hashes["values"] = [xxh3_64_digest(_written(event, columns)) for event in batch.events]
+        # A row that gets a label, by a new column or by a mended config, is not the row it was.
+        compared = {*stored.columns, *map(fold, filter(None, (shape.label_field, shape.retract)))}
+        columns = [(name, names[name]) for name in compared & names.keys()]
+        written = enumerate(_written(event, columns) for event in batch.events)
+        hashes["values"] = [xxh3_64_digest(one, batch.is_statement(i)) for i, one in written]
         hashes["id"] = _id_hashes(batch)
         if (shape.id, batch.ids_are_scoped) != (stored.id, stored.scoped_ids):
             run.shape = shape.model_copy(update={"id": stored.id})
@@ -190,16 +193,17 @@ class FileRows:
 
 
 def _id_hashes(batch: Batch) -> list[bytes]:
-    names = enumerate(batch.names(range(len(batch.ids))))
+    # pandas writes a column of whole numbers so, once it has an empty cell.
+    names = enumerate(name.removesuffix(b".0") for name in batch.names(range(len(batch.ids))))
     return [_NO_ID if record in batch.nameless else xxh3_64_digest(name) for record, name in names]
 
 
 def _written(event: Event, columns: list[tuple[str, str]]) -> bytes:
-    """A row's values, whatever its fractions' decimal mark and the zeros at their ends."""
+    """A row's values, however a spreadsheet has written its numbers again."""
     cells = {}
     for name, key in columns:
-        if isinstance(cell := event.get(key), str) and (match := _FRACTION.fullmatch(cell)):
-            cell = f"{match[1]}.{match[2]}" if match[2] else match[1]
+        if isinstance(cell := event.get(key), str) and _NUMBER.fullmatch(cell):
+            cell = float(cell.replace(",", "."))
         if cell is not None and cell != "":
             cells[name] = cell
     try:

@@ -215,14 +215,9 @@ def _subtract(writer: Writer, scope: str) -> int:
 
 def _change(entry: Entry, command: Command, config: Config, *, is_named: bool = False) -> int:
     """Take from an entry the statements that the command is against. Returns 0 if it is not."""
-    tenant = (owner := owner_of(entry, config)).tenant
+    owner = owner_of(entry, config)
     if command.kind == "retract":
-        struck = [
-            one for one in entry.statements if not one.struck and command.strikes(one, tenant)
-        ]
-        for said in struck:
-            said.struck = True
-        return len(struck)
+        return command.strike(entry, owner.tenant)
     if not is_named and command.is_about(owner):
         waiting = ((said.origin, said.received or said.at) for said in entry.statements)
         records = waiting if entry.is_waiting else [(entry.origin, entry.at)]

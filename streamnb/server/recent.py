@@ -5,6 +5,7 @@ import secrets
 from collections import deque
 from collections.abc import Callable
 
+from streamnb.limits import BATCH_BYTES
 from streamnb.positions import Move, Moves, Position, PositionStore
 from streamnb.transports.protocol import Run, Source
 
@@ -12,6 +13,7 @@ log = logging.getLogger(__name__)
 
 MOST_BYTES = 64 << 20
 """Of the records that are stored, and again of those that are not yet."""
+_JOINED = 200
 
 
 class Recent(Source):
@@ -74,6 +76,11 @@ class Recent(Source):
             self._dropped = count
         self._position, self._is_restoring = found, False
         while self.unstored:
+            batch = list(self.unstored.popleft())
+            # One write for each request would be slower than the requests that keep coming.
+            while self.unstored and len(batch) < _JOINED and sum(map(len, batch)) < BATCH_BYTES:
+                batch += self.unstored.popleft()
+            self.unstored.appendleft(batch)
             self._is_restoring = True
             write(self.unstored[0])
             self._restored()

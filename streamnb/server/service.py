@@ -270,7 +270,7 @@ class Service:
                     self._maintain()  # The store may have gone back, and lost commands too.
                 due, self._follow_at = self._follow_at, 0.0  # After a failure, it follows.
                 follow = time.monotonic() >= due
-                done = self._pipeline.process([run], follow=follow)
+                done = self._worker.process([run], follow=follow)
                 self._follow_at = time.monotonic() + FOLLOW_SECONDS if follow else due
                 out = done.messages.by_channel.get("journal")
                 if out and done.plan.records and not (self.topic and self.topic.has_journal):

@@ -22,9 +22,9 @@ from streamnb.monitoring.protocol import Monitor, Report
 from streamnb.replica.replica import Replica
 from streamnb.replica.writer import Writer
 from streamnb.stores.protocol import Store
-from streamnb.transports.protocol import Sink, Source
+from streamnb.transports.protocol import Run, Sink, Source
 from streamnb.worker.messages import dead_letter
-from streamnb.worker.pipeline import Pipeline
+from streamnb.worker.pipeline import Pipeline, Processed
 from streamnb.worker.report import state_of
 
 log = logging.getLogger(__name__)
@@ -114,11 +114,7 @@ class Worker:
         if status.losses > self._losses:
             self._losses, self.replica.epoch_is_stale = status.losses, True
         if runs:
-            done = self.pipeline.process(runs)
-            if "erased" in done.plan.outcomes.values():
-                self._purge_at = min(self._purge_at, time.monotonic() + _PURGE_SECONDS)
-            if any(done.batch.records.rows):
-                self._rows_at = time.monotonic()
+            self.process(runs)
             self._expire()
         else:
             self.replica.sync()
@@ -127,6 +123,14 @@ class Worker:
             self._next_wait = 0.0
         self._monitor.working(ready=status.ready)
         return runs is not None
+
+    def process(self, runs: list[Run], *, follow: bool = True) -> Processed:
+        done = self.pipeline.process(runs, follow=follow)
+        if "erased" in done.plan.outcomes.values():
+            self._purge_at = min(self._purge_at, time.monotonic() + _PURGE_SECONDS)
+        if any(done.batch.records.rows):
+            self._rows_at = time.monotonic()
+        return done
 
     def maintain(self, *, publish: bool = True, final: bool = False) -> None:
         """What must happen every second. Without `publish`, messages are left to other workers."""

@@ -151,7 +151,7 @@ class Pipeline:
                 *features.labelled,
                 *features.feedback,
             }
-        if not (own := sorted(chosen - batch.erased - features.rejects.keys())):
+        if not (own := sorted(chosen - (batch.erased - batch.erasures) - features.rejects.keys())):
             return None
         events = {i: {} if self.journalled is None else features.events[i] for i in own}
         for part in due if self.journalled is not None else ():

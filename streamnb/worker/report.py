@@ -50,7 +50,7 @@ def report_on(
         edited_events=plan.edits,
         label_delays=plan.label_delays,
         future_labels=len(batch.records.unlearned(batch.future_labels)),
-        future_records=len(batch.records.unlearned(batch.records.misdated)),
+        future_records=len(batch.records.unlearned(list(batch.records.misdated))),
     )
 
 

@@ -97,3 +97,23 @@ def test_rows_are_still_known_once_ids_are_read_otherwise(load, change, ids):
     rows = [row | {"order": f"o{n}"} for n, row in enumerate(table(6, ids))]
     load(rows)
     assert "6 replayed" in load(rows[::-1], config=f"{change}\n")
+
+
+@pytest.mark.parametrize("ids", [True, False])
+def test_numbers_that_a_spreadsheet_wrote_again_make_no_new_row(load, ids):
+    load(rows := [row | {"price": "1.50"} for row in table(4, ids)])
+    again = [row | {"price": "1.5E+00"} | ({"id": f"{row['id']}.0"} if ids else {}) for row in rows]
+    assert "4 replayed" in load(again)
+
+
+@pytest.mark.parametrize("ids", [True, False])
+@pytest.mark.parametrize("how", ["column", "config"])
+def test_rows_that_get_their_labels_later_are_learned(load, ids, how):
+    rows = table(4, ids)
+    if how == "column":
+        load([{key: row[key] for key in row if key != "label"} for row in rows])
+    else:
+        load(rows, config='events.label = "verdict"\n')
+    load(rows)
+    load(rows)
+    assert load.classes() == {"a": 2, "b": 2}

@@ -5,9 +5,13 @@ from itertools import permutations
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from streamnb.errors import ConflictError
+from streamnb.ledger.commands import Command
 from streamnb.ledger.history import history
 from streamnb.ledger.queues import Totals
+from streamnb.ledger.undoing import give
 from streamnb.snapshots.backup import copy_store
 from tests.servers.deployment import toml
 from tests.worker.rig import Rig, configured, erase, fresh_fit, retract
@@ -284,3 +288,97 @@ def test_two_configs_from_init_in_one_folder_are_two_models(streamnb):
         assert json.loads(streamnb("inspect", "-c", f"{name}.toml", "--json").out)[
             "classes"
         ] == dict.fromkeys(labels, 20)
+
+
+def replayed(rig, values, journal=False):
+    """A new model that reads these records from a topic, after the rig's commands."""
+    new = Rig(rig.config, stream="streamnb.journal:0" if journal else "events:0")
+    poll, new.timestamp = new.poll, rig.now
+    new.poll = lambda limit: (runs := poll(limit)) and [replace(runs[0], log="topic")]
+    new.commands = lambda: list(rig.store.read({"commands": None})[1]["commands"].values())
+    new.feed(*values)
+    return new
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_tenants_retraction_covers_feedback_that_names_no_tenant(order):
+    tenants = {"field": "t", "scoped_ids": False}
+    rig = Rig(configured(features=TEXT, feedback={}, tenants=tenants))
+    said = [{"id": 1, "text": "x", "t": "a"}, {"id": 1, "label": "spam", "labeler": "bot"}][::order]
+    rig.feed(HAM, *said)
+    give(rig.config, rig.store, Command.retract(rig.config, "bot", tenant="a"))
+    assert rig.counts() == replayed(rig, rig.records).counts() == {"ham": 1}
+
+
+def test_a_delete_that_came_by_another_door_is_in_the_journal():
+    rig = Rig(
+        configured(features=TEXT, feedback={}, events={"root": "after", "on_delete": "erase"})
+    )
+    rig.worker.pipeline.journalled = 0.0
+    rig.feed({"after": HAM}, {"after": SPAM})
+    rig.feed({"after": None, "before": HAM})
+    new = replayed(rig, rig.messages["journal"], journal=True)
+    assert rig.counts() == new.counts() == {"spam": 1}
+    assert history(new.config, new.store, "ham", None).state == "erased"
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        [[]],
+        [[{"id": 1, "text": "win"}, {"id": 1, "label": "ham"}]],
+        [[{"id": 1, "label": "ham"}], [{"id": n, "text": "win"} for n in (4, 5)]],
+    ],
+    ids=["at once", "edited and labelled", "its group partly expired"],
+)
+def test_an_erased_events_words_leave_the_stored_reasons(later):
+    rig = Rig(configured(features=TEXT, feedback={"max_events": 3}, output={"reasons": 2}))
+    rig.feed(HAM, SPAM)
+    rig.feed({"id": 1, "text": "lunch"}, {"id": 2, "text": "win"}, {"id": 3, "text": "win"})
+    assert "lunch" in repr(copy_store(rig.store)[2]["served"])
+    for batch in later:
+        rig.feed(*batch)
+    erase(rig.config, rig.store, "1")
+    assert "lunch" not in repr(copy_store(rig.store)[2]["served"])
+    assert history(rig.config, rig.store, "3", None).served["reasons"][0]["token"] == "win"
+
+
+def test_a_snapshot_has_an_edit_that_was_made_while_it_was_taken():
+    rig = rig_for()
+    for n in range(3):
+        rig.feed({"id": n, "text": "old"})
+    scan = rig.store.scan
+
+    def scan_then_edit(table):
+        yield from scan(table)
+        rig.feed(*[{"id": 1, "text": "new"}] * (table == "entries"))
+
+    rig.store.scan = scan_then_edit
+    assert b"new" in b"".join(copy_store(rig.store)[2]["entries"].values())
+
+
+def test_a_prediction_is_kept_though_its_batch_was_refused_once(monkeypatch):
+    rig, refusals = rig_for(), [ConflictError()]
+    commit = rig.store.commit
+
+    def refuse_once(*given):
+        if refusals:
+            raise refusals.pop()
+        commit(*given)
+
+    monkeypatch.setattr(rig.store, "commit", refuse_once)
+    [published] = rig.feed(HAM, SPAM, {"id": "x", "text": "win"})
+    assert history(rig.config, rig.store, "x", None).served["risks"] == published["risks"]
+
+
+def test_a_misdated_label_is_noted_once_and_one_of_no_date_is_refused():
+    rig = rig_for()
+    rig.timestamp = rig.now + 60
+    poll = rig.poll
+    rig.poll = lambda limit: (runs := poll(limit)) and [replace(runs[0], log="topic")]
+    rig.feed(HAM, SPAM | {"labeled_at": -7e10})
+    assert [reason for reason, _ in rig.letters()] == ["bad_value"]
+    [note] = rig.messages["journal"]
+    rig.stream, rig.records, rig.cursor = "streamnb.journal:0", [], 0
+    rig.feed(note)
+    assert rig.messages["journal"] == [note]

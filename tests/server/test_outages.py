@@ -4,6 +4,7 @@ import json
 import signal
 import socket
 from contextlib import closing
+from itertools import chain
 from threading import Event, Thread
 
 import pytest
@@ -13,6 +14,7 @@ from tests.server.support import LESSONS, MAIL, Client
 from tests.servers.deployment import Deployment
 from tests.servers.redis import RedisServer
 from tests.servers.support import free_port, wait_until
+from tests.worker.rig import Rig, configured
 
 pytestmark = pytest.mark.slow
 
@@ -148,3 +150,11 @@ def test_an_event_is_looked_up_by_any_id_and_only_by_its_tenant(start):
     assert found["event"] == {"text": "free prize", "t": "acme"}
     assert (found["served"]["risks"], found["label"]) == (served["risks"], None)
     assert ask("/v1/events/a%2Fb%20%C3%A9?tenant=other", status=404)["reason"] == "not_found"
+
+
+def test_what_was_deferred_is_written_in_few_batches():
+    held, batches = recent.Recent(Rig(configured()).store, print), []
+    for n in range(1_000):
+        held.defer([b"%d" % n])
+    held.restore(batches.append)
+    assert (len(batches), list(chain(*batches))) == (5, [b"%d" % n for n in range(1_000)])
