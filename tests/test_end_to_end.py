@@ -267,12 +267,12 @@ def test_a_running_worker_follows_a_replaced_model(deploy):
 
 
 def test_late_labels_reviews_and_unmatched_feedback_go_through_kafka(deploy):
-    sections = {"feedback": {"max_events": 1}, "review": {"audit_share": 1.0}}
+    sections = {"feedback": {"max_events": 2}, "review": {"audit_share": 1.0}}
     site = deploy(kafka={"delivery": "exactly_once"}, **sections)
     worker = site.start()
     produce(site, {"id": "stray", "label": "a"}, {"id": 1, "text": "x"}, {"id": 1, "label": "b"})
     site.catch_up()
-    produce(site, {"id": 2, "text": "y", "label": "a"}, {"id": "waits", "label": "a"})
+    produce(site, {"id": 2, "text": "y", "label": "a"}, *({"id": n, "label": "a"} for n in (8, 9)))
     until(lambda: worker.metric("rejects_total", reason="unmatched_feedback"), "a dead letter")
     site.stop(worker)
     assert [letter["reason"] for letter in site.messages("dead_letter")] == ["unmatched_feedback"]

@@ -1,7 +1,6 @@
 """Leaving the ledger: an event that waited in vain is forgotten, and a label leaves a receipt."""
 
 from collections.abc import Callable, Iterator
-from itertools import islice
 
 from streamnb import limits
 from streamnb.config import Config
@@ -138,10 +137,3 @@ class Expiry:
                 return
             read += len(keys)
             yield number, row, group, keys
-
-
-def window_start(store: Store, counters: Rows) -> float | None:
-    """About when the oldest waiting ids came. No single group can mislead it."""
-    rows = islice(WINDOW.oldest_first(store, counters), 3)
-    times = sorted(decode_group(row).at for _, row in rows)
-    return times[len(times) // 2] if times else None

@@ -10,8 +10,7 @@ from contextlib import suppress
 
 from streamnb.config import Config
 from streamnb.errors import ConflictError
-from streamnb.ledger.expiry import window_start
-from streamnb.ledger.queues import Totals, read_counters
+from streamnb.ledger.queues import KEEPING, WINDOW, Totals, read_counters
 from streamnb.positions import Move
 from streamnb.stores.protocol import Edit, Store
 from streamnb.transports.protocol import SourceStatus
@@ -40,7 +39,11 @@ def pace(store: Store, config: Config, source: SourceStatus) -> tuple[float, flo
     """
     assert config.feedback, "only a ledger needs records in order"
     reached = stream_time(store, source, config.input_topics, time.time())
-    held, oldest = Totals.of(counters := read_counters(store)), window_start(store, counters)
-    to_fill = (reached - (oldest or reached)) * config.feedback.max_events / max(held.unlabelled, 1)
-    most = config.feedback.window / 100
-    return reached, most if to_fill < 0 else min(to_fill / 20, most)
+    held, most = Totals.of(counters := read_counters(store)), config.feedback.window / 100
+    queues = ((held.unlabelled, WINDOW), (held.kept, KEEPING))
+    spans = [(ids, reached - (one.start(store, counters) or reached)) for ids, one in queues if ids]
+    if not spans or any(span == 0 for _, span in spans):
+        return reached, 0.0
+    # Labelled ids count too: with their labels held back, they would all be waiting.
+    rate = sum(ids / span for ids, span in spans if span > 0)
+    return reached, min(config.feedback.max_events / rate / 20, most) if rate else most

@@ -1,6 +1,7 @@
 """The ledger's two queues, in which ids wait their turn to leave it, and its totals."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple, Self
 
 import msgspec
@@ -68,6 +69,12 @@ class Queue(NamedTuple):
         parts = (keys[start : start + _GROUP] for start in range(0, len(keys), _GROUP))
         groups = [encode_group(Group(at, b"".join(part))) for part in parts]
         return {self.table: groups} if groups else {}
+
+    def start(self, store: Store, counters: Rows) -> float | None:
+        """About when the oldest ids joined. No single group can mislead it."""
+        rows = islice(self.oldest_first(store, counters), 3)
+        times = sorted(decode_group(row).at for _, row in rows)
+        return times[len(times) // 2] if times else None
 
     def oldest_first(self, store: Store, counters: Rows) -> Iterator[tuple[bytes, bytes]]:
         """Groups by their keys, read in growing handfuls."""

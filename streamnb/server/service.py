@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 FOLLOW_SECONDS = 0.02
 """A decision may lack what others have learned within so long, which spares most a store call."""
-DECIDE_SECONDS, PATIENCE_SECONDS, STOP_SECONDS = 0.05, 5.0, 1.0
+DECIDE_SECONDS, PATIENCE_SECONDS, STOP_SECONDS = 0.07, 5.0, 1.0
 """How long one call may keep a decision waiting; any other request; and any at the stop."""
 _TICK_SECONDS = 0.01
 _MAINTENANCE_SECONDS = 1.0

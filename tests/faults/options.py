@@ -149,7 +149,8 @@ class Serve(OptionTrial):
     with_ledger, _server = True, None
 
     def configure(self, sections):
-        sections["serve"] = {"port": free_port()}
+        # With no journal its labels go to the input topic, which is all that the checker reads.
+        sections["serve"], sections["kafka"]["journal_topic"] = {"port": free_port()}, "none"
         self._posted, self._own_events = [], Events(0, feedback=False)
 
     def heal(self):
@@ -216,7 +217,8 @@ class Upgrade(OptionTrial):
     with_ledger, _is_old = True, True
 
     def configure(self, sections):
-        del sections["model"]["weigh"]  # That release has no such key.
+        kafka = sections["kafka"]  # That release has none of these keys, nor their topics.
+        del sections["model"]["weigh"], kafka["journal_topic"], kafka["commands_topic"]
 
     def start_worker(self, **variables):
         if not self._is_old:

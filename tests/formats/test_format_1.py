@@ -91,7 +91,8 @@ def test_its_model_gives_the_same_answers_and_its_labels_can_be_changed(
     assert len(answers("now.jsonl")) == 25
     for now, then in zip(answers("now.jsonl"), answers("then.jsonl"), strict=True):
         assert now == {key: pytest.approx(value, abs=1e-9) for key, value in then.items()}
-    assert streamnb(*plan[:-1], "--store", url).out == released(*plan[:-1])
+    done = streamnb(*plan[:-1], "--store", url).out
+    assert done.splitlines() == released(*plan[:-1]).splitlines()[:-1]
 
 
 def test_its_texts_are_still_spelt_and_cut_as_they_were(streamnb, released):

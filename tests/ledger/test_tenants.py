@@ -201,7 +201,7 @@ def test_after_an_erasure_nothing_of_the_tenant_is_left(
     assert [name for name in tables if scope_of("gone") in repr(tables[name])] == ["commands"]
     for trace in (b"gone", b"ggg", b"theirs"):
         assert not any(trace in part for part in stored), trace
-    rig.feed(events[2])
+    rig.feed(events[-1] | {"id": 99, "account": "gone"}, events[2] | {"id": "new"})
     assert rig.probabilities(events) == fresh([*kept, events[2]], events)
 
 

@@ -32,13 +32,14 @@ def labelled(start, stop):
 
 
 @pytest.mark.parametrize("fault", ["full", "paused"])
-def test_it_decides_from_memory_and_remembers_that_later(start, redis, fault):
+def test_it_decides_from_memory_and_remembers_that_later(start, redis, fault, monkeypatch):
     ask = start(redis.url + "?socket_timeout=600", **MAIL)
     ask("/v1/events", LESSONS)
     if fault == "full":
         redis.call("CONFIG", "SET", "maxmemory", 1)
         assert ask("/v1/events", labelled(0, 1)[0], 503)["reason"] == "unavailable"
     else:
+        monkeypatch.setattr(service, "DECIDE_SECONDS", 0.07)
         redis.process.send_signal(signal.SIGSTOP)
     served = ask("/v1/decide", PROBE)
     assert (served["stale"], served["predicted"]) == (True, "spam")
