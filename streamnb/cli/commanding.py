@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from streamnb.cli.options import ConfigFile
 from streamnb.cli.printing import counted, say
 from streamnb.config import Config
-from streamnb.errors import ConfigError, StreamnbError
+from streamnb.errors import StreamnbError
 from streamnb.ledger.commands import Command, Commands
 from streamnb.ledger.entry import encode
 from streamnb.ledger.undoing import Survey, carry_out_due, give
@@ -29,8 +29,6 @@ def issue(
             for one in (one for one in commands if not one.keys):
                 one.ends = topic.ends
             topic.write({one.id: encode(one) for one in commands})
-        except ConfigError:
-            raise
         except StreamnbError as error:
             why = f"no other model will know of this until a worker has published it: {error}"
             if has_read_topics(store.positions()) or not store.head():

@@ -81,7 +81,7 @@ def _journal(config: Config) -> KafkaSender | None:
         if has_journal(config):
             return KafkaSender(config, config.kafka.journal_topic)
         why = f"Kafka has no topic {config.kafka.journal_topic}"
-    except KafkaUnavailableError as error:
+    except StreamnbError as error:  # A load needs no Kafka, nor the secrets to reach it.
         why = str(error)
     say(f"Warning: {why}. A rebuild will lack these records, until this load is run again.")
     return None

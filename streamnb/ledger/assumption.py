@@ -1,7 +1,8 @@
 """Labels that never come: at the end of its window, an event is labelled by its decision."""
 
 from streamnb.config.sections import FeedbackSection
-from streamnb.ledger.commands import Commands, owner_of
+from streamnb.ledger.commands import Commands
+from streamnb.ledger.digests import owner_of
 from streamnb.ledger.entry import ASSUMED, Entry, Statement
 from streamnb.ledger.expiry import Expiry
 from streamnb.ledger.recount import Recount

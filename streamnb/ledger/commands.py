@@ -6,24 +6,24 @@ when it was given, and those of other doors up to its time.
 
 import logging
 import secrets
-from base64 import urlsafe_b64encode
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from functools import lru_cache
-from hashlib import blake2b
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, Self
 
 import msgspec
 
 from streamnb.config import Config
-from streamnb.errors import InputError
-from streamnb.events.batch import Batch, scoped_id
-from streamnb.fields.paths import Event, lookup
+from streamnb.events.batch import Batch
 from streamnb.fields.values import as_text, iso_time
-from streamnb.ledger.entry import Entry, Receipt, Statement, encode, keys_of
+from streamnb.ledger.digests import (
+    Owner,
+    digest,
+    key_of,
+    labeler_digest,
+    subject_digest,
+    tenant_digest,
+)
+from streamnb.ledger.entry import Entry, Statement, encode, keys_of
 from streamnb.ledger.queues import split
-from streamnb.model.tables.classes import class_key
-from streamnb.model.tables.scopes import scope_of
 from streamnb.positions import Origin
 from streamnb.stores.layout import COUNTERS
 from streamnb.stores.protocol import Edit, Store
@@ -36,14 +36,6 @@ DONE, EDITION = b"0", b"commands"
 """The second is a row of COUNTERS that gets a new number whenever either table changes."""
 _ROUNDS = 10
 """A command that was just given may take a few rounds to show in the topic."""
-
-
-class Owner(NamedTuple):
-    """Whose an event is, in digests."""
-
-    tenant: str
-    subject: str | None
-    """None if that was not kept."""
 
 
 class Command(msgspec.Struct, omit_defaults=True):
@@ -69,7 +61,9 @@ class Command(msgspec.Struct, omit_defaults=True):
         cls, config: Config, labeler: str, since: float | None = None, tenant: str = ""
     ) -> Self:
         whose = labeler_digest(as_text(labeler))
-        return cls("retract", config.stream, 0.0, tenant=_scope(tenant), labeler=whose, since=since)
+        return cls(
+            "retract", config.stream, 0.0, tenant=tenant_digest(tenant), labeler=whose, since=since
+        )
 
     @classmethod
     def erase(
@@ -77,7 +71,7 @@ class Command(msgspec.Struct, omit_defaults=True):
     ) -> Self:
         """These ids, and this subject's events; or else the whole tenant."""
         keys = b"".join(key_of(config, given, tenant) for given in ids)
-        whose = _scope(tenant) if subject or not ids else ""
+        whose = tenant_digest(tenant) if subject or not ids else ""
         return cls(
             "erase", config.stream, 0.0, keys=keys, subject=digest(as_text(subject)), tenant=whose
         )
@@ -197,9 +191,9 @@ class Commands:
         for i in range(len(batch.ids)) if self.retractions or self._erasures else ():
             if not (records.origins[i] or i in batch.journalled):  # It has only just come in.
                 continue
-            tenant = _scope(batch.tenants[i]) if batch.tenants else ""
+            tenant = tenant_digest(batch.tenants[i]) if batch.tenants else ""
             if self._erasures:
-                subject = _subject(batch.events[i], self._config) or ""
+                subject = subject_digest(batch.events[i], self._config) or ""
                 names = {(tenant, subject), (tenant, ""), ("", subject)}
                 about = (one for name in names for one in self._erasures.get(name, ()))
                 if any(one.covers(records.origins[i], records.timestamps[i]) for one in about):
@@ -238,58 +232,9 @@ def new_edition() -> dict[str, dict[bytes, bytes]]:
     return {COUNTERS: {EDITION: b"%d" % secrets.randbits(48)}}
 
 
-def key_of(config: Config, given: str, tenant: str | None) -> bytes:
-    """The key of the entry that a user names by its id."""
-    return keys_of([name_of(config, given, tenant)])[0]
-
-
-def name_of(config: Config, given: str, tenant: str | None) -> bytes:
-    scope = tenant if tenant and config.tenants and config.tenants.scoped_ids else ""
-    return scoped_id(scope, given.encode(errors="surrogateescape"))
-
-
-def digest(text: str) -> str:
-    return text and urlsafe_b64encode(blake2b(text.encode(), digest_size=9).digest()).decode()
-
-
-@lru_cache(maxsize=4_096)
-def labeler_digest(labeler: str) -> str:
-    return digest(class_key(labeler))
-
-
 def statement_of(batch: Batch, record: int) -> Statement:
     said = Statement(batch.time_of(record), batch.labels[record], batch.labelers[record])
     received, said.origin = batch.records.timestamps[record], batch.records.origins[record]
     said.received = received if received != said.at else 0.0
     said.withdraws, said.struck = record in batch.withdrawals, record in batch.struck
     return said
-
-
-def owner_of(entry: Entry, config: Config) -> Owner:
-    if entry.receipt:
-        return Owner(entry.receipt.tenant, entry.receipt.subject)
-    if entry.fields is None:
-        return Owner(_scope(entry.tenant), "")
-    tenant = _text(entry.fields.get(config.tenants.field)) if config.tenants else ""
-    return Owner(_scope(tenant), _subject(entry.fields, config))
-
-
-def receipt_for(entry: Entry, config: Config) -> Receipt:
-    said = entry.latest() or Statement(entry.counted_at)
-    return Receipt(round(said.at, 3), labeler_digest(said.labeler), *owner_of(entry, config))
-
-
-def _subject(event: Event, config: Config) -> str | None:
-    field = config.feedback and config.feedback.subject
-    value = lookup(event, field, ...) if field else ...
-    return None if value is ... else digest(_text(value))
-
-
-def _scope(tenant: str) -> str:
-    return tenant and scope_of(tenant)
-
-
-def _text(value: Any) -> str:
-    with suppress(InputError):
-        return as_text(value)
-    return ""

@@ -41,7 +41,7 @@ class Statement(msgspec.Struct, omit_defaults=True):
 
 
 class Receipt(msgspec.Struct, array_like=True):
-    """Whose a label was whose event is no longer kept, in digests: see `commands.digest`."""
+    """Whose a label was whose event is no longer kept, in digests: see `digests`."""
 
     at: float
     labeler: str

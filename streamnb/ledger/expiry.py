@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from streamnb import limits
 from streamnb.config import Config
 from streamnb.ledger import served, unsent
-from streamnb.ledger.commands import receipt_for
+from streamnb.ledger.digests import receipt_for
 from streamnb.ledger.editing import Entries
 from streamnb.ledger.entry import ENTRIES, Entry, is_bare
 from streamnb.ledger.queues import (

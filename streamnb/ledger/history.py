@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from streamnb.config import Config
 from streamnb.fields.values import iso_time
-from streamnb.ledger.commands import name_of, owner_of
+from streamnb.ledger.digests import name_of, owner_of
 from streamnb.ledger.entry import ENTRIES, Entry, Statement, decode_entry, keys_of
 from streamnb.ledger.served import as_served
 from streamnb.ledger.upgrade import old_entry

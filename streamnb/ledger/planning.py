@@ -8,7 +8,8 @@ from streamnb.events.batch import Batch
 from streamnb.events.features import Features, no_room_for
 from streamnb.events.journal import STALE, kept_fields
 from streamnb.events.rejects import Reject
-from streamnb.ledger.commands import Commands, owner_of, statement_of
+from streamnb.ledger.commands import Commands, statement_of
+from streamnb.ledger.digests import owner_of
 from streamnb.ledger.editing import Entries
 from streamnb.ledger.entry import Entry, Statement
 from streamnb.ledger.plan import Plan

@@ -16,7 +16,8 @@ from msgspec.structs import replace
 
 from streamnb.config import Config
 from streamnb.errors import ConflictError
-from streamnb.ledger.commands import Command, Commands, owner_of
+from streamnb.ledger.commands import Command, Commands
+from streamnb.ledger.digests import owner_of
 from streamnb.ledger.editing import Entries
 from streamnb.ledger.entry import ENTRIES, KEY_BYTES, Entry, decode_entry
 from streamnb.ledger.queues import split

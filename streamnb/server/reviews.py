@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from streamnb.config import EventsSection
 from streamnb.events.journal import OWN
 from streamnb.fields.paths import Event
-from streamnb.ledger.commands import key_of
+from streamnb.ledger.digests import key_of
 from streamnb.ledger.entry import ENTRIES, decode_entry
 from streamnb.ledger.labelers import Census, Labeler
 from streamnb.ledger.review_queue import LEASE_SECONDS, Item, Leased, ReviewQueue

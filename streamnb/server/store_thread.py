@@ -21,6 +21,7 @@ class StoreThread:
         self.model_lock = Lock()
         """Held by a job, except while it waits for the store. Then others may read the model."""
         self._asked_at: float | None = None
+        self._answered_at = 0.0
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._thread = Thread(target=self._run, name="streamnb-store", daemon=True)
         self._thread.start()
@@ -35,9 +36,11 @@ class StoreThread:
         return future
 
     def stop(self, seconds: float) -> bool:
-        """Whether the jobs have ended within so long."""
+        """Whether the jobs have ended. It gives up once the store is silent for so long."""
         self._jobs.put(None)
         self._thread.join(seconds)
+        while self._thread.is_alive() and time.monotonic() - self._answered_at < seconds:
+            self._thread.join(seconds / 10)
         return not self._thread.is_alive()
 
     def watched(self, store: Store) -> Any:
@@ -50,7 +53,7 @@ class StoreThread:
         try:
             return call(*arguments)
         finally:
-            self._asked_at = None
+            self._asked_at, self._answered_at = None, time.monotonic()
             self.model_lock.acquire()
 
     def _run(self) -> None:

@@ -55,7 +55,6 @@ class Pipeline:
     """Whether the source is a file. The journal's rows are a part of a load in any case."""
     journalled: float | None = None
     """If set, records that are of no topic go to the journal, but no row loaded by then."""
-
     logs_events: bool = True
     """False where nothing would read those that have no label."""
 
