@@ -8,7 +8,7 @@ from streamnb.stores.protocol import Edit
 from streamnb.stores.redis.store import RedisStore
 from streamnb.transports.kafka import transport
 from streamnb.worker import loop, pipeline
-from tests.faults.history import CARD, REBUILDS, History
+from tests.faults.history import CARD, NOISE, REBUILDS, History
 
 
 @pytest.fixture(scope="module")
@@ -19,14 +19,14 @@ def history(kafka_server, tmp_path_factory):
 
 @pytest.mark.parametrize("way", REBUILDS)
 def test_each_way_of_rebuilding_gives_the_live_model(history, way):
-    history.rebuild(way)
+    assert history.rebuild(way) < NOISE
 
 
 def test_the_same_holds_with_the_other_client(kafka_server, tmp_path):
     with History(tmp_path, kafka_server, seed=2, client="confluent") as history:
         history.run()
         for way in REBUILDS:
-            history.rebuild(way)
+            assert history.rebuild(way) < NOISE
 
 
 def test_the_topics_hold_no_field_that_nothing_reads_and_commands_no_name(history):

@@ -11,6 +11,7 @@ from streamnb.ledger.editing import counters_of
 from streamnb.ledger.entry import ENTRIES, KEY_BYTES, decode_entry, encode
 from streamnb.ledger.progress import PROGRESS
 from streamnb.ledger.queues import (
+    COUNTED,
     KEEPING,
     KEPT,
     RECEIPTS,
@@ -68,7 +69,7 @@ def mend(tables: Tables) -> None:
     rows = {key: rows[key] for key in (b"%d" % n for n in range(first, numbers.stop))}
     groups = list(map(decode_group, rows.values()))
     queued = {key for group in groups for key in split(group.keys)}
-    totals = dict.fromkeys((SIZE, WAITING, KEPT, RECEIPTS), 0)
+    totals = dict.fromkeys((SIZE, WAITING, KEPT, RECEIPTS, COUNTED), 0)
     entries, kept = Rows(), defaultdict[int, list[bytes]](list)
     for key, row in ((key, row) for key, row in tables[ENTRIES].items() if row):
         entry = decode_entry(row)

@@ -7,7 +7,16 @@ from msgspec import structs
 
 from streamnb.ledger import served
 from streamnb.ledger.entry import ENTRIES, Entry, decode_entry, encode, is_listed
-from streamnb.ledger.queues import KEEPING, KEPT, OLD_WINDOW, RECEIPTS, SIZE, WAITING, WINDOW
+from streamnb.ledger.queues import (
+    COUNTED,
+    KEEPING,
+    KEPT,
+    OLD_WINDOW,
+    RECEIPTS,
+    SIZE,
+    WAITING,
+    WINDOW,
+)
 from streamnb.ledger.review_queue import leaving
 from streamnb.model.learning import resolve
 from streamnb.stores.layout import COUNTERS
@@ -86,8 +95,10 @@ class Entries(dict[bytes, Entry]):
 def counters_of(entry: Entry) -> list[bytes]:
     """The totals that an entry is a part of."""
     if entry.is_closed:
-        return [RECEIPTS] if entry.receipt else []
-    return [SIZE, KEPT] if entry.kept else [SIZE, WAITING] if entry.fields is None else [SIZE]
+        return [RECEIPTS, COUNTED] if entry.receipt else []
+    if entry.kept:
+        return [SIZE, KEPT, COUNTED] if entry.counted else [SIZE, KEPT]
+    return [SIZE, WAITING] if entry.fields is None else [SIZE]
 
 
 def totals_of(entries: Iterable[Entry]) -> Counter[bytes]:

@@ -11,6 +11,8 @@ from streamnb.stores.layout import COUNTERS, QUEUES
 from streamnb.stores.protocol import Rows, Store
 
 SIZE, WAITING, KEPT, RENEWED, RECEIPTS = b"size", b"waiting", b"kept", b"renewed", b"receipts"
+COUNTED = b"counted"
+"""The labels in the counts that a kept event or a receipt stands for."""
 OLD_WINDOW = b""
 """The row of COUNTERS that only a ledger of format 1 has. Every edit expects it to be gone."""
 

@@ -20,14 +20,16 @@ from streamnb.ledger.commands import Command, Commands
 from streamnb.ledger.digests import owner_of
 from streamnb.ledger.editing import Entries
 from streamnb.ledger.entry import ENTRIES, KEY_BYTES, Entry, decode_entry
-from streamnb.ledger.queues import split
+from streamnb.ledger.queues import COUNTED, split
 from streamnb.ledger.recount import Recount
 from streamnb.ledger.upgrade import old_entries, upgrade
-from streamnb.model.tables.classes import class_key
+from streamnb.model.tables.classes import class_key, read_classes
 from streamnb.model.tables.scopes import scope_of
+from streamnb.model.tables.stored import SUMMARY
 from streamnb.monitoring.protocol import Outcome
 from streamnb.replica.replica import Replica, replica_of
 from streamnb.replica.writer import Writer
+from streamnb.stores.layout import COUNTERS
 from streamnb.stores.protocol import Store
 
 _IDS_AT_ONCE = 2_000
@@ -103,15 +105,14 @@ def _survey(replica: Replica, command: Command) -> Survey:
     """Look through the ledger as if the command covered every record. Nothing is written."""
     if command.is_about_tenant:
         replica = replica_of(replica.config, replica.store, "replica")
-    found, config, classes = Survey(), replica.config, replica.model.classes
+    found, config, older = Survey(), replica.config, 0
     replica.sync()
-    version, untraced = classes.version, int(classes.labels.sum())
     whole, named = replace(command, until=math.inf, ends={}), set(split(command.keys))
     seen, recount = set[bytes](), Recount(replica)
     for page in pages(replica.store, config):
         for key, entry in ((key, entry) for key, entry in page.items() if key not in seen):
             seen.add(key)
-            untraced -= bool(entry.counted)
+            older += bool(entry.counted) and not (entry.kept or entry.receipt)
             owner, before = owner_of(entry, config), list(entry.statements)
             if len(found.labelers) < 1_000:
                 found.labelers.update(said.labeler for said in before if said.labeler)
@@ -130,8 +131,10 @@ def _survey(replica: Replica, command: Command) -> Survey:
                 found.statements += changed
                 times = (said.received or said.at for said in before if not said.origin)
                 found.latest = max([found.latest, *times])
-    replica.sync()
-    found.untraced = max(untraced - (classes.version - version), 0)  # Workers have gone on.
+    # Workers go on meanwhile, so the two totals are read together.
+    tables = replica.store.read({"classes": [SUMMARY], COUNTERS: [COUNTED]})[1]
+    traced = int(tables[COUNTERS][COUNTED] or 0) + older
+    found.untraced = max(sum(read_classes(tables["classes"]).labels) - traced, 0)
     if command.is_about_tenant and replica.model.tenants:
         found.tenant_labels = int(replica.model.tenants.totals(command.tenant)[0].sum())
         found.turned_away = replica.model.tenants.turned_away

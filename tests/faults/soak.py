@@ -7,7 +7,7 @@ import pytest
 
 from tests.faults.campaign import run_campaign, side_by_side, suffer
 from tests.faults.cluster_faults import mislead_the_coordinator
-from tests.faults.history import REBUILDS, History
+from tests.faults.history import NOISE, REBUILDS, History
 from tests.faults.options import OPTIONS, Avro
 from tests.faults.trial import Trial
 from tests.kafka.rig import CLIENTS, DELIVERIES
@@ -73,6 +73,7 @@ def test_a_rebuilt_model_equals_the_live_one(kafka_server, tmp_path, number):
     seed, client = SEED + number, CLIENTS[number // 2 % 2]
     with History(tmp_path, kafka_server, seed, client, size=200) as history:
         history.run(rounds=3)
-        distances = ", ".join(f"{way} {history.rebuild(way):.4f}" for way in REBUILDS)
+        distances = {way: round(float(history.rebuild(way)), 4) for way in REBUILDS}
         sizes = f"{len(history.events):,} events, {len(history.erased):,} erased"
-    print(f"history {seed}: {sizes}; mean distance of the answers: {distances}")
+    print(f"history {seed}: {sizes}; the counts are equal; distance of the answers: {distances}")
+    assert max(distances.values()) < NOISE

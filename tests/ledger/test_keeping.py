@@ -382,3 +382,16 @@ def test_a_misdated_label_is_noted_once_and_one_of_no_date_is_refused():
     rig.stream, rig.records, rig.cursor = "streamnb.journal:0", [], 0
     rig.feed(note)
     assert rig.messages["journal"] == [note]
+
+
+def test_labels_with_no_record_are_reported_exactly_while_others_are_learned():
+    plain = Rig(configured(features=TEXT))
+    plain.feed(HAM, SPAM)
+    rig, scan = plain.restarted(configured(features=TEXT, feedback={})), plain.store.scan
+
+    def scan_under_traffic(table):
+        yield from scan(table)
+        rig.feed(*({"text": "x", "label": "ham"} for _ in range(9 * (table == "entries"))))
+
+    rig.store.scan = scan_under_traffic
+    assert retract(rig.config, rig.store, "bot", dry_run=True).untraced == 2
