@@ -25,7 +25,7 @@ from streamnb.ledger.progress import stream_time
 from streamnb.ledger.queues import OLD_WINDOW, SIZE, WINDOW, Group, encode_group, read_counters
 from streamnb.ledger.review_queue import Item, ReviewQueue
 from streamnb.ledger.scoring import Scored
-from streamnb.ledger.served import MOST_IN_BLOCK, SERVED, UNFILLED, block_size, to_blocks
+from streamnb.ledger.served import MOST_IN_BLOCK, SERVED, UNFILLED, block_of, block_size, to_blocks
 from streamnb.ledger.unsent import Claim
 from streamnb.ledger.upgrade import upgrade
 from streamnb.monitoring.protocol import Report
@@ -50,7 +50,7 @@ class Ledger:
         new, as nearly all are: the store refuses the write if one is not."""
         self._arriving: Iterable[bytes] = ()
         self._unscored: set[bytes] = set()
-        """The new events of plans that were refused, which the store may hold all the same."""
+        """The blocks of plans that were refused, whose events the store may hold all the same."""
         self._replica.model.notes_shares = not self._replica.config.output.reasons
 
     def plan(self, batch: Batch, features: Features) -> Plan:
@@ -79,9 +79,9 @@ class Ledger:
         plan = planner.finish(max([-1, *events[-1:], *statements[-1:]]) + 1)
         plan.arrivals = self._arrivals(batch, features, first_of)
         if self._unscored:
-            again = (i for i in events if keys[i] in self._unscored and keys[i] in in_order)
-            plan.renewed = sorted({*plan.renewed, *again}.difference(plan.early.values()))
-        self._arriving = first_of
+            again = (i for i in events if block_of(planner.entries.get(keys[i])) in self._unscored)
+            plan.renewed = sorted({*plan.renewed, *again})
+        self._arriving = plan.arrivals.blocks
         if entries := planner.entries:
             batch.erased.update(i for i in planned if entries[keys[i]].erased)
             edit = entries.edit(self._time_of(records, planned), reviewed=bool(self.queue))

@@ -174,6 +174,12 @@ def _part(block: Block, start: int, stop: int) -> Block:
     return part
 
 
+def block_of(entry: Entry | None) -> bytes | None:
+    """The key of the block that an entry points to, if it does."""
+    at = entry.served if entry else None
+    return b"%d" % (at // MOST_IN_BLOCK) if isinstance(at, int) else None
+
+
 def _read_blocks(store: Store, pointers: Iterable[int | bytes | None]) -> Rows:
     keys = {b"%d" % (at // MOST_IN_BLOCK) for at in pointers if isinstance(at, int)}
     return store.read({SERVED: list(keys)})[1][SERVED] if keys else {}

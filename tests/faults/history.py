@@ -97,7 +97,9 @@ class History(ExitStack):
         self.command(
             "run", "--input", folder / "rows.jsonl", "--output", "/dev/null", config=config
         )
-        return np.abs(self.check(config) - self.live).mean()
+        answers = self.check(config)
+        assert np.mean((answers > 0.5) == (self.live > 0.5)) >= 0.95, "the decisions differ"
+        return np.abs(answers - self.live).mean()
 
     def check(self, name):
         """The counts are those of a fresh fit, and nothing erased or unasked for is kept."""
