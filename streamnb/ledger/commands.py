@@ -175,7 +175,8 @@ class Commands:
         self._heard |= {value: _read(value) for value in topic or () if value not in self._heard}
         heard = {one.id: one for one in map(self._heard.get, topic or ()) if one}
         new = [one for name, one in heard.items() if name not in self.known]
-        self.load(new := [one for one in new if self._config.is_of_stream(one.stream)])
+        if new := [one for one in new if self._config.is_of_stream(one.stream)]:
+            self.load(new)
         for one in (one for one in new if one.kind == "import"):
             log.warning("%s", one.shortfall)
         before, lacking = self._unheard, () if topic is None else self.known.keys() - heard.keys()

@@ -169,8 +169,8 @@ def _carry_out(writer: Writer, command: Command) -> None:
     for page in (
         pages(store, config) if command.labeler or command.subject or command.tenant else ()
     ):
-        if found := [key for key, entry in page.items() if _change(entry, command, config)]:
-            _amend(writer, found, command)
+        if found := {key: e for key, e in page.items() if _change(e, command, config)}:
+            _amend(writer, list(found), command)
         if command.is_about_tenant:
             own = (
                 pair for pair in page.items() if owner_of(pair[1], config).tenant == command.tenant
