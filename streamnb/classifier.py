@@ -13,12 +13,12 @@ from typing import IO, Any, Literal, NotRequired, Self, TypedDict, cast
 import msgspec
 
 from streamnb import limits
-from streamnb.config import Config, load_config
+from streamnb.config import Config, EventsSection, load_config
 from streamnb.errors import ConfigError, InputError, quote
 from streamnb.fields.frames import event_of, events_of
 from streamnb.fields.parsing import BadValues, Problems, by_event, parse_each
 from streamnb.fields.paths import Event, FieldNames, field_values
-from streamnb.fields.values import kind, moment
+from streamnb.fields.values import kind, moment, weight
 from streamnb.model.analysis.explanation import explain
 from streamnb.model.decisions import predict
 from streamnb.model.inputs import Inputs
@@ -36,7 +36,12 @@ from streamnb.transports.files.output import atomic_write, refuse_other_kind
 
 Events = Sequence[Event] | Any
 """Dicts, or a frame or a series of pandas or Polars."""
+Column = Sequence[object] | Any
+"""A list, an array or a series, with an item for each event."""
 Location = str | PathLike[str]
+
+
+_OF_LABEL = {"labeled_at", "time", "weight"}
 
 
 class Decision(TypedDict):
@@ -80,7 +85,8 @@ class Classifier:
     call is learned. Both are ValueErrors. An instance serves one thread at a time.
     """
 
-    _labeled_at = "labeled_at"
+    _shape = EventsSection()
+    """Names the fields that give a label's time and weight."""
     _opened: tuple[Path, str | None] | None = None
     """The config and the store's URL, if it follows a store."""
 
@@ -129,24 +135,24 @@ class Classifier:
         with atomic_write(Path(path), private=True) as file:
             self._write(file)
 
-    def learn_one(self, x: Event, y: object) -> None:
-        """Learn that the event `x` has the class `y`."""
-        self.learn_many([event_of(x)], [y])
+    def learn_one(self, x: Event, y: object, sample_weight: float | None = None) -> None:
+        """Learn that the event `x` has the class `y`. The label counts `sample_weight` times."""
+        self.learn_many([event_of(x)], [y], None if sample_weight is None else [sample_weight])
 
-    def learn_many(self, xs: Events, ys: Sequence[object] | Any) -> None:
-        """Learn events, each with its class."""
-        model, (inputs, labels, times) = self._model, self._labelled(xs, ys)
+    def learn_many(self, xs: Events, ys: Column, sample_weight: Column | None = None) -> None:
+        """Learn events, each with its class and any weight."""
+        model, (inputs, labels, times) = self._model, self._labelled(xs, ys, sample_weight)
         if surplus := model.classes.surplus(labels):
             too_many = f"a model has at most {limits.CLASSES:,} classes"
             _refuse(dict.fromkeys(map(labels.index, surplus), too_many), len(labels))
         learn_all(model, inputs, labels, times)
 
-    def unlearn_one(self, x: Event, y: object) -> None:
+    def unlearn_one(self, x: Event, y: object, sample_weight: float | None = None) -> None:
         """Take away what `learn_one` counted when it was given the same arguments."""
-        self.unlearn_many([event_of(x)], [y])
+        self.unlearn_many([event_of(x)], [y], None if sample_weight is None else [sample_weight])
 
-    def unlearn_many(self, xs: Events, ys: Sequence[object] | Any) -> None:
-        model, (inputs, labels, _) = self._model, self._labelled(xs, ys)
+    def unlearn_many(self, xs: Events, ys: Column, sample_weight: Column | None = None) -> None:
+        model, (inputs, labels, _) = self._model, self._labelled(xs, ys, sample_weight)
         if model.forgets:
             raise ConfigError(
                 "under half_life or recent, undoing a label takes knowing when it was learned, "
@@ -206,20 +212,21 @@ class Classifier:
         if self._opened:
             return {"config": str(self._opened[0]), "store": self._opened[1]}
         self._write(file := io.BytesIO())
-        return {"snapshot": file.getvalue(), "labeled_at": self._labeled_at}
+        return {"snapshot": file.getvalue(), "shape": self._shape.model_dump(include=_OF_LABEL)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "config" in state:
             self._follow(Path(state["config"]), state["store"])
         else:
+            self._shape = EventsSection(**state.get("shape") or {"labeled_at": state["labeled_at"]})
             self._hold(read_model(Snapshot(io.BytesIO(state["snapshot"]), "the pickle")))
-            self._labeled_at = state["labeled_at"]
 
     def _hold(self, state: State) -> Self:
         self._state, self._model = state, state.model
         if isinstance(state.model.spec, Config):
-            self._labeled_at = state.model.spec.events.labeled_at
-        self._names = FieldNames([*state.model.spec.fields, self._labeled_at])
+            self._shape = state.model.spec.events
+        of_label = filter(None, self._shape.model_dump(include=_OF_LABEL).values())
+        self._names = FieldNames([*state.model.spec.fields, *of_label])
         return self
 
     def _follow(self, path: Path, url: str | None) -> Self:
@@ -264,27 +271,35 @@ class Classifier:
             one["tenant"] = tenant or None
         return decisions, made
 
-    def _labelled(self, xs: Events, ys: Any) -> tuple[Inputs, list[str], list[float]]:
-        """The events as the model reads them, their labels, and when those were given."""
+    def _labelled(self, xs: Events, ys: Any, ws: Any) -> tuple[Inputs, list[str], list[float]]:
+        """The events as the model reads them, their labels, and the times that those decay by."""
         if self._opened:
             raise ConfigError("an opened model is read-only; `save` and `load` it for a copy")
         if not hasattr(ys, "__len__") or hasattr(ys, "columns"):
             raise InputError(f"expected a list or a series of labels, not {kind(ys)}")
         xs, classes, now = self._events(xs), self._model.classes, time.time()
-        if len(xs) != len(ys):
-            raise InputError(f"there are {len(xs):,} events but {len(ys):,} labels")
+        for name, column in (("labels", ys), ("weights", ys if ws is None else ws)):
+            if len(xs) != (count := len(column) if hasattr(column, "__len__") else 1):
+                raise InputError(f"there are {len(xs):,} events but {count:,} {name}")
         inputs, times = self._inputs(xs), []
         problems: BadValues = {}
         labels = parse_each(list(ys), classes.read, "y", problems)
         if classes.is_timed:
-            field = self._labeled_at
+            field = self._shape.time or self._shape.labeled_at
             given = parse_each(field_values(xs, field), moment, field, problems)
             times = [now if at is None else min(at, now) for at in given]
+        field = self._shape.weight if ws is None else "sample_weight"
+        ws = field_values(xs, field) if ws is None else list(ws)
+        weights = [] if ws.count(None) == len(ws) else parse_each(ws, weight, field, problems)
         if problems:
             _refuse(by_event(problems), len(xs))
         if "" in labels:
             _refuse({labels.index(""): "the label is missing"}, len(xs))
-        return inputs, labels, times
+        if not weights:
+            return inputs, labels, times
+        kept = [at for at, one in enumerate(weights) if one != 0]
+        inputs = inputs.weighted([one or 1.0 for one in weights]).take(kept)
+        return inputs, [labels[at] for at in kept], times and [times[at] for at in kept]
 
     def _read(self, xs: Events) -> Inputs:
         if self._opened:

@@ -6,6 +6,8 @@ CLASSES = 1_000
 NAME_BYTES = 512
 """An id, a label, a labeler or a categorical value."""
 MAGNITUDE = 1e100
+WEIGHT = 1e6
+"""Of one label. Taking a larger one out again would cost small counts their precision."""
 TOKEN_BYTES = 256
 """A longer token is skipped, not refused."""
 BATCH_BYTES = 2 << 20

@@ -44,7 +44,7 @@ class StreamNBClassifier(base.Classifier):
         self.model: Classifier | None = None
         self._labels, self._fields = OwnLabels(), dict[str, Any]()
 
-    def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
+    def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = 1.0) -> None:
         event = self._event(x)
         if self.model is None:
             self._fields = dict(self.features or sorted(default_features([event]).items()))
@@ -56,7 +56,7 @@ class StreamNBClassifier(base.Classifier):
                 stacklevel=2,
             )
         self._labels.add(y)
-        self.model.learn_one(event, y)
+        self.model.learn_one(event, y, None if w == 1 else w)
 
     def predict_proba_one(self, x: Mapping[Any, Any]) -> dict[Any, float]:
         chances = self.model.predict_proba_one(self._event(x)) if self.model else {}

@@ -6,7 +6,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
 
 from streamnb.classifier import Classifier
 from streamnb.errors import InputError
@@ -44,14 +49,14 @@ class StreamNBClassifier(ClassifierMixin, BaseEstimator):
         self.calibrate, self.half_life, self.weigh = calibrate, half_life, weigh
         self.recent, self.tenants = recent, tenants
 
-    def fit(self, X: Any, y: Any) -> Self:
-        return self._learn(X, y, None, is_first=True)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._learn(X, y, None, sample_weight, is_first=True)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """The first call settles the classes: those given, or else those of its labels."""
-        return self._learn(X, y, classes, is_first=not hasattr(self, "model_"))
+        return self._learn(X, y, classes, sample_weight, is_first=not hasattr(self, "model_"))
 
-    def _learn(self, X: Any, y: Any, classes: Any, *, is_first: bool) -> Self:
+    def _learn(self, X: Any, y: Any, classes: Any, weights: Any, *, is_first: bool) -> Self:
         if y is None:
             raise InputError("fit requires y to be passed, but the target y is None")
         events, y = self._events(X, reset=is_first), column_or_1d(y, warn=True)
@@ -65,7 +70,9 @@ class StreamNBClassifier(ClassifierMixin, BaseEstimator):
                 self._labels.add(label)
             settings = self.get_params() | {"features": self.features or default_features(events)}
             self.model_ = Classifier(**settings, classes=self.classes_.tolist())
-        self.model_.learn_many(events, y)
+        if weights is not None:
+            weights = _check_sample_weight(weights, y, ensure_non_negative=True)
+        self.model_.learn_many(events, y, weights)
         return self
 
     def predict_proba(self, X: Any) -> Any:

@@ -1,5 +1,6 @@
 """`streamnb evaluate`: how well a config does on labelled events."""
 
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +13,7 @@ from streamnb.cli.reading import progress_bar, reads_files
 from streamnb.config import Config
 from streamnb.errors import ConfigError
 from streamnb.evaluation import Dataset, Evaluation, cross_validate, hold_out, prequential
+from streamnb.evaluation.backtest import backtest
 from streamnb.evaluation.comparison import compare
 from streamnb.evaluation.figures import amount, percent
 from streamnb.transports.files import ReadOptions, output
@@ -33,12 +35,16 @@ def command(
     delay: Annotated[int, _option("N", "Labels come N events late.", 0)] = 0,
     folds: Annotated[int | None, _option("K", "Cross-validate instead.", 2)] = None,
     test: Annotated[Path | None, _option("FILE", "Learn all, then predict this file.")] = None,
+    closed_loop: Annotated[
+        bool, typer.Option("--backtest", help="Let labels depend on decisions.")
+    ] = False,
     against: Annotated[Path | None, _option("OTHER.toml", "Compare with this config.")] = None,
     as_json: JsonOption = False,
     report: Annotated[Path | None, _option("PAGE.html", "Also write charts to a page.")] = None,
 ) -> None:
-    _check_choices(file, test, against, sum(map(bool, (batch or delay, folds, test))))
-    other = against and ConfigFile(against, config_file.store_url).load().for_files(reading.topic)
+    _check_choices(file, test, against, sum(map(bool, (batch or delay, folds, test, closed_loop))))
+    url = config_file.store_url
+    other = ConfigFile(against, url).load().for_files(reading.topic) if against else None
     config = config_file.load().for_files(reading.topic)
     inputs = [file, test, against, config_file.path, *config.store_files]
     for written in (report, "-"):
@@ -48,15 +54,17 @@ def command(
         output.refuse_unwritable(report)
         output.refuse_other_kind(report, "a report", lambda page: _TITLE in page)
 
-    def evaluated(config: Config) -> Evaluation:
+    def evaluated(config: Config, shadow: tuple[str, Config] | None = None) -> Evaluation:
         with progress_bar() as progress:
             files = [Dataset(path, config, reading, progress) for path in (file, test) if path]
             files[-1].keeps_losses = other is not None
+            if closed_loop:
+                return backtest(files[0], progress, shadow)
             if folds:
                 return cross_validate(files[0], folds, progress)
             return hold_out(*files) if test else prequential(files[0], batch, delay)
 
-    evaluation = evaluated(config)
+    evaluation = evaluated(config, (str(against), other) if other else None)
     if other:
         compare(evaluation, evaluated(other), str(against))
 
@@ -76,7 +84,9 @@ def command(
 
 def _check_choices(file: Path, test: Path | None, against: Path | None, ways: int) -> None:
     if ways > 1:
-        raise ConfigError("choose one way to evaluate: --batch and --delay, or --folds, or --test")
+        raise ConfigError(
+            "choose one way to evaluate: --batch and --delay, --folds, --test or --backtest"
+        )
     if str(file) == str(test) == "-":
         raise ConfigError("standard input cannot be both FILE and --test")
     if against and "-" in (str(file), str(test)):
@@ -116,6 +126,12 @@ def _overall(evaluation: Evaluation) -> Iterator[str]:
     if evaluation.has_costs:
         shares = (f"{action} {n / scores.events:.1%}" for action, n in scores.decisions.items())
         yield f"Decisions: {', '.join(shares)}."
+    for question, answer in scores.backtest.answers().items() if scores.backtest else ():
+        yield from (
+            "",
+            question,
+            *textwrap.wrap(answer, 100, initial_indent="  ", subsequent_indent="  "),
+        )
     if worst := scores.worst_tenants:
         head = "tenants that fare worst", "events", "accuracy", "mean loss"
         own = ((t.tenant, f"{t.events:,}", percent(t.accuracy), amount(t.mean_loss)) for t in worst)

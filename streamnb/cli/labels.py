@@ -28,6 +28,11 @@ def command(config_file: ConfigFile, tenant: TenantOption = None) -> None:
                     event = {names.id: entry.id, **entry.fields, label: entry.counted}
                     event |= {labeler: said.labeler} if said.labeler else {}
                     event[names.labeled_at] = datetime.fromtimestamp(said.at, UTC)
+                    if names.time and entry.happened:
+                        event[names.time] = datetime.fromtimestamp(entry.happened, UTC)
+                    event |= (
+                        {names.weight: entry.counted_weight} if entry.counted_weight != 1 else {}
+                    )
                     lines[key] = entry.tick, encode(event)
     print_json(Raw(line) for _, line in sorted(lines.values(), key=itemgetter(0)))
     say(f"{counted(len(lines), 'labelled event')} in the ledger.")

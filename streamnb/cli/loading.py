@@ -10,7 +10,9 @@ from streamnb.cli.reading import progress_bar
 from streamnb.cli.signals import run_until_signalled
 from streamnb.config import Config
 from streamnb.errors import KafkaUnavailableError, StreamnbError, quote
+from streamnb.events.timing import EventClock
 from streamnb.fields.labels_seen import doubts
+from streamnb.ledger.progress import stored_time
 from streamnb.ledger.rows import FileRows
 from streamnb.monitoring.tally import Tally
 from streamnb.stores import open_store
@@ -49,6 +51,8 @@ def load_file(
         worker.pipeline.journalled = rows.journalled if journal else None
         source.clock = lambda: worker.commands.after(time.time())
         worker.writer.open()
+        if config.has_event_time and config.feedback:
+            source.event_clock = EventClock(config, stored_time(store))
         rows.save()
         run_until_signalled(worker)
         classes = worker.replica.model.classes
@@ -66,6 +70,7 @@ def load_file(
             "this path before, with other values. With [feedback], such a record is a correction."
         )
     _warn_of_labels(tally, config, held)
+    _warn_of_times(tally, config)
     _summarise(tally, version, keeps_rejects=keeps_rejects)
     if not whole:
         raise StreamnbError("stopped before the end of the file; run it again to go on from here")
@@ -122,6 +127,14 @@ def _warn_of_labels(tally: Tally, config: Config, held: dict[str, int]) -> None:
             "Warning: these records are sorted by label, which misleads forgetting. "
             "Shuffle them, and learn them under a new model.name."
         )
+
+
+def _warn_of_times(tally: Tally, config: Config) -> None:
+    if config.events.time and tally.undated_events:
+        events, field = counted(tally.undated_events, "event"), quote(config.events.time)
+        say(f"Warning: {events} had no {field}, and took the time of those before.")
+    if config.events.time and tally.future_records:
+        say(f"Warning: the time of {counted(tally.future_records, 'record')} lay in the future.")
 
 
 def _summarise(tally: Tally, version: int, *, keeps_rejects: bool) -> None:

@@ -14,6 +14,7 @@ from streamnb.cli.reading import reads_files
 from streamnb.cli.signals import run_until_signalled
 from streamnb.config import Config
 from streamnb.errors import ConfigError
+from streamnb.events.timing import EventClock
 from streamnb.ledger.progress import pace
 from streamnb.replica.replica import refuse_if_emptied
 from streamnb.stores import open_store
@@ -61,7 +62,10 @@ def _on_kafka(config: Config, *, drain: bool) -> None:
         telemetry = stack.enter_context(closing(Telemetry(config)))
         store = stack.enter_context(closing(open_store(config)))
         paced = partial(pace, store, config) if config.feedback else None
-        connect = partial(KafkaTransport, positions=store, drain=drain, pace=paced)
+        clocks = partial(EventClock, config) if config.has_event_time else None
+        connect = partial(
+            KafkaTransport, positions=store, drain=drain, pace=paced, new_clock=clocks
+        )
         kafka = stack.enter_context(closing(Renewing(config, connect)))
         refuse_if_emptied(config, store)
         topics = ", ".join(config.input_topics)

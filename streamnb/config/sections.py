@@ -1,13 +1,14 @@
 """The whole config, and the checks that its sections agree."""
 
 import math
+import re
 from collections.abc import Collection
 from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, PrivateAttr, model_validator
 
 from streamnb.config.servers import KafkaSection, RegistrySection, ServeSection, StoreSection, Topic
 from streamnb.config.shapes import JOURNAL, Derived, EventsSection
@@ -27,19 +28,49 @@ def _unless_forever(value: object) -> float | None:
     return None if value == "forever" else seconds(value)
 
 
+class Capacity(NamedTuple):
+    """So many reviews in any stretch of so many seconds."""
+
+    reviews: int
+    seconds: float
+
+
+def _capacity(value: object) -> Capacity:
+    match = re.fullmatch(r"([0-9][0-9_]{0,11}) */ *([0-9.]*) *([smhd])", str(value).strip())
+    if not (match and int(match[1]) and (period := seconds((match[2] or "1") + match[3]))):
+        raise ValueError(f'{quote(value)} is not a rate such as "600/d", "40/h" or "2000/7d"')
+    return Capacity(int(match[1]), period)
+
+
+_Duration = Annotated[float, BeforeValidator(seconds), Field(gt=0)]
+
+
 class FeedbackSection(Options):
     """The config's `[feedback]`: the bounds of the ledger."""
 
-    window: Annotated[float, BeforeValidator(seconds), Field(gt=0)] = 30 * 86_400.0
+    window: _Duration = 30 * 86_400.0
     keep: Annotated[Annotated[float, Field(gt=0)] | None, BeforeValidator(_unless_forever)] = None
     """See `keep_seconds`."""
     max_events: Annotated[int, Field(ge=1)] = 1_000_000
     max_kept: Annotated[int, Field(ge=1)] = 1_000_000
     subject: Text | None = None
     assume: dict[Name, Name] = {}
-    """By decision: the label of an event whose window ends without one."""
+    """By decision: the label of an event that gets none."""
     features: Literal["first", "latest"] = "latest"
     blocked_labelers: Annotated[list[Name], Commas] = []
+
+    def action_of(self, decision: str | None) -> str | None:
+        """An event that got no decision is taken to have had the first action of `assume`."""
+        return decision or next(iter(self.assume), None)
+
+    def assumed_for(self, decision: str | None) -> str:
+        """The label to assume; empty for none."""
+        return self.assume.get(self.action_of(decision) or "", "")
+
+    @property
+    def step(self) -> float:
+        """Records within so many seconds of each other may be taken in any order."""
+        return self.window / 100
 
     @property
     def keep_seconds(self) -> float:
@@ -57,6 +88,16 @@ class ReviewSection(Options):
         "configured"
     )
     max_queue: Annotated[int, Field(ge=0, le=100_000)] = 10_000
+    capacity: Annotated[Capacity | None, PlainValidator(_capacity)] = None
+    deadline: _Duration | None = None
+
+
+class ExploreSection(Options):
+    """The config's `[explore]`: which decisions are sometimes not followed, in order to learn."""
+
+    actions: Annotated[dict[Name, Name], Field(min_length=1)]
+    """By the action of least risk: the one to take in its place."""
+    share: Annotated[float, Field(ge=1e-4, le=0.5)] = 0.05
 
 
 class OutputSection(Options):
@@ -100,6 +141,7 @@ class Config(ModelSpec):
     kafka: KafkaSection = KafkaSection()
     feedback: FeedbackSection | None = None
     review: ReviewSection | None = None
+    explore: ExploreSection | None = None
     serve: ServeSection = ServeSection()
     worker: WorkerSection = WorkerSection()
     metrics: MetricsSection = MetricsSection()
@@ -179,6 +221,21 @@ class Config(ModelSpec):
     def has_review_queue(self) -> bool:
         return bool(self.feedback and self.review and self.review.max_queue)
 
+    @cached_property
+    def has_event_time(self) -> bool:
+        """Whether the events' own times drive the clock."""
+        return bool(self.events.time or any(shape.time for shape in self.inputs.values()))
+
+    @property
+    def is_closed_loop(self) -> bool:
+        """Whether labels depend on decisions, so that the ledger must know each one served."""
+        return bool(self.feedback and (self.feedback.assume or self.explore))
+
+    def brings_label(self, action: str | None) -> bool:
+        """Whether the config says that an event with this decision gets a label."""
+        assumed = self.feedback.assume if self.feedback else {}
+        return action in assumed or action in (self.review.actions if self.review else ())
+
     def require_ledger(self, what: str) -> None:
         if not self.feedback:
             raise ConfigError(f"{what} only if the config has a [feedback] section")
@@ -199,11 +256,7 @@ class Config(ModelSpec):
         for topic, shape in (("", self.events), *((one, self.shapes[one]) for one in self.inputs)):
             self._check_shape(f'inputs."{topic}"' if topic else "events", shape)
         self._check_topics()
-        for action in self.review.actions if self.review else ():
-            self.check_action("review.actions", action)
-        for action, label in self.feedback.assume.items() if self.feedback else ():
-            self.check_action("feedback.assume", action)
-            self.check_class(f"feedback.assume.{action}", label)
+        self._check_decisions()
         if self.output.format == "avro" and not self.registry:
             raise ValueError('output.format: "avro" needs a [registry]')
         for name, spec in self.features.items() if self.store.read == "lazy" else ():
@@ -213,6 +266,25 @@ class Config(ModelSpec):
                     'which needs the whole table; use "replica"'
                 )
         return self
+
+    def _check_decisions(self) -> None:
+        for action in self.review.actions if self.review else ():
+            self.check_action("review.actions", action)
+            if not (self.classes or action == self.model.fallback):
+                raise ValueError(
+                    f"review.actions: nothing decides {quote(action)}; give it a row in [loss], "
+                    "or name it as model.fallback or in model.classes"
+                )
+        if self.review and self.review.deadline and not self.has_review_queue:
+            raise ValueError("review.deadline needs the queue: a [feedback] section, and max_queue")
+        for action, label in self.feedback.assume.items() if self.feedback else ():
+            self.check_action("feedback.assume", action)
+            self.check_class(f"feedback.assume.{action}", label)
+        for action, other in self.explore.actions.items() if self.explore else ():
+            self.check_action("explore.actions", action)
+            self.check_action(f"explore.actions.{action}", other)
+            if action == other:
+                raise ValueError(f"explore.actions: {quote(action)} cannot take its own place")
 
     def _check_topics(self) -> None:
         if not self.input_topics:

@@ -42,6 +42,8 @@ class EventsSection(Options):
     retract: Text = "retract"
     labeler: FieldOrDerived = "labeler"
     labeled_at: Text = "labeled_at"
+    time: Text | None = None
+    weight: Text = "~weight"
 
     @property
     def label_field(self) -> str | None:
@@ -52,7 +54,8 @@ class EventsSection(Options):
     def fields(self) -> list[str]:
         """The fields that say what a record is."""
         of_label = (_field(self.label), self.retract, _field(self.labeler), self.labeled_at)
-        return [self.id, *filter(None, () if self.role == "events" else of_label)]
+        of_event = self.time, self.weight
+        return [self.id, *filter(None, (*of_label * (self.role != "events"), *of_event))]
 
     def under(self, own: Self) -> Self:
         """This shape, with the keys that were given for one topic."""
@@ -63,7 +66,7 @@ def _field(source: str | Derived) -> str | None:
     return source.field if isinstance(source, Derived) else source
 
 
-JOURNAL = EventsSection(
-    id="~id", label="~label", retract="~retract", labeler="~labeler", labeled_at="~labeled_at"
+JOURNAL = EventsSection.model_validate(
+    {key: f"~{key}" for key in ("id", "label", "retract", "labeler", "labeled_at", "time")}
 )
 """The shape of the journal's records, whose other keys are the event's fields."""

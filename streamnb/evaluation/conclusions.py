@@ -23,6 +23,7 @@ def conclusions(evaluation: Evaluation) -> dict[str, str]:
         "Does it beat a constant decision?": _against_constant(evaluation),
         "Can its probabilities be trusted?": _about_probabilities(evaluation, is_honest),
         "Was it still improving?": learning,
+        **(evaluation.scores.backtest.answers() if evaluation.scores.backtest else {}),
         "What should be tried next?": steps or "Run it beside live traffic, as a shadow.",
     }
 
@@ -36,10 +37,11 @@ def _against_constant(evaluation: Evaluation) -> str:
         f"{costs}, its decisions cost {amount(ours)} an event, against {amount(theirs)} for "
         f"always deciding {quote(constant.action)}, the best constant"
     )
-    if ours >= theirs * (1 - 1e-12):
+    if ours >= theirs - abs(theirs) * 1e-12:
         return f"No. {figures}."
     answer = "Yes" if evaluation.scores.events >= _FEWEST_EVENTS else "Yes, on very few events"
-    return f"{answer}. {figures}: {1 - ours / theirs:.0%} less."
+    less = f"{1 - ours / theirs:.0%}" if ours >= 0 else amount(theirs - ours)
+    return f"{answer}. {figures}: {less} less."
 
 
 def _is_honest(evaluation: Evaluation) -> bool | None:

@@ -2,20 +2,24 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from streamnb.config import Config
+from streamnb.config.shapes import JOURNAL
 from streamnb.errors import InputError, quote
+from streamnb.events.batch import Batch
 from streamnb.events.codec import Codec
-from streamnb.events.features import read_features
+from streamnb.events.features import Features, read_features
 from streamnb.events.rejects import Reject
 from streamnb.events.shape import batch_of
 from streamnb.fields.labels_seen import LabelsSeen
-from streamnb.fields.paths import Event
+from streamnb.fields.paths import Event, lookup
+from streamnb.fields.values import mended
 from streamnb.model.inputs import Inputs
 from streamnb.model.model import Model
 from streamnb.model.tables.arrays import Ints
@@ -48,6 +52,19 @@ class Examples(NamedTuple):
         return type(self)(self.inputs.take(events), labels, self.records[list(events)], times)
 
 
+class Past(NamedTuple):
+    """An event of a history, with its true label."""
+
+    at: float
+    place: int
+    label: str
+    labeled_at: float | None
+    naming: dict[str, Any]
+    """What feedback names it by."""
+    record: dict[str, Any]
+    """It as a worker would be sent it, in the journal's shape."""
+
+
 class Dataset:
     """One pass over a file, which also notes what the file held."""
 
@@ -68,15 +85,60 @@ class Dataset:
         self._runs = chain(list(islice(runs, 1)), runs)
 
     def __iter__(self) -> Iterator[Examples]:
+        return (examples for _, examples, _ in self._batches())
+
+    def history(self, other_fields: list[str]) -> Iterator[Past]:
+        """Its events with their times, and with these fields beside the config's."""
+        config, seen = self.config, set[bytes]()
+        fields, tenant = (
+            [*config.kept_fields, *other_fields],
+            config.tenants and config.tenants.field,
+        )
+        for batch, examples, kept in self._batches():
+            each = zip(
+                kept,
+                batch.names(kept),
+                examples.events,
+                examples.labels,
+                examples.records.tolist(),
+                strict=True,
+            )
+            for record, name, event, label, place in each:
+                if not (at := batch.own_time(record)) or record in batch.postdated:
+                    fault = "lies in the future" if at else "is missing"
+                    raise InputError(
+                        f"{self.name}: record {place + 1:,}: {quote(config.events.time)} {fault}, "
+                        "and a backtest goes by it"
+                    )
+                # Each row is an event of its own, or one would be taken for an edit of another.
+                naming = {
+                    JOURNAL.id: f"{batch.ids[record]}#{place}"
+                    if name in seen
+                    else batch.ids[record]
+                }
+                naming |= {tenant: batch.tenants[record] or None} if tenant else {}
+                own = {field: lookup(event, field) for field in fields} | naming
+                own["~time"] = datetime.fromtimestamp(at, UTC)
+                own |= {JOURNAL.weight: batch.weights[record]} if record in batch.weights else {}
+                seen.add(name)
+                yield Past(
+                    at,
+                    place,
+                    label,
+                    batch.labeled_at[record],
+                    naming,
+                    mended(own) if record in batch.damaged else own,
+                )
+
+    def _batches(self) -> Iterator[tuple[Batch, Examples, list[int]]]:
         for run in self._runs:
-            if (examples := self._decode(run)).labels:
-                yield examples
+            events = read_features(batch := batch_of([run], self._codec, self._now), self.decoder)
+            if (examples := self._examples(run, batch, events)).labels:
+                yield batch, examples, events.labelled
         if not self.labels.counts:
             raise InputError(f"{self.name} has no labelled event: {self._why_empty()}")
 
-    def _decode(self, run: Run) -> Examples:
-        batch = batch_of([run], self._codec, self._now)
-        events = read_features(batch, self.decoder)
+    def _examples(self, run: Run, batch: Batch, events: Features) -> Examples:
         kept, classes = events.labelled, self.decoder.classes
         given = [batch.labels[index] for index in kept]
         classes.add(distinct := list(dict.fromkeys(given)), [0] * len(distinct))
@@ -88,7 +150,7 @@ class Dataset:
         self.rejected += len(events.rejects)
         for index in sorted(events.rejects)[: _REJECTS_KEPT - len(self.first_rejects)]:
             self.first_rejects.append((run.offsets[index], events.rejects[index]))
-        times = list(map(batch.time_of, kept)) if classes.is_timed else []
+        times = list(map(batch.decays_from, kept)) if classes.is_timed else []
         places = np.array(kept, np.int64) + run.offsets[0] - 1
         read = [events.events[index] for index in kept]
         return Examples(events.inputs.take(kept), labels, places, times, read)

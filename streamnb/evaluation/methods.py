@@ -64,12 +64,12 @@ def cross_validate(data: Dataset, folds: int, progress: Progress | None = None) 
         learn_all(model, inputs, labels, [time for one in outside for time in one.times])
         _test(model, inside, _onto(board, data))
     for chunk in chunks:
-        board.baselines.add(chunk.labels, chunk.inputs.amounts)
+        board.baselines.add(chunk.labels, chunk.inputs.amounts, chunk.inputs.each_weight)
     return _noted(conclude(f"{folds:,}-fold cross-validation", board, training, [data]))
 
 
 def _noted(evaluation: Evaluation) -> Evaluation:
-    evaluation.scores.notes.extend(notes.about(evaluation))
+    evaluation.scores.notes.extend([*notes.about(evaluation), *notes.of_open_loop(evaluation)])
     return evaluation
 
 
@@ -80,13 +80,13 @@ def _where(examples: Examples, kept: Bools) -> Examples:
 def _onto(board: Scoreboard, scored: Dataset | None = None) -> Judge:
     def note(model: Model, examples: Examples, made: Predictions) -> None:
         labels, amounts = examples.labels, examples.inputs.amounts
-        board.add(verdicts := judge(model, made, labels, amounts), amounts)
+        board.add(verdicts := judge(model, made, labels, examples.inputs), amounts)
         if scored and scored.keeps_losses:
             board.losses.append((examples.records, verdicts.realised_loss))
         if examples.inputs.tenants is not None:
             board.add_tenants(examples.inputs.tenants.tolist(), verdicts)
         for name, rival in rivals(model, examples.inputs).items():
-            board.rivals[name].add(judge(model, rival, labels, amounts), amounts)
+            board.rivals[name].add(judge(model, rival, labels, examples.inputs), amounts)
 
     return note
 

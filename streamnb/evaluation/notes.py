@@ -29,6 +29,15 @@ def about(evaluation: Evaluation) -> Iterator[str]:
     yield from _overconfidence(evaluation)
 
 
+def of_open_loop(evaluation: Evaluation) -> Iterator[str]:
+    config = evaluation.files[0].config
+    if config.is_closed_loop or config.explore or (config.review and config.review.capacity):
+        yield (
+            "Here the model has met every label, and no review was rationed. "
+            "To see what this config costs when labels depend on its decisions, add --backtest."
+        )
+
+
 def _left_out(file: Dataset) -> Iterator[str]:
     kinds = {
         "rejected": file.rejected,
@@ -56,7 +65,7 @@ def _against_baselines(evaluation: Evaluation) -> Iterator[str]:
     scores = evaluation.scores
     constant, repeat = scores.baselines.best_constant, scores.baselines.repeat_last_label
     rivals = [(constant, f"always deciding {quote(constant.action)}", "")]
-    if not (evaluation.held_out or evaluation.files[0].labels.is_sorted):
+    if not (evaluation.held_out or scores.backtest or evaluation.files[0].labels.is_sorted):
         section = evaluation.files[0].config.model
         in_runs = repeat.accuracy > constant.accuracy and not (section.half_life or section.recent)
         remedy = "recent" if section.is_weighed else "half_life"
@@ -64,7 +73,7 @@ def _against_baselines(evaluation: Evaluation) -> Iterator[str]:
         rivals.append((repeat, "repeating the last label", advice))
     for baseline, name, advice in rivals:
         ours, theirs = scores.mean_loss, baseline.mean_loss
-        if ours is not None and theirs is not None and ours >= theirs * (1 - _ROUNDING):
+        if ours is not None and theirs is not None and ours >= theirs - abs(theirs) * _ROUNDING:
             figures = f"a mean loss of {ours:.4g} against {theirs:.4g}"
             yield f"The model does no better than {name}: {figures}.{advice}"
 
@@ -74,7 +83,7 @@ def _overconfidence(evaluation: Evaluation) -> Iterator[str]:
     section = evaluation.files[0].config.model
     if not evaluation.has_costs or section.calibrate or section.is_weighed:
         return
-    if realised and expected is not None and realised > 1.25 * expected:
+    if realised and expected is not None and realised > expected + abs(expected) / 4:
         yield (
             f"The model expected a loss of {expected:.3g} and incurred {realised:.3g}. "
             "Overconfidence defeats a loss matrix: take `weigh = false` out of the config."

@@ -32,6 +32,11 @@ def render(evaluation: Evaluation) -> str:
         loss_curve=charts.learning_curve(events, costed, losses, _WIDTH, from_zero=True),
         reliability=charts.Plot.of(unit, unit, _WIDTH),
         losses=_losses(evaluation),
+        over_time=[
+            charts.loss_over_time(played.stretches, _WIDTH, summed=summed)
+            for summed in (False, True)
+            if (played := evaluation.scores.backtest)
+        ],
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from streamnb.evaluation.dataset import Dataset
+from streamnb.evaluation.outcome import Backtest
 from streamnb.evaluation.scoreboard import Scoreboard
 from streamnb.model.tables.arrays import Floats, Ints
 from streamnb.monitoring.sums import BINS, bin_name
@@ -103,6 +104,7 @@ class Scores(Struct, omit_defaults=True):
     each_alone: Rival | None = None
     worst_tenants: list[TenantScores] | None = None
     against: Against | None = None
+    backtest: Backtest | None = None
 
     @property
     def rivals(self) -> dict[str, Rival]:
@@ -167,13 +169,13 @@ def conclude(
     board.settle()
     learning.settle()
     sums, quality = board.sums, board.sums.quality()
-    events, costed = quality.labels, int(sums.total("costed_labels"))
+    events, costed = sums.total("calibration_labels"), sums.total("costed_labels")
     simple, (action, loss) = board.baselines, board.baselines.best_constant()
     constant = Baseline(max(simple.labels.values()) / events, _share(loss, costed), action)
     repeat = Baseline(simple.repeat_hits / events, _share(simple.repeat_loss, costed))
     confusion = _confusion(board, files[0].decoder.classes.listed)
     scores = Scores(
-        events=events,
+        events=max(quality.labels, 1),
         accuracy=quality.accuracy or 0.0,
         log_loss=quality.log_loss or 0.0,
         mean_loss=quality.mean_loss,
@@ -184,7 +186,11 @@ def conclude(
         confusion=confusion,
         per_class=_per_class(confusion),
         decisions=dict.fromkeys(files[0].config.loss or (), 0)
-        | dict(board.decisions.most_common()),
+        | {
+            name: round(n)
+            for name, n in sorted(board.decisions.items(), key=lambda one: -one[1])
+            if name
+        },
         baselines=Baselines(constant, repeat),
         unlabelled=sum(file.unlabelled for file in files),
         rejected=sum(file.rejected for file in files),
@@ -199,14 +205,14 @@ def conclude(
     losses = np.concatenate(records), np.concatenate(each)
     curve, held_out = learning.curve.stretches(), learning is not board
     return Evaluation(
-        method, files, scores, _reliability(board), curve, held_out, events - costed, losses
+        method, files, scores, _reliability(board), curve, held_out, round(events - costed), losses
     )
 
 
 def _worst_tenants(board: Scoreboard) -> list[TenantScores]:
     """By mean loss, among those with enough events for it to mean something."""
     scores = [
-        TenantScores(name, int(events), hits / events, _share(loss, costed))
+        TenantScores(name, round(events), hits / events, _share(loss, costed))
         for name, sums in board.tenants.items()
         for events, hits, costed, loss in [sums.tolist()]
         if name and events >= _FEWEST_EVENTS
@@ -218,7 +224,7 @@ def _confusion(board: Scoreboard, classes: list[str]) -> dict[str, dict[str, int
     """By true and then predicted class. With no class known, the prediction counts under ""."""
     confusion = {truth: dict.fromkeys(classes, 0) for truth in classes}
     for (truth, predicted), count in board.sums.counters["confusion"].items():
-        confusion[truth][predicted] = int(count)
+        confusion[truth][predicted] = round(count)
     return confusion
 
 
@@ -237,7 +243,7 @@ def _per_class(confusion: dict[str, dict[str, int]]) -> dict[str, ClassScores]:
 def _reliability(board: Scoreboard) -> list[Bin]:
     parts = [board.sums.counters[f"calibration_{p}"] for p in ("labels", "confidence", "hits")]
     bins = ([part[(bin_name(place),)] for part in parts] for place in range(BINS))
-    return [Bin(int(n), confidence / n, hits / n) for n, confidence, hits in bins if n]
+    return [Bin(round(n), confidence / n, hits / n) for n, confidence, hits in bins if n]
 
 
 def _share(part: float, whole: float) -> float | None:

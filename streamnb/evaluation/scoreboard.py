@@ -1,6 +1,6 @@
 """Running sums of how a model and the baselines fare, in memory that does not grow."""
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from itertools import chain
 
 import numpy as np
@@ -26,7 +26,7 @@ class Scoreboard:
         self.losses: list[tuple[Ints, Floats]] = []
         self.tenants = defaultdict[str, Floats](lambda: np.zeros(4))
         """The same four sums as `Curve` has."""
-        self.decisions: Counter[str] = Counter()
+        self.decisions = defaultdict[str, float](float)
         self.baselines = Baselines(loss, delay or 0)
         self.curve = Curve()
         self._in_order = delay is not None
@@ -50,18 +50,22 @@ class Scoreboard:
         if not (held := self._held):
             return
         self.sums.add(measure(Report(verdicts=held)))
-        self.decisions.update(filter(None, chain.from_iterable(v.decisions for v in held)))
+        weights = np.concatenate([verdicts.weights for verdicts in held])
+        decisions = chain.from_iterable(verdicts.decisions for verdicts in held)
+        for decision, weight in zip(decisions, weights.tolist(), strict=True):
+            self.decisions[decision or ""] += weight
         if self._in_order:
             self.curve.add(np.concatenate([*map(_sums, held)]))
             truths = [truth for verdicts in held for truth in verdicts.truths]
-            self.baselines.add(truths, np.concatenate(self._amounts))
+            self.baselines.add(truths, np.concatenate(self._amounts), weights)
         self._held, self._amounts, self._count = [], [], 0
 
 
 def _sums(verdicts: Verdicts) -> Floats:
-    """For each event: 1; whether it was a hit; whether its costs are known; and its loss."""
+    """Times each event's weight: 1; whether it was a hit; whether its costs are known; its loss."""
     pairs = zip(verdicts.truths, verdicts.predicted, verdicts.realised_loss.tolist(), strict=True)
-    return np.array([(1, a == b, x == x, x if x == x else 0) for a, b, x in pairs], np.float64)
+    sums = np.array([(1, a == b, x == x, x if x == x else 0) for a, b, x in pairs], np.float64)
+    return sums * verdicts.weights[:, None]
 
 
 class Baselines:
@@ -70,31 +74,30 @@ class Baselines:
     def __init__(self, loss: ZeroOneLoss, delay: int) -> None:
         self._loss, self._delay = loss, delay
         self._recent: deque[str] = deque()
-        self.labels: Counter[str] = Counter()
-        self.repeat_hits = 0
-        self.repeat_loss = 0.0
+        self.labels = defaultdict[str, float](float)
+        self.repeat_hits = self.repeat_loss = 0.0
         self._constant_losses = dict.fromkeys(loss.actions, 0.0)
 
-    def add(self, truths: list[str], amounts: Floats) -> None:
+    def add(self, truths: list[str], amounts: Floats, weights: Floats) -> None:
         loss, recent = self._loss, self._recent
         believed: list[str | None] = []
-        for truth in truths:
+        for truth, weight in zip(truths, weights.tolist(), strict=True):
             believed.append(recent.popleft() if len(recent) > self._delay else None)
             recent.append(truth)
-        self.labels.update(truths)
-        self.repeat_hits += sum(a == b for a, b in zip(believed, truths, strict=True))
+            self.labels[truth] += weight
+            self.repeat_hits += weight * (believed[-1] == truth)
         repeated = loss.if_certain(believed, amounts)
-        self.repeat_loss += float(np.nansum(loss.incurred(repeated, truths, amounts)))
+        self.repeat_loss += float(np.nansum(weights * loss.incurred(repeated, truths, amounts)))
         for action in loss.actions if isinstance(loss, LossMatrix) else ():
             costs = loss.incurred([action] * len(truths), truths, amounts)
-            self._constant_losses[action] += float(np.nansum(costs))
+            self._constant_losses[action] += float(np.nansum(weights * costs))
 
     def best_constant(self) -> tuple[str, float]:
         """The action, chosen with hindsight, and its total loss."""
         if isinstance(self._loss, LossMatrix):
             return min(self._constant_losses.items(), key=lambda item: item[1])
-        [(commonest, count)] = self.labels.most_common(1)
-        return commonest, self.labels.total() - count
+        commonest = max(self.labels, key=self.labels.__getitem__)
+        return commonest, sum(self.labels.values()) - self.labels[commonest]
 
 
 class Curve:
@@ -117,7 +120,8 @@ class Curve:
     def stretches(self) -> Floats:
         """(stretches, 4): events, hits, events with known costs, and their loss."""
         sums = self._sums[: -(-self._events // self._width)].copy()
-        if len(sums) > 1 and sums[-1, 0] < self._width / 2:  # A stub would plot as a wild swing.
+        # A stub would plot as a wild swing.
+        if len(sums) > 1 and 0 < self._events % self._width < self._width / 2:
             sums[-2] += sums[-1]
             return sums[:-1]
         return sums

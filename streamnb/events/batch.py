@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from streamnb.choice import Choice
 from streamnb.events.records import Records
 from streamnb.events.rejects import Rejects
 from streamnb.fields.paths import Event
@@ -42,6 +43,18 @@ class Batch(Struct, frozen=True):
     """The records that come from the journal."""
     answers: dict[int, bytes] = {}
     """For its events: the prediction that was served."""
+    choices: dict[int, Choice] = {}
+    """For those, and for the next: the decision that was served."""
+    decisions: dict[int, str] = {}
+    """The journal's records that tell only of a decision, with the epoch of its model."""
+    weights: dict[int, float] = {}
+    """Those that were given."""
+    happened: list[float | None] = []
+    """Under event time: each record's own."""
+    times: list[float | None] = []
+    """The same, or else when its label was given."""
+    postdated: set[int] = set()
+    """The records whose own time was ahead of the clock."""
     labelers: list[str] = []
     """This and the next are empty unless the config has a use for them."""
     labeled_at: list[float | None] = []
@@ -67,6 +80,21 @@ class Batch(Struct, frozen=True):
         """When a label was given. A time ahead of the clock is ignored: none could overrule it."""
         at = self.labeled_at[record]
         return self.records.timestamps[record] if at is None or at > self.records.now else at
+
+    def own_time(self, record: int) -> float:
+        """When its event happened, under event time; else 0."""
+        return (self.happened and self.happened[record]) or 0.0
+
+    def stream_time(self, record: int) -> float:
+        """When it came, by the clock that capacity and deadlines go by."""
+        return (
+            (self.own_time(record) or self.records.paced[record])
+            if self.times
+            else self.records.now
+        )
+
+    def decays_from(self, record: int) -> float:
+        return self.own_time(record) or self.time_of(record)
 
     def is_statement(self, record: int) -> bool:
         return bool(self.labels[record]) or record in self.retractions

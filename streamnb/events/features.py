@@ -28,7 +28,7 @@ class Features(Struct, frozen=True):
     labelled: list[int]
     """Events that come with their label."""
     feedback: list[int]
-    """Records that only speak of an id's label. One with no label is a retraction."""
+    """Records that only speak of an id: its label, a retraction, or the decision served."""
     skipped: list[int]
     rejects: Rejects
 
@@ -36,20 +36,15 @@ class Features(Struct, frozen=True):
 def read_features(batch: Batch, model: Model) -> Features:
     """Read and tokenise every value, and refuse the records that the model cannot use."""
     labels, rejects = batch.labels, Rejects(batch.rejects)
-    problems: BadValues = {}
-    events, inputs = batch.events, model.read(batch.events, problems)
-    if ignored := _ignored(batch, model, inputs, problems):
-        events, problems = list(events), {}
-        for record, fields in ignored.items():
-            events[record] = {**events[record], **dict.fromkeys(fields)}
-        inputs = model.read(events, problems)
+    events, inputs, ignored, problems = _read(batch, model)
     rejects.add("bad_value", by_event(problems))
     rejects.add("unknown_label", _by_record(labels, model.classes.undeclared(labels)))
 
     fieldless, only_labels = model.fieldless(events), set[int]()
     if batch.has_ledger:
         bare = np.flatnonzero(~model.present(inputs).any(axis=1)).tolist()
-        only_labels = batch.retractions | {i for i in bare if labels[i] and i not in batch.nameless}
+        only_labels = batch.retractions | batch.decisions.keys()
+        only_labels.update(i for i in bare if labels[i] and i not in batch.nameless)
         nameless = batch.retractions & batch.nameless
         rejects.add("bad_value", dict.fromkeys(nameless, "a retraction needs the id of its event"))
         nameless = batch.feedback & batch.nameless
@@ -83,20 +78,23 @@ def read_features(batch: Batch, model: Model) -> Features:
     return Features(inputs, events, ignored, unlabelled, labelled, statements, skipped, rejects)
 
 
-def _ignored(batch: Batch, model: Model, inputs: Inputs, bad: BadValues) -> dict[int, list[str]]:
-    """The bad values of the lenient records, with those that would make a cost negative."""
+def _read(
+    batch: Batch, model: Model
+) -> tuple[list[Event], Inputs, dict[int, list[str]], BadValues]:
+    """See `Features` for the first three. Last come the bad values that are not ignored."""
+    problems: BadValues = {}
+    events, inputs = batch.events, model.read(batch.events, problems)
     ignored: dict[int, list[str]] = {}
-    if batch.lenient:
-        negative = (
-            (record, field)
-            for record, field in model.loss.unusable(inputs.amounts)
-            if not batch.labels[record]
-            and not np.isnan(inputs.amounts[record, model.spec.cost_fields.index(field)])
-        )
-        for record, field in dict.fromkeys([*bad, *negative]):
-            if record in batch.lenient:
-                ignored.setdefault(record, []).append(field)
-    return ignored
+    for record, field in (one for one in problems if one[0] in batch.lenient):
+        ignored.setdefault(record, []).append(field)
+    if ignored:
+        events, problems = list(events), {}
+        for record, fields in ignored.items():
+            events[record] = {**events[record], **dict.fromkeys(fields)}
+        inputs = model.read(events, problems)
+    if batch.weights:
+        inputs = inputs.weighted([batch.weights.get(record, 1.0) for record in range(len(events))])
+    return events, inputs, ignored, problems
 
 
 def no_room_for(label: str) -> str:

@@ -1,6 +1,7 @@
 """The journal's records: what came in by another door than a topic, in one flat JSON shape."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -8,6 +9,7 @@ import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
 from streamnb import limits
+from streamnb.choice import Choice
 from streamnb.config import Config
 from streamnb.config.shapes import JOURNAL
 from streamnb.events.batch import Batch
@@ -35,6 +37,8 @@ class _Envelope(Struct, rename=lambda name: f"~{name}"):
     row: Row | None = None
     delete: bool = False
     served: dict[str, Any] | None = None
+    decided: Choice | None = None
+    epoch: str = ""
 
 
 def kept_fields(events: list[Event], config: Config) -> list[dict[str, Any]]:
@@ -58,8 +62,8 @@ def write(
     """A record for each of these events of a batch. Feedback's event is empty."""
     records, values = batch.records, []
     for record, fields in zip(events, kept_fields(list(events.values()), config), strict=True):
-        value: dict[str, Any] = {JOURNAL.id: batch.ids[record]}
-        value |= {"~stream": config.stream, "~at": records.timestamps[record]}
+        value = _heading(batch, record, config)
+        value |= {JOURNAL.weight: batch.weights[record]} if record in batch.weights else {}
         if batch.labels[record]:
             value["~label"] = batch.labels[record]
         elif record in batch.retractions:
@@ -75,13 +79,32 @@ def write(
             value["~row"] = records.rows[record]
         if events[record] and record not in batch.erasures:
             value |= fields
-        if config.tenants:
-            value[config.tenants.field] = batch.tenants[record] or None
+        value |= {config.tenants.field: batch.tenants[record] or None} if config.tenants else {}
         value = mended(value) if record in batch.damaged else value
         values.append(
             _encode(value | {"~served": Raw(served[record])} if record in served else value)
         )
     return values
+
+
+def write_decisions(
+    batch: Batch, choices: Mapping[int, Choice], config: Config, epoch: str
+) -> list[bytes]:
+    """Tell other models what was decided of these events, which they read from the topics."""
+    values = []
+    for record, choice in choices.items():
+        value = _heading(batch, record, config) | {"~decided": choice, "~epoch": epoch}
+        value |= {config.tenants.field: batch.tenants[record] or None} if config.tenants else {}
+        values.append(_encode(value))
+    return values
+
+
+def _heading(batch: Batch, record: int, config: Config) -> dict[str, Any]:
+    value = {JOURNAL.id: batch.ids[record], "~stream": config.stream}
+    value["~at"] = batch.records.timestamps[record]
+    if at := batch.own_time(record):
+        value["~time"] = datetime.fromtimestamp(at, UTC)
+    return value
 
 
 def read(batch: Batch, events: list[Event], stretch: range, config: Config) -> None:
@@ -94,7 +117,7 @@ def read(batch: Batch, events: list[Event], stretch: range, config: Config) -> N
             why = f"it is not a record of streamnb's journal: {error}"
             batch.rejects.setdefault(record, Reject("malformed", why))
             continue
-        if not config.is_of_stream(envelope.stream):
+        if not config.is_of_stream(envelope.stream) or (envelope.decided and not config.feedback):
             batch.skipped.add(record)
         if record in batch.skipped or not (JOURNAL.label in event or JOURNAL.retract in event):
             records.silence([record])
@@ -104,7 +127,16 @@ def read(batch: Batch, events: list[Event], stretch: range, config: Config) -> N
         batch.erasures.update([record] * envelope.delete)
         if envelope.origin is not UNSET:
             records.origins[record] = envelope.origin
-        if envelope.served:
-            batch.answers[record] = _encode(envelope.served)
+        _read_decision(batch, record, envelope)
         records.rows[record] = envelope.row
         batch.journalled.add(record)
+
+
+def _read_decision(batch: Batch, record: int, envelope: _Envelope) -> None:
+    if envelope.decided:
+        batch.choices[record], batch.decisions[record] = envelope.decided, envelope.epoch
+    elif served := envelope.served:
+        batch.answers[record] = _encode(served)
+        choice = served.get("decision"), served.get("propensity", 1), served.get("instead_of")
+        with suppress(msgspec.ValidationError):  # Something else has written to the journal.
+            batch.choices[record] = msgspec.convert(choice, Choice)

@@ -68,6 +68,10 @@ class Records:
     def from_file(self) -> bool:
         return ":" not in self.runs[0].place
 
+    def are_served_by(self, config: Config) -> bool:
+        """Whether this model's decisions on them are acted on, which a shadow's are not."""
+        return self.from_file or not config.model.shadow
+
     @cached_property
     def places(self) -> list[str]:
         return [f"{run.place}:{offset}" for run in self.runs for offset in run.offsets]

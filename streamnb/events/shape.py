@@ -18,7 +18,7 @@ from streamnb.events.records import Records
 from streamnb.events.rejects import Reason, Reject, Rejects
 from streamnb.fields.parsing import BadValues, CachedParser, by_event, parse_each, tenant_name
 from streamnb.fields.paths import Event, FieldNames, field_values, lookup
-from streamnb.fields.values import as_text, canonical, flag, kind, label_text, moment, utf8
+from streamnb.fields.values import as_text, canonical, flag, kind, label_text, moment, utf8, weight
 from streamnb.transports.protocol import Run
 
 _YEAR_2 = datetime(2, 1, 1, tzinfo=UTC).timestamp()
@@ -42,13 +42,22 @@ def shape(records: Records, decoded: Decoded, config: Config) -> Batch:
             journal.read(batch, decoded.events[stretch.start : stretch.stop], stretch, config)
         part.add_ids()
         part.add_labels()
-        if config.feedback or isinstance(config.model.half_life, timedelta):
+        part.add_weights()
+        if (
+            config.feedback
+            or isinstance(config.model.half_life, timedelta)
+            or config.has_event_time
+        ):
             part.add_attribution()
+        if config.has_event_time:
+            part.add_times()
         if config.tenants:
             part.add_tenants(config.tenants.field, records.runs[0].tenant)
         part.add_events([*names.fields, *config.fields])
     for record in batch.erasures:  # Its topic may give every record the same label.
         batch.labels[record] = batch.labelers[record] = ""
+    weightless = {i for i, given in batch.weights.items() if not given and batch.labels[i]}
+    batch.skipped.update(weightless - rejects.keys())
     if config.feedback and config.feedback.blocked_labelers:
         _skip_statements(batch, config.feedback.blocked_labelers)
     return batch
@@ -121,7 +130,27 @@ class _Stretch:
             batch.labeled_at.extend([None] * count)
         else:
             batch.labelers.extend(self._derived(names.labeler, _labeler, "bad_value")[0])
-            batch.labeled_at.extend(self._column(names.labeled_at, _labeled_at, "bad_value"))
+            batch.labeled_at.extend(self._column(names.labeled_at, _date, "bad_value"))
+
+    def add_weights(self) -> None:
+        if (values := self._values(self._names.weight)).count(None) == len(values):
+            return
+        weights = self._column(self._names.weight, weight, "bad_value")
+        for record, given in zip(self._records, weights, strict=True):
+            if given is not None:
+                self._batch.weights[record] = given
+
+    def add_times(self) -> None:
+        batch, field, now = self._batch, self._names.time, self._batch.records.now
+        own = self._column(field, _date, "bad_value") if field else [None] * len(self._records)
+        for record, at in zip(self._records, own, strict=True):
+            if at and at > now + limits.SKEW_SECONDS:
+                batch.postdated.add(record)
+            batch.happened.append(happened := at and min(at, now))
+            told = batch.labeled_at[record] if batch.is_statement(record) else None
+            told = told if told and told <= now else None
+            is_feedback = self._names.role == "feedback"
+            batch.times.append((told or happened) if is_feedback else (happened or told))
 
     def add_tenants(self, field: str, given: str | None) -> None:
         """The model reads the tenant as a field, so one from elsewhere is put into the event."""
@@ -218,7 +247,7 @@ class _Stretch:
             self._batch.rejects.setdefault(record, Reject(reason, why))
 
 
-def _labeled_at(value: object) -> float | None:
+def _date(value: object) -> float | None:
     if (at := moment(value)) is not None and at < _YEAR_2:
         raise InputError(f"{quote(value)} is too long ago to be a date")
     return at

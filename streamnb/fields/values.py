@@ -148,6 +148,15 @@ def moment(value: object) -> float | None:
         ) from None
 
 
+def weight(value: object) -> float | None:
+    """How many times a label counts; None if that is not said."""
+    if math.isnan(times := number(value)):
+        return None
+    if not 0 <= times <= limits.WEIGHT:
+        raise InputError(f"a weight is from 0 to {limits.WEIGHT:,.0f}, not {quote(value)}")
+    return times
+
+
 def mended(value: Any) -> Any:
     r"""A JSON value that can be written, with U+FFFD for whatever in it is not text.
 

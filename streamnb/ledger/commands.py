@@ -22,7 +22,7 @@ from streamnb.ledger.digests import (
     subject_digest,
     tenant_digest,
 )
-from streamnb.ledger.entry import Entry, Statement, encode, keys_of
+from streamnb.ledger.entry import ASSUMED, Entry, Statement, encode, keys_of
 from streamnb.ledger.queues import split
 from streamnb.positions import Origin
 from streamnb.stores.layout import COUNTERS
@@ -55,6 +55,8 @@ class Command(msgspec.Struct, omit_defaults=True):
     since: float | None = None
     labels: int = 0
     """How many an import brought that no topic holds."""
+    reached: float = 0.0
+    """Under event time, the stream's when it was given. Assumed labels are dated by that."""
 
     @classmethod
     def retract(
@@ -105,6 +107,8 @@ class Command(msgspec.Struct, omit_defaults=True):
 
     def strikes(self, said: Statement, tenant: str) -> bool:
         is_against = self.is_against(labeler_digest(said.labeler), said.at, tenant)
+        if self.reached and said.labeler == ASSUMED:
+            return is_against and said.at <= self.reached + 0.001
         return is_against and self.covers(said.origin, said.received or said.at)
 
     def strike(self, entry: Entry, tenant: str) -> int:
@@ -238,4 +242,5 @@ def statement_of(batch: Batch, record: int) -> Statement:
     received, said.origin = batch.records.timestamps[record], batch.records.origins[record]
     said.received = received if received != said.at else 0.0
     said.withdraws, said.struck = record in batch.withdrawals, record in batch.struck
+    said.weight = batch.weights.get(record)
     return said

@@ -9,8 +9,10 @@ from collections import defaultdict
 from streamnb.ledger.commands import COMMANDS, STARTED
 from streamnb.ledger.editing import counters_of
 from streamnb.ledger.entry import ENTRIES, KEY_BYTES, decode_entry, encode
+from streamnb.ledger.policy import POLICY
 from streamnb.ledger.progress import PROGRESS
 from streamnb.ledger.queues import (
+    ASSUMING,
     COUNTED,
     KEEPING,
     KEPT,
@@ -31,7 +33,7 @@ from streamnb.ledger.upgrade import OLD_TABLES
 from streamnb.stores.layout import COUNTERS, QUEUES
 from streamnb.stores.protocol import Rows, Store, Tables
 
-WAITING_TABLES = (SERVED, WINDOW.table, UNSENT, CLAIMS, ITEMS, MESSAGES, *OLD_TABLES)
+WAITING_TABLES = (SERVED, WINDOW.table, UNSENT, CLAIMS, ITEMS, MESSAGES, POLICY, *OLD_TABLES)
 """Those that are about the events that wait for a label."""
 LEDGER_TABLES = (*WAITING_TABLES, ENTRIES, KEEPING.table, COUNTERS, COMMANDS, STARTED, ROWS, FILES)
 
@@ -73,6 +75,7 @@ def mend(tables: Tables) -> None:
     entries, kept = Rows(), defaultdict[int, list[bytes]](list)
     for key, row in ((key, row) for key, row in tables[ENTRIES].items() if row):
         entry = decode_entry(row)
+        entry.pending &= key in queued
         if entry.counted and not (entry.kept or entry.is_closed or key in queued):
             entry.kept = max(int(entry.counted_at), 1)
         if entry.kept or entry.is_closed or key in queued:
@@ -83,6 +86,7 @@ def mend(tables: Tables) -> None:
     joined = (KEEPING.joined(sorted(kept[at]), at)[KEEPING.table] for at in sorted(kept) if at)
     keeping = {b"%d" % n: row for n, row in enumerate(row for some in joined for row in some)}
     totals |= {WINDOW.first: first, KEEPING.first: 0, QUEUES[KEEPING.table]: len(keeping)}
+    totals[ASSUMING.first] = 0  # A group may have been scanned before its labels were assumed.
     totals[RENEWED] = sum(len(group.keys) for group in groups if group.renewed) // KEY_BYTES
     tables[COUNTERS] |= {name: b"%d" % total if total else b"" for name, total in totals.items()}
     tables[SERVED] = {group.block: tables[SERVED].get(group.block, b"") for group in groups}

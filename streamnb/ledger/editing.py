@@ -30,7 +30,7 @@ class Entries(dict[bytes, Entry]):
         self._store, self.stored = store, stored
         self.deleted: set[bytes] = set()
         """Those that a delete in the stream has just erased."""
-        self._before: list[bytes] = []
+        self._before: Counter[bytes] = Counter()
         self._queued: set[bytes] = set()
         self._dropped: list[bytes] = []
         self._forgotten: list[int] = []
@@ -47,8 +47,14 @@ class Entries(dict[bytes, Entry]):
             if row and not entry.is_closed:
                 self._queued.add(key)
             if row:  # Format 2 counted an erased id in the size.
-                self._before += [SIZE] if entry.erased and is_listed(row) else counters_of(entry)
+                self._before.update(
+                    [SIZE] if entry.erased and is_listed(row) else counters_of(entry)
+                )
         return self[key]
+
+    def leave(self, key: bytes) -> None:
+        """Take an entry that was opened, and not changed, out of the write."""
+        self._before.subtract(counters_of(self.pop(key)))
 
     def drop(self, key: bytes) -> None:
         self._dropped.append(key)
@@ -66,7 +72,8 @@ class Entries(dict[bytes, Entry]):
 
     def edit(self, at: float, *, reviewed: bool = False) -> Edit:
         """All of the write but the entries' own rows. `at` is when any new window begins."""
-        labelled = [k for k, e in self.items() if e.counted and not (e.kept or e.is_closed)]
+        settled = (pair for pair in self.items() if not pair[1].pending)
+        labelled = [key for key, e in settled if e.counted and not (e.kept or e.is_closed)]
         for key in labelled:
             self[key].kept = max(int(at), 1)
         waiting = (k for k, e in self.items() if not (e.kept or e.is_closed) or k in self.deleted)
@@ -98,7 +105,9 @@ def counters_of(entry: Entry) -> list[bytes]:
         return [RECEIPTS, COUNTED] if entry.receipt else []
     if entry.kept:
         return [SIZE, KEPT, COUNTED] if entry.counted else [SIZE, KEPT]
-    return [SIZE, WAITING] if entry.fields is None else [SIZE]
+    if entry.fields is None:
+        return [SIZE, WAITING]
+    return [SIZE, COUNTED] if entry.pending and entry.counted else [SIZE]
 
 
 def totals_of(entries: Iterable[Entry]) -> Counter[bytes]:

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_128_digest
 
+from streamnb.choice import Choice
 from streamnb.fields.values import MISSING_NUMBERS, fold
 from streamnb.model.tables.classes import class_key
 from streamnb.positions import Origin
@@ -38,6 +39,7 @@ class Statement(msgspec.Struct, omit_defaults=True):
     """It only takes back what its own labeler said before."""
     struck: bool = False
     """A `retract` command has withdrawn it."""
+    weight: float | None = msgspec.field(default=None, name="w")
 
 
 class Receipt(msgspec.Struct, array_like=True):
@@ -66,6 +68,12 @@ _SHORT = {
     "origin": "o",
     "kept": "k",
     "receipt": "r",
+    "happened": "h",
+    "weight": "w",
+    "own": "m",
+    "decided": "e",
+    "pending": "x",
+    "counted_weight": "y",
 }
 """There are millions of entries, each of which spells its keys out."""
 
@@ -108,6 +116,17 @@ class Entry(msgspec.Struct, omit_defaults=True, rename=_SHORT):
     """The prediction that the journal says was served, if another process made it."""
     receipt: Receipt | None = None
     """Then it holds only this and `counted`, and stays so that no second label is counted."""
+    happened: float = 0.0
+    """The event's own time, under `events.time`."""
+    weight: float = 1.0
+    """The event's own, for a label that has none."""
+    own: bool = False
+    """In a closed loop: this model has served its decision, so no other model's counts."""
+    decided: Choice | None = None
+    """The decision that was served, unless that is simply the one in `served`."""
+    pending: bool = False
+    """In a closed loop: it has had a label, and its window has not ended."""
+    counted_weight: float = 1.0
 
     def add(self, new: Statement) -> None:
         """Keep a statement. Of two readings of one record, that with the earlier time holds."""
@@ -143,7 +162,8 @@ class Entry(msgspec.Struct, omit_defaults=True, rename=_SHORT):
 
     @property
     def has_label(self) -> bool:
-        return bool((said := self.latest()) and said.label)
+        """Whether it has one that is not assumed."""
+        return bool((said := self.latest()) and said.label and said.labeler != ASSUMED)
 
     def is_older(self, origin: Origin | None, at: float) -> bool:
         """Whether its fields are older than a record: by offset in one partition, else by time."""
@@ -174,6 +194,10 @@ class Arrival(msgspec.Struct, omit_defaults=True, rename=_SHORT, gc=False):
     origin: Origin | None = None
     id: str = ""
     answer: str = ""
+    happened: float = 0.0
+    weight: float = 1.0
+    own: bool = False
+    decided: Choice | None = None
 
 
 class _Listed(Entry, array_like=True):

@@ -9,6 +9,7 @@ from streamnb.ledger.digests import receipt_for
 from streamnb.ledger.editing import Entries
 from streamnb.ledger.entry import ENTRIES, Entry, is_bare
 from streamnb.ledger.queues import (
+    BEGAN,
     KEEPING,
     RENEWED,
     SIZE,
@@ -18,13 +19,14 @@ from streamnb.ledger.queues import (
     Totals,
     decode_group,
     encode_group,
+    seconds_of,
     split,
 )
 from streamnb.ledger.unsent import Claim, Unsent, unmatched
 from streamnb.stores.layout import COUNTERS
 from streamnb.stores.protocol import Edit, Rows, Store
 
-_MOST_EXPIRED, _MOST_ASSUMED = 5_000, 2_000
+_MOST_EXPIRED, MOST_ASSUMED = 5_000, 2_000
 """In one write. The second is lower because such a write holds the write lock."""
 
 
@@ -36,15 +38,17 @@ class Expiry:
         self._store, self._config, self._counters, self._now = store, config, counters, now
         self.entries, self._edit = Entries(store, {}), Edit()
         self.ended: dict[bytes, float] = {}
-        """The events that have lasted their window with no statement, and when it ended."""
+        """In a closed loop: the scored events that have lasted their window, and when it ended."""
         self._going: list[bytes] = []
         self._bare = Rows()
         """Most of those that go, which need not be decoded unless they may be assumed a label."""
-        self._skims = not config.feedback.assume
+        self._skims = not config.is_closed_loop
+        self._began = seconds_of(counters, BEGAN)
         bounds, totals = config.feedback, Totals.of(counters)
-        self._most = _MOST_ASSUMED if bounds.assume else _MOST_EXPIRED
+        self._most = MOST_ASSUMED if config.is_closed_loop else _MOST_EXPIRED
         self._end_windows(bounds.window, totals.unlabelled - bounds.max_events)
-        if not self:
+        self._ends_keeping = not self
+        if self._ends_keeping:
             self._end_keeping(bounds.keep_seconds, totals.kept - bounds.max_kept)
 
     def __bool__(self) -> bool:
@@ -59,6 +63,7 @@ class Expiry:
                 letters += (unmatched(entries[key].id, one) for one in said)
             entries.drop(key)
         for entry in entries.values():  # Its block may stay, if only a part of its group goes.
+            entry.pending &= bool(self._ends_keeping)
             entries.forget_prediction(entry)
         served.detach(self._store, entries.values())
         rows = unsent.stored(letters, claim) | {ENTRIES: dict.fromkeys(self._bare, b"")}
@@ -67,11 +72,12 @@ class Expiry:
 
     def _end_windows(self, window: float, excess: int) -> None:
         for group, key, entry in self._take(WINDOW, window, excess, lambda one: not one.kept):
-            if entry.erased and 0 < entry.at <= group.at + limits.SKEW_SECONDS:
+            if entry.erased and 0 < (entry.happened or entry.at) <= group.at + limits.SKEW_SECONDS:
                 self._going.append(key)
             elif not (entry.kept or entry.is_closed):
                 self._going.append(key)
-                if self._now - group.at > window and not (entry.statements or group.renewed):
+                is_scored = entry.served is not None and not (self._skims or group.renewed)
+                if is_scored and self._now - group.at > window:
                     self.ended[key] = group.at + window
 
     def _end_keeping(self, keep: float, excess: int) -> None:
@@ -131,6 +137,7 @@ class Expiry:
             return
         for number, row in queue.oldest_first(self._store, self._counters):
             keys = split((group := decode_group(row)).keys)
+            group.at = group.at if group.at > 1 else max(self._began, group.at)
             if self._now - group.at <= seconds:
                 keys = keys[: max(wanted - read, 0)]
             if not keys or read >= self._most:

@@ -2,11 +2,12 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import chain, compress
 from typing import Any
 
+from streamnb.choice import Choice
 from streamnb.config.sections import FeedbackSection
 from streamnb.errors import ConflictError, UnavailableError
 from streamnb.events.batch import Batch
@@ -14,16 +15,25 @@ from streamnb.events.features import Features
 from streamnb.events.journal import kept_fields
 from streamnb.events.records import Records
 from streamnb.ledger import unsent
-from streamnb.ledger.assumption import assume
+from streamnb.ledger.assumption import Assumptions
 from streamnb.ledger.commands import Commands
 from streamnb.ledger.editing import Entries
 from streamnb.ledger.entry import ENTRIES, Arrival, decode_entry, encode, keys_of
 from streamnb.ledger.expiry import Expiry
 from streamnb.ledger.plan import Arrivals, Plan
 from streamnb.ledger.planning import Planner
-from streamnb.ledger.progress import stream_time
-from streamnb.ledger.queues import OLD_WINDOW, SIZE, WINDOW, Group, encode_group, read_counters
-from streamnb.ledger.review_queue import Item, ReviewQueue
+from streamnb.ledger.progress import StreamClock, stream_time
+from streamnb.ledger.queues import (
+    DELAY_MS,
+    DELAYS,
+    OLD_WINDOW,
+    SIZE,
+    WINDOW,
+    Group,
+    encode_group,
+    read_counters,
+)
+from streamnb.ledger.review_queue import ReviewQueue
 from streamnb.ledger.scoring import Scored
 from streamnb.ledger.served import MOST_IN_BLOCK, SERVED, UNFILLED, block_of, block_size, to_blocks
 from streamnb.ledger.unsent import Claim
@@ -43,8 +53,13 @@ class Ledger:
     def __init__(self, writer: Writer, bounds: FeedbackSection, commands: Commands) -> None:
         self._writer, self._replica, self._store = writer, writer.replica, writer.replica.store
         self._bounds, self._commands, self.worker = bounds, commands, secrets.token_hex(8)
-        most = review.max_queue if (review := self._replica.config.review) else 0
-        self.queue = ReviewQueue(self._store, most) if most else None
+        self.clock = StreamClock(self._replica.config, self._store)
+        self._assumptions = Assumptions(writer, bounds, commands)
+        self.queue: ReviewQueue | None = None
+        if (review := self._replica.config.review) and review.max_queue:
+            self.queue = ReviewQueue(
+                self._store, review.max_queue, review.deadline or bounds.window
+            )
         self._cautious = 1
         """For so many batches, look up the ids of unlabelled events. Otherwise take them to be
         new, as nearly all are: the store refuses the write if one is not."""
@@ -55,7 +70,9 @@ class Ledger:
 
     def plan(self, batch: Batch, features: Features) -> Plan:
         """Turn a batch into label changes. Nothing is written."""
+        self.clock.date(batch)
         records, keys = batch.records, keys_of(batch.names(range(len(batch.ids))))
+        records.pass_over(i for i, epoch in batch.decisions.items() if epoch == self._replica.epoch)
         events = records.unlearned(features.unlabelled)
         statements = records.unlearned(sorted(features.labelled + features.feedback))
         event_keys = list(map(keys.__getitem__, events))
@@ -73,7 +90,8 @@ class Ledger:
         is_statement = set(statements)
         related = compress(events, map(in_order.__contains__, event_keys))
         for record in (planned := sorted(chain(statements, related))):
-            (planner.statement if record in is_statement else planner.event)(record, keys[record])
+            take = planner.statement if record in is_statement else planner.event
+            (planner.decision if record in batch.decisions else take)(record, keys[record])
         for key in in_order:
             first_of.pop(key, None)
         plan = planner.finish(max([-1, *events[-1:], *statements[-1:]]) + 1)
@@ -86,6 +104,9 @@ class Ledger:
             batch.erased.update(i for i in planned if entries[keys[i]].erased)
             edit = entries.edit(self._time_of(records, planned), reviewed=bool(self.queue))
             edit.rows |= unsent.stored(planner.unsent, Claim(self.worker, records.now))
+            if delays := planner.contradictions:
+                total = sum(min(delay, self._bounds.window) for delay in delays)
+                edit |= Edit(sums={DELAYS: len(delays), DELAY_MS: int(total * 1000)})
             if planner.touches_labels:
                 plan.entries, plan.edit = entries, edit
             else:  # Events that came again. None of them has a label to move.
@@ -110,17 +131,18 @@ class Ledger:
                 self._keep_instead(batch, part.of(own))
         return sorted(renewed.union(arrived))
 
-    def enqueue(self, batch: Batch, features: Features, new: Scored, reviews: Any) -> None:
-        """Queue those of the `new` events that have a reason and a message among the `reviews`."""
-        records, made = new.of([record for record in new.records if record in reviews])
-        amounts, now = features.inputs.amounts[records], batch.records.now
-        regrets = self._replica.model.loss.regrets(made.probabilities, amounts)
-        offered, keys = {}, keys_of(batch.names(records))
-        for key, at, regret in zip(keys, records, regrets.clip(0).tolist(), strict=True):
-            offered[key] = Item(regret, reviews[at][0] == "audit", now), reviews[at][1]
-        with suppress(ConflictError, UnavailableError):  # The batch is stored, and must go out.
-            if self.queue:
-                self.queue.add(offered)
+    def note_choices(self, batch: Batch, choices: Mapping[int, Choice]) -> None:
+        """Store the decisions that chance had a part in, since labels are weighted by that."""
+        keys = keys_of(batch.names(list(choices)))
+        while choices:
+            entries = Entries.read(self._store, keys)
+            for key, choice in zip(keys, choices.values(), strict=True):
+                if entries.stored[key] and (entry := entries.open(key)).fields:
+                    entry.decided = choice
+            with suppress(ConflictError):
+                at = self._time_of(batch.records, choices)
+                self._store.advance({}, entries.edit(at) | entries.rows())
+                return
 
     def _keep_first(self, batch: Batch, arrivals: Arrivals, scored: Scored) -> None:
         blocks = to_blocks(self._replica, batch.records, *scored, arrivals.block_size)
@@ -134,28 +156,34 @@ class Ledger:
         """Store these predictions of remembered events, in the place of any earlier ones."""
         keys = keys_of(batch.names(scored.records))
         blocks = to_blocks(self._replica, batch.records, *scored, 1)
+        is_own, published = self._is_own(batch), set(batch.records.unpublished(scored.records))
         with suppress(ConflictError, UnavailableError):
             entries = Entries.read(self._store, keys)
             for key, record, block in zip(keys, scored.records, blocks, strict=True):
                 if entries.stored[key] and (entry := entries.open(key)).fields:
                     entries.forget_prediction(entry)
                     entry.served, entry.id = block, str(batch.ids[record])
-            self._store.advance({}, entries.edit(batch.records.now) | entries.rows())
+                    entry.own |= is_own and record in published
+            at = self._time_of(batch.records, scored.records)
+            self._store.advance({}, entries.edit(at) | entries.rows())
 
     def expire(self, now: float, source: SourceStatus) -> Iterable[Report]:
         """Let the ids go that are past the bounds, and tell of any labels that are assumed."""
-        store, bounds, claim = self._store, self._bounds, Claim(self.worker, now)
-        config = self._replica.config
-        reached = stream_time(store, source, config.input_topics, now)
-        while OLD_WINDOW in (counters := read_counters(store)):
-            upgrade(self._writer, now)
+        store, config, claim = self._store, self._replica.config, Claim(self.worker, now)
         with suppress(ConflictError):  # Another worker is at it.
+            reached = stream_time(store, source, config.input_topics, latest := self.clock.now(now))
+            if self.queue:
+                self.queue.now = latest
+            while OLD_WINDOW in (counters := read_counters(store)):
+                upgrade(self._writer, latest)
             while expiry := Expiry(store, config, counters, reached):
-                if bounds.assume and expiry.ended:
-                    self._commands.load()
-                    yield assume(self._writer, expiry, bounds, self._commands, claim)
+                if expiry.ended:
+                    yield self._assumptions.at_end(expiry, claim)
                 else:
                     store.advance({}, expiry.edit(claim) | expiry.entries.rows())
+                counters = read_counters(store)
+            while report := self._assumptions.early(counters, reached):
+                yield report
                 counters = read_counters(store)
 
     def _look_up(self, spoken_of: set[bytes], events: list[bytes]) -> Rows:
@@ -184,18 +212,37 @@ class Ledger:
         columns: list[Iterable[Any]] = [kept_fields(events, self._replica.config), pointers]
         for column in (batch.records.timestamps, batch.records.origins):
             columns.append(map(column.__getitem__, records))
-        if self._bounds.assume or batch.answers:  # No label will come to name these events.
-            columns.append([str(batch.ids[record]) for record in records])
-            columns.append([batch.answers.get(record, b"").decode() for record in records])
+        if self._replica.config.is_closed_loop or batch.answers or batch.times or batch.weights:
+            columns += self._other_columns(batch, records)
         edit.new[ENTRIES] = dict(zip(keys, map(encode, map(Arrival, *columns)), strict=True))
         edit.new[SERVED] = dict.fromkeys(arrivals.blocks, UNFILLED)
         edit.expected[COUNTERS], edit.sums[SIZE] = {OLD_WINDOW: b""}, len(keys)
         return arrivals
 
+    def _other_columns(self, batch: Batch, records: list[int]) -> list[Iterable[Any]]:
+        """The rest of an `Arrival`. It has its id where no label may come to name it."""
+        is_named = self._bounds.assume or batch.answers
+        published = set(batch.records.unpublished(records) if self._is_own(batch) else ())
+        return [
+            [str(batch.ids[record]) if is_named else "" for record in records],
+            [batch.answers.get(record, b"").decode() for record in records],
+            map(batch.own_time, records),
+            [batch.weights.get(record, 1.0) for record in records],
+            map(published.__contains__, records),
+            map(batch.choices.get, records),
+        ]
+
+    def _is_own(self, batch: Batch) -> bool:
+        config = self._replica.config
+        return config.is_closed_loop and batch.records.are_served_by(config)
+
     def _time_of(self, records: Records, some: Iterable[int]) -> float:
         """When the window of these records begins."""
         # What is assumed must not depend on whether a record was read live or in a replay.
-        times = records.paced if self._bounds.assume else records.first_seen
+        config = self._replica.config
+        times = (
+            records.paced if config.is_closed_loop or config.has_event_time else records.first_seen
+        )
         return max(map(times.__getitem__, some))
 
 

@@ -62,6 +62,6 @@ def count_each_label(batch: Batch, features: Features) -> Plan:
     outcomes: dict[int, Outcome] = dict.fromkeys(batch.erased.intersection(records), "skipped")
     last, records = max(records, default=-1), [one for one in records if one not in outcomes]
     labels = [batch.labels[record] for record in records]
-    times = list(map(batch.time_of, records)) if batch.labeled_at else []
+    times = list(map(batch.decays_from, records)) if batch.labeled_at else []
     changes = Changes(features.inputs.take(records), labels, times)
     return Plan(changes, last + 1, outcomes | dict.fromkeys(records, "learned"))

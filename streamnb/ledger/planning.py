@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from streamnb.events.batch import Batch
 from streamnb.events.features import Features, no_room_for
@@ -11,7 +12,7 @@ from streamnb.events.rejects import Reject
 from streamnb.ledger.commands import Commands, statement_of
 from streamnb.ledger.digests import owner_of
 from streamnb.ledger.editing import Entries
-from streamnb.ledger.entry import Entry, Statement
+from streamnb.ledger.entry import ASSUMED, Entry, Statement
 from streamnb.ledger.plan import Plan
 from streamnb.ledger.recount import Recount
 from streamnb.ledger.unsent import Unsent
@@ -65,12 +66,16 @@ class Planner:
         feedback = replica.config.feedback
         self._takes_latest = bool(feedback and feedback.features == "latest")
         self._numbers = replica.config.number_fields
+        self._assumed = set(map(class_key, feedback.assume.values())) if feedback else set()
+        self.delays: list[float] = []
+        """Seconds from a scored event to the first label that was given for it."""
+        self.contradictions: list[float] = []
+        """The same, for the labels that `assume` would not have given."""
 
     def finish(self, records: int) -> Plan:
-        changes, served_at = self.recount.changes(self._features.inputs)
-        served_at |= {change: self._batch.records.timestamps[i] for change, i in self.early.items()}
+        changes = self.recount.changes(self._features.inputs)
         plan = Plan(changes, records, self.outcomes, early=self.early, recount=self.recount)
-        plan.label_delays = [max(changes.times[i] - at, 0) for i, at in served_at.items()]
+        plan.label_delays = self.delays
         plan.renewed = sorted(one.asked for one in self._opened.values() if one.asked is not None)
         plan.statements, plan.edits = self.statements, self.edits
         return plan
@@ -83,13 +88,42 @@ class Planner:
         # A server that could not wait for the store may have stored another answer after all.
         if answer and (entry.served is None or answer.endswith(STALE)):
             entry.answer = answer.decode()
+            self._follow(opened, record)
         if entry.fields is None:
             self._arrive(opened, record)
-            opened.asked, opened.after = record, len(self.recount.labels)
+            self._ask(opened, record)
+            self.delays += [0.0] * entry.has_label
             self._recount(opened)
         elif self._merge(opened, record, is_whole=True) and not entry.tick:
-            opened.asked, opened.after = record, len(self.recount.labels)
+            self._ask(opened, record)
             entry.answer = answer.decode()
+
+    def decision(self, record: int, key: bytes) -> None:
+        """Take the decision that another model has served."""
+        opened = self._open(key)
+        if not (self._turns_away(opened, record, has_fields=False) or opened.entry.own):
+            self._follow(opened, record)
+
+    def _ask(self, opened: _Opened, record: int) -> None:
+        """Have an event scored."""
+        entry, records, config = opened.entry, self._batch.records, self._replica.config
+        opened.asked, opened.after = record, len(self.recount.labels)
+        is_served = records.are_served_by(config) and bool(records.unpublished([record]))
+        entry.own = is_served and config.is_closed_loop
+        entry.decided = None if is_served else self._batch.choices.get(record, entry.decided)
+
+    def _follow(self, opened: _Opened, record: int) -> None:
+        """Note the decision that was served, and assume again what another had been assumed for."""
+        entry, bounds = opened.entry, self._replica.config.feedback
+        entry.decided, entry.own = self._batch.choices.get(record), False
+        if bounds and entry.decided and entry.fields is not None:
+            label = bounds.assumed_for(entry.decided.decision)
+            for said in [
+                one for one in entry.statements if one.labeler == ASSUMED and not one.struck
+            ]:
+                entry.statements.remove(said)
+                entry.statements += [replace(said, label=label)] * bool(label)
+            self.touches_labels |= self._recount(opened) != "repeated"
 
     def statement(self, record: int, key: bytes) -> None:
         """Take a label, a retraction or a delete."""
@@ -112,10 +146,22 @@ class Planner:
             said.truncated = len(original) > _KEPT_BYTES
         entry.id, self.touches_labels = str(batch.ids[record]), True
         entry.tenant = batch.tenants[record] if batch.tenants and entry.fields is None else ""
+        is_scored = entry.served is not None or opened.asked is not None
+        if is_scored and said.label and all(one.labeler == ASSUMED for one in entry.statements):
+            self._note_delay(entry, said, record)
         entry.add(said)
         outcome = self._recount(opened)
         self.statements += [] if said.struck else [(said, entry)]
         self.outcomes[record] = "skipped" if said.struck else outcome
+
+    def _note_delay(self, entry: Entry, said: Statement, record: int) -> None:
+        batch, at, since = self._batch, said.at, entry.at
+        if batch.times:
+            at, since = batch.labeled_at[record] or batch.records.paced[record], entry.happened
+        if since and not said.struck:
+            self.delays.append(delay := max(at - since, 0))
+            if self._assumed and class_key(said.label) not in self._assumed:
+                self.contradictions.append(delay)
 
     def _turns_away(self, opened: _Opened, record: int, *, has_fields: bool) -> bool:
         """Whether the entry is closed, as it is once a record that is to be erased has come."""
@@ -130,6 +176,7 @@ class Planner:
             opened.entry = self.entries[key]
             if record not in batch.erased and not entry.receipt:
                 opened.entry.origin, opened.entry.at = place
+                opened.entry.happened = batch.records.paced[record] if batch.times else 0.0
                 self.entries.deleted.add(key)
         elif has_fields and entry.at and entry.is_older(*place) and record not in batch.erased:
             opened.entry = self.entries[key] = Entry()  # A table may use a deleted row's key again.
@@ -160,6 +207,7 @@ class Planner:
         old, place = entry.fields or {}, (records.origins[record], records.timestamps[record])
         completes = is_whole and entry.provisional
         entry.provisional &= not is_whole
+        entry.happened = entry.happened or self._batch.own_time(record)
         given = fields if is_whole else old | Entry().lacking(fields, self._numbers)
         self.edits += entry.differs(given, self._numbers) and not completes
         if entry.is_older(*place) == self._takes_latest:
@@ -185,6 +233,8 @@ class Planner:
         entry.fields, entry.tenant, opened.record = self._fields(record), "", record
         entry.id = str(self._batch.ids[record])
         entry.origin, entry.at = records.origins[record], records.timestamps[record]
+        entry.happened = self._batch.own_time(record)
+        entry.weight = 1.0 if self._batch.labels[record] else self._batch.weights.get(record, 1.0)
         self.touches_labels |= bool(entry.statements)
         while (said := entry.latest()) and said.label and not self.recount.admits(said.label):
             undeclared = self._replica.model.classes.undeclared([said.label])
@@ -201,6 +251,7 @@ class Planner:
         if (outcome := self.recount.outcome(entry)) not in ("waiting", "repeated"):
             if opened.asked is not None:
                 self.entries.forget_prediction(entry)
+                entry.pending |= self._replica.config.is_closed_loop and not entry.kept
                 entry.served = None  # It is judged by the prediction that it is about to get.
             change = self.recount.change(opened.key, entry, opened.record, opened.after)
             if opened.asked is not None:

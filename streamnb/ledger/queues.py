@@ -13,6 +13,12 @@ from streamnb.stores.protocol import Rows, Store
 SIZE, WAITING, KEPT, RENEWED, RECEIPTS = b"size", b"waiting", b"kept", b"renewed", b"receipts"
 COUNTED = b"counted"
 """The labels in the counts that a kept event or a receipt stands for."""
+CLOCK = b"clock"
+"""Under event time: how far it has come, in milliseconds."""
+BEGAN = b"began"
+"""Where that clock began. An id that came before then waits from this time."""
+DELAYS, DELAY_MS = b"delays", b"delay-ms"
+"""How many labels have contradicted `assume`, and how long they took in all."""
 OLD_WINDOW = b""
 """The row of COUNTERS that only a ledger of format 1 has. Every edit expects it to be gone."""
 
@@ -64,7 +70,10 @@ class Queue(NamedTuple):
     first: bytes
 
     def numbers(self, counters: Rows) -> range:
-        return range(*(int(counters.get(key) or 0) for key in (self.first, QUEUES[self.table])))
+        first, stop = (int(counters.get(key) or 0) for key in (self.first, QUEUES[self.table]))
+        return range(
+            max(first, WINDOW.numbers(counters).start) if self is ASSUMING else first, stop
+        )
 
     def joined(self, keys: Sequence[bytes], at: float) -> dict[str, list[bytes]]:
         """What to append for these ids."""
@@ -91,6 +100,8 @@ class Queue(NamedTuple):
 
 WINDOW, KEEPING = Queue("expiry", b"first"), Queue("kept", b"first-kept")
 """An id joins the one when it comes without a label, and the other when it gets its first."""
+ASSUMING = Queue(WINDOW.table, b"first-assumed")
+"""The part of the first whose labels are not yet assumed."""
 _GROUP = 500
 
 encode_group = msgspec.msgpack.Encoder().encode
@@ -103,3 +114,7 @@ def split(keys: bytes) -> list[bytes]:
 
 def read_counters(store: Store) -> Rows:
     return store.read({COUNTERS: None})[1][COUNTERS]
+
+
+def seconds_of(counters: Rows, name: bytes) -> float:
+    return int(counters.get(name) or 0) / 1000

@@ -5,13 +5,17 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from streamnb import limits
+from streamnb.ledger.editing import Entries
 from streamnb.ledger.entry import Entry
 from streamnb.ledger.served import recall
 from streamnb.model.inputs import Inputs
 from streamnb.model.learning import Changes, Evaluation, Removals
 from streamnb.model.tables.classes import class_key
+from streamnb.model.verdicts import Verdicts, judged
 from streamnb.monitoring.protocol import Outcome
 from streamnb.replica.replica import Replica
+from streamnb.replica.writer import Writer
+from streamnb.stores.protocol import Edit
 
 
 class _Counted(NamedTuple):
@@ -22,6 +26,7 @@ class _Counted(NamedTuple):
     label: str
     tick: int
     at: float
+    weight: float
 
 
 class Recount:
@@ -44,6 +49,7 @@ class Recount:
         self._judged: set[int] = set()
         self._barriers: list[int] = []
         self._added = 0
+        self._weights: list[float] = []
 
     def admits(self, label: str) -> bool:
         """Whether a label's class can be counted. If it is a new one, this takes its room."""
@@ -56,7 +62,8 @@ class Recount:
         if entry.fields is None:
             return "waiting"
         label = self._wanted(entry)
-        if class_key(label) == class_key(entry.counted):
+        is_as_counted = not label or self._weight(entry) == entry.counted_weight
+        if class_key(label) == class_key(entry.counted) and is_as_counted:
             return "repeated"
         return "corrected" if label and entry.counted else "learned" if label else "retracted"
 
@@ -78,9 +85,8 @@ class Recount:
             self._barriers.append(change)
         if entry.counted:
             counted = fields if old_fields is None else old_fields
-            self._removed[entry.feature_set].append(
-                _Counted(change, counted, entry.counted, entry.tick, entry.counted_at)
-            )
+            how = entry.counted, entry.tick, entry.counted_at, entry.counted_weight
+            self._removed[entry.feature_set].append(_Counted(change, counted, *how))
         if entry.tick:
             self._judged.add(change)
         else:
@@ -91,7 +97,11 @@ class Recount:
         self._keys.append(key)
         self._entries.append(entry)
         self._sources.append((fields if label else {}) if record is None else record)
-        entry.counted, entry.counted_at = label, said.at if (said := entry.latest()) else 0.0
+        is_served = entry.served is not None and self._replica.config.is_closed_loop
+        entry.pending |= is_served and not entry.kept
+        entry.counted, entry.counted_weight = label, self._weight(entry) if label else 1.0
+        entry.counted_at = entry.happened or (said.at if (said := entry.latest()) else 0.0)
+        self._weights.append(entry.counted_weight)
         self._times.append(entry.counted_at)
         if label:
             self._added += 1
@@ -99,20 +109,33 @@ class Recount:
             entry.feature_set = self._replica.schema.feature_set
         return change
 
-    def changes(self, batch: Inputs | None = None) -> tuple[Changes, dict[int, float]]:
-        """All that was collected; and for each change that had a prediction, when it was served."""
-        model, schema = self._replica.model, self._replica.schema
-        inputs = self._inputs(batch)
-        retired = schema.retired(self._removed)
-        removals = []
+    def changes(self, batch: Inputs | None = None) -> Changes:
+        """All that was collected."""
+        model, schema, config = self._replica.model, self._replica.schema, self._replica.config
+        inputs = self._inputs(batch).weighted(self._weights)
+        changes = Changes(inputs, self.labels, self._times, self._keys, barriers=self._barriers)
+        changes.retired = schema.retired(self._removed)
         for feature_set, counted in self._removed.items():
-            changes, events, labels, ticks, at = map(list[Any], zip(*counted, strict=True))
-            old = schema.read_as_counted(events, feature_set, retired)
-            removals.append(Removals(changes, old, labels, ticks, at))
-        served, times = recall(self._replica.store, model, self._served, inputs.amounts)
-        judged = self._judged | times.keys()
-        rest = removals, retired, served, judged, self._barriers
-        return Changes(inputs, self.labels, self._times, self._keys, *rest), times
+            own, events, labels, ticks, at, weights = map(list[Any], zip(*counted, strict=True))
+            old = schema.read_as_counted(events, feature_set, changes.retired).weighted(weights)
+            changes.removals.append(Removals(own, old, labels, ticks, at))
+        changes.served = recall(self._replica.store, model, self._served, inputs.amounts)
+        changes.judged = self._judged.union(*(one.changes for one in changes.served))
+        if config.feedback and config.feedback.assume:
+            changes.come_in_runs = True
+            changes.unsettled = {at for at, entry in enumerate(self._entries) if entry.pending}
+            for one in changes.served:  # The model that served it may have known next to nothing.
+                one.predictions.evidence = None
+        return changes
+
+    def commit(self, writer: Writer, entries: Entries, edit: Edit) -> list[Verdicts]:
+        """Apply what was collected, in one write with these entries and this edit."""
+        changes = self.changes()
+        with writer.transaction(*changes.all_inputs()):
+            clock = self._replica.model.classes.clock
+            self.applied(changes, evaluations := writer.apply(changes))
+            writer.commit(edit | entries.rows(clock))
+        return judged(self._replica.model, changes, evaluations)
 
     def applied(self, changes: Changes, evaluations: list[Evaluation]) -> None:
         """Note in the entries what only applying the changes could tell."""
@@ -127,7 +150,19 @@ class Recount:
 
     def _wanted(self, entry: Entry) -> str:
         latest = entry.latest()
-        return latest.label if latest and latest.label and self.admits(latest.label) else ""
+        counts = latest and latest.label and self._weight(entry) and self.admits(latest.label)
+        return latest.label if latest and counts else ""
+
+    def _weight(self, entry: Entry) -> float:
+        """What was given, over the chance of the decision without which no label would come."""
+        said, choice, config = entry.latest(), entry.decided, self._replica.config
+        weight = (said and said.weight) or entry.weight
+        if choice is None or choice.propensity == 1:
+            return weight
+        others = config.explore.actions if config.explore else {}
+        other = choice.decision if choice.instead_of else others.get(choice.decision or "")
+        comes_either_way = config.brings_label(choice.intended) and config.brings_label(other)
+        return weight if comes_either_way else min(weight / choice.propensity, limits.WEIGHT)
 
     def _inputs(self, batch: Inputs | None) -> Inputs:
         """A row for each change. What the batch has read is not read again."""

@@ -3,6 +3,7 @@
 An item's rank and lease are apart from its message, so that the whole queue is quick to read.
 """
 
+import math
 import random
 import time
 from collections.abc import Collection, Iterable
@@ -22,7 +23,7 @@ AUDIT_SHARE = 0.2
 """Of the items that a reviewer is given, and of the room in a full queue."""
 MESSAGE_BYTES = 16 << 10
 
-_TIDY_SECONDS = 60.0
+_TIDY_SECONDS, _EXPIRE_SECONDS = 60.0, 5.0
 _FULL_SECONDS = 1.0
 """For so long, a queue that was found full is taken to be so still."""
 
@@ -36,6 +37,8 @@ class Item(msgspec.Struct, array_like=True):
     reviewer: str = ""
     until: float = 0.0
     """When that reviewer's lease ends."""
+    is_owed: bool = False
+    """Its decision was the review itself, so it is never pushed out."""
 
 
 class Leased(NamedTuple):
@@ -58,21 +61,37 @@ def leaving(keys: Iterable[bytes]) -> Tables:
 
 
 class ReviewQueue:
-    """Keeps the items of most expected regret and the newest audits, under their entries' keys."""
+    """Keeps the owed items, and then those of most expected regret and the newest audits."""
 
-    def __init__(self, store: Store, most: int) -> None:
-        self._store, self._most = store, most
+    def __init__(self, store: Store, most: int, deadline: float) -> None:
+        self._store, self._most, self._deadline = store, most, deadline
+        self.now = 0.0
+        """The stream's time, which the deadline goes by."""
+        self._expired, self._expire_at = 0, 0.0
+        self._owed, self._counted_at = 0, -math.inf
         self._added, self._tidy_at = 0, 0.0
         self._least_regret, self._trimmed_at = -1.0, 0.0
         """Just after a full queue was trimmed, what a new item must exceed to be worth writing."""
 
+    def room(self) -> int:
+        """For more owed items. Other workers' are counted up to a second late."""
+        if time.monotonic() > self._counted_at + _FULL_SECONDS:
+            self._in_time(*self._read())
+        return self._most - self._owed
+
     def add(self, offered: dict[bytes, tuple[Item, bytes]]) -> None:
         least = self._least_regret if time.monotonic() < self._trimmed_at + _FULL_SECONDS else -1
-        kept = {k: v for k, v in offered.items() if v[0].is_audit or v[0].regret > least}
+        kept = {
+            k: v for k, v in offered.items() if v[0].is_owed or v[0].is_audit or v[0].regret > least
+        }
         while kept:
             # Each entry is relied on, or an event that was erased just now would be put back.
-            stored = self._store.read({ENTRIES: list(kept)})[1][ENTRIES]
+            tables = self._store.read({ENTRIES: list(kept), ITEMS: list(kept)})[1]
+            stored, queued = tables[ENTRIES], tables[ITEMS]
             kept = {k: v for k, v in kept.items() if stored[k] and decode_entry(stored[k]).fields}
+            for key, (item, _) in kept.items():
+                if queued[key] and not item.reviewer:  # An event that comes again keeps its lease.
+                    item.reviewer, item.until = (old := _decode(queued[key])).reviewer, old.until
             items = {key: encode(item) for key, (item, _) in kept.items()}
             messages = {key: _fitted(message) for key, (_, message) in kept.items()}
             with suppress(ConflictError):
@@ -80,6 +99,7 @@ class ReviewQueue:
                 self._store.advance({}, Edit({ENTRIES: stored}, rows=rows))
                 break
         self._added += len(kept)
+        self._owed += sum(item.is_owed for item, _ in kept.values())
         if self._added > self._most // 10:
             self._trim(self._read()[1])
 
@@ -87,12 +107,15 @@ class ReviewQueue:
         if rows := leaving(keys):
             self._store.advance({}, Edit(rows=rows))
 
-    def tidy(self, now: float) -> None:
-        """Now and then, drop the items whose ids have left the window."""
-        if now >= self._tidy_at:
-            items = self._read()[1]
-            self._trim({key: items[key] for key in self._still_open(items)})
-            self._tidy_at = now + _TIDY_SECONDS
+    def tidy(self, now: float, *, final: bool = False) -> int:
+        """Now and then, drop the items that are too old. Returns how many have expired since."""
+        if final or now >= self._expire_at:
+            items, self._expire_at = self._in_time(*self._read()), now + _EXPIRE_SECONDS
+            if now >= self._tidy_at:
+                self._trim({key: items[key] for key in self._still_open(items)})
+                self._tidy_at = now + _TIDY_SECONDS
+        expired, self._expired = self._expired, 0
+        return expired
 
     def lease(
         self, reviewer: str, count: int, held: Keys, skipped: Keys, now: float
@@ -103,6 +126,7 @@ class ReviewQueue:
         """
         while True:
             rows, items = self._read()
+            items = self._in_time(rows, items)
             free = {k: i for k, i in items.items() if i.reviewer == reviewer or i.until <= now}
             unseen = {key: free[key] for key in free.keys() - held - set(skipped)}
             chosen = _next(unseen, count)
@@ -127,6 +151,17 @@ class ReviewQueue:
         rows = self._store.read({ITEMS: None})[1][ITEMS]
         return rows, {key: _decode(row) for key, row in rows.items()}
 
+    def _in_time(self, rows: Rows, items: dict[bytes, Item]) -> dict[bytes, Item]:
+        """Those that are not past the deadline. Whoever takes the others out counts them."""
+        oldest = self.now - self._deadline
+        if late := {key: rows[key] for key, item in items.items() if item.at < oldest}:
+            with suppress(ConflictError):
+                self._store.advance({}, Edit({ITEMS: late}, rows=leaving(late)))
+                self._expired += len(late)
+        items = {key: item for key, item in items.items() if key not in late}
+        self._owed, self._counted_at = sum(one.is_owed for one in items.values()), time.monotonic()
+        return items
+
     def _still_open(self, keys: Keys) -> dict[bytes, Entry]:
         """The entries of those that still await a label. The others leave the queue."""
         stored = self._store.read({ENTRIES: list(keys)})[1][ENTRIES] if keys else {}
@@ -136,10 +171,13 @@ class ReviewQueue:
         return waiting
 
     def _trim(self, items: dict[bytes, Item]) -> None:
-        decisions, audits = _ranked(items)
-        room = self._most - min(len(audits), int(self._most * AUDIT_SHARE))
-        self.remove([*decisions[room:], *audits[self._most - min(len(decisions), room) :]])
-        self._least_regret = items[decisions[room - 1]].regret if len(decisions) > room else -1.0
+        decisions, audits = _ranked({key: item for key, item in items.items() if not item.is_owed})
+        most = max(self._most - (len(items) - len(decisions) - len(audits)), 0)
+        room = most - min(len(audits), int(most * AUDIT_SHARE))
+        self.remove([*decisions[room:], *audits[most - min(len(decisions), room) :]])
+        self._least_regret = (
+            items[decisions[room - 1]].regret if 0 < room < len(decisions) else -1.0
+        )
         self._added, self._trimmed_at = 0, time.monotonic()
 
 

@@ -7,7 +7,7 @@ a second write to each entry would cost as much as the first.
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -70,13 +70,6 @@ class Block(msgspec.Struct, array_like=True):
     """The head's name for those numbers."""
     details: Details | None = None
     """None if they were only made in a replay, or by a shadow."""
-
-
-class Recalled(NamedTuple):
-    """Served predictions, and when the event of each change was made."""
-
-    evaluations: list[Evaluation]
-    times: dict[int, float]
 
 
 _decode = msgspec.msgpack.Decoder(Block).decode
@@ -148,7 +141,7 @@ def as_reasons(names: list[str], owners: list[int], shares: list[float]) -> list
 
 def _details(replica: Replica, batch: Records, records: list[int], made: Predictions) -> Any:
     config, published = replica.config, batch.unpublished(records)
-    if not published or (config.model.shadow and batch.runs[0].log):
+    if not (published and batch.are_served_by(config)):
         return None
     actions = made.actions if config.loss else []
     rows = np.zeros(len(made), _details_type(len(actions)))
@@ -248,12 +241,15 @@ def as_served(store: Store, names: list[str], entry: Entry) -> dict[str, Any] | 
         "decided_at": iso_time(details.at),
         "config_hash": details.config_hash,
     }
+    if choice := entry.own and entry.decided:
+        answer |= {"decision": choice.decision, "propensity": choice.propensity}
+        answer |= {"explored": True, "instead_of": choice.instead_of} if choice.instead_of else {}
     return answer if rest["went_out"] else None
 
 
 def recall(
     store: Store, model: Model, served: Mapping[int, int | bytes], amounts: Floats
-) -> Recalled:
+) -> list[Evaluation]:
     """Fetch the predictions for some changes: by a pointer, or given as a block of one.
 
     A prediction is left out if it was never stored, as after a crash.
@@ -266,7 +262,7 @@ def recall(
             kind = (block.has_logs, block.weights, block.layout == model.head.name, *block.slots)
             alike[kind].append((change, block, place))
 
-    recalled = Recalled([], {})
+    recalled = []
     for (has_logs, weights, is_current, *slots), found in alike.items():
         if max(slots, default=-1) >= model.classes.slots:  # The store has lost that class since.
             continue
@@ -275,12 +271,10 @@ def recall(
         rows, changes = np.frombuffer(data, dtype), [change for change, *_ in found]
         blocks_of = [block for _, block, _ in found]
         decisions = [b.decisions[at] for b, at in zip(blocks_of, rows["decision"], strict=True)]
-        starts = np.array([block.start for block in blocks_of]) + rows["seconds"]
-        recalled.times.update(zip(changes, starts.tolist(), strict=True))
         made = _predictions(model, slots, rows, decisions, amounts[changes])
         if weights and slots and is_current:
             made.evidence = np.pad(rows["evidence"].astype(np.float32), [(0, 0), (1, 0), (0, 0)])
-        recalled.evaluations.append(Evaluation(changes, made))
+        recalled.append(Evaluation(changes, made))
     return recalled
 
 

@@ -20,6 +20,7 @@ from streamnb.ledger.commands import Command, Commands
 from streamnb.ledger.digests import owner_of
 from streamnb.ledger.editing import Entries
 from streamnb.ledger.entry import ENTRIES, KEY_BYTES, Entry, decode_entry
+from streamnb.ledger.progress import present, stored_time
 from streamnb.ledger.queues import COUNTED, split
 from streamnb.ledger.recount import Recount
 from streamnb.ledger.upgrade import old_entries, upgrade
@@ -91,7 +92,8 @@ def give(
         Command("erase", config.stream, until, keys=keys[at : at + _KEYS_BYTES]) for at in starts
     ]
     if command.labeler or command.subject or command.tenant:
-        given.append(replace(command, until=until, keys=b""))
+        reached = stored_time(store) if config.has_event_time and store.head() else 0.0
+        given.append(replace(command, until=until, keys=b"", reached=reached))
     if publish:
         publish(given)
     if store.head():
@@ -112,7 +114,7 @@ def _survey(replica: Replica, command: Command) -> Survey:
     for page in pages(replica.store, config):
         for key, entry in ((key, entry) for key, entry in page.items() if key not in seen):
             seen.add(key)
-            older += bool(entry.counted) and not (entry.kept or entry.receipt)
+            older += bool(entry.counted) and not (entry.kept or entry.receipt or entry.pending)
             owner, before = owner_of(entry, config), list(entry.statements)
             if len(found.labelers) < 1_000:
                 found.labelers.update(said.labeler for said in before if said.labeler)
@@ -211,8 +213,9 @@ def _subtract(writer: Writer, scope: str) -> int:
     assert model.tenants
     writer.retired = writer.replica.schema.retired()  # They still hold the tenant's counts.
     writer.replica.fetch(writer.retired, None)
-    labels, keys = model.tenants.totals(scope)[0], map(class_key, model.classes.names)
-    model.head.erase(scope, dict(zip(keys, labels.tolist(), strict=True)))
+    (labels, weights), keys = model.tenants.totals(scope), map(class_key, model.classes.names)
+    held = labels if model.classes.rate else weights
+    model.head.erase(scope, dict(zip(keys, held.tolist(), strict=True)))
     model.tenants.erase(scope, [*model.terms, *writer.retired])
     return int(labels.sum())
 
@@ -244,9 +247,5 @@ def _amend(writer: Writer, keys: list[bytes], command: Command, *, is_named: boo
                         recount.change(key, entry)
                     if command.kind == "erase":
                         entries.erase(key)
-            (changes, _), edit = recount.changes(), entries.edit(time.time())
-            with writer.transaction(*changes.all_inputs()):
-                clock = replica.model.classes.clock
-                recount.applied(changes, writer.apply(changes))
-                writer.commit(edit | entries.rows(clock))
+            recount.commit(writer, entries, entries.edit(present(replica.config, replica.store)))
             return

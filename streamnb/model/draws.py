@@ -30,6 +30,7 @@ class Labelled(NamedTuple):
     """Or just one, if all have the same. It is empty for an event that has none."""
     keys: Sequence[bytes]
     """The ledger's keys for them, if there is a ledger."""
+    weights: list[float]
 
     def by_head(self) -> dict[str, Sequence[int]]:
         if len(self.heads) == 1:
@@ -58,20 +59,21 @@ class Draws(Struct):
         start = int(sum(state.labels.values()) + abs(state.log_mass) * 1e6), sample.log_chance
         provisional = self.provisional and not rate
         seed, log_chance = self.starts.setdefault(head, start) if provisional else start
-        sample.count(labels, log_chance, rate)
+        sample.count(labels, [events.weights[place] for place in places], log_chance, rate)
 
         offers: Offers = {}
         for place, label in zip(places, labels, strict=True):
-            content = events.contents[place]
+            content, weight = events.contents[place], events.weights[place]
             # Past a limit new events are not noted, since any that is common has come by then.
             repeats = self.repeats.get(event := xxh3_64_intdigest(label.encode(), content), 0)
             if repeats or len(self.repeats) < _MOST_REPEATS:
                 self.repeats[event] = repeats + 1
             drawn = xxh3_64_intdigest(b"%d %d" % (event, repeats), seed)
             # The highest of such Gumbel variables are a draw in proportion to the chances.
-            priority = log_chance - math.log(-math.log(((drawn >> 12) + 0.5) / 2**52))
+            priority = log_chance - math.log(-math.log(((drawn >> 12) + 0.5) / 2**52) / weight)
             if priority >= state.floors.get(label, LOWEST):
                 pair = Pair(label, priority, content, events.tenants[place], head, provisional)
+                pair.weight = weight
                 offers[place] = events.keys[place] if events.keys else drawn.to_bytes(8), pair
         return offers
 

@@ -75,7 +75,7 @@ class Head:
             offers |= draws.offer(self._sample(head), head, events, places, self._rate)
         return offers
 
-    def add(self, events: Labelled, offers: Offers, held: Floats, patience: int) -> None:
+    def add(self, events: Labelled, offers: Offers, held: Floats, patience: float) -> None:
         """Put pairs in their samples. `held` is (1 or events, slots): each head's labels so far."""
         for head, places in events.by_head().items():
             sample, own = self.samples[head], held[places[0] % len(held)]
@@ -97,11 +97,12 @@ class Head:
                 continue
             alike, pairs = defaultdict(list), self.samples[head].pairs
             for key in () if events.keys else sorted(pairs):
-                alike[pairs[key].content, pairs[key].label].append(key)
+                alike[pairs[key].content, pairs[key].label, pairs[key].weight].append(key)
             for place in places:
                 label, age = events.labels[place], self._classes.clock - ticks[place]
-                self.samples[head].uncount({label: 2.0 ** (-age * self._rate)})
-                own = [events.keys[place]] if events.keys else alike[events.contents[place], label]
+                kind = events.contents[place], label, (weight := events.weights[place])
+                self.samples[head].uncount({label: weight * 2.0 ** (-age * self._rate)})
+                own = [events.keys[place]] if events.keys else alike[kind]
                 if own:
                     self._withdraw(own.pop())
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
@@ -22,6 +22,8 @@ class Inputs(Struct):
     """(events, fields): the fields that costs depend on."""
     tenants: NDArray[np.object_] | None = None
     """Under `[tenants]`, each event's; empty for one that has none."""
+    weights: Floats | None = None
+    """How many times each one's label counts. None stands for once."""
 
     def __len__(self) -> int:
         return len(self.amounts)
@@ -30,6 +32,14 @@ class Inputs(Struct):
     def names(self) -> NDArray[np.object_]:
         assert self.tenants is not None, "a model with tenants reads them"
         return self.tenants
+
+    def weighted(self, weights: Sequence[float] | Floats) -> Self:
+        is_plain = list(weights).count(1) == len(weights)
+        return structs.replace(self, weights=None if is_plain else np.array(weights, np.float64))
+
+    @property
+    def each_weight(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
 
     def digests(self, columns: int) -> list[int]:
         """A hash of each event's tenant and first so many columns, the same in every process."""
@@ -51,8 +61,9 @@ class Inputs(Struct):
         if len(events) == len(self.amounts) and list(events) == list(range(len(events))):
             return self
         rows = np.fromiter(events, np.int64, len(events))
-        tenants = None if self.tenants is None else self.tenants[rows]
-        return type(self)([column[rows] for column in self.columns], self.amounts[rows], tenants)
+        rest = (self.amounts, self.tenants, self.weights)
+        taken: Any = (None if one is None else one[rows] for one in rest)
+        return type(self)([column[rows] for column in self.columns], *taken)
 
     def followed_by(self, other: Self) -> Self:
         columns = [
@@ -61,7 +72,10 @@ class Inputs(Struct):
         ]
         both = [tenants for tenants in (self.tenants, other.tenants) if tenants is not None]
         amounts = np.concatenate([self.amounts, other.amounts])
-        return type(self)(columns, amounts, np.concatenate(both) if both else None)
+        joined = type(self)(columns, amounts, np.concatenate(both) if both else None)
+        if self.weights is not None or other.weights is not None:
+            joined.weights = np.concatenate([self.each_weight, other.each_weight])
+        return joined
 
 
 def _bits(column: NDArray[Any]) -> NDArray[np.int64]:

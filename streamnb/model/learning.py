@@ -1,5 +1,6 @@
 """The one learning loop: test the model on each label, note its evidence, and then count it."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -40,7 +41,9 @@ class Evaluation(Struct):
     predictions: Predictions
 
     def within(self, step: range) -> "Evaluation":
-        places = list(_within(self.changes, step))
+        return self.take(list(_within(self.changes, step)))
+
+    def take(self, places: list[int]) -> "Evaluation":
         return Evaluation([self.changes[at] for at in places], self.predictions.take(places))
 
 
@@ -63,6 +66,10 @@ class Changes(Struct):
     """The changes that need no new prediction: one was served, or the label is not the first."""
     barriers: list[int] = []
     """The changes, rising, that must wait until all before them are applied."""
+    unsettled: set[int] = set()
+    """The changes whose events are judged only at the end of their window."""
+    come_in_runs: bool = False
+    """Whether long runs of one class are to be expected, as of assumed labels."""
 
     def all_inputs(self) -> list[Inputs]:
         return [self.inputs, *(removals.inputs for removals in self.removals)]
@@ -95,7 +102,7 @@ def apply(
         heads = [h for one in changes.removals for h in _undo(model, changes, one, step, clock)]
         if events:
             kept = [([bisect_left(added, i) for i in one.changes], one.predictions) for one in due]
-            add_pairs(model, inputs, events, offers, kept)
+            add_pairs(model, inputs, events, offers, kept, in_runs=changes.come_in_runs)
         if added:
             model.learn(inputs, labels, changes.times and [changes.times[i] for i in added])
         model.head.refit([*heads, *(events.heads if events else ())])
@@ -103,7 +110,13 @@ def apply(
 
 
 def add_pairs(
-    model: Model, inputs: Inputs, events: Labelled, offers: Offers, made: Sequence[_Made] = ()
+    model: Model,
+    inputs: Inputs,
+    events: Labelled,
+    offers: Offers,
+    made: Sequence[_Made] = (),
+    *,
+    in_runs: bool = False,
 ) -> None:
     """Give the offered pairs their evidence, and put them in the sample. No label is counted yet.
 
@@ -124,7 +137,8 @@ def add_pairs(
             known = held[own][:, slots] > 0 if is_apart and not classes.declared else None
             for place, leads in zip(own, leads_of(evidence[rows], labels, known), strict=True):
                 offers[place][1].leads = leads
-    model.head.add(events, offers, held, patience=10 if model.spec.model.recent else 1)
+    patience = math.inf if in_runs else 10 if model.spec.model.recent else 1
+    model.head.add(events, offers, held, patience)
 
 
 def step_size(model: Model) -> int:
@@ -132,7 +146,7 @@ def step_size(model: Model) -> int:
     if recent := model.spec.model.recent:
         return max(recent // 100, 1)
     share = _STEP_UNDER_DECAY if model.has_head and model.classes.rate else _STEP
-    return max(int(model.classes.weights.sum() * share), 1)
+    return max(int(min(model.classes.weights.sum(), model.classes.labels.sum()) * share), 1)
 
 
 def resolve(tick: int, clock: int) -> int:

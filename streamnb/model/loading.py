@@ -64,6 +64,7 @@ class Load:
         }
         if pairs:
             inputs = model.read([self.events[pair.content] for pair in pairs.values()], {})
+            inputs = inputs.weighted([pair.weight for pair in pairs.values()])
             _cross_fit(model, inputs, dict(enumerate(pairs.items())))
             model.head.refit({pair.head for pair in pairs.values()}, afresh=True)
         return pairs

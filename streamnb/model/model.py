@@ -105,7 +105,7 @@ class Model:
 
     def learn(self, inputs: Inputs, labels: Sequence[str], times: Sequence[float] = ()) -> None:
         """Count labelled events, each one tick of the classes' clock after the last."""
-        self._count(self.terms, inputs, self.classes.add(labels, times))
+        self._count(self.terms, inputs, self.classes.add(labels, times, inputs.weights))
 
     def unlearn(
         self,
@@ -120,10 +120,12 @@ class Model:
         `retired` are terms that counted these labels and have since left the config. Their
         columns come last in `inputs`.
         """
-        self._count([*self.terms, *retired], inputs, self.classes.remove(labels, ticks, times))
+        removed = self.classes.remove(labels, ticks, times, inputs.weights)
+        self._count([*self.terms, *retired], inputs, removed)
 
     def _count(self, terms: list[Any], inputs: Inputs, labels: Floats) -> None:
         added = self.tenants.learn(inputs.names, labels) if self.tenants else Added(labels)
+        added.weights = inputs.weights
         for term, column in zip(terms, inputs.columns):
             term.learn(column, added)
 
@@ -271,7 +273,8 @@ class Model:
             if not self.tenants.strength:  # A tenant that there is no room for gets no head.
                 heads = np.where(self.tenants.has_room(inputs.names), heads, "").tolist()
         contents = inputs.digests(len(self.likelihoods))
-        return Labelled(list(map(class_key, labels)), contents, tenants, heads, keys)
+        weights = [1.0] * len(labels) if inputs.weights is None else inputs.weights.tolist()
+        return Labelled(list(map(class_key, labels)), contents, tenants, heads, keys, weights)
 
     def present(self, inputs: Inputs) -> Bools:
         """(events, features): where there is a value."""

@@ -5,11 +5,12 @@ from typing import Any, Literal, Self
 
 from msgspec import Struct, structs
 
+from streamnb.choice import Choice
 from streamnb.model.shares import Reason
 from streamnb.model.tables.arrays import Bools, Floats, Ints, Singles
 
 _BY_EVENT = ["log_posterior", "probabilities", "risks", "predicted", "decisions", "warming_up"]
-_BY_EVENT += ["evidence", "known", "reasons", "shares"]
+_BY_EVENT += ["evidence", "known", "reasons", "shares", "choices"]
 
 
 class Predictions(Struct):
@@ -40,6 +41,8 @@ class Predictions(Struct):
     """For each event, if they were asked for."""
     shares: Floats | None = None
     """See `Posterior`."""
+    choices: list[Choice] = []
+    """For each event, under `[explore]`. `decisions` stay as the model meant them."""
 
     def __len__(self) -> int:
         return len(self.decisions)
@@ -55,6 +58,11 @@ class Predictions(Struct):
             elif column is not None:
                 taken[name] = column[events]
         return structs.replace(self, **taken)
+
+    @property
+    def served(self) -> list[str | None]:
+        """The decisions as they go out."""
+        return [choice.decision for choice in self.choices] if self.choices else self.decisions
 
     def statuses(self) -> list[Literal["ok", "warming_up"]]:
         return ["warming_up" if warming else "ok" for warming in self.warming_up.tolist()]

@@ -31,6 +31,13 @@ class ZeroOneLoss:
         """What it is expected to cost to act on each event without knowing its class."""
         return np.asarray(1 - probabilities.max(axis=1, initial=0))
 
+    def costs(self, actions: Sequence[str | None], amounts: Floats) -> Floats:
+        """(events, listed classes): what each event's action costs under each class."""
+        under = [
+            self.incurred(actions, [name] * len(actions), amounts) for name in self._classes.listed
+        ]
+        return np.array(under).reshape(len(under), len(actions)).T
+
     def incurred(self, actions: Sequence[str | None], truths: list[str], amounts: Floats) -> Floats:
         """What each event's action cost, given its true class; NaN if that is not known."""
         pairs = zip(actions, truths, strict=True)
@@ -41,7 +48,7 @@ class ZeroOneLoss:
         return believed
 
     def unusable(self, amounts: Floats) -> BadValues:
-        """The values that leave an event's costs unknown, or negative."""
+        """The values that leave an event's costs unknown."""
         return {}
 
 
@@ -92,9 +99,6 @@ class LossMatrix(ZeroOneLoss):
         problems: BadValues = {}
         for place, field in enumerate(self._fields):
             parts, values = self._parts_for(amounts), amounts[:, place]
-            costs = values[:, None, None] * parts[..., 1, place] + parts[..., 0, 0]
-            for index in np.flatnonzero(((costs < 0) & (parts[..., 1, place] != 0)).any((1, 2))):
-                problems[int(index), field] = "its value makes a cost negative"
             is_needed = np.isnan(parts[..., 2, place]).any((1, 2))
             for index in np.flatnonzero(np.isnan(values) & is_needed):
                 problems[int(index), field] = "a cost depends on it, and it is missing"

@@ -5,7 +5,7 @@ each class, so that a rare class is heard too. So it does not depend on the orde
 """
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from operator import attrgetter
@@ -53,6 +53,7 @@ class Pair(Struct, array_like=True, gc=False):
     """Whether it is of a file whose load has not ended, and which will give it new evidence."""
     leads: bytes = b""
     """Each other class's evidence less the label's, in 16-bit floats. Empty if it says nothing."""
+    weight: float = 1.0
 
 
 class State(Struct):
@@ -95,15 +96,17 @@ class Sample(Struct):
         labels = sum(self.state.labels.values())
         return self.state.log_mass + math.log(_RECENCY / labels) if labels >= 1 else 0.0
 
-    def count(self, labels: Sequence[str], log_chance: float, rate: float) -> None:
+    def count(
+        self, labels: Sequence[str], weights: Sequence[float], log_chance: float, rate: float
+    ) -> None:
         """Note new labels, each of which ages those before it by `rate` halvings."""
         state, decay = self.state, 2.0 ** (-rate * len(labels))
         before = state.log_mass if state.labels else -math.inf
-        state.log_mass = float(np.logaddexp(before, log_chance + math.log(len(labels))))
+        state.log_mass = float(np.logaddexp(before, log_chance + math.log(sum(weights))))
         if rate:
             state.labels = {label: held * decay for label, held in state.labels.items()}
-        for label, count in sorted(Counter(labels).items()):
-            state.labels[label] = state.labels.get(label, 0) + count
+        for label, weight in sorted(zip(labels, weights, strict=True)):
+            state.labels[label] = state.labels.get(label, 0) + weight
 
     def uncount(self, labels: Mapping[str, float]) -> None:
         """Note that so much of each class's labels is gone."""
@@ -115,7 +118,7 @@ class Sample(Struct):
                 self.state.floors.pop(label, None)
 
     def screen(
-        self, step: int, held: Mapping[str, float], total: float, patience: int
+        self, step: int, held: Mapping[str, float], total: float, patience: float
     ) -> tuple[set[str], bool]:
         """The classes whose evidence says nothing in a step, and whether that is for a run.
 
@@ -167,10 +170,14 @@ class Sample(Struct):
             state.weights, state.fitted, state.precision, state.worth = [], [], b"", {}
             return
         # A class's pairs stand for all its labels. Unequal pairs tell less than so many equal ones.
-        sizes = Counter(pair.label for pair in self.pairs.values() if pair.leads)
+        sizes, squares = defaultdict[str, float](float), defaultdict[str, float](float)
+        for pair in (pair for pair in self.pairs.values() if pair.leads):
+            sizes[pair.label] += (mass := self._mass(pair))
+            squares[pair.label] += mass**2
         least = dict.fromkeys(sizes, 1e-3) if decays else sizes
         held = {one: max(state.labels.get(one, 0), least[one]) for one in sorted(sizes)}
-        scale = sum(held.values()) / (sum(held[one] ** 2 / sizes[one] for one in held) or 1)
+        spread = sum(held[one] ** 2 / sizes[one] * (squares[one] / sizes[one]) for one in held)
+        scale = sum(held.values()) / (spread or 1)
         state.worth = {one: held[one] / sizes[one] * scale for one in held}
         mean, precision, state.squares = *layout.prior, []
         start = None if afresh or not state.fitted else np.array(state.fitted)
@@ -191,6 +198,14 @@ class Sample(Struct):
         scale = math.sqrt(allowed / rise) if rise > allowed else 1
         state.weights = (fitted + change * scale).tolist()
 
+    def _mass(self, pair: Pair) -> float:
+        """A pair's weight, less that part of it which has only made it likelier to be drawn."""
+        if pair.weight == 1:
+            return 1.0
+        floor = self.state.floors.get(pair.label, LOWEST)
+        draws = math.exp(min(max(self.log_chance - floor, -50), 50)) / _RECENCY
+        return pair.weight * math.expm1(-draws) / math.expm1(-draws * pair.weight)
+
     def _arrays(self, layout: Layout, keys: Iterable[bytes]) -> tuple[Any, Ints, Floats]:
         """As `fit` takes them, in the order of their priorities, so that all workers add alike."""
         pairs = [pair for pair in map(self.pairs.__getitem__, keys) if pair.leads]
@@ -205,7 +220,7 @@ class Sample(Struct):
         self.state.squares = self.state.squares or (squares.mean(axis=0) + 0.01).tolist()
         sizes = squares @ np.reciprocal(self.state.squares, dtype=np.float32) / width
         sizes = np.add.reduceat(sizes, rivals.cumsum() - rivals) / rivals
-        by_class = np.array([worth.get(pair.label, 1.0) for pair in pairs])
+        by_class = np.array([worth.get(pair.label, 1.0) * self._mass(pair) for pair in pairs])
         return leads, rivals, by_class / np.maximum(sizes / _USUAL_SQUARE, 1) ** 2
 
 

@@ -18,19 +18,13 @@ _Number = Annotated[float, Field(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)]
 
 
 class EventCost(Options):
-    """A cost that depends on the event: times · field + plus."""
+    """A cost that depends on the event: times · field + plus. Below zero, it is a gain."""
 
     field: Annotated[str, Field(min_length=1)]
     times: _Number = 1.0
     plus: _Number = 0.0
     default: _Number | None = None
     """Stands in for the field where that is missing."""
-
-    @model_validator(mode="after")
-    def _check_default(self) -> Self:
-        if self.default is not None and self.times * self.default + self.plus < 0:
-            raise ValueError("its default makes the cost negative")
-        return self
 
 
 Cost = Annotated[float | EventCost, Options.either(table=EventCost, otherwise=Amount)]

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from streamnb.model.inputs import Inputs
 from streamnb.model.learning import Changes, Evaluation
 from streamnb.model.model import Model
 from streamnb.model.predictions import Predictions
@@ -29,11 +30,13 @@ class Verdicts(Struct):
     expected_loss: Floats
     most_probable_loss: Floats
     """What it would have cost to act as if the most probable class were certain."""
+    weights: Floats
+    """How many events each stands for."""
 
 
-def judge(model: Model, made: Predictions, labels: Sequence[str], amounts: Floats) -> Verdicts:
+def judge(model: Model, made: Predictions, labels: Sequence[str], inputs: Inputs) -> Verdicts:
     """Hold predictions against labels that they were made without."""
-    truths, loss = model.classes.normalised(labels), model.loss
+    truths, loss, amounts = model.classes.normalised(labels), model.loss, inputs.amounts
     hits = model.classes.slots_of(labels)[:, None] == made.slots
     given = (made.probabilities * hits).sum(axis=1)
     decisions = actions_taken(model, made)
@@ -49,6 +52,7 @@ def judge(model: Model, made: Predictions, labels: Sequence[str], amounts: Float
         realised_loss=realised,
         expected_loss=_expected_loss(made, decisions) + unknown,
         most_probable_loss=loss.incurred(naive, truths, amounts) + unknown,
+        weights=inputs.each_weight,
     )
 
 
@@ -62,10 +66,16 @@ def actions_taken(model: Model, made: Predictions) -> list[str | None]:
 
 def judged(model: Model, changes: Changes, evaluations: list[Evaluation]) -> list[Verdicts]:
     """What `apply` returned, held against the labels."""
-    labels, amounts = changes.labels, changes.inputs.amounts
+    labels, inputs = changes.labels, structs.replace(changes.inputs, columns=[])
+    if unsettled := changes.unsettled:
+        evaluations = [
+            one.take([at for at, change in enumerate(one.changes) if change not in unsettled])
+            for one in evaluations
+        ]
     return [
-        judge(model, one.predictions, [labels[i] for i in one.changes], amounts[one.changes])
+        judge(model, one.predictions, [labels[i] for i in one.changes], inputs.take(one.changes))
         for one in evaluations
+        if one.changes
     ]
 
 

@@ -15,8 +15,9 @@ from streamnb import limits
 from streamnb.config import Config
 from streamnb.errors import Part
 from streamnb.events.rejects import Reason
+from streamnb.monitoring.estimates import Quantity, Summand
 from streamnb.monitoring.protocol import Lag, Outcome, Stage, State
-from streamnb.monitoring.sums import BINS, BUCKETS, Sums, bin_name
+from streamnb.monitoring.sums import BINS, BUCKETS, LOSSES, Sums, bin_name
 
 CONFUSION_CLASSES = 20
 PARTS = get_args(Part)
@@ -27,6 +28,10 @@ COUNTERS = {
     "rejects": ("Dead letters.", "reason"),
     "decisions": ("Published predictions, by their decision.", "action"),
     "reviews": ("Events sent for review.", "why"),
+    "declined_reviews": ("Events that were not, for lack of capacity or of room.", "why"),
+    "expired_reviews": ("Items that nobody reviewed before their deadline.",),
+    "explored_decisions": ("Decisions that took the place of the action of least risk.",),
+    "undated_events": ("Scored events that lacked the field of events.time.",),
     "outages": ("Times that the worker began to wait for this part.", "part"),
     "throttled_seconds": ("Time for which a quota of Kafka's held the worker back.",),
     "turn_seconds": ("Time that batches held the write lock to the model.",),
@@ -34,7 +39,7 @@ COUNTERS = {
     "future_records": ("Records that were dated ahead of the clock, and were taken as new.",),
     "stale_decisions": ("Requests to decide that a server answered without the store.",),
     "unlogged_records": ("Records that a server could not write to the journal or the store.",),
-    "assumed_labels": ("Labels that were assumed because an event's window ended without one.",),
+    "assumed_labels": ("Labels that were assumed from their events' decisions.",),
     "edited_events": ("Remembered ids that came again with other values.",),
     "ignored_values": ("Bad values that were dropped under on_bad_value.", "field"),
     "confusion": ("Judged predictions, by true and predicted class.", "truth", "predicted"),
@@ -46,6 +51,8 @@ COUNTERS = {
     "realised_loss": ("What their decisions cost.",),
     "expected_loss": ("What the model expected their decisions to cost.",),
     "most_probable_loss": ("What acting on their most probable class would have cost.",),
+    "gains": ("The negative costs, which each of those three leaves out.", "of"),
+    "estimate": ("Sums for estimating costs in a closed loop.", "quantity", "sum"),
     "calibration_labels": ("Judged predictions, by bin of confidence.", "bin"),
     "calibration_hits": ("Those of them that were right.", "bin"),
     "calibration_confidence": ("The sum of their confidence.", "bin"),
@@ -192,6 +199,9 @@ def _zeros(config: Config) -> Sums:
         "action": [*(config.loss or ()), *filter(None, [config.model.fallback])],
         "why": ("decision", "audit"),
         "part": PARTS,
+        "of": LOSSES,
+        "quantity": get_args(Quantity) if config.is_closed_loop else (),
+        "sum": get_args(Summand),
         "bin": [bin_name(place) for place in range(BINS)],
         "stage": get_args(Stage),
         "field": [*config.feature_fields, *config.cost_fields],

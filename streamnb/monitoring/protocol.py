@@ -10,6 +10,7 @@ from streamnb.events.rejects import Reject
 from streamnb.model.predictions import Predictions
 from streamnb.model.verdicts import Verdicts
 from streamnb.monitoring.agreement import Opinion
+from streamnb.monitoring.estimates import EstimateSums
 
 Outcome = Literal[
     "scored",  # A prediction was published.
@@ -43,7 +44,11 @@ class Report(Struct):
     """By feature: how many of the scored events lacked it."""
     reviews: Counter[str] = field(default_factory=Counter)
     """Review messages, by their `why`."""
+    declined_reviews: Counter[str] = field(default_factory=Counter)
+    """The same, for the events that there was no room for."""
+    expired_reviews: int = 0
     verdicts: list[Verdicts] = []
+    estimates: list[EstimateSums] = []
     label_delays: list[float] = []
     """Seconds from a scored event to its first label."""
     new_classes: list[str] = []
@@ -51,6 +56,7 @@ class Report(Struct):
     future_labels: int = 0
     """Labels whose `labeled_at` was ahead of the clock."""
     future_records: int = 0
+    undated_events: int = 0
     known_rows: int = 0
     changed_rows: int = 0
     """This and the last: see `rows.Sifted`."""

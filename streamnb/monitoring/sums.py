@@ -26,6 +26,10 @@ BUCKETS = {
     ),
 }
 
+LOSSES = ("realised_loss", "expected_loss", "most_probable_loss")
+_TOTALS = ["future_labels", "future_records", "undated_events", "assumed_labels", "edited_events"]
+_TOTALS += ["expired_reviews"]
+
 Labels = tuple[str, ...]
 
 
@@ -68,6 +72,10 @@ class Sums:
     def total(self, name: str) -> float:
         return sum(self.counters[name].values())
 
+    def net(self, loss: str) -> float:
+        """One of the LOSSES, less its gains."""
+        return self.total(loss) - self.counters["gains"].get((loss,), 0)
+
     def counts(self, name: str) -> dict[str, int]:
         """A counter that has one label."""
         return {label: int(count) for (label,), count in self.counters[name].items()}
@@ -77,13 +85,13 @@ class Sums:
         hits, confidence = (self.counters[f"calibration_{part}"] for part in ("hits", "confidence"))
         gap = sum(abs(hits[place] - confidence[place]) for place in hits)
         return Quality(
-            labels=int(labels),
+            labels=round(labels),
             accuracy=_mean(self.total("calibration_hits"), labels),
             log_loss=_mean(self.total("log_loss"), labels),
             calibration_error=_mean(gap, labels),
-            mean_loss=_mean(self.total("realised_loss"), costed),
-            expected_loss=_mean(self.total("expected_loss"), costed),
-            most_probable_loss=_mean(self.total("most_probable_loss"), costed),
+            mean_loss=_mean(self.net("realised_loss"), costed),
+            expected_loss=_mean(self.net("expected_loss"), costed),
+            most_probable_loss=_mean(self.net("most_probable_loss"), costed),
         )
 
 
@@ -102,12 +110,15 @@ def measure(*reports: Report) -> Sums:
     for report in reports:
         sums.count("events", report.outcomes)
         sums.count("reviews", report.reviews)
+        sums.count("declined_reviews", report.declined_reviews)
+        for estimates in report.estimates:
+            _add(sums.counters["estimate"], estimates)
         sums.count("feature_missing", report.missing)
         sums.count("ignored_values", report.ignored)
         for stage, spent in report.seconds.items():
             seconds[stage].append(spent)
     sums.counters["turn_seconds"][()] = sum(report.lock_seconds for report in reports)
-    for name in ("future_labels", "future_records", "assumed_labels", "edited_events"):
+    for name in _TOTALS:
         sums.counters[name][()] = sum(getattr(report, name) for report in reports)
     sums.count("rejects", Counter(reject.reason for _, reject in joined("rejects")))
     for name, each in seconds.items():
@@ -122,7 +133,9 @@ def measure(*reports: Report) -> Sums:
 
 
 def _measure_predictions(sums: Sums, parts: list[Predictions]) -> None:
-    sums.count("decisions", Counter(chain.from_iterable(made.decisions for made in parts)))
+    sums.count("decisions", Counter(chain.from_iterable(made.served for made in parts)))
+    explored = (choice for made in parts for choice in made.choices if choice.instead_of)
+    sums.counters["explored_decisions"][()] = sum(1 for _ in explored)
     for _, alike in groupby(parts, lambda made: len(made.classes)):
         probabilities = np.concatenate([made.probabilities for made in alike])
         sums.observe("prediction_confidence", probabilities.max(axis=1, initial=0))
@@ -140,20 +153,23 @@ def _measure_verdicts(sums: Sums, parts: list[Verdicts]) -> None:
         return np.concatenate([getattr(part, column) for part in parts])
 
     pairs = list(chain.from_iterable(zip(p.truths, p.predicted, strict=True) for p in parts))
-    sums.counters["confusion"] = {
-        (truth, predicted or ""): count for (truth, predicted), count in Counter(pairs).items()
-    }
+    weights, confusion = joined("weights"), sums.counters["confusion"]
+    for (truth, predicted), weight in zip(pairs, weights.tolist(), strict=True):
+        pair = truth, predicted or ""
+        confusion[pair] = confusion.get(pair, 0) + weight
     confidence = joined("confidence")
     hits = np.array([truth == predicted for truth, predicted in pairs], np.float64)
     places = np.minimum(confidence * BINS, BINS - 1).astype(np.int64)
-    for name, weights in (("labels", None), ("hits", hits), ("confidence", confidence)):
-        amounts = np.bincount(places, weights, BINS).tolist()
+    for name, each in (("labels", 1), ("hits", hits), ("confidence", confidence)):
+        amounts = np.bincount(places, weights * each, BINS).tolist()
         sums.count(f"calibration_{name}", {bin_name(at): amounts[at] for at in range(BINS)})
-    sums.counters["log_loss"][()] = float(joined("log_loss").sum())
+    sums.counters["log_loss"][()] = float(weights @ joined("log_loss"))
     costed = ~np.isnan(joined("realised_loss"))
-    sums.counters["costed_labels"][()] = int(costed.sum())
-    for name in ("realised_loss", "expected_loss", "most_probable_loss"):
-        sums.counters[name][()] = float(joined(name)[costed].sum())
+    sums.counters["costed_labels"][()] = float(weights[costed].sum())
+    for name in LOSSES:  # A counter may only rise, so gains have one of their own.
+        costs = (weights * joined(name))[costed]
+        sums.counters[name][()] = float(costs.clip(0).sum())
+        sums.count("gains", {name: float((-costs).clip(0).sum())})
 
 
 def _add(into: dict[Labels, Any], amounts: Mapping[Labels, Any]) -> None:

@@ -18,6 +18,7 @@ class Tally(Monitor):
         self.first_rejects: list[tuple[str, Reject]] = []
         self.waiting_feedback = 0
         self.known_rows = self.changed_rows = self.out_of_reach = 0
+        self.undated_events = self.future_records = 0
         self.labels = LabelsSeen()
         self.new_classes: dict[str, None] = {}
 
@@ -26,6 +27,8 @@ class Tally(Monitor):
         self.new_classes |= dict.fromkeys(report.new_classes)
         for verdicts in report.verdicts:
             self.labels.add(verdicts.truths)
+        self.undated_events += report.undated_events
+        self.future_records += report.future_records
         self.known_rows += report.known_rows
         self.changed_rows += report.changed_rows
         self.out_of_reach += sum(why.reason == "out_of_reach" for _, why in report.rejects)

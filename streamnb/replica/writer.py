@@ -56,6 +56,14 @@ class Writer:
             finally:
                 self.lock_seconds += time.perf_counter() - start
 
+    def insist(self, write: Callable[[], None]) -> None:
+        """Make a write that may be repeated, waiting for the store if need be."""
+        while True:
+            try:
+                return write()
+            except UnavailableError as error:
+                self._wait(error)
+
     def apply(
         self, changes: Changes, reasons: int = 0, draws: Draws | None = None
     ) -> list[Evaluation]:

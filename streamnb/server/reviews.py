@@ -143,10 +143,9 @@ class ReviewService:
             await ask(partial(queue.remove, [key]))  # With Kafka, a worker would do so only later.
         else:
             [regret] = self._model.loss.regrets(before.probabilities, inputs.amounts).tolist()
-            was = answer.original or Original(False, time.time(), {})
-            item = Item(
-                max(0, regret), was.audit, was.at, answer.session, time.time() + LEASE_SECONDS
-            )
+            was = answer.original or Original(False, queue.now, {})
+            lease = answer.session, time.time() + LEASE_SECONDS
+            item = Item(max(0, regret), was.audit, was.at, *lease, is_owed=not was.audit)
             await ask(
                 partial(queue.add, {key: (item, encode({"id": answer.id, "event": was.event}))})
             )

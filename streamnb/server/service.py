@@ -67,7 +67,14 @@ class Service:
         self.replica, self.queue = worker.replica, worker.ledger.queue if worker.ledger else None
         self._pipeline = worker.pipeline
         self._from_memory = Pipeline(
-            worker.writer, None, worker.commands, Source(), Sink(), telemetry, time.time
+            worker.writer,
+            None,
+            worker.commands,
+            Source(),
+            Sink(),
+            telemetry,
+            time.time,
+            has_store=False,
         )
         for pipeline in (self._pipeline, self._from_memory):
             pipeline.journalled, pipeline.logs_events = 0.0, bool(config.feedback or topic)
@@ -208,7 +215,9 @@ class Service:
         """Then a decision is quicker on the event loop itself, as long as no job is under way."""
         is_level = time.monotonic() < self._follow_at and not self._outage
         is_idle = not (self._thread.waited or self.model_lock.locked())
-        return is_level and is_idle and not self.config.feedback and self._can_do_without_store()
+        config = self.config
+        is_shared = config.feedback or config.explore or (config.review and config.review.capacity)
+        return is_level and is_idle and not is_shared and self._can_do_without_store()
 
     def _can_do_without_store(self) -> bool:
         return self.replica.is_whole and not self.failure

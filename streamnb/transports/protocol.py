@@ -1,7 +1,7 @@
 """What the worker needs of a source of records and a sink for messages."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -37,7 +37,7 @@ class Run(Struct, kw_only=True):
     timestamps: list[float] | None = None
     """Seconds since 1970. None means now."""
     paced: list[float] | None = None
-    """The same without the outliers, so that no single record can move the stream's time."""
+    """The stream's time at each, which no single record can move far: by those, or by a `Clock`."""
     log: str = ""
     """With an offset, a record's `Origin`. Only a topic has one."""
     rows: list[Row] | None = None
@@ -48,6 +48,16 @@ class Run(Struct, kw_only=True):
     """If it is not that of the topic, or of files."""
     tenant: str | None = None
     """Takes the place of each record's own."""
+
+
+class Clock(Protocol):
+    """Tells the time by what records say, under `events.time`."""
+
+    step: float
+    """The longest stretch of that time for one batch."""
+
+    def of(self, run: Run) -> list[float]:
+        """The time at each record, which never falls. It is 0 until a record has one."""
 
 
 class SourceStatus(Struct, kw_only=True):

@@ -37,6 +37,9 @@ _OPTIONAL = {
     "decided_at": "string",
     "config_hash": "string",
     "tenant": "string",
+    "propensity": "double",
+    "explored": "boolean",
+    "instead_of": "string",
 }
 SCHEMA = {
     "type": "record",

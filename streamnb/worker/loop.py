@@ -115,7 +115,7 @@ class Worker:
             self._losses, self.replica.epoch_is_stale = status.losses, True
         if runs:
             self.process(runs)
-            self._expire()
+            self.expire()
         else:
             self.replica.sync()
         if self._next_wait and status.ready:
@@ -144,9 +144,10 @@ class Worker:
             self._purge_at = math.inf
         if self.replica.epoch_is_stale:
             self.writer.change(lambda: None)  # Any commit renews the epoch.
-        self._expire()
-        if self.ledger and self.ledger.queue:
-            self.ledger.queue.tidy(self._clock())
+        self.expire()
+        queue = self.ledger.queue if self.ledger else None
+        if queue and (expired := queue.tidy(self._clock(), final=final)):
+            self._monitor.batch(Report(expired_reviews=expired))
         if self.ledger and publish:
             self._publish_dead_letters(Claim(self.ledger.worker, self._clock()))
         self._monitor.state(state_of(self.replica, self.commands, self._source.status()))
@@ -176,7 +177,8 @@ class Worker:
             self._monitor.batch(Report(rejects=rejects))
             unsent.sent(self.replica.store, list(due))
 
-    def _expire(self) -> None:
+    def expire(self) -> None:
+        """Let the ledger catch up with the time."""
         now, source = self._clock(), self._source.status()
         for report in self.ledger.expire(now, source) if self.ledger else ():
             self._monitor.batch(report)

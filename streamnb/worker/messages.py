@@ -1,9 +1,8 @@
 """The encode stage: predictions, review messages and dead letters as bytes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from hashlib import blake2b
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import msgspec
 from msgspec import UNSET, UnsetType, structs
 
 from streamnb.config import Config
+from streamnb.config.sections import ReviewSection
 from streamnb.events.batch import Batch, id_bytes
 from streamnb.events.features import Features
 from streamnb.fields.paths import lookup
@@ -25,6 +25,7 @@ from streamnb.model.tables.arrays import Floats
 from streamnb.replica.replica import Replica
 from streamnb.transports.protocol import Channel, Headers
 from streamnb.worker.avro_output import AvroOutput
+from streamnb.worker.policy import Referral
 
 _ORIGINAL_BYTES = 700_000
 """In base64, this still fits a broker's default limit of 1 MB."""
@@ -52,6 +53,9 @@ class Prediction(msgspec.Struct, gc=False):
     reasons: list[Reason] | UnsetType = UNSET
     decided_at: str | UnsetType = UNSET
     config_hash: str | UnsetType = UNSET
+    propensity: float | UnsetType = UNSET
+    explored: bool | UnsetType = UNSET
+    instead_of: str | UnsetType = UNSET
 
 
 class Outgoing(NamedTuple):
@@ -64,10 +68,10 @@ class Outgoing(NamedTuple):
 
 
 class Messages(NamedTuple):
-    """All that a batch publishes, and for each record that goes to review, why and its message."""
+    """All that a batch publishes, and for each record that goes to review, its message."""
 
     by_channel: dict[Channel, Outgoing]
-    reviews: dict[int, tuple[str, bytes]]
+    reviews: dict[int, bytes]
 
 
 class Encoder:
@@ -84,7 +88,12 @@ class Encoder:
             self._avro.register()
 
     def encode(
-        self, batch: Batch, features: Features, scored: list[Scored], epoch: str
+        self,
+        batch: Batch,
+        features: Features,
+        scored: list[Scored],
+        epoch: str,
+        referrals: Mapping[int, Referral],
     ) -> Messages:
         config, records, predictions = self._config, list[int](), list[Prediction]()
         for part in scored:
@@ -94,14 +103,22 @@ class Encoder:
             order = sorted(range(len(records)), key=records.__getitem__)
             records, predictions = [records[i] for i in order], [predictions[i] for i in order]
 
-        reviews = _reviews(batch, records, predictions, config)
+        reviews = (
+            {
+                record: self.review(batch, record, prediction, referrals[record].why)
+                for record, prediction in zip(records, predictions, strict=True)
+                if record in referrals
+            }
+            if referrals
+            else {}
+        )
         places, rejects = batch.records, features.rejects
         rejected = batch.records.unpublished(sorted(rejects))
         values = places.values if config.output.originals else [b""] * len(places.values)
         letters = [Unsent(*rejects[i], places.places[i], values[i], False) for i in rejected]
         due: dict[Channel, tuple[list[int], list[bytes]]] = {
             "predictions": (records, self._written(predictions)),
-            "reviews": (list(reviews), [message for _, message in reviews.values()]),
+            "reviews": (list(reviews), list(reviews.values())),
             "dead_letters": (rejected, list(map(dead_letter, letters))),
         }
         outgoing = {channel: _addressed(batch, *both) for channel, both in due.items() if both[0]}
@@ -117,8 +134,12 @@ class Encoder:
             numbers = made.probability_dicts(), made.risk_dicts()
         shared = map(repeat, (config.model.name, epoch, made.model_version))
         tenants = [[batch.tenants[record] or None for record in records]] if batch.tenants else []
-        answer: Any = made.statuses(), made.predicted, made.decisions, *numbers, *shared, *tenants
+        answer: Any = made.statuses(), made.predicted, made.served, *numbers, *shared, *tenants
         predictions = list(map(Prediction, ids, *answer))
+        for prediction, choice in zip(predictions, made.choices, strict=False):
+            prediction.propensity = choice.propensity
+            if choice.instead_of:
+                prediction.explored, prediction.instead_of = True, choice.instead_of
         if not (features.ignored or output.copied or output.reasons or output.stamp):
             return predictions
         now = iso_time(batch.records.now)
@@ -145,13 +166,23 @@ class Encoder:
             one.reasons = as_reasons(names, *leading) if one.reasons is UNSET else one.reasons
         return dict(zip(scored.records, map(_encode, predictions), strict=True))
 
-    def late_reviews(self, batch: Batch, new: list[int]) -> dict[int, tuple[str, bytes]]:
-        """For the journal's events that are new to this store, by the decisions served."""
+    def served_elsewhere(self, batch: Batch, new: list[int]) -> dict[int, Prediction]:
+        """For the journal's events that are new to this store, the predictions that they got."""
         served: dict[int, Prediction] = {}
         for record in filter(batch.answers.__contains__, new if batch.answers else ()):
             with suppress(msgspec.ValidationError):  # Something else has written to the journal.
                 served[record] = msgspec.json.decode(batch.answers[record], type=Prediction)
-        return _reviews(batch, list(served), list(served.values()), self._config)
+        return served
+
+    def review(self, batch: Batch, record: int, prediction: Prediction, why: str) -> bytes:
+        review = self._config.review or ReviewSection()
+        named = {"all": None, "configured": self._config.fields}
+        fields = review.fields if isinstance(review.fields, list) else named[review.fields]
+        event = _fields(batch, record, fields)
+        message = {"id": prediction.id, "why": why, "event": event, "prediction": prediction}
+        if len(value := _encode(message)) > _MESSAGE_BYTES:
+            return _encode(message | {"event": None, "prediction": _without_fields(prediction)})
+        return value
 
     def _written(self, predictions: list[Prediction]) -> list[bytes]:
         write = self._avro.write if self._avro else _encode
@@ -206,38 +237,6 @@ def _without_fields(prediction: Prediction) -> Prediction:
     """For a message that the broker would refuse, and the worker then offer again for ever."""
     fields = prediction.fields
     return structs.replace(prediction, fields=fields and dict.fromkeys(fields))
-
-
-def _reviews(
-    batch: Batch, records: list[int], predictions: list[Prediction], config: Config
-) -> dict[int, tuple[str, bytes]]:
-    """By record: why it goes to review, and its message."""
-    if (review := config.review) is None:
-        return {}
-    named = {"all": None, "configured": config.fields}
-    fields = review.fields if isinstance(review.fields, list) else named[review.fields]
-    reviews = {}
-    for record, prediction in zip(records, predictions, strict=True):
-        if record in batch.erased:
-            continue
-        # An event that got no decision needs a person too, and its label ends the warming up.
-        if review.actions and prediction.decision in (None, *review.actions):
-            why = "decision"
-        elif review.audit_share and _lot(prediction.id) < review.audit_share:
-            why = "audit"
-        else:
-            continue
-        event = _fields(batch, record, fields)
-        message = {"id": prediction.id, "why": why, "event": event, "prediction": prediction}
-        if len(value := _encode(message)) > _MESSAGE_BYTES:
-            value = _encode(message | {"event": None, "prediction": _without_fields(prediction)})
-        reviews[record] = why, value
-    return reviews
-
-
-def _lot(given_id: object) -> float:
-    """A number from 0 up to 1 that every worker draws alike for an id."""
-    return int.from_bytes(blake2b(str(given_id).encode(), digest_size=6).digest()) / 2**48
 
 
 def _addressed(batch: Batch, records: list[int], values: list[bytes]) -> Outgoing:

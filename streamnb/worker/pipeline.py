@@ -5,8 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
+from streamnb.choice import Choice
 from streamnb.errors import ConflictError, UnavailableError
 from streamnb.events import journal
 from streamnb.events.batch import Batch
@@ -14,8 +16,10 @@ from streamnb.events.codec import Codec
 from streamnb.events.features import Features, read_features
 from streamnb.events.shape import batch_of
 from streamnb.ledger.commands import Commands
+from streamnb.ledger.entry import keys_of
 from streamnb.ledger.ledger import Ledger
 from streamnb.ledger.plan import Plan, count_each_label
+from streamnb.ledger.review_queue import Item
 from streamnb.ledger.rows import Sifted, sift
 from streamnb.ledger.scoring import Scored, score
 from streamnb.model.draws import Draws
@@ -27,6 +31,7 @@ from streamnb.replica.writer import Writer
 from streamnb.stores.protocol import NO_EDIT, Edit
 from streamnb.transports.protocol import Run, Sink, Source
 from streamnb.worker.messages import Encoder, Messages, Outgoing
+from streamnb.worker.policy import Policy, Referral
 from streamnb.worker.report import report_on
 
 
@@ -37,6 +42,7 @@ class Processed(NamedTuple):
     plan: Plan
     messages: Messages
     batch: Batch
+    published: list[Scored]
 
 
 @dataclass
@@ -57,11 +63,15 @@ class Pipeline:
     """If set, records that are of no topic go to the journal, but no row loaded by then."""
     logs_events: bool = True
     """False where nothing would read those that have no label."""
+    has_store: bool = True
+    """False for a server's answers from memory."""
 
     def __post_init__(self) -> None:
         self._replica = self.writer.replica
         self.codec, self._encoder = Codec(self._replica.config), Encoder(self._replica.config)
-        self._was_refused = False
+        self._queue = self.ledger.queue if self.ledger else None
+        store = self._replica.store if self.has_store else None
+        self._policy, self._was_refused = Policy(self._replica, self._queue, store), False
 
     def process(self, runs: list[Run], *, follow: bool = True) -> Processed:
         """Without `follow`, a batch that has no label is scored by the replica as it is."""
@@ -106,31 +116,92 @@ class Pipeline:
         with timed("score"):
             scored = score(replica, records, features, plan, evaluations)
         with timed("store"):
+            referrals = self._policy.apply(batch, features, scored, set(plan.early.values()))
             new = ledger.keep(batch, features, plan, scored) if ledger and scored else []
-        # 4. Publish. After a crash the messages are published again: see `kafka.delivery`.
         with timed("publish"):
             due = [part.of(records.unpublished(part.records)) for part in scored]
-            messages = self._encoder.encode(batch, features, due, replica.epoch)
+            messages = self._encoder.encode(batch, features, due, replica.epoch, referrals.sent)
+        with timed("store"):
+            self._store_decisions(batch, features, scored, new, referrals.sent, messages.reviews)
+
+        # 4. Publish. After a crash the messages are published again: see `kafka.delivery`.
+        with timed("publish"):
             if logged := self._for_journal(batch, features, plan, rows, due):
                 messages.by_channel["journal"] = logged
             for channel, (_, values, keys, headers) in messages.by_channel.items():
                 self.sink.publish(channel, values, keys, headers)
-        reviews = messages.reviews | self._encoder.late_reviews(batch, new)
-        if ledger and ledger.queue and reviews and new:
-            with timed("store"):
-                ledger.enqueue(batch, features, scored[0].of(new), reviews)
+            self._log_decisions(batch, due)
 
         # 5. Let the source commit its offsets, once the broker has acknowledged those messages.
         report = report_on(model, batch, features, plan, evaluations, due)
         report.known_rows, report.changed_rows = rows.known, rows.changed
-        report.reviews = Counter(why for why, _ in messages.reviews.values())
+        report.reviews = Counter(one.why for one in referrals.sent.values())
+        report.declined_reviews = referrals.declined
         report.seconds = dict(timed.seconds)
         report.lock_seconds = self.writer.lock_seconds - lock_seconds
         if evaluations and model.classes.listed != classes:
             report.new_classes = sorted({*model.classes.listed} - {*classes})
         self.monitor.batch(report)
         self.source.done(runs, moves)
-        return Processed(features, plan, messages, batch)
+        return Processed(features, plan, messages, batch, due)
+
+    def _store_decisions(
+        self,
+        batch: Batch,
+        features: Features,
+        scored: list[Scored],
+        new: list[int],
+        referrals: dict[int, Referral],
+        messages: dict[int, bytes],
+    ) -> None:
+        """Store what must not be missing once a decision is out: its chance, and its review."""
+        if not (self.ledger and scored):
+            return
+        records, made = scored[0]
+        choices = dict(zip(records, made.choices, strict=False))
+        if drawn := {i: choices[i] for i in new if i in choices and choices[i].propensity < 1}:
+            self.writer.insist(partial(self.ledger.note_choices, batch, drawn))
+        if not self._queue:
+            return
+        reviews = (
+            {i: (referrals[i], messages[i]) for i in referrals.keys() & records}
+            if referrals
+            else {}
+        )
+        for record, one in self._encoder.served_elsewhere(batch, new).items():
+            if referral := self._policy.referral(one.id, one.decision, one.status != "ok"):
+                part, amounts = (
+                    scored[0].of([record]).predictions,
+                    features.inputs.amounts[[record]],
+                )
+                regret = self._replica.model.loss.regrets(part.probabilities, amounts).clip(0)
+                referral.regret = float(regret[0])
+                reviews[record] = referral, self._encoder.review(batch, record, one, referral.why)
+        items = (
+            (
+                Item(one.regret, one.why == "audit", batch.stream_time(i), is_owed=one.is_owed),
+                message,
+            )
+            for i, (one, message) in reviews.items()
+        )
+        if offered := dict(zip(keys_of(batch.names(list(reviews))), items, strict=True)):
+            self.writer.insist(partial(self._queue.add, offered))
+
+    def _log_decisions(self, batch: Batch, due: list[Scored]) -> None:
+        """In a closed loop, other models of the stream must learn what this one has decided."""
+        config = self._replica.config
+        if not config.is_closed_loop or config.model.shadow or batch.records.from_file:
+            return
+        choices = {
+            record: choice
+            for records, made in due
+            for record, choice in zip(
+                records, made.choices or map(Choice, made.decisions), strict=True
+            )
+            if record not in batch.erased
+        }
+        values = journal.write_decisions(batch, choices, config, self._replica.epoch)
+        self.sink.publish("journal", values, batch.keys(list(choices)))
 
     def _for_journal(
         self, batch: Batch, features: Features, plan: Plan, rows: Sifted, due: list[Scored]

@@ -50,7 +50,8 @@ def report_on(
         edited_events=plan.edits,
         label_delays=plan.label_delays,
         future_labels=len(batch.records.unlearned(batch.future_labels)),
-        future_records=len(batch.records.unlearned(list(batch.records.misdated))),
+        future_records=len(batch.records.unlearned(list(batch.records.misdated | batch.postdated))),
+        undated_events=sum(not batch.happened[i] for i in scored) if batch.happened else 0,
     )
 
 

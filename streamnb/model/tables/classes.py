@@ -22,7 +22,7 @@ RESIDUE = 1e-9
 
 MOST_HALVINGS = 600
 """So that a very old label has a weight above zero, which merging moments divides by."""
-_NO_TICKS = np.empty(0, np.int64)
+_NO_TICKS, _NO_WEIGHTS = np.empty(0, np.int64), np.empty(0)
 
 class_key = lru_cache(maxsize=4 * limits.CLASSES)(canonical)
 
@@ -64,7 +64,7 @@ class Classes:
     slots: int
     names: list[str]
     labels: Ints
-    """By slot: the labels held, and then what they weigh after forgetting."""
+    """By slot: the labels held, and then what they weigh, by their own weights and by decay."""
     weights: Floats
     order: Ints
     """The slots of the classes that there are now, as they are listed; and then their names."""
@@ -143,7 +143,9 @@ class Classes:
             return list(times)
         return self._timing.settle(times, self.now / 1000, 1 / self.rate / 1000, self.clock)
 
-    def add(self, labels: Sequence[str], times: Sequence[float] = ()) -> Labels:
+    def add(
+        self, labels: Sequence[str], times: Sequence[float] = (), weights: Floats | None = None
+    ) -> Labels:
         """Count labels, each one tick after the last. Only a half-life in time needs `times`."""
         try:
             slots = np.array([*map(self._held.__getitem__, labels)], np.int64)
@@ -154,12 +156,18 @@ class Classes:
         self.now = int(stamps.max(initial=before)) if self.is_timed else self.clock
         if self.rate:
             self.weights *= 2.0 ** ((before - self.now) * self.rate)
-        return self._count(slots, _NO_TICKS, stamps)
+        return self._count(slots, _NO_TICKS, stamps, weights)
 
-    def remove(self, labels: Sequence[str], ticks: Sequence[int], times: Sequence[float]) -> Labels:
+    def remove(
+        self,
+        labels: Sequence[str],
+        ticks: Sequence[int],
+        times: Sequence[float],
+        weights: Floats | None = None,
+    ) -> Labels:
         """Take away what is left of labels that were counted at these ticks and times."""
         slots = np.array([self._slots[class_key(label)] for label in labels], np.int64)
-        removed = self._count(slots, np.array(ticks, np.int64), self._stamps(times))
+        removed = self._count(slots, np.array(ticks, np.int64), self._stamps(times), weights)
         self.weights[(self.weights < 0) | (self.labels == 0)] = 0
         self._arrange()
         return removed
@@ -178,9 +186,10 @@ class Classes:
     def _stamps(self, times: Sequence[float]) -> Ints:
         return (np.array(times) * 1000).astype(np.int64) if self.is_timed else _NO_TICKS
 
-    def _count(self, slots: Ints, ticks: Ints, stamps: Ints) -> Labels:
+    def _count(self, slots: Ints, ticks: Ints, stamps: Ints, weights: Floats | None) -> Labels:
         counted, clocks = np.empty((len(slots), 3)), (self.clock, self.now, self.rate)
-        held = _tally((self.labels, self.weights), slots, ticks, stamps, clocks, counted)
+        given = ticks, stamps, _NO_WEIGHTS if weights is None else weights
+        held = _tally((self.labels, self.weights), slots, given, clocks, counted)
         self.version += len(slots)
         self._changed = True
         if len(self.order) < held:
@@ -275,19 +284,19 @@ def with_rate(classes: Classes, rate: float) -> Classes:
 
 
 @kernel
-def _tally(
-    sums: tuple[Ints, Floats], slots: Ints, ticks: Ints, stamps: Ints, clocks: Any, into: Labels
-) -> int:
+def _tally(sums: tuple[Ints, Floats], slots: Ints, given: Any, clocks: Any, into: Labels) -> int:
     """Take away labels that were counted at `ticks`; with none, add them up to the `clock`.
 
     Their age is told by `stamps`, or with none by their ticks. Returns how many classes have
     labels.
     """
+    ticks, stamps, weights = given
     (labels, totals), (clock, now, rate), sign = sums, clocks, -1 if len(ticks) else 1
     for event, slot in enumerate(slots):
         tick = ticks[event] if len(ticks) else clock + 1 - len(slots) + event
         age = now - (stamps[event] if len(stamps) else tick)
         weight = sign * 2.0 ** -min(age * rate, MOST_HALVINGS) if rate else sign
+        weight *= weights[event] if len(weights) else 1.0
         into[event, CLASS], into[event, WEIGHT], into[event, TICK] = slot, weight, tick
         labels[slot] += sign
         totals[slot] += weight

@@ -36,6 +36,8 @@ class Added(Struct, gc=False):
     owned: Ints | None = None
     """Under `[tenants]`, the events that count for their tenant too; then those tenants' scopes."""
     scopes: Bytes = np.empty((0, WIDTH), np.uint8)
+    weights: Floats | None = None
+    """The labels' own weights, before any decay."""
 
 
 class ScopedCounts:

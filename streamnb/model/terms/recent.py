@@ -32,6 +32,7 @@ class RecentGaussians(Term[DerivedSpec, Floats]):
         labels = added.labels.copy()
         halvings = (self.classes.clock - labels[:, TICK]) / self.spec.half_life
         labels[:, WEIGHT] = np.sign(labels[:, WEIGHT]) * 2.0 ** -np.minimum(halvings, MOST_HALVINGS)
+        labels[:, WEIGHT] *= 1 if added.weights is None else added.weights
         self.moments.add(column, Added(labels, added.owned, added.scopes))
 
     def evidence(self, column: Floats, scope: Scope | None) -> Evidence:

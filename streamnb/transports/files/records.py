@@ -43,6 +43,10 @@ class Backlog:
     def is_full(self, limit: int) -> bool:
         return len(self) >= limit or self._bytes >= limits.BATCH_BYTES
 
+    def peek(self, limit: int) -> Run:
+        values = self._held.values[:limit]
+        return Run(place=self._place, offsets=range(len(values)), values=values, end=0)
+
     def take(self, limit: int) -> tuple[Run, list[bytes]]:
         """The next run, and the contents of its records."""
         held = self._held

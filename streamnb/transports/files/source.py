@@ -7,6 +7,7 @@ of those below it, so any file that starts with the same records can go on from 
 
 import threading
 import time
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from queue import Empty, Queue
 from typing import Protocol
@@ -18,7 +19,7 @@ from streamnb.positions import Move, Moves, Position, PositionStore, Row
 from streamnb.transports.files.digest import Digest
 from streamnb.transports.files.reader import PLACE_DIGITS, Reader, random_place
 from streamnb.transports.files.records import Backlog, Records
-from streamnb.transports.protocol import Run, Source
+from streamnb.transports.protocol import Clock, Run, Source
 
 _PREFIX = "file/"
 _QUIET_SECONDS = 0.1
@@ -44,6 +45,9 @@ class FileSource(Source):
         self, reader: Reader, positions: PositionStore, rows: RowKeys | None = None
     ) -> None:
         self.clock: Callable[[], float] = time.time
+        self.event_clock: Clock | None = None
+        self._paced: list[float] = []
+        """By that clock, the times of the first records of the backlog."""
         self._rows = rows
         self._cursor = None if reader.piped else _Cursor(reader, positions, rows)
         self.already_learned = self._cursor.learn_from - 1 if self._cursor else 0
@@ -61,11 +65,19 @@ class FileSource(Source):
                 if self._ended and self._cursor:
                     self._cursor.confirm_end()
                 return None if self._ended else []
-            run, _ = self._offered = self._backlog.take(limit)
+            run, _ = self._offered = self._backlog.take(self._within_step(limit))
+            run.paced, self._paced = self._paced[: len(run.values)], self._paced[len(run.values) :]
             run.timestamps = [self.clock()] * len(run.values)
             run.rows = self._rows.of(run.offsets) if self._rows else None
         run = self._offered[0]
         return [replace(run, learn_from=self._cursor.resume()) if self._cursor else run]
+
+    def _within_step(self, limit: int) -> int:
+        """A batch's labels are learned before it is scored, so it must not span much time."""
+        if not (clock := self.event_clock):
+            return limit
+        self._paced = self._paced or clock.of(self._backlog.peek(limit))
+        return min(bisect_right(self._paced, self._paced[0] + clock.step), limit)
 
     def _fill(self, limit: int) -> None:
         while not self._ended and not self._backlog.is_full(limit):

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from streamnb.errors import UnsafeError
 from streamnb.positions import Position
 from streamnb.transports.kafka.client import Commit, differ
-from streamnb.transports.protocol import Run
+from streamnb.transports.protocol import Clock, Run
 
 WAY_ON = (
     "restore a snapshot with `streamnb import`, or go on from what Kafka still holds "
@@ -48,6 +48,7 @@ class Cursor:
     """The last records that were read of a backlog. Their pace depends on those that follow."""
     before: list[float] = field(default_factory=list)
     """The times of the two records before those."""
+    clock: Clock | None = None
 
     @property
     def read_to(self) -> int:
@@ -83,7 +84,7 @@ class Cursor:
     def forget(self) -> None:
         """Drop what was read and is not done."""
         self.waiting.clear()
-        self.held = None
+        self.held = self.clock = None
 
     @property
     def time_reached(self) -> float:

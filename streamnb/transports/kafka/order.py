@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from streamnb.limits import BATCH_BYTES
 from streamnb.transports.kafka.cursors import Cursor
-from streamnb.transports.protocol import Run
+from streamnb.transports.protocol import Clock, Run
 
 Pace = Callable[[], tuple[float, float]]
 """Gives the time that the slowest partition has reached, and how far a batch may run ahead."""
@@ -53,13 +53,21 @@ class TimeOrder(ArrivalOrder):
 
     least_read = 1_000  # It may take many of one partition to get to those of another.
 
-    def __init__(self, pace: Pace) -> None:
-        self._pace = pace
+    def __init__(self, pace: Pace, new_clock: Callable[[], Clock] | None = None) -> None:
+        """Under event time, each partition gets a `new_clock`."""
+        self._pace, self._new_clock = pace, new_clock
         self._read_at = 0.0
         self._slowest, self._moved_at = -1.0, 0.0
 
     def take(self, cursor: Cursor, run: Run) -> None:
-        cursor.add_paced(run)
+        if not self._new_clock:
+            cursor.add_paced(run)
+            return
+        cursor.clock = cursor.clock or self._new_clock()
+        # A topic of labels may state no times, and then those of its records are the next best.
+        times = zip(cursor.clock.of(run), run.timestamps or [], strict=False)
+        run.paced = [own or min(stamp, time.time()) for own, stamp in times]
+        cursor.waiting.append(run)
 
     def wants_more(self, cursors: Collection[Cursor]) -> bool:
         is_due = time.monotonic() - self._read_at > _READ_SECONDS

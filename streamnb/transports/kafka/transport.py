@@ -28,7 +28,16 @@ from streamnb.transports.kafka.order import ArrivalOrder, TimeOrder
 from streamnb.transports.kafka.outbox import Outbox
 from streamnb.transports.kafka.waiting import IDLE_SECONDS
 from streamnb.transports.kafka.watch import Watch
-from streamnb.transports.protocol import AllHeaders, Channel, Keys, Run, Sink, Source, SourceStatus
+from streamnb.transports.protocol import (
+    AllHeaders,
+    Channel,
+    Clock,
+    Keys,
+    Run,
+    Sink,
+    Source,
+    SourceStatus,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +55,7 @@ class KafkaTransport(Source, Sink):
         *,
         drain: bool,
         pace: Callable[[SourceStatus], tuple[float, float]] | None = None,
+        new_clock: Callable[[], Clock] | None = None,
     ) -> None:
         """With `pace`, a backlog is read in order of time: see `order.Pace`."""
         self._config, kafka = config, config.kafka
@@ -84,7 +94,7 @@ class KafkaTransport(Source, Sink):
         self._held = Assignment(admin, consumer, positions, latest)
         self._checkpoints = Checkpoints(self._held, self._outbox, consumer)
         self._drain = Drain(self._held, self._checkpoints, consumer, positions) if drain else None
-        self._order = TimeOrder(lambda: pace(self.status())) if pace else ArrivalOrder()
+        self._order = TimeOrder(lambda: pace(self.status()), new_clock) if pace else ArrivalOrder()
         self._watch: Watch | None = None
         self._topics: dict[str, Topic] = {}
         self._check_at = 0.0
@@ -245,10 +255,17 @@ class KafkaTransport(Source, Sink):
                 cursor = self._held.cursors[partition]
                 if runs[partition].end > cursor.read_to:
                     runs[partition].log = log_name(partition, cursor.learned.identity)
-                    self._order.take(cursor, runs[partition])
+                    self._take(cursor, runs[partition])
                 elif runs[partition].end < cursor.read_to:  # The client has jumped back.
                     self._held.place_again([partition])
         self._checkpoints.raise_failure()
+
+    def _take(self, cursor: Cursor, run: Run) -> None:
+        try:
+            self._order.take(cursor, run)
+        except UnavailableError:  # Reading the records' times may need the registry.
+            self._held.place_again(self._held.cursors.keys())
+            raise
 
     def _check_origin(self, topics: Collection[str]) -> None:
         """A client reads on into a topic that was made again. That takes a pause, so ask then."""

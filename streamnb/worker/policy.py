@@ -1,0 +1,181 @@
+"""The policy stage: from the action of least risk to the decision that goes out."""
+
+from collections import Counter
+from collections.abc import Collection
+from functools import partial
+from itertools import compress
+from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
+
+from streamnb.choice import Choice
+from streamnb.errors import UnavailableError
+from streamnb.events.batch import Batch
+from streamnb.events.features import Features
+from streamnb.ledger.policy import Gaps, Request, grant, lot
+from streamnb.ledger.review_queue import ReviewQueue
+from streamnb.ledger.scoring import Scored
+from streamnb.model.predictions import Predictions
+from streamnb.replica.replica import Replica
+from streamnb.stores.protocol import Store
+
+
+class Referral(Struct):
+    """Why an event goes to review."""
+
+    why: Literal["decision", "audit"]
+    regret: float
+    is_owed: bool = False
+    """Its decision is the review itself, so nothing else has dealt with the event."""
+
+
+class Referrals(Struct):
+    """A batch's events that go to review, by record, and how many found no room."""
+
+    sent: dict[int, Referral] = {}
+    declined: Counter[str] = field(default_factory=Counter)
+
+
+class Policy:
+    """Rations reviews and explores. Without a `store`, it can grant no review that is rationed."""
+
+    def __init__(self, replica: Replica, queue: ReviewQueue | None, store: Store | None) -> None:
+        self._replica, self._config, self._queue, self._store = (
+            replica,
+            replica.config,
+            queue,
+            store,
+        )
+        self._gaps, review = Gaps(), replica.config.review
+        self._reviewing = review.actions if review else []
+        self._audit_share = review.audit_share if review else 0.0
+        self._others = [name for name in self._config.loss or () if name not in self._reviewing]
+
+    def apply(
+        self, batch: Batch, features: Features, scored: list[Scored], early: Collection[int]
+    ) -> Referrals:
+        """Change the predictions in place. The `early` records have their labels already."""
+        referrals, config = Referrals(), self._config
+        for records, made in scored if config.review or config.explore else ():
+            going = set(batch.records.unpublished(records))
+            places = {record: at for at, record in enumerate(records) if record in going}
+            made.decisions = list(made.decisions)
+            regrets = self._replica.model.loss.regrets(
+                made.probabilities, features.inputs.amounts[records]
+            )
+            part = _Part(batch, made, places, regrets.clip(0).tolist(), referrals)
+            if self._reviewing:
+                self._refer_decisions(part)
+            if config.explore:
+                self._explore(part, early)
+            if config.review:
+                self._refer_by_lot(part)
+        return referrals
+
+    def referral(self, given_id: object, decision: str | None, is_warming: bool) -> Referral | None:
+        """For an event that another process has decided, and found room for."""
+        if self._reviewing and decision in (None, *self._reviewing):
+            return Referral("decision", 0.0, self._is_owed(decision, is_warming))
+        return Referral("audit", 0.0) if lot(given_id) < self._audit_share else None
+
+    def _is_owed(self, decision: str | None, is_warming: bool) -> bool:
+        return decision is not None and (bool(self._others) or is_warming)
+
+    def _refer_decisions(self, part: "_Part") -> None:
+        """An event that got no decision needs a person too, and its label ends the warming up."""
+        made, asking, instead = part.made, dict[int, tuple[Referral, float | None]](), {}
+        for record, at in part.places.items():
+            if (decision := made.decisions[at]) is None or decision in self._reviewing:
+                saving, is_warming = part.regrets[at], bool(made.warming_up[at])
+                if self._others and not is_warming:
+                    instead[record] = min(self._others, key=partial(part.risk, at))
+                    saving = part.risk(at, instead[record]) - part.risk(at, decision)
+                is_owed = self._is_owed(decision, is_warming)
+                asking[record] = Referral("decision", part.regrets[at], is_owed), saving
+        for record in self._ration(part, asking):
+            if asking[record][0].is_owed:
+                made.decisions[part.places[record]] = instead.get(record)
+
+    def _explore(self, part: "_Part", early: Collection[int]) -> None:
+        made, batch, explore = part.made, part.batch, self._config.explore
+        made.choices = list(map(Choice, made.decisions))
+        if not (explore and batch.records.are_served_by(self._config)):
+            return
+        others = {
+            record: (at, other)
+            for record, at in part.places.items()
+            if (other := explore.actions.get(made.decisions[at] or "")) and record not in early
+        }
+        gaps = [
+            part.risk(at, other) - part.risk(at, made.decisions[at])
+            for at, other in others.values()
+        ]
+        chances = self._gaps.chances(self._store, gaps, explore.share) if gaps else []
+        for (record, (at, other)), chance in zip(others.items(), chances, strict=True):
+            if lot(batch.ids[record], b"explore") < chance:
+                made.choices[at] = Choice(other, chance, made.decisions[at])
+                part.referrals.sent.pop(record, None)
+            else:
+                made.choices[at] = Choice(made.decisions[at], round(1 - chance, 6))
+
+    def _refer_by_lot(self, part: "_Part") -> None:
+        """The audits, and the events that are explored by a review."""
+        made, share, asking = (
+            part.made,
+            self._audit_share,
+            dict[int, tuple[Referral, float | None]](),
+        )
+        for record, at in part.places.items() if share or made.choices else ():
+            if (
+                made.choices
+                and made.choices[at].instead_of
+                and made.choices[at].decision in self._reviewing
+            ):
+                asking[record] = Referral("decision", part.regrets[at], True), None
+            elif (
+                share and record not in part.referrals.sent and lot(part.batch.ids[record]) < share
+            ):
+                asking[record] = Referral("audit", part.regrets[at]), None
+        for record in self._ration(part, asking):
+            if asking[record][0].is_owed:
+                made.choices[part.places[record]] = Choice(made.decisions[part.places[record]])
+
+    def _ration(self, part: "_Part", asking: dict[int, tuple[Referral, float | None]]) -> list[int]:
+        """Send to review those that there is room for, each with its saving. Returns the others."""
+        batch, review, sent = part.batch, self._config.review, part.referrals.sent
+        records = [record for record in asking if record not in batch.erased]
+        try:
+            owed = [record for record in records if asking[record][0].is_owed]
+            if owed and self._queue and batch.records.are_served_by(self._config):
+                room = self._queue.room() - sum(one.is_owed for one in sent.values())
+                left_out = set(sorted(owed, key=lambda i: -(asking[i][1] or 0))[max(room, 0) :])
+                records = [record for record in records if record not in left_out]
+            if records and review and review.capacity:
+                requests = [
+                    Request(batch.stream_time(i), asking[i][1], lot(batch.ids[i], b"ties"))
+                    for i in records
+                ]
+                granted = grant(self._store, review.capacity, requests) if self._store else []
+                records = list(compress(records, granted))
+        except UnavailableError:  # The batch is stored, and its events want their answers.
+            records = []
+        sent |= {record: asking[record][0] for record in records}
+        declined = [record for record in asking if record not in sent]
+        part.referrals.declined.update(asking[record][0].why for record in declined)
+        return declined
+
+
+class _Part(NamedTuple):
+    """Predictions on their way out."""
+
+    batch: Batch
+    made: Predictions
+    places: dict[int, int]
+    """By record, for those that are to be published: its place among the predictions."""
+    regrets: list[float]
+    referrals: Referrals
+
+    def risk(self, place: int, action: str | None) -> float:
+        """An action that is not in the loss matrix, as a fallback may be, risks 1."""
+        actions = self.made.actions
+        return float(self.made.risks[place, actions.index(action)]) if action in actions else 1.0
