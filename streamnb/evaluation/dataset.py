@@ -15,11 +15,13 @@ from streamnb.errors import InputError, quote
 from streamnb.events.batch import Batch
 from streamnb.events.codec import Codec
 from streamnb.events.features import Features, read_features
+from streamnb.events.journal import kept_fields
 from streamnb.events.rejects import Reject
 from streamnb.events.shape import batch_of
 from streamnb.fields.labels_seen import LabelsSeen
 from streamnb.fields.paths import Event, lookup
 from streamnb.fields.values import mended
+from streamnb.ledger.entry import encode
 from streamnb.model.inputs import Inputs
 from streamnb.model.model import Model
 from streamnb.model.tables.arrays import Ints
@@ -61,7 +63,7 @@ class Past(NamedTuple):
     labeled_at: float | None
     naming: dict[str, Any]
     """What feedback names it by."""
-    record: dict[str, Any]
+    value: bytes
     """It as a worker would be sent it, in the journal's shape."""
 
 
@@ -90,45 +92,26 @@ class Dataset:
     def history(self, other_fields: list[str]) -> Iterator[Past]:
         """Its events with their times, and with these fields beside the config's."""
         config, seen = self.config, set[bytes]()
-        fields, tenant = (
-            [*config.kept_fields, *other_fields],
-            config.tenants and config.tenants.field,
-        )
         for batch, examples, kept in self._batches():
-            each = zip(
-                kept,
-                batch.names(kept),
-                examples.events,
-                examples.labels,
-                examples.records.tolist(),
-                strict=True,
-            )
-            for record, name, event, label, place in each:
-                if not (at := batch.own_time(record)) or record in batch.postdated:
-                    fault = "lies in the future" if at else "is missing"
-                    raise InputError(
-                        f"{self.name}: record {place + 1:,}: {quote(config.events.time)} {fault}, "
-                        "and a backtest goes by it"
-                    )
+            events = kept_fields(list(examples.events), config)
+            for row, (record, name) in enumerate(zip(kept, batch.names(kept), strict=True)):
+                place, given = int(examples.records[row]), batch.ids[record]
                 # Each row is an event of its own, or one would be taken for an edit of another.
-                naming = {
-                    JOURNAL.id: f"{batch.ids[record]}#{place}"
-                    if name in seen
-                    else batch.ids[record]
-                }
-                naming |= {tenant: batch.tenants[record] or None} if tenant else {}
-                own = {field: lookup(event, field) for field in fields} | naming
-                own["~time"] = datetime.fromtimestamp(at, UTC)
-                own |= {JOURNAL.weight: batch.weights[record]} if record in batch.weights else {}
+                naming = {JOURNAL.id: f"{given}#{place}"[-100:] if name in seen else given}
+                naming |= {config.tenants.field: batch.tenants[record]} if config.tenants else {}
+                at = self._time_of(batch, record, place)
+                event = {field: lookup(examples.events[row], field) for field in other_fields}
+                event |= events[row] | naming | {"~time": datetime.fromtimestamp(at, UTC)}
+                event |= {JOURNAL.weight: batch.weights[record]} if record in batch.weights else {}
                 seen.add(name)
-                yield Past(
-                    at,
-                    place,
-                    label,
-                    batch.labeled_at[record],
-                    naming,
-                    mended(own) if record in batch.damaged else own,
-                )
+                value = encode(mended(event) if record in batch.damaged else event)
+                yield Past(at, place, examples.labels[row], batch.labeled_at[record], naming, value)
+
+    def _time_of(self, batch: Batch, record: int, place: int) -> float:
+        if (at := batch.own_time(record)) and record not in batch.postdated:
+            return at
+        fault = f"{quote(self.config.events.time)} {'lies in the future' if at else 'is missing'}"
+        raise InputError(f"{self.name}: record {place + 1:,}: {fault}, and a backtest goes by it")
 
     def _batches(self) -> Iterator[tuple[Batch, Examples, list[int]]]:
         for run in self._runs:

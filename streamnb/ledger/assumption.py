@@ -142,13 +142,13 @@ class Assumptions:
     def _served(self, entries: list[Entry]) -> Served:
         """A prediction that a crash kept from being stored is made again."""
         model = self._replica.model
-        inputs = model.read([entry.fields or {} for entry in entries], {})
+        inputs = model.read_costs(events := [entry.fields or {} for entry in entries], {})
         pointers = {
             at: entry.served for at, entry in enumerate(entries) if entry.served is not None
         }
         evaluations = recall(self._store, model, pointers, inputs.amounts)
         if lost := sorted(set(pointers).difference(*(one.changes for one in evaluations))):
-            self._replica.sync(own := inputs.take(lost))
+            self._replica.sync(own := model.read([events[at] for at in lost], {}))
             evaluations.append(Evaluation(lost, predict(model, own)))
         decisions = {
             at: self._bounds.action_of(decision)

@@ -95,7 +95,13 @@ class Model:
         """Read the events' values, noting in `problems` each that is refused."""
         batch = Extractor(events, problems, derives=self.context.weighed)
         columns = [term.read(batch, term.fields) for term in self.terms]
-        inputs = Inputs(columns, read_numbers(events, self.spec.cost_fields, problems))
+        inputs = self.read_costs(events, problems)
+        inputs.columns = columns
+        return inputs
+
+    def read_costs(self, events: Sequence[Event], problems: BadValues) -> Inputs:
+        """Just what the costs depend on, which is enough to judge a prediction."""
+        inputs = Inputs([], read_numbers(events, self.spec.cost_fields, problems))
         if self.tenants:
             inputs.tenants = self.tenants.read(events, problems)
             if self.tenants.matrices:

@@ -174,6 +174,10 @@ class Sample(Struct):
         for pair in (pair for pair in self.pairs.values() if pair.leads):
             sizes[pair.label] += (mass := self._mass(pair))
             squares[pair.label] += mass**2
+        # Pairs of one class, or of only the rare ones, would teach that those are always right.
+        heard = sum(state.labels.get(label, 0) for label in sizes)
+        if len(sizes) < 2 or heard < sum(state.labels.values()) / 2:
+            sizes.clear()
         least = dict.fromkeys(sizes, 1e-3) if decays else sizes
         held = {one: max(state.labels.get(one, 0), least[one]) for one in sorted(sizes)}
         spread = sum(held[one] ** 2 / sizes[one] * (squares[one] / sizes[one]) for one in held)
@@ -181,7 +185,7 @@ class Sample(Struct):
         state.worth = {one: held[one] / sizes[one] * scale for one in held}
         mean, precision, state.squares = *layout.prior, []
         start = None if afresh or not state.fitted else np.array(state.fitted)
-        arrays = self._arrays(layout, self.pairs)
+        arrays = self._arrays(layout, self.pairs if sizes else ())
         weights, precision, state.loss = fit(mean, precision, *arrays, start)
         state.weights = state.fitted = weights.tolist()
         state.precision, state.carried = precision.astype("<f4").tobytes(), []

@@ -42,6 +42,12 @@ class Replica(State):
     def epoch(self) -> str:
         return self.head.epoch if self.head else ""
 
+    def stop_storing(self) -> None:
+        """Keep the counts to itself, which is quicker where nothing else will ever read them."""
+        self.model.head.samples.tracked = False
+        for table in self.model.tables:
+            table.tracked = False
+
     def sync(self, *inputs: Inputs) -> None:
         """Come up to the store's head, ready to learn or score these inputs."""
         format_1 = self.schema.format_1
