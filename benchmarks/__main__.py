@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 PARTS = (
     "quality",
+    "loop",
     "library",
     "weighed",
     "pipeline",

@@ -90,3 +90,9 @@ def test_credit_risk(follow, data_dir, tmp_path):
     assert beats_the_baselines(table)
     assert re.search(r"^feature .*\nchecking_status", inspected, re.M)
     assert why.count("Decision: ") == 2
+
+
+def test_payments(follow):
+    _, table = follow("payments")
+    assert beats_the_baselines(table)
+    assert "What did exploring cost?" in table

@@ -22,6 +22,8 @@ from grafana_foundation_sdk.models.common import (
 )
 from grafana_foundation_sdk.models.dashboard import (
     DashboardCursorSync,
+    ValueMap,
+    ValueMappingResult,
     VariableOption,
     VariableRefresh,
 )
@@ -43,6 +45,28 @@ def rate(name: str, by: str = "", where: str = "") -> str:
 
 def ratio(top: str, bottom: str, by: str = "") -> str:
     return f"{rate(f'{top}_total', by)} / {rate(f'{bottom}_total', by)}"
+
+
+def mean_loss(name: str) -> str:
+    gains = rate("gains_total", where=f'of="{name}"')
+    return f"({rate(f'{name}_total')} - {gains}) / {rate('costed_labels_total')}"
+
+
+def estimate(quantity: str, model: str = "$model") -> dict[str, str]:
+    """As `monitoring.estimates.Estimate` has it, over the whole of the time that is shown."""
+
+    def total(name: str) -> str:
+        counter = series("estimate_total", f'quantity="{quantity}", sum="{name}"')
+        return f"sum(increase({counter}[$__range]))".replace("$model", model)
+
+    net, margin = f"{total('cost')} - {total('gain')}", f"1.96 * sqrt({total('variance')})"
+    sums = {
+        "mean": net,
+        "low": f"{net} - {margin} - {total('below')}",
+        "high": f"{net} + {margin} + {total('above')}",
+        "unknown": total("unknown"),
+    }
+    return {name: f"({one}) / ({total('events')} > 0)" for name, one in sums.items()}
 
 
 def share_of_decisions(name: str, by: str) -> str:
@@ -71,6 +95,12 @@ def figure(title: str, unit: str, text: str, query: str) -> Panel:
     return described(panel, title, unit, text, {title: query})
 
 
+def verdict(title: str, text: str, query: str) -> Panel:
+    words = {"-1": "better", "0": "cannot tell", "1": "worse"}
+    results = {value: ValueMappingResult(text=word) for value, word in words.items()}
+    return figure(title, "none", text, query).mappings([ValueMap(results)]).no_value("cannot tell")
+
+
 def graph(title: str, unit: str, text: str, queries: dict[str, str], stack: bool = False) -> Panel:
     legend = common.VizLegendOptions().show_legend(True).placement(LegendPlacement.BOTTOM)
     panel = timeseries.Panel().span(8).height(8).axis_soft_min(0)
@@ -87,7 +117,10 @@ def graph(title: str, unit: str, text: str, queries: dict[str, str], stack: bool
 READY = f"sum({series('ready')}) or vector(0)"
 LAG = agreed("consumer_lag_messages", "topic, partition")
 ACCURACY = ratio("calibration_hits", "calibration_labels")
-LOSS = ratio("realised_loss", "costed_labels")
+# Where labels depend on decisions, the cost of the labelled events alone would mislead.
+LOSS = f"{mean_loss('realised_loss')} unless on () {series('estimate_total')}"
+OWN, OTHER = estimate("loss"), estimate("loss", "$against")
+DIFFERENCE = estimate("difference", "$against")
 GAPS = f"{rate('calibration_hits_total', 'bin')} - {rate('calibration_confidence_total', 'bin')}"
 
 ROWS = {
@@ -96,7 +129,12 @@ ROWS = {
         figure("Records", PER_SECOND, "Records of every kind.", rate("events_total")),
         figure("Lag", "short", "Records still to do.", f"sum({LAG})"),
         figure("Accuracy", SHARE, "Of predictions whose labels have come.", ACCURACY),
-        figure("Loss per decision", "none", "In the units of the loss matrix.", LOSS),
+        figure(
+            "Loss per decision",
+            "none",
+            "In the units of the loss matrix.",
+            f"({OWN['mean']}) or ({LOSS})",
+        ),
         figure("Model version", "locale", "Label changes applied.", agreed("model_version")),
         graph(
             "Throughput",
@@ -175,9 +213,12 @@ ROWS = {
         graph(
             "Sent for review",
             PER_SECOND,
-            "Events sent to the review topic, for their decision or as an audit sample.",
-            {"{{why}}": rate("reviews_total", "why")},
-            stack=True,
+            "For their decision or as an audit; those with no room; and those past the deadline.",
+            {
+                "{{why}}": rate("reviews_total", "why"),
+                "declined": rate("declined_reviews_total"),
+                "expired": rate("expired_reviews_total"),
+            },
         ),
     ],
     "Quality": [
@@ -207,17 +248,15 @@ ROWS = {
             "none",
             "Cost per decision. Realised far above expected means overconfidence or a drift.",
             {
-                "realised": LOSS,
-                "expected": ratio("expected_loss", "costed_labels"),
-                "had it acted on the most probable class": ratio(
-                    "most_probable_loss", "costed_labels"
-                ),
+                "realised": mean_loss("realised_loss"),
+                "expected": mean_loss("expected_loss"),
+                "had it acted on the most probable class": mean_loss("most_probable_loss"),
             },
         ),
         graph(
             "Loss of two models",
             "none",
-            "Realised cost per decision, beside that of another model, such as a shadow.",
+            "Realised cost per decision, beside a shadow's. For a closed loop, see its own row.",
             {"$model": LOSS, "$against": LOSS.replace("$model", "$against")},
         ),
         graph(
@@ -234,6 +273,43 @@ ROWS = {
             "none",
             "In nats per label. It punishes confident mistakes.",
             {"log loss": ratio("log_loss", "calibration_labels")},
+        ),
+    ],
+    "Closed loop": [
+        verdict(
+            "The other model is",
+            "A shadow beside the live decisions, over the events whose window has ended.",
+            f"({DIFFERENCE['low']} > bool 0) - ({DIFFERENCE['high']} < bool 0)",
+        ).span(8),
+        figure(
+            "Events that cannot be compared",
+            SHARE,
+            "The share on which the two differ and no label can come. [explore] lowers it.",
+            DIFFERENCE["unknown"],
+        ).span(8),
+        figure(
+            "Cost of exploring",
+            "none",
+            "For each decision: what the explored ones cost beyond those that they replaced.",
+            estimate("exploring")["mean"],
+        ).span(8),
+        graph(
+            "Estimated loss",
+            "none",
+            "For each decision, with its 95% interval, which spans whatever no label can show.",
+            {f"$model, {name}": OWN[name] for name in ("low", "mean", "high")},
+        ),
+        graph(
+            "Estimated loss of the other model",
+            "none",
+            "The same, had its decisions been served.",
+            {f"$against, {name}": OTHER[name] for name in ("low", "mean", "high")},
+        ),
+        graph(
+            "Explored and assumed",
+            PER_SECOND,
+            "Decisions that were explored, and labels that were assumed.",
+            {"explored": rate("explored_decisions_total"), "assumed": rate("assumed_labels_total")},
         ),
     ],
     "Feedback": [

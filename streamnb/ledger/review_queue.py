@@ -152,9 +152,11 @@ class ReviewQueue:
         return rows, {key: _decode(row) for key, row in rows.items()}
 
     def _in_time(self, rows: Rows, items: dict[bytes, Item]) -> dict[bytes, Item]:
-        """Those that are not past the deadline. Whoever takes the others out counts them."""
-        oldest = self.now - self._deadline
-        if late := {key: rows[key] for key, item in items.items() if item.at < oldest}:
+        """Those that are in time, or with a reviewer. Whoever takes the others out counts them."""
+        oldest, now = self.now - self._deadline, time.time()
+        if late := {
+            k: rows[k] for k, item in items.items() if item.at < oldest and item.until < now
+        }:
             with suppress(ConflictError):
                 self._store.advance({}, Edit({ITEMS: late}, rows=leaving(late)))
                 self._expired += len(late)

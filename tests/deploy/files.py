@@ -28,6 +28,12 @@ def panels():
     return {panel["title"]: panel for panel in board["panels"] if panel["type"] != "row"}
 
 
+def query_of(title, index, model, against):
+    query = panels()[title]["targets"][index]["expr"]
+    query = query.replace("$model", model).replace("$against", against)
+    return query.replace("$window", "30m").replace("$__range", "30m")
+
+
 def alerts():
     groups = read_yaml("prometheus/alerts.yml")["groups"]
     return {rule["alert"]: rule for group in groups for rule in group["rules"]}

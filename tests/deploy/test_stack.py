@@ -11,7 +11,7 @@ from collections import Counter
 import pytest
 
 from streamnb.demo.stream import records
-from tests.deploy.files import alerts, panels, services
+from tests.deploy.files import alerts, panels, query_of, services
 from tests.deploy.image import Image
 from tests.deploy.stack import Stack, get
 from tests.programs import ROOT, output, program
@@ -20,6 +20,9 @@ from tests.server.support import Client
 pytestmark = pytest.mark.timeout(900)  # The first test waits for a whole install.
 
 EVENTS = 9_000
+CLOSED_LOOP = ["The other model is", "Events that cannot be compared", "Cost of exploring"]
+CLOSED_LOOP += ["Estimated loss", "Estimated loss of the other model"]
+"""The demo's labels come whatever is decided, so these are left to `tests/loop`."""
 
 
 @pytest.fixture(scope="module")
@@ -70,10 +73,7 @@ def by_label(found):
 
 
 def panel(stack, title, index=0):
-    expression = panels()[title]["targets"][index]["expr"]
-    return stack.query(
-        re.sub(r"\$(model|against)", "payments", expression).replace("$window", "30m")
-    )
+    return stack.query(query_of(title, index, "payments", "payments"))
 
 
 def test_the_image_holds_every_file_of_the_package_and_is_not_root(image):
@@ -115,7 +115,7 @@ def test_ratios_are_those_of_the_totals(stack):
     assert panel(stack, "Loss", 0)[()] < panel(stack, "Loss", 2)[()]
 
 
-@pytest.mark.parametrize("title", panels())
+@pytest.mark.parametrize("title", [title for title in panels() if title not in CLOSED_LOOP])
 def test_each_query_of_each_panel_has_data_and_a_legend_that_tells_its_lines_apart(stack, title):
     for index, target in enumerate(panels()[title]["targets"]):
         found = panel(stack, title, index)

@@ -41,4 +41,5 @@ def test_a_recorded_model_goes_on_as_it_did(streamnb, tmp_path, request, version
         lines("now.jsonl"), lines("plain.jsonl" if is_older else "predictions.jsonl"), strict=True
     ):
         for field in then.keys() - {"model_epoch"}:
-            assert now[field] == pytest.approx(then[field], abs=1e-9)
+            # A head is fitted in 32-bit floats, which processors round differently.
+            assert now[field] == pytest.approx(then[field], abs=1e-9 if is_older else 1e-6)

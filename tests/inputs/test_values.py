@@ -74,7 +74,7 @@ def test_one_odd_field_still_gets_a_decision_and_is_never_counted():
     odd = {"id": 1, "text": "gift", "size": "lots", "colour": "mauve"}
     first, refund, cut, fine = rig.feed(odd, {"size": -9}, {"text": "\ud83d"}, {"size": 4})
     assert (first["ignored"], first["risks"]["approve"]) == (["size", "colour"], 101 / 2)
-    assert (refund["ignored"], cut["ignored"], "ignored" in fine) == (["size"], ["t"], False)
+    assert ("ignored" in refund, cut["ignored"], "ignored" in fine) == (False, ["t"], False)
     assert fine["risks"]["approve"] == 9 / 2
     rig.feed({"id": 1, "label": "fraud"}, {"id": 2, "colour": "red", "size": [], "label": "legit"})
     labelled = [{"text": "gift", "label": "fraud"}, {"colour": "red", "label": "legit"}]

@@ -11,9 +11,10 @@ LOSS = {"approve": {"legit": 0, "fraud": {"field": "size"}}, "block": {"legit": 
 SMALL, LARGE = {"text": "milk", "size": 1}, {"text": "gold", "size": 1e6}
 
 
-def assuming(url="memory://", read="replica", **bounds):
+def assuming(url="memory://", read="replica", more=None, **bounds):
     feedback = {"window": "100s", "assume": {"approve": "legit"}, **bounds}
-    return Rig(configured(url, {"text": "text"}, read, loss=LOSS, feedback=feedback))
+    sections = {"loss": LOSS, "feedback": feedback, "model": {"min_labels": 0}} | (more or {})
+    return Rig(configured(url, {"text": "text"}, read, **sections))
 
 
 def later(rig, seconds):
@@ -27,10 +28,10 @@ def test_only_an_unlabelled_event_with_that_decision_is_assumed_and_only_once(st
     rig = assuming(store_url, read)
     rig.feed(*(SMALL | {"id": n} for n in range(4)), LARGE | {"id": 4})
     rig.feed({"id": 0, "label": "fraud"}, {"id": 1, "retract": True})
-    assert later(rig, 99) == {"legit": 0, "fraud": 1}
+    assert later(rig, 0.5) == {"legit": 0, "fraud": 1}
     other = rig.restarted(rig.config)
     other.now = rig.now
-    assert later(rig, 2) == later(other, 2) == later(rig, 500) == {"legit": 2, "fraud": 1}
+    assert later(rig, 101) == later(other, 101) == later(rig, 500) == {"legit": 2, "fraud": 1}
     labelled = [SMALL | {"label": label} for label in ("legit", "legit", "fraud")]
     assert rig.probabilities([SMALL]) == fresh_fit(labelled, [SMALL], {"text": "text"})
     assert sum(report.assumed_labels for report in rig.reports) == 2
@@ -81,3 +82,63 @@ def test_nothing_is_assumed_until_every_partition_has_been_read_past_the_window(
     for at, expected in ((1_099, 0), (1_101, 1)):
         reached["labels:0"] = held, at
         assert later(other, 1)["legit"] == expected
+
+
+def test_a_label_is_assumed_once_real_ones_would_usually_have_come_and_is_judged_at_the_end():
+    rig = assuming(keep="1s")
+    rig.feed(*(SMALL | {"id": n} for n in range(5)))
+    rig.now += 40
+    rig.feed(SMALL | {"id": "new"}, {"id": 0, "label": "fraud"})
+    assert rig.counts() == {"legit": 4, "fraud": 1}
+    assert later(rig, 9)["legit"] == 4  # One delay of 40, and three of none, make a mean of 10.
+    assert later(rig, 2)["legit"] == 5
+    assert later(rig, 30)["legit"] == 5
+    rig.feed({"id": 1, "label": "fraud"})  # However short `keep` is, its window is still open.
+    assert (rig.counts(), rig.verdicts) == ({"legit": 4, "fraud": 2}, [])
+    later(rig, 100)
+    truths = [truth for verdicts in rig.verdicts for truth in verdicts.truths]
+    assert sorted(truths) == ["fraud"] * 2 + ["legit"] * 4
+    assert [delay for report in rig.reports for delay in report.label_delays] == [40, 81]
+
+
+def test_an_event_with_no_decision_is_taken_to_have_had_the_first_that_assumes():
+    rig = assuming(more={"model": {}})
+    assert rig.feed(LARGE | {"id": 1})[0]["decision"] is None
+    assert later(rig, 101) == {"legit": 1, "fraud": 0}
+
+
+@pytest.mark.parametrize("order", ["first", "soon", "late"])
+def test_a_shadow_assumes_by_the_decision_that_was_served(order):
+    live, events = assuming(), [SMALL | {"id": 1}, LARGE | {"id": 2}, SMALL | {"id": 3}]
+    live.feed(*events)
+    contrary = {"approve": LOSS["block"], "block": LOSS["approve"]}
+    shadow = assuming(more={"loss": contrary, "model": {"min_labels": 0, "shadow": True}})
+    journal = shadow.beside("streamnb.journal")
+    journal.feed(*live.messages["journal"] * (order == "first"))
+    assert [one["decision"] for one in shadow.feed(*events)] == ["block", "approve", "block"]
+    journal.feed(*live.messages["journal"] * (order == "soon"))
+    shadow.now += 40
+    shadow.feed({"id": 3, "label": "fraud"})
+    journal.feed(*live.messages["journal"] * (order == "late"))
+    assert later(shadow, 101) == {"legit": 1, "fraud": 1}
+    assert shadow.probabilities([SMALL, LARGE]) == fresh_fit(
+        [SMALL | {"label": "legit"}, SMALL | {"label": "fraud"}], [SMALL, LARGE], {"text": "text"}
+    )
+    assert (shadow.messages["journal"], shadow.letters()) == ([], [])
+
+
+def test_a_live_model_goes_by_its_own_decisions_whatever_another_has_served():
+    live, other = assuming(), assuming(more={"model": {"fallback": "block"}})
+    for rig in (live, other):
+        rig.feed(SMALL | {"id": 1})
+    live.beside("streamnb.journal").feed(*other.messages["journal"], *live.messages["journal"])
+    assert later(live, 101) == {"legit": 1, "fraud": 0}
+
+
+def test_an_assumed_label_leaves_the_item_in_the_queue():
+    rig = assuming(more={"review": {"audit_share": 1}})
+    rig.feed(SMALL | {"id": 1}, SMALL | {"id": 2})
+    rig.now += 40
+    rig.feed({"id": 1, "label": "fraud"})
+    assert rig.counts() == {"legit": 1, "fraud": 1}
+    assert rig.worker.ledger.queue.lease("ann", 5, (), (), rig.now)[2] == 1

@@ -78,9 +78,10 @@ def test_a_cost_may_depend_on_the_event():
     assert (small["decision"], small["risks"]) == ("approve", {"approve": 1.5, "block": 2.5})
     assert (large["decision"], large["risks"]["approve"]) == ("block", 51)
     model.learn_one({"x": "no amount is needed to learn"}, "legit")
-    for event, cause in (({"x": ""}, "missing"), ({"x": "", "amount": -3}, "negative")):
-        with pytest.raises(InputError, match=f"'amount'.*{cause}"):
-            model.decide_one(event)
+    refund = model.decide_one({"x": "", "amount": -3})
+    assert (refund["decision"], refund["risks"]["approve"] < 0) == ("approve", True)
+    with pytest.raises(InputError, match=r"'amount'.*missing"):
+        model.decide_one({"x": ""})
 
 
 @pytest.mark.parametrize(

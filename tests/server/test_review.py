@@ -50,13 +50,24 @@ def test_an_item_leaves_with_a_label_from_anywhere_or_with_the_window(store_url)
     assert rig.store.read({ITEMS: None, MESSAGES: None})[1] == {ITEMS: {}, MESSAGES: {}}
 
 
-def test_a_full_queue_keeps_the_costliest_doubts_and_room_for_audits():
+def test_a_full_queue_drops_no_review_and_the_others_get_their_best_other_action():
+    rig = worker(max_queue=10)
+    decisions = {
+        p["id"]: p["decision"] for p in rig.feed(*doubtful(14)) + rig.feed(*doubtful(2, 31))
+    }
+    reviewed = [given for given, decision in decisions.items() if decision == "review"]
+    assert sorted(leased(rig)) == reviewed == [one["id"] for one in rig.messages["reviews"]]
+    assert len(reviewed) == 10
+    assert None not in decisions.values()
+    assert sum(report.declined_reviews.total() for report in rig.reports) == 6
+
+
+def test_audits_give_way_in_a_full_queue():
     rig = worker(max_queue=10, audit_share=1)
-    sure = [{"id": f"audit{n}", "text": "lunch at noon " * 9} for n in range(20)]
-    for events in (doubtful(20, 11), sure, doubtful(10), doubtful(2, 31)):
-        rig.feed(*events)
+    rig.feed(*({"id": f"audit{n}", "text": "lunch at noon " * 9} for n in range(20)))
+    rig.feed(*doubtful(8))
     ids = leased(rig)
-    assert [n for n in ids if isinstance(n, int)] == list(range(32, 24, -1))
+    assert [n for n in ids if isinstance(n, int)] == list(range(8, 0, -1))
     assert len(ids) == len(rig.store.read({MESSAGES: None})[1][MESSAGES]) == 10
     assert worker(max_queue=0).worker.ledger.queue is None
 
