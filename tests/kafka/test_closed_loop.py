@@ -52,7 +52,7 @@ def test_workers_share_a_capacity_and_a_shadow_assumes_what_they_served(site, st
     served = {one["id"]: one for one in site.messages("predictions")}
     reviewed = [one for one in payments if served[one["id"]]["decision"] == "review"]
     assert 0 < max(Counter(one["time"] // DAY for one in reviewed).values()) <= 10
-    assert {one["id"] for one in site.messages("reviews")} == {one["id"] for one in reviewed}
+    assert {one["id"] for one in site.messages("review")} == {one["id"] for one in reviewed}
     with closing(open_store(site.config)) as store:
         assert store.read({ITEMS: None})[1][ITEMS]
 
