@@ -74,6 +74,7 @@ _SHORT = {
     "decided": "e",
     "pending": "x",
     "counted_weight": "y",
+    "term_weight": "z",
 }
 """There are millions of entries, each of which spells its keys out."""
 
@@ -127,6 +128,8 @@ class Entry(msgspec.Struct, omit_defaults=True, rename=_SHORT):
     pending: bool = False
     """In a closed loop: it has had a label, and its window has not ended."""
     counted_weight: float = 1.0
+    term_weight: float = 1.0
+    """This and the last are of the label that is in the counts: see `Inputs`."""
 
     def add(self, new: Statement) -> None:
         """Keep a statement. Of two readings of one record, that with the earlier time holds."""

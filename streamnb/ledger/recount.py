@@ -27,6 +27,7 @@ class _Counted(NamedTuple):
     tick: int
     at: float
     weight: float
+    term_weight: float
 
 
 class Recount:
@@ -50,6 +51,7 @@ class Recount:
         self._barriers: list[int] = []
         self._added = 0
         self._weights: list[float] = []
+        self._term_weights: list[float] = []
 
     def admits(self, label: str) -> bool:
         """Whether a label's class can be counted. If it is a new one, this takes its room."""
@@ -85,7 +87,13 @@ class Recount:
             self._barriers.append(change)
         if entry.counted:
             counted = fields if old_fields is None else old_fields
-            how = entry.counted, entry.tick, entry.counted_at, entry.counted_weight
+            how = (
+                entry.counted,
+                entry.tick,
+                entry.counted_at,
+                entry.counted_weight,
+                entry.term_weight,
+            )
             self._removed[entry.feature_set].append(_Counted(change, counted, *how))
         if entry.tick:
             self._judged.add(change)
@@ -101,7 +109,9 @@ class Recount:
         entry.pending |= is_served and not entry.kept
         entry.counted, entry.counted_weight = label, self._weight(entry) if label else 1.0
         entry.counted_at = entry.happened or (said.at if (said := entry.latest()) else 0.0)
+        entry.term_weight = self._term_weight(entry)
         self._weights.append(entry.counted_weight)
+        self._term_weights.append(entry.term_weight)
         self._times.append(entry.counted_at)
         if label:
             self._added += 1
@@ -112,12 +122,12 @@ class Recount:
     def changes(self, batch: Inputs | None = None) -> Changes:
         """All that was collected."""
         model, schema, config = self._replica.model, self._replica.schema, self._replica.config
-        inputs = self._inputs(batch).weighted(self._weights)
+        inputs = self._inputs(batch).weighted(self._weights, self._term_weights)
         changes = Changes(inputs, self.labels, self._times, self._keys, barriers=self._barriers)
         changes.retired = schema.retired(self._removed)
         for feature_set, counted in self._removed.items():
-            own, events, labels, ticks, at, weights = map(list[Any], zip(*counted, strict=True))
-            old = schema.read_as_counted(events, feature_set, changes.retired).weighted(weights)
+            own, events, labels, ticks, at, *weights = map(list[Any], zip(*counted, strict=True))
+            old = schema.read_as_counted(events, feature_set, changes.retired).weighted(*weights)
             changes.removals.append(Removals(own, old, labels, ticks, at))
         changes.served = recall(self._replica.store, model, self._served, inputs.amounts)
         changes.judged = self._judged.union(*(one.changes for one in changes.served))
@@ -163,6 +173,22 @@ class Recount:
         other = choice.decision if choice.instead_of else others.get(choice.decision or "")
         comes_either_way = config.brings_label(choice.intended) and config.brings_label(other)
         return weight if comes_either_way else min(weight / choice.propensity, limits.WEIGHT)
+
+    def _term_weight(self, entry: Entry) -> float:
+        """A label that bears out the decision which exploring replaced counts once in the terms.
+
+        They know its lesson already, and many copies of one event would teach them its accidents.
+        The head has the whole weight, and so keeps the probabilities right.
+        """
+        choice, model, said = entry.decided, self._replica.model, entry.latest()
+        if not (said and choice and choice.instead_of and entry.counted and model.context.weighed):
+            return entry.counted_weight
+        amounts = model.read_costs([entry.fields or {}] * 2, {}).amounts
+        truths = model.classes.normalised([entry.counted] * 2)
+        replaced, explored = model.loss.incurred(
+            [choice.instead_of, choice.decision], truths, amounts
+        )
+        return (said.weight or entry.weight) if replaced <= explored else entry.counted_weight
 
     def _inputs(self, batch: Inputs | None) -> Inputs:
         """A row for each change. What the batch has read is not read again."""

@@ -24,6 +24,8 @@ class Inputs(Struct):
     """Under `[tenants]`, each event's; empty for one that has none."""
     weights: Floats | None = None
     """How many times each one's label counts. None stands for once."""
+    in_terms: Floats | None = None
+    """The same in the terms' tables, where that differs from the prior and the head."""
 
     def __len__(self) -> int:
         return len(self.amounts)
@@ -33,9 +35,10 @@ class Inputs(Struct):
         assert self.tenants is not None, "a model with tenants reads them"
         return self.tenants
 
-    def weighted(self, weights: Sequence[float] | Floats) -> Self:
-        is_plain = list(weights).count(1) == len(weights)
-        return structs.replace(self, weights=None if is_plain else np.array(weights, np.float64))
+    def weighted(self, weights: list[float], in_terms: list[float] | None = None) -> Self:
+        own = None if weights.count(1) == len(weights) else np.array(weights, np.float64)
+        other = None if in_terms in (None, weights) else np.array(in_terms, np.float64)
+        return structs.replace(self, weights=own, in_terms=other)
 
     @property
     def each_weight(self) -> Floats:
@@ -61,7 +64,7 @@ class Inputs(Struct):
         if len(events) == len(self.amounts) and list(events) == list(range(len(events))):
             return self
         rows = np.fromiter(events, np.int64, len(events))
-        rest = (self.amounts, self.tenants, self.weights)
+        rest = (self.amounts, self.tenants, self.weights, self.in_terms)
         taken: Any = (None if one is None else one[rows] for one in rest)
         return type(self)([column[rows] for column in self.columns], *taken)
 

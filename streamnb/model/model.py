@@ -24,7 +24,7 @@ from streamnb.model.posterior import leads, posterior, softmax
 from streamnb.model.risk import LossMatrix, ZeroOneLoss
 from streamnb.model.spec import ModelSpec
 from streamnb.model.tables.arrays import Bools, Bytes, Floats, Ints, Singles
-from streamnb.model.tables.classes import Classes, class_key
+from streamnb.model.tables.classes import WEIGHT, Classes, class_key
 from streamnb.model.tables.moments import Moments
 from streamnb.model.tables.scoped import Added
 from streamnb.model.tables.scopes import Scope, scope_of
@@ -132,6 +132,9 @@ class Model:
     def _count(self, terms: list[Any], inputs: Inputs, labels: Floats) -> None:
         added = self.tenants.learn(inputs.names, labels) if self.tenants else Added(labels)
         added.weights = inputs.weights
+        if inputs.in_terms is not None:
+            added.labels, added.weights = added.labels.copy(), inputs.in_terms
+            added.labels[:, WEIGHT] *= inputs.in_terms / inputs.each_weight
         for term, column in zip(terms, inputs.columns):
             term.learn(column, added)
 

@@ -99,7 +99,8 @@ class Pipeline:
                 # 2. Store counts, ledger and position. After a crash from here on the records
                 #    come again, below the stored position, and are not learned twice.
                 moves = self.source.moves(runs, plan.records)
-                draws = self.load.draws if rows.loaded_at or self.is_load else None
+                is_load = features.labelled and (rows.loaded_at or self.is_load)
+                draws = self.load.draws if is_load else None
                 evaluations = self._commit(plan, features, moves, rows.edit, draws, timed)
         except (ConflictError, UnavailableError):
             self._was_refused = True
@@ -108,9 +109,9 @@ class Pipeline:
             self.source.retry(runs)
             raise
 
-        if draws and (labelled := features.labelled):
-            events = [features.events[record] for record in labelled]
-            self.load.keep(model, features.inputs.take(labelled), events)
+        if draws:
+            events = [features.events[record] for record in features.labelled]
+            self.load.keep(model, features.inputs.take(features.labelled), events)
 
         # 3. Score, with every label of this batch and all before it.
         with timed("score"):

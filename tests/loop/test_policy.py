@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from streamnb.config import Config
@@ -74,6 +75,24 @@ def test_an_explored_label_counts_by_the_inverse_of_its_chance_and_is_looked_up_
     expected = [sum(1 / one["propensity"] for one in others), 1 / fraud["propensity"]]
     assert rig.model.classes.weights.tolist() == pytest.approx(expected)
     assert sum(verdicts.weights.sum() for verdicts in rig.verdicts) == pytest.approx(sum(expected))
+
+
+@pytest.mark.parametrize("weigh", [False, True])
+def test_a_label_that_bears_a_block_out_counts_once_in_the_terms_and_is_undone_so(weigh):
+    rig = worker(model=UNSURE | {"weigh": weigh})
+    fraud, legit, *_ = [one for one in rig.feed(*payments(200)) if "explored" in one]
+
+    def counts():
+        [term] = [term for term in rig.model.likelihoods if "country" in term.specs]
+        cells = term.counts.shared.matrix.get(term.counts.shared.filled())
+        return np.bincount(cells.slots, cells.values[:, 0], 2).tolist()
+
+    rig.feed({"id": fraud["id"], "label": "fraud"}, {"id": legit["id"], "label": "legit"})
+    assert counts() == pytest.approx(
+        [1 / legit["propensity"], 1 if weigh else 1 / fraud["propensity"]]
+    )
+    rig.feed({"id": fraud["id"], "label": "legit"})
+    assert counts() == pytest.approx([1 / legit["propensity"] + 1 / fraud["propensity"], 0])
 
 
 def test_labels_that_come_either_way_are_not_counted_twice():
