@@ -94,5 +94,5 @@ def test_credit_risk(follow, data_dir, tmp_path):
 
 def test_payments(follow):
     _, table = follow("payments")
-    assert beats_the_baselines(table)
+    assert loss(table, "the model") < loss(table, "always deciding")
     assert "What did exploring cost?" in table

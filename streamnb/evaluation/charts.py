@@ -99,6 +99,8 @@ def loss_over_time(stretches: list[Stretch], width: int, *, summed: bool) -> Los
     losses = np.array([(one.loss, one.constant_loss) for one in stretches])
     if summed:
         xs, losses = [0.0, *xs], np.vstack([(0, 0), losses.cumsum(axis=0)])
+    elif len(xs) > 2 and xs[-1] - xs[-2] < 0.9 * xs[0]:  # A short last one would plot as a fall.
+        xs, losses = xs[:-1], losses[:-1]
     plot = Plot.of(ticks(0, xs[-1]), ticks(losses.min(initial=0), losses.max(initial=0)), width)
     return LossOverTime(
         plot, unit, *(plot.line(zip(xs, ys, strict=True)) for ys in losses.T.tolist())
