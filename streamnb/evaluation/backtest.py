@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamnb.config import Config
-from streamnb.errors import quote
+from streamnb.errors import InputError, quote
 from streamnb.evaluation import notes
 from streamnb.evaluation.dataset import Dataset, Past
 from streamnb.evaluation.outcome import Backtest, Shadow, Stretch
@@ -41,7 +41,9 @@ def backtest(
         )
         for events in _batches(history, live.bounds.step, data.config.worker.batch_size):
             labels = reporters.until(events[0].at)
-            reporters.hear(events, len(labels), live.play(labels, events, []))
+            reporters.hear(events, len(labels), done := live.play(labels, events, []))
+            rejects = (one for one in done.features.rejects.items() if one[0] >= len(labels))
+            data.reject({events[at - len(labels)].place + 1: why for at, why in rejects})
             if beside:
                 beside.play(labels, events, live.decided)
             if progress:
@@ -49,6 +51,9 @@ def backtest(
         labels = reporters.until(math.inf)
         for player in filter(None, (live, beside)):
             player.finish(labels)
+    if not live.judged:
+        record, reject = data.first_rejects[-1]
+        raise InputError(f"{data.name}: no event can be decided; record {record}: {reject.message}")
     evaluation = conclude("a backtest in a closed loop", live.board, live.board, [data])
     scores = evaluation.scores
     scores.backtest = _outcome(live, scores.baselines.best_constant.action, reporters.given)

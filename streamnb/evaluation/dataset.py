@@ -107,6 +107,11 @@ class Dataset:
                 value = encode(mended(event) if record in batch.damaged else event)
                 yield Past(at, place, examples.labels[row], batch.labeled_at[record], naming, value)
 
+    def reject(self, rejects: dict[int, Reject]) -> None:
+        """Note that these records, by their numbers, are left out."""
+        self.rejected += len(rejects)
+        self.first_rejects += sorted(rejects.items())[: _REJECTS_KEPT - len(self.first_rejects)]
+
     def _time_of(self, batch: Batch, record: int, place: int) -> float:
         if (at := batch.own_time(record)) and record not in batch.postdated:
             return at
@@ -130,9 +135,7 @@ class Dataset:
         self.labels.add(labels)
         self.unlabelled += len(events.unlabelled) + len(events.skipped)
         self.feedback += len(events.feedback)
-        self.rejected += len(events.rejects)
-        for index in sorted(events.rejects)[: _REJECTS_KEPT - len(self.first_rejects)]:
-            self.first_rejects.append((run.offsets[index], events.rejects[index]))
+        self.reject({run.offsets[index]: why for index, why in events.rejects.items()})
         times = list(map(batch.decays_from, kept)) if classes.is_timed else []
         places = np.array(kept, np.int64) + run.offsets[0] - 1
         read = [events.events[index] for index in kept]

@@ -56,6 +56,11 @@ class Assumptions:
         self._writer, self._replica, self._store = writer, writer.replica, writer.replica.store
         self._bounds, self._commands = bounds, commands
 
+    def noting(self, delays: list[float]) -> Edit:
+        """The edit that adds these delays of real labels to their mean."""
+        total = sum(min(delay, self._bounds.window) for delay in delays)
+        return Edit(sums={DELAYS: len(delays), DELAY_MS: int(total * 1000)} if delays else {})
+
     def early(self, counters: Rows, now: float) -> Report | None:
         """Assume for the next events that have waited the usual delay; None if there are none."""
         if not (groups := dict(self._waited(counters, now))):
@@ -67,7 +72,7 @@ class Assumptions:
             entry = entries.open(key)
             # An explored event stands for many, so a wrong assumption would mislead as much.
             is_explored = entry.decided and entry.decided.instead_of
-            if entry.served is None or entry.statements or entry.kept or is_explored:
+            if entry.served is None or not _is_open(entry) or entry.kept or is_explored:
                 entries.leave(key)
         recount = Recount(self._replica)
         choices = self._served(list(entries.values())).choices
@@ -89,7 +94,9 @@ class Assumptions:
         for (key, at), entry, choice in zip(
             expiry.ended.items(), ended, served.choices, strict=True
         ):
-            report.assumed_labels += not entry.statements and self._assume(entry, choice, at)
+            report.assumed_labels += (
+                bool(at) and _is_open(entry) and self._assume(entry, choice, at)
+            )
             if recount.outcome(entry) != "repeated":
                 recount.change(key, entry)
         model, config = self._replica.model, self._replica.config
@@ -157,3 +164,8 @@ class Assumptions:
         }
         choices = [entry.decided or Choice(decisions[at]) for at, entry in enumerate(entries)]
         return Served(inputs, evaluations, choices)
+
+
+def _is_open(entry: Entry) -> bool:
+    """Whether no statement holds, and nothing was ever assumed."""
+    return not entry.latest() and all(said.labeler != ASSUMED for said in entry.statements)

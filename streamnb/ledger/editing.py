@@ -56,6 +56,9 @@ class Entries(dict[bytes, Entry]):
         """Take an entry that was opened, and not changed, out of the write."""
         self._before.subtract(counters_of(self.pop(key)))
 
+    def queue_again(self, key: bytes) -> None:
+        self._queued.discard(key)
+
     def drop(self, key: bytes) -> None:
         self._dropped.append(key)
         del self[key]

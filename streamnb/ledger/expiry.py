@@ -10,6 +10,7 @@ from streamnb.ledger.editing import Entries
 from streamnb.ledger.entry import ENTRIES, Entry, is_bare
 from streamnb.ledger.queues import (
     BEGAN,
+    CLOCK,
     KEEPING,
     RENEWED,
     SIZE,
@@ -38,11 +39,14 @@ class Expiry:
         self._store, self._config, self._counters, self._now = store, config, counters, now
         self.entries, self._edit = Entries(store, {}), Edit()
         self.ended: dict[bytes, float] = {}
-        """In a closed loop: the scored events that have lasted their window, and when it ended."""
+        """In a closed loop: the scored events that go, with their window's end, or 0 if early."""
+        self._returning: list[bytes] = []
+        """Those that came after a gap, before the clock had followed them. They wait again."""
         self._going: list[bytes] = []
         self._bare = Rows()
         """Most of those that go, which need not be decoded unless they may be assumed a label."""
         self._skims = not config.is_closed_loop
+        self._window = config.feedback.window
         self._began = seconds_of(counters, BEGAN)
         bounds, totals = config.feedback, Totals.of(counters)
         self._most = MOST_ASSUMED if config.is_closed_loop else _MOST_EXPIRED
@@ -62,8 +66,8 @@ class Expiry:
                 said = (said for said in entries[key].statements if not said.struck)
                 letters += (unmatched(entries[key].id, one) for one in said)
             entries.drop(key)
-        for entry in entries.values():  # Its block may stay, if only a part of its group goes.
-            entry.pending &= bool(self._ends_keeping)
+        for key, entry in entries.items():  # Its block may stay, if only a part of its group goes.
+            entry.pending &= self._ends_keeping or key in self._returning
             entries.forget_prediction(entry)
         served.detach(self._store, entries.values())
         rows = unsent.stored(letters, claim) | {ENTRIES: dict.fromkeys(self._bare, b"")}
@@ -74,11 +78,18 @@ class Expiry:
         for group, key, entry in self._take(WINDOW, window, excess, lambda one: not one.kept):
             if entry.erased and 0 < (entry.happened or entry.at) <= group.at + limits.SKEW_SECONDS:
                 self._going.append(key)
+            elif not (entry.kept or entry.is_closed) and self._is_after_gap(entry, group):
+                self._returning.append(key)
+                self.entries.queue_again(key)
             elif not (entry.kept or entry.is_closed):
                 self._going.append(key)
                 is_scored = entry.served is not None and not (self._skims or group.renewed)
-                if is_scored and self._now - group.at > window:
-                    self.ended[key] = group.at + window
+                if is_scored:
+                    self.ended[key] = (group.at + window) * (self._now - group.at > window)
+
+    def _is_after_gap(self, entry: Entry, group: Group) -> bool:
+        end, clock = group.at + self._window, seconds_of(self._counters, CLOCK)
+        return end < self._now and end < entry.happened <= clock + limits.SKEW_SECONDS
 
     def _end_keeping(self, keep: float, excess: int) -> None:
         for group, key, entry in self._take(KEEPING, keep, excess, lambda one: bool(one.kept)):
@@ -103,12 +114,12 @@ class Expiry:
         for number, row, group, some in due:
             # Whoever expires ids changes the first group or the counter that points to it.
             edit.expected.setdefault(queue.table, {number: row})
-            taken = 0
+            taken, is_plain = 0, not self._began or self._now - group.at < 2 * seconds
             for key in some:
                 if excess <= 0 and self._now - group.at <= seconds:
                     break
                 taken += 1
-                if skims and is_bare(stored[key]) and key not in self._bare:
+                if skims and is_bare(stored[key]) and is_plain and key not in self._bare:
                     self._bare[key], excess = stored[key], excess - 1
                 elif stored[key] and key not in self.entries and key not in self._bare:
                     entry = self.entries.open(key)

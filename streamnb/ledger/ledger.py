@@ -24,8 +24,6 @@ from streamnb.ledger.plan import Arrivals, Plan
 from streamnb.ledger.planning import Planner
 from streamnb.ledger.progress import StreamClock, stream_time
 from streamnb.ledger.queues import (
-    DELAY_MS,
-    DELAYS,
     OLD_WINDOW,
     SIZE,
     WINDOW,
@@ -100,13 +98,13 @@ class Ledger:
             again = (i for i in events if block_of(planner.entries.get(keys[i])) in self._unscored)
             plan.renewed = sorted({*plan.renewed, *again})
         self._arriving = plan.arrivals.blocks
+        if self.queue and planner.touches_labels:
+            self.queue.has_had_labels = True
         if entries := planner.entries:
             batch.erased.update(i for i in planned if entries[keys[i]].erased)
             edit = entries.edit(self._time_of(records, planned), reviewed=bool(self.queue))
             edit.rows |= unsent.stored(planner.unsent, Claim(self.worker, records.now))
-            if delays := planner.contradictions:
-                total = sum(min(delay, self._bounds.window) for delay in delays)
-                edit |= Edit(sums={DELAYS: len(delays), DELAY_MS: int(total * 1000)})
+            edit |= self._assumptions.noting(planner.contradictions)
             if planner.touches_labels:
                 plan.entries, plan.edit = entries, edit
             else:  # Events that came again. None of them has a label to move.

@@ -97,6 +97,8 @@ class Planner:
         elif self._merge(opened, record, is_whole=True) and not entry.tick:
             self._ask(opened, record)
             entry.answer = answer.decode()
+        elif record in self._batch.weights and entry.statements:
+            self.touches_labels |= self._recount(opened) != "repeated"
 
     def decision(self, record: int, key: bytes) -> None:
         """Take the decision that another model has served."""
@@ -208,6 +210,8 @@ class Planner:
         completes = is_whole and entry.provisional
         entry.provisional &= not is_whole
         entry.happened = entry.happened or self._batch.own_time(record)
+        if is_whole or entry.weight == 1:
+            entry.weight = self._batch.weights.get(record, entry.weight)
         given = fields if is_whole else old | Entry().lacking(fields, self._numbers)
         self.edits += entry.differs(given, self._numbers) and not completes
         if entry.is_older(*place) == self._takes_latest:
@@ -234,7 +238,7 @@ class Planner:
         entry.id = str(self._batch.ids[record])
         entry.origin, entry.at = records.origins[record], records.timestamps[record]
         entry.happened = self._batch.own_time(record)
-        entry.weight = 1.0 if self._batch.labels[record] else self._batch.weights.get(record, 1.0)
+        entry.weight = self._batch.weights.get(record, 1.0)
         self.touches_labels |= bool(entry.statements)
         while (said := entry.latest()) and said.label and not self.recount.admits(said.label):
             undeclared = self._replica.model.classes.undeclared([said.label])

@@ -56,13 +56,13 @@ class _Slot(msgspec.Struct, array_like=True):
     """By the bin of their saving."""
 
 
-_decode_period = msgspec.msgpack.Decoder(dict[int, _Slot]).decode
-_decode_gaps = msgspec.msgpack.Decoder(dict[int, float]).decode
-_encode = msgspec.msgpack.Encoder().encode
+_decode_period = msgspec.json.Decoder(dict[int, _Slot]).decode
+_decode_gaps = msgspec.json.Decoder(dict[int, float]).decode
+_encode = msgspec.json.Encoder().encode
 
 
-def grant(store: Store, capacity: Capacity, requests: list[Request]) -> list[bool]:
-    """Say which get a review, and count them for all workers."""
+def grant(store: Store, capacity: Capacity, requests: list[Request]) -> list[float]:
+    """Count reviews for all workers. Returns 0 for one that is declined, else the chance it had."""
     places = [math.floor(one.at / capacity.seconds * _SLOTS) for one in requests]
     own = {place // _SLOTS for place in places}
 
@@ -74,7 +74,7 @@ def grant(store: Store, capacity: Capacity, requests: list[Request]) -> list[boo
         slots = {
             n: slot for row in stored.values() if row for n, slot in _decode_period(row).items()
         }
-        granted: list[bool] = []
+        granted: list[float] = []
         for place, some in groupby(zip(places, requests, strict=True), itemgetter(0)):
             granted += _grant_in(slots, place, capacity.reviews, [one for _, one in some])
         rows = {key(n - _PERIODS): b"" for n in own}
@@ -86,7 +86,7 @@ def grant(store: Store, capacity: Capacity, requests: list[Request]) -> list[boo
 
 def _grant_in(
     slots: dict[int, _Slot], place: int, most: int, requests: list[Request]
-) -> list[bool]:
+) -> list[float]:
     """A request is granted if it ranks among the last period's best `most`, and there is room."""
     slot, recent, granted = slots.setdefault(place, _Slot()), Counter[int](), []
     for at in slots.keys() & range(place - _SLOTS, place + 1):
@@ -100,12 +100,14 @@ def _grant_in(
     reach = math.sqrt(most) if min(slots) <= place - _SLOTS else 1
     for request in requests:
         own = _RANDOM if request.saving is None else _bin(request.saving)
+        bar, chance = min(most, room * reach), 1.0
         if own == _RANDOM:
             rank = request.lot * recent[own] / AUDIT_SHARE
+            chance = min(bar * AUDIT_SHARE / recent[own], 1) if recent[own] else 1
         else:
             better = sum(count for other, count in recent.items() if own < other < _RANDOM)
             rank = min(recent[_RANDOM], most * AUDIT_SHARE) + better + request.lot * recent[own]
-        granted.append(is_granted := rank < min(most, room * reach))
+        granted.append(chance * (is_granted := rank < bar))
         recent[own], slot.requests[own] = recent[own] + 1, slot.requests.get(own, 0) + 1
         room, slot.granted = room - is_granted, slot.granted + is_granted
     return granted

@@ -68,14 +68,22 @@ class ReviewQueue:
         self.now = 0.0
         """The stream's time, which the deadline goes by."""
         self._expired, self._expire_at = 0, 0.0
-        self._owed, self._counted_at = 0, -math.inf
+        self._owed, self._counted_at, self._counted_as_of = 0, -math.inf, 0.0
+        self.has_had_labels = False
+        """Whether any may have taken an item out since the owed ones were counted."""
         self._added, self._tidy_at = 0, 0.0
         self._least_regret, self._trimmed_at = -1.0, 0.0
         """Just after a full queue was trimmed, what a new item must exceed to be worth writing."""
 
-    def room(self) -> int:
-        """For more owed items. Other workers' are counted up to a second late."""
-        if time.monotonic() > self._counted_at + _FULL_SECONDS:
+    def holds(self, keys: list[bytes]) -> list[bool]:
+        rows = self._store.read({ITEMS: keys})[1][ITEMS]
+        return [bool(rows[key]) for key in keys]
+
+    def room(self, wanted: int) -> int:
+        """For more owed items. What other workers have done is seen up to a second late."""
+        has_changed = self.has_had_labels or self.now - self._counted_as_of > self._deadline / 100
+        is_short = wanted > self._most - self._owed
+        if (is_short and has_changed) or time.monotonic() > self._counted_at + _FULL_SECONDS:
             self._in_time(*self._read())
         return self._most - self._owed
 
@@ -162,6 +170,7 @@ class ReviewQueue:
                 self._expired += len(late)
         items = {key: item for key, item in items.items() if key not in late}
         self._owed, self._counted_at = sum(one.is_owed for one in items.values()), time.monotonic()
+        self._counted_as_of, self.has_had_labels = self.now, False
         return items
 
     def _still_open(self, keys: Keys) -> dict[bytes, Entry]:

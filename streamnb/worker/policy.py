@@ -1,17 +1,19 @@
 """The policy stage: from the action of least risk to the decision that goes out."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
 from itertools import compress
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import astuple
 
 from streamnb.choice import Choice
 from streamnb.errors import UnavailableError
 from streamnb.events.batch import Batch
 from streamnb.events.features import Features
+from streamnb.ledger.entry import keys_of
 from streamnb.ledger.policy import Gaps, Request, grant, lot
 from streamnb.ledger.review_queue import ReviewQueue
 from streamnb.ledger.scoring import Scored
@@ -27,6 +29,8 @@ class Referral(Struct):
     regret: float
     is_owed: bool = False
     """Its decision is the review itself, so nothing else has dealt with the event."""
+    chance: float = 1.0
+    """If it was drawn by lot: that which it had of finding room."""
 
 
 class Referrals(Struct):
@@ -136,33 +140,64 @@ class Policy:
                 share and record not in part.referrals.sent and lot(part.batch.ids[record]) < share
             ):
                 asking[record] = Referral("audit", part.regrets[at]), None
-        for record in self._ration(part, asking):
-            if asking[record][0].is_owed:
-                made.choices[part.places[record]] = Choice(made.decisions[part.places[record]])
+        declined = set(self._ration(part, asking))
+        for record, (referral, _) in asking.items():
+            if referral.is_owed:
+                decision, chance, instead_of = astuple(made.choices[at := part.places[record]])
+                explored = Choice(
+                    decision, max(round(chance * referral.chance, 6), 1e-6), instead_of
+                )
+                made.choices[at] = (
+                    Choice(instead_of, 1 - chance) if record in declined else explored
+                )
 
     def _ration(self, part: "_Part", asking: dict[int, tuple[Referral, float | None]]) -> list[int]:
         """Send to review those that there is room for, each with its saving. Returns the others."""
-        batch, review, sent = part.batch, self._config.review, part.referrals.sent
-        records = [record for record in asking if record not in batch.erased]
+        records, sent = [i for i in asking if i not in part.batch.erased], part.referrals.sent
         try:
-            owed = [record for record in records if asking[record][0].is_owed]
-            if owed and self._queue and batch.records.are_served_by(self._config):
-                room = self._queue.room() - sum(one.is_owed for one in sent.values())
-                left_out = set(sorted(owed, key=lambda i: -(asking[i][1] or 0))[max(room, 0) :])
-                records = [record for record in records if record not in left_out]
-            if records and review and review.capacity:
-                requests = [
-                    Request(batch.stream_time(i), asking[i][1], lot(batch.ids[i], b"ties"))
-                    for i in records
-                ]
-                granted = grant(self._store, review.capacity, requests) if self._store else []
-                records = list(compress(records, granted))
+            queued, records = self._room_in_queue(part, {i: asking[i] for i in records})
+            chances = self._granted(part.batch, {i: asking[i][1] for i in records})
+            for record, chance in chances.items():
+                asking[record][0].chance = chance
+            records = sorted([*queued, *filter(chances.get, records)])
         except UnavailableError:  # The batch is stored, and its events want their answers.
             records = []
         sent |= {record: asking[record][0] for record in records}
         declined = [record for record in asking if record not in sent]
         part.referrals.declined.update(asking[record][0].why for record in declined)
         return declined
+
+    def _room_in_queue(
+        self, part: "_Part", asking: Mapping[int, tuple[Referral, float | None]]
+    ) -> tuple[list[int], list[int]]:
+        """The records that are there already, as a repeated one may be; and those that fit."""
+        if not (asking and self._queue and part.batch.records.are_served_by(self._config)):
+            return [], list(asking)
+        held = self._queue.holds(keys_of(part.batch.names(list(asking))))
+        queued = list(compress(asking, held))
+        owed = [
+            i
+            for i, is_held in zip(asking, held, strict=True)
+            if asking[i][0].is_owed and not is_held
+        ]
+        taken = sum(one.is_owed for one in part.referrals.sent.values())
+        room = max(self._queue.room(taken + len(owed)) - taken, 0)
+        others = {*queued, *sorted(owed, key=lambda i: -(asking[i][1] or 0))[room:]}
+        return queued, [record for record in asking if record not in others]
+
+    def _granted(self, batch: Batch, savings: dict[int, float | None]) -> dict[int, float]:
+        """By record, as `grant` gives it."""
+        if not (savings and self._config.review and (capacity := self._config.review.capacity)):
+            return dict.fromkeys(savings, 1.0)
+        each = savings.items()
+        requests = [
+            Request(batch.stream_time(i), one, lot(batch.ids[i], b"ties")) for i, one in each
+        ]
+        return (
+            dict(zip(savings, grant(self._store, capacity, requests), strict=True))
+            if self._store
+            else {}
+        )
 
 
 class _Part(NamedTuple):

@@ -142,3 +142,17 @@ def test_an_assumed_label_leaves_the_item_in_the_queue():
     rig.feed({"id": 1, "label": "fraud"})
     assert rig.counts() == {"legit": 1, "fraud": 1}
     assert rig.worker.ledger.queue.lease("ann", 5, (), (), rig.now)[2] == 1
+
+
+def test_an_event_whose_only_labeler_is_retracted_is_assumed():
+    rig = assuming()
+    rig.feed(SMALL | {"id": 1}, {"id": 1, "label": "fraud", "labeler": "bot"})
+    retract(rig.config, rig.store, "bot")
+    assert later(rig, 101) == {"legit": 1, "fraud": 0}
+
+
+def test_a_labelled_event_that_is_pushed_out_is_judged_then():
+    rig = assuming(max_events=2)
+    rig.feed(SMALL | {"id": 0})
+    rig.feed({"id": 0, "label": "fraud"}, SMALL | {"id": 1}, SMALL | {"id": 2})
+    assert [verdicts.truths for verdicts in rig.verdicts] == [["fraud"]]

@@ -75,6 +75,7 @@ def test_a_refund_is_a_gain_in_every_figure(streamnb, tmp_path):
     [
         ({"events": None}, {}, "needs events.time"),
         ({"feedback": None}, {}, "[feedback]"),
+        ({}, {"amount": None}, "no event can be decided; record 5: field 'amount'"),
         ({}, {"time": None}, "record 1: 'time' is missing"),
         ({}, {"time": "2999-01-01"}, "record 1: 'time' lies in the future"),
     ],

@@ -12,6 +12,7 @@ from streamnb.config import Config
 from streamnb.errors import ConfigError, UnavailableError
 from streamnb.ledger.history import history
 from streamnb.ledger.review_queue import ITEMS
+from tests.evaluation.support import write, write_config
 from tests.loop.shop import (
     DAY,
     START,
@@ -113,9 +114,36 @@ def test_exploring_by_review_stays_within_the_capacity():
         {"actions": ["review"], "capacity": "50/d"},
     )
     rig = worker(model=UNSURE, loss=loss, review=review, explore=explore)
-    reviewed = [one["id"] for one in rig.feed(*payments(1_000)) if one["decision"] == "review"]
-    assert 0 < len(reviewed) <= 50
-    assert [one["id"] for one in rig.messages["reviews"]] == reviewed
+    reviewed = [one for one in rig.feed(*payments(9_000, 300)) if one["decision"] == "review"]
+    assert 0 < len(reviewed) <= 50 * 32
+    assert [one["id"] for one in rig.messages["reviews"]] == [one["id"] for one in reviewed]
+    assert sum(1 / one["propensity"] for one in reviewed) == pytest.approx(9_000, rel=0.15)
+
+
+def test_an_id_that_comes_again_keeps_its_review_and_takes_no_more_capacity():
+    rig = reviewing(capacity="5/d")
+    assert {rig.feed(*payments(1))[0]["decision"] for _ in range(7)} == {"review"}
+
+
+def test_a_queue_has_room_again_as_soon_as_its_items_are_answered():
+    rig = reviewing(max_queue=2)
+    for event in payments(9):
+        assert rig.feed(event | {"amount": 500})[0]["decision"] == "review"
+        rig.feed({"id": event["id"], "label": ["legit", "fraud"][int(event["id"][-1]) % 2]})
+
+
+def test_a_snapshot_holds_the_used_capacity(streamnb):
+    review = {"actions": ["review"], "capacity": "9/d"}
+    explore = {"actions": {"review": "approve"}}
+    write_config(
+        **sections(model=UNSURE, loss=WITH_REVIEW, review=review, explore=explore, store=None)
+    )
+    streamnb("run", "--input", write("first.jsonl", payments(50)))
+    streamnb("export", "copy.jsonl")
+    streamnb("import", "copy.jsonl", "--store", "sqlite:///copy.db")
+    more = ("run", "--input", write("more.jsonl", payments(50, seed=1)))
+    here, there = (streamnb(*more, *flags).out for flags in ((), ("--store", "sqlite:///copy.db")))
+    assert here.count('"decision":"review"') == there.count('"decision":"review"') < 5
 
 
 def test_capacity_holds_across_workers_and_every_review_has_its_item(redis_url):

@@ -49,6 +49,15 @@ def test_a_window_ends_by_the_events_and_not_by_the_wall_clock(store_url):
     assert other.counts()["legit"] == 2
 
 
+@pytest.mark.parametrize("assume", [{}, {"approve": "legit"}])
+def test_the_first_event_after_a_long_gap_gets_its_whole_window(assume):
+    rig = worker(feedback={"assume": assume}, explore=None)
+    for day in (0, 200, 200.1):
+        rig.feed(payment(day))
+    rig.feed({"id": "on 200", "label": "fraud", "labeled_at": START + 201 * DAY})
+    assert rig.outcomes == {"scored": 3, "learned": 1}
+
+
 def test_a_label_moves_the_clock_and_its_delay_is_in_event_time():
     rig = worker()
     rig.feed(payment(0), payment(0, "good"))

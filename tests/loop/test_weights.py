@@ -44,6 +44,19 @@ def test_weights_are_corrected_and_undone_exactly():
     assert rig.probabilities(PROBES) == fresh_fit(repeated(left), PROBES)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("weighted", [0, 1])
+def test_an_events_weight_holds_for_its_labels_in_either_order(order, weighted):
+    rig = Rig(configured(events={"weight": "w"}, feedback={}))
+    records = [{"id": 1, "text": "x"}, {"id": 1, "text": "x", "label": "a"}]
+    records[weighted]["w"] = 5
+    for record in records[::order]:
+        rig.feed(record)
+    assert rig.model.classes.weights.tolist() == [5]
+    rig.feed({"id": 1, "label": "b"})
+    assert rig.model.classes.weights.tolist() == [0, 5]
+
+
 def test_an_erased_tenant_takes_its_weights_along():
     rig = Rig(configured(events={"weight": "w"}, tenants={"field": "colour"}))
     rig.feed(*EVENTS)
