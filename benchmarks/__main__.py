@@ -7,6 +7,7 @@ from importlib.metadata import version
 PARTS = (
     "quality",
     "loop",
+    "meaning",
     "library",
     "weighed",
     "pipeline",

@@ -55,6 +55,7 @@ class Decision(TypedDict):
     model: str
     model_version: int
     tenant: NotRequired[str | None]
+    novelty: NotRequired[float | None]
 
 
 class Explained(Decision):
@@ -105,6 +106,7 @@ class Classifier:
         half_life: float | str | None = None,
         weigh: bool | None = None,
         recent: int | None = None,
+        descriptions: Mapping[Any, str] = {},
         tenants: Mapping[str, Any] | None = None,
     ) -> None:
         given = locals()
@@ -269,6 +271,8 @@ class Classifier:
         ]
         for one, tenant in zip(decisions, inputs.names if model.tenants else (), strict=False):
             one["tenant"] = tenant or None
+        for one, novelty in zip(decisions, made.novelties(), strict=False):
+            one["novelty"] = novelty
         return decisions, made
 
     def _labelled(self, xs: Events, ys: Any, ws: Any) -> tuple[Inputs, list[str], list[float]]:
@@ -281,7 +285,8 @@ class Classifier:
         for name, column in (("labels", ys), ("weights", ys if ws is None else ws)):
             if len(xs) != (count := len(column) if hasattr(column, "__len__") else 1):
                 raise InputError(f"there are {len(xs):,} events but {count:,} {name}")
-        inputs, times = self._inputs(xs), []
+        # No ledger keeps the vectors here, so each must come out the same when it is unlearned.
+        inputs, times = self._inputs(self._model.with_vectors(xs, alone=True)), []
         problems: BadValues = {}
         labels = parse_each(list(ys), classes.read, "y", problems)
         if classes.is_timed:

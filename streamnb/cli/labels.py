@@ -25,7 +25,7 @@ def command(config_file: ConfigFile, tenant: TenantOption = None) -> None:
         for page in pages(store, config, tenant) if store.head() else ():
             for key, entry in page.items():
                 if entry.counted and entry.fields and (said := entry.latest()):
-                    event = {names.id: entry.id, **entry.fields, label: entry.counted}
+                    event = {names.id: entry.id, **entry.event, label: entry.counted}
                     event |= {labeler: said.labeler} if said.labeler else {}
                     event[names.labeled_at] = datetime.fromtimestamp(said.at, UTC)
                     if names.time and entry.happened:

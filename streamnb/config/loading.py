@@ -31,9 +31,18 @@ def load_config(
         for key, value in section.items() if isinstance(section, dict) else ():
             if key.endswith("_file") and isinstance(value, str):
                 section[key] = path.parent / value  # type: ignore[index]
+    _find_encoders(settings.get("features"), path.parent)
     config = Config.parse(settings)
     config._folder = path.parent if store_url is None else Path()
     return config
+
+
+def _find_encoders(features: object, folder: Path) -> None:
+    """An encoder's name is that of a folder, if there is one beside the config."""
+    for feature in features.values() if isinstance(features, dict) else ():
+        name = feature.get("encoder") if isinstance(feature, dict) else None
+        if isinstance(name, str) and name and (folder / name).is_dir():
+            feature["encoder"] = str((folder / name).absolute())
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from streamnb.config.servers import KafkaSection, RegistrySection, ServeSection,
 from streamnb.config.shapes import JOURNAL, Derived, EventsSection
 from streamnb.errors import ConfigError, quote, unknown
 from streamnb.model.spec import ModelSpec
+from streamnb.model.terms.meaning import VECTOR
 from streamnb.options import Commas, Name, Options, Text, seconds
 
 
@@ -90,6 +91,7 @@ class ReviewSection(Options):
     max_queue: Annotated[int, Field(ge=0, le=100_000)] = 10_000
     capacity: Annotated[Capacity | None, PlainValidator(_capacity)] = None
     deadline: _Duration | None = None
+    novel: Annotated[float, Field(ge=0, lt=1)] | None = None
 
 
 class ExploreSection(Options):
@@ -210,7 +212,8 @@ class Config(ModelSpec):
     def kept_fields(self) -> list[str]:
         """All of an event's fields that the ledger and the journal hold."""
         subject = self.feedback.subject if self.feedback else None
-        return list(dict.fromkeys([*self.fields, *filter(None, [subject])]))
+        vectors = (VECTOR + name for name in self.encoders)
+        return list(dict.fromkeys([*self.fields, *filter(None, [subject]), *vectors]))
 
     @property
     def names_kafka(self) -> bool:
@@ -256,7 +259,8 @@ class Config(ModelSpec):
         for topic, shape in (("", self.events), *((one, self.shapes[one]) for one in self.inputs)):
             self._check_shape(f'inputs."{topic}"' if topic else "events", shape)
         self._check_topics()
-        self._check_decisions()
+        self._check_review()
+        self._check_loop()
         if self.output.format == "avro" and not self.registry:
             raise ValueError('output.format: "avro" needs a [registry]')
         for name, spec in self.features.items() if self.store.read == "lazy" else ():
@@ -267,7 +271,7 @@ class Config(ModelSpec):
                 )
         return self
 
-    def _check_decisions(self) -> None:
+    def _check_review(self) -> None:
         for action in self.review.actions if self.review else ():
             self.check_action("review.actions", action)
             if not (self.classes or action == self.model.fallback):
@@ -275,8 +279,14 @@ class Config(ModelSpec):
                     f"review.actions: nothing decides {quote(action)}; give it a row in [loss], "
                     "or name it as model.fallback or in model.classes"
                 )
+        if self.review and self.review.novel is not None and not self.has_vectors:
+            raise ValueError(
+                "review.novel needs a feature with an `encoder`, or of the type vector"
+            )
         if self.review and self.review.deadline and not self.has_review_queue:
             raise ValueError("review.deadline needs the queue: a [feedback] section, and max_queue")
+
+    def _check_loop(self) -> None:
         for action, label in self.feedback.assume.items() if self.feedback else ():
             self.check_action("feedback.assume", action)
             self.check_class(f"feedback.assume.{action}", label)

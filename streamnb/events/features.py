@@ -83,7 +83,8 @@ def _read(
 ) -> tuple[list[Event], Inputs, dict[int, list[str]], BadValues]:
     """See `Features` for the first three. Last come the bad values that are not ignored."""
     problems: BadValues = {}
-    events, inputs = batch.events, model.read(batch.events, problems)
+    events = list(model.with_vectors(batch.events)) if model.meanings else batch.events
+    inputs = model.read(events, problems)
     ignored: dict[int, list[str]] = {}
     for record, field in (one for one in problems if one[0] in batch.lenient):
         ignored.setdefault(record, []).append(field)

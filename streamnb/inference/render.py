@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from hashlib import blake2b
 from pathlib import Path
+from statistics import median
 
 from streamnb.errors import printable, quote
 from streamnb.fields.values import canonical
@@ -11,6 +12,9 @@ from streamnb.inference.columns import Column
 from streamnb.inference.proposal import Proposal
 
 _MOST_IN_MATRIX = 10
+
+
+_FEW_LABELS, _ENCODER = 200, "Xenova/all-MiniLM-L6-v2"
 
 
 def render(proposal: Proposal) -> str:
@@ -41,6 +45,7 @@ def _lines(proposal: Proposal) -> Iterator[str]:
         for warning in column.warnings:
             yield _comment(f"Warning: {quote(column.name)} {warning}.")
         yield f"{_key(column.name)} = {_feature(column)}  {_comment(column.why)}"
+        yield from _encoder(column, median(proposal.classes.values()))
     for column in proposal.left_out:
         yield _comment(f"Left out {quote(column.name)}: {column.why}.")
     if proposal.id:
@@ -50,6 +55,12 @@ def _lines(proposal: Proposal) -> Iterator[str]:
         yield ""
         matrix = _matrix if len(proposal.classes) <= _MOST_IN_MATRIX else _two_actions
         yield from (f"# {line}".rstrip() for line in matrix(list(proposal.classes), review))
+
+
+def _encoder(column: Column, labels: float) -> Iterator[str]:
+    if column.type == "text" and labels < _FEW_LABELS:
+        yield "# With so few labels, try the extra `embed` and an encoder. This one is English:"
+        yield f'# {_key(column.name)} = {{type = "text", encoder = "{_ENCODER}"}}'
 
 
 def _name(proposal: Proposal) -> str:

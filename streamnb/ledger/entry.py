@@ -8,6 +8,7 @@ from xxhash import xxh3_128_digest
 from streamnb.choice import Choice
 from streamnb.fields.values import MISSING_NUMBERS, fold
 from streamnb.model.tables.classes import class_key
+from streamnb.model.terms.meaning import VECTOR
 from streamnb.positions import Origin
 
 ENTRIES = "entries"
@@ -155,6 +156,11 @@ class Entry(msgspec.Struct, omit_defaults=True, rename=_SHORT):
         return standing[-1] if (standing := self.standing()) else None
 
     @property
+    def event(self) -> dict[str, Any]:
+        """Its fields as they came, without the vectors that they were encoded to."""
+        return {k: v for k, v in (self.fields or {}).items() if not k.startswith(VECTOR)}
+
+    @property
     def is_closed(self) -> bool:
         """Whether no record can change it any more."""
         return self.erased or self.receipt is not None
@@ -176,7 +182,8 @@ class Entry(msgspec.Struct, omit_defaults=True, rename=_SHORT):
 
     def differs(self, fields: dict[str, Any], numbers: list[str]) -> bool:
         """Whether these are other values than its own."""
-        return Entry().lacking(self.fields or {}, numbers) != Entry().lacking(fields, numbers)
+        ours, theirs = (Entry().lacking(Entry(one).event, numbers) for one in (self.fields, fields))
+        return ours != theirs
 
     def lacking(self, fields: dict[str, Any], numbers: list[str]) -> dict[str, Any]:
         """Those of these fields that it has no value for. `numbers` are the numeric ones."""

@@ -60,7 +60,13 @@ def history(config: Config, store: Store, given: str, tenant: str | None) -> His
     ]
     at = iso_time(entry.at) if entry.at else None
     return History(
-        given, _state(entry), entry.fields, at, served, statements, entry.counted or None
+        given,
+        _state(entry),
+        entry.fields and entry.event,
+        at,
+        served,
+        statements,
+        entry.counted or None,
     )
 
 

@@ -196,7 +196,10 @@ class Recount:
         records = [source for source in sources if isinstance(source, int)]
         if batch is not None and len(records) == len(sources):
             return batch.take(records)
-        stored = self._replica.model.read([s for s in sources if not isinstance(s, int)], {})
+        model, events = self._replica.model, [s for s in sources if not isinstance(s, int)]
+        for fields, encoded in zip(events, model.with_vectors(events), strict=True):
+            fields.update(encoded)  # Its entry may be from before the model had this encoder.
+        stored = model.read(events, {})
         if batch is None or not records:
             return stored
         of_batch, of_store = iter(range(len(records))), iter(range(len(records), len(sources)))

@@ -11,6 +11,7 @@ from streamnb.model.predictions import Predictions
 from streamnb.model.shares import Shares, Tokens, TokenShares, odds
 from streamnb.model.tables.arrays import Bools, Floats, Ints
 from streamnb.model.tables.scopes import Scope
+from streamnb.model.terms.meaning import levelling
 
 Parts = tuple[dict[str | None, Floats], dict[str, list[Tokens]]]
 """By owner, with None for the prior: its whole share of each event, and its tokens' shares."""
@@ -82,9 +83,9 @@ def _add_weighed(
         own = own * model.trust(scope)[:, None]
         scopes = [(None, shared - own), (scope._replace(strength=0), own)]
     for whose, weighed in scopes:
-        start = 0
+        start, level = 0, levelling(model.terms, inputs.columns, whose)
         for term, column in zip(model.terms, inputs.columns, strict=True):
-            logs, outputs = term.evidence(column, whose).logs, term.outputs
+            logs, outputs = level(term, term.evidence(column, whose).logs), term.outputs
             own, start = weighed[:, start : start + len(outputs)], start + len(outputs)
             for place, output in enumerate(outputs):
                 wholes[output.owner or None] += own[:, place] * odds(logs[:, place], rivals)

@@ -15,7 +15,7 @@ def predict(model: Model, inputs: Inputs, reasons: int = 0, *, keep: bool = Fals
     A model that forgets always keeps it: the evidence cannot be had again once the label comes.
     """
     made = decide(model, inputs, model.posterior(inputs, keep=keep or model.forgets))
-    start = 0
+    start, made.novelty = 0, model.novelty(inputs)
     for part in model.split(inputs) if reasons and len(made.classes) > 1 else ():
         own, start = made.take(list(range(start, start + len(part)))), start + len(part)
         made.reasons = [*made.reasons, *shares_of(model, part, own).largest(reasons)]
@@ -41,6 +41,11 @@ def decide(model: Model, inputs: Inputs, posterior: Posterior) -> Predictions:
     warming_up.fill(classes.warming_up)
     if model.tenants and not model.tenants.strength:
         held = model.tenants.held(inputs.names)[:, classes.order]
+        held += (
+            classes.descriptions[classes.order]
+            if classes.declared and model.spec.descriptions
+            else 0
+        )
         warming_up = (held >= max(classes.min_labels, not classes.declared)).sum(axis=1) < 2
         if not classes.declared:
             probabilities *= (known := held > 0)

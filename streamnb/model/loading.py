@@ -14,6 +14,7 @@ from streamnb.model.inputs import Inputs
 from streamnb.model.learning import Changes, add_pairs, apply
 from streamnb.model.model import Model
 from streamnb.model.sample import Pair
+from streamnb.model.terms.meaning import VECTOR
 
 _FOLDS = 10
 
@@ -44,7 +45,7 @@ class Load:
     def keep(self, model: Model, inputs: Inputs, events: Sequence[Event]) -> None:
         """Note labelled events of the file, which this load or an interrupted one has learned."""
         if wanted := {pair.content for pair in _provisional(model).values()}:
-            fields = model.spec.fields
+            fields = [*model.spec.fields, *(VECTOR + name for name in model.spec.encoders)]
             found = zip(inputs.digests(len(model.likelihoods)), events, strict=True)
             self.events = {key: event for key, event in self.events.items() if key in wanted}
             for key, event in (pair for pair in found if pair[0] in wanted):

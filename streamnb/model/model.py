@@ -7,6 +7,7 @@ P(c|x) ∝ P(c) · Π P(x_f|c) over the features' own terms.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,9 @@ from streamnb.model.tables.moments import Moments
 from streamnb.model.tables.scoped import Added
 from streamnb.model.tables.scopes import Scope, scope_of
 from streamnb.model.tenants import Tenants
+from streamnb.model.terms.angles import Discriminant
 from streamnb.model.terms.extractor import Extractor
+from streamnb.model.terms.meaning import Meaning, levelling
 from streamnb.model.terms.prior import Prior
 from streamnb.model.terms.term import WIDEST_GAP, Context, Evidence, Likelihood, Output, Term
 
@@ -57,21 +60,27 @@ class Model:
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec, section = spec, spec.model
-        self.classes = classes = Classes(spec.classes or (), section.min_labels, section.half_life)
+        self.classes = classes = Classes(
+            spec.classes or (), section.min_labels, section.half_life, spec.descriptions
+        )
         classes.scoped = bool(spec.tenants)
         self.context = Context(classes, section.alpha, section.is_weighed)
+        self.context.shares = not spec.tenants or spec.tenants.shared
         self.likelihoods: list[Likelihood[Any, Any]] = terms_of(spec.features, self.context)
         self.features = [name for term in self.likelihoods for name in term.specs]
         """The configured features, in the order of their terms."""
         self.derived: list[Term[Any, Any]] = terms_of(derived(spec), self.context)
         self.prior = Prior(section.prior, self.context)
         self.terms = [*self.likelihoods, *self.derived, self.prior]
+        self.meanings = [term for term in self.derived if isinstance(term, Meaning)]
         self.tenants = Tenants(spec.tenants, classes) if spec.tenants else None
         self.tables = [table for term in self.terms for table in term.tables]
         self.tables += self.tenants.tables if self.tenants else []
         self.loss = LossMatrix(classes, spec) if spec.loss else ZeroOneLoss(classes)
         self.forgets = bool(section.half_life or section.recent)
-        self.has_head = section.is_weighed or section.calibrate or bool(section.recent)
+        self.has_head = (
+            section.is_weighed or section.calibrate or bool(section.recent or self.meanings)
+        )
         names = [name for table in self.tables for name in table.names]
         self.head = Head(self._outputs(), names, classes, forgets=self.forgets)
         self.context.as_stored = self.head.is_as_stored
@@ -85,11 +94,26 @@ class Model:
     def _outputs(self) -> list[Output]:
         if not self.context.weighed:
             extras = (one for term in (*self.derived, self.prior) for one in term.outputs)
-            return (_CALIBRATION + [one._replace(role="extra") for one in extras]) * self.has_head
+            extras = (x if x.role == "meaning" else x._replace(role="extra") for x in extras)
+            return [*_CALIBRATION, *extras] * self.has_head
         outputs = [output for term in self.terms for output in term.outputs]
         if self.tenants and self.tenants.strength:
             outputs += [Output(one.owner, f"tenant's {one.kind}", "tenant") for one in outputs]
         return outputs
+
+    def with_vectors(self, events: Sequence[Event], *, alone: bool = False) -> Sequence[Event]:
+        """Events that carry what their texts are encoded to, so that no `read` does that again."""
+        for term in self.meanings:
+            events = term.with_vectors(events, alone=alone)
+        return events
+
+    def novelty(self, inputs: Inputs) -> Floats | None:
+        """If the model has vectors: the highest that any gives, or NaN."""
+        if not self.spec.has_vectors:
+            return None
+        scope, pairs = self.scope(inputs), zip(self.terms, inputs.columns)
+        found = (term.novelty(one, scope) for term, one in pairs if isinstance(term, Discriminant))
+        return reduce(np.fmax, found)
 
     def read(self, events: Sequence[Event], problems: BadValues) -> Inputs:
         """Read the events' values, noting in `problems` each that is refused."""
@@ -174,7 +198,8 @@ class Model:
             factors = inputs.factors(len(self.likelihoods))
             return (factors > _MOST_FACTORS) & self.context.weighed
 
-        return self.head.weights(self.heads(inputs), is_long)
+        weights, weighed = self.head.weights(self.heads(inputs), is_long)
+        return weights, True if self.meanings else weighed  # The textbook knows no meaning.
 
     def _weighed(self, inputs: Inputs, scope: Scope | None, keep: bool) -> Posterior:
         weights, weighed = self.weights(inputs)
@@ -254,6 +279,10 @@ class Model:
         first = len(self.likelihoods) * (not self.context.weighed)
         pairs = zip(self.terms[first:], inputs.columns[first:])
         found = [_in_scope(term.evidence, column, inputs, scope) for term, column in pairs]
+        if self.meanings:
+            level = levelling(self.terms, inputs.columns, scope)
+            for term, one in zip(self.terms[first:], found):
+                one.logs = level(term, one.logs)
         logs = np.concatenate([one.logs for one in found], axis=1)
         return logs.take(self.classes.order, axis=2), [one.lookups for one in found]
 

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
+from streamnb.encoder import load_encoder
 from streamnb.errors import ConfigError, quote
 from streamnb.model.likelihoods import from_fingerprint, module_of, text
 from streamnb.model.spec import ModelSpec
@@ -14,6 +15,7 @@ from streamnb.model.tables.moments import MOST_FIELDS
 from streamnb.model.tables.table import MOST_FEATURES
 from streamnb.model.terms.bands import MOST_PAIRS, Bands
 from streamnb.model.terms.discriminants import TOGETHER, Correlations, Linear, Quadratic
+from streamnb.model.terms.meaning import Meaning, MeaningSpec
 from streamnb.model.terms.recent import RecentGaussians, RecentPrior
 from streamnb.model.terms.term import MOST_KEYS, Context, DerivedSpec, Term
 from streamnb.model.terms.words import Words
@@ -22,7 +24,7 @@ from streamnb.options import FeatureSpec
 FEW_NUMBERS = 8
 """Up to so many, each pair of numbers is also cut into grids, and all are fitted together."""
 
-_DERIVED = (Words, Bands, Linear, Correlations, Quadratic, RecentGaussians, RecentPrior)
+_DERIVED = (Words, Bands, Linear, Correlations, Quadratic, RecentGaussians, RecentPrior, Meaning)
 _BY_KIND: dict[str, Any] = {kind: term for term in _DERIVED for kind in term.kinds}
 
 
@@ -32,7 +34,7 @@ def terms_of(specs: Mapping[str, FeatureSpec], context: Context) -> list[Any]:
     for name, spec in specs.items():
         if isinstance(spec, DerivedSpec):
             kind = _BY_KIND[spec.kind]
-            alone = kind in (Correlations, Quadratic, RecentPrior) and name
+            alone = kind in (Correlations, Quadratic, RecentPrior, Meaning) and name
             groups[kind, alone, spec.half_life, kind is Words and spec.owner].append((name, spec))
         else:
             groups[module_of(spec.type).Likelihood, spec.stands_alone and name].append((name, spec))
@@ -56,6 +58,17 @@ def derived(spec: ModelSpec) -> dict[str, DerivedSpec]:
             named[name := f"{term.owner}#{term.kind}#{digest[:10]}"] = term
             if name in spec.features:
                 raise ConfigError(f"features: {quote(name)} names a derived term; choose another")
+    # This name has no digest, so that the store refuses another encoder in the place of its own.
+    for owner, encoder in spec.encoders.items():
+        source = [{"type": "text", "fields": spec.features[owner].reads(owner)}]
+        named[f"{owner}#meaning"] = MeaningSpec(
+            kind="meaning",
+            owner=owner,
+            sources=source,
+            encoder=load_encoder(encoder).digest,
+            name=encoder,
+            descriptions=spec.descriptions,
+        )
     return named
 
 

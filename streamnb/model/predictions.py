@@ -1,5 +1,6 @@
 """What the model says of a batch of events."""
 
+import math
 from itertools import compress
 from typing import Any, Literal, Self
 
@@ -10,7 +11,7 @@ from streamnb.model.shares import Reason
 from streamnb.model.tables.arrays import Bools, Floats, Ints, Singles
 
 _BY_EVENT = ["log_posterior", "probabilities", "risks", "predicted", "decisions", "warming_up"]
-_BY_EVENT += ["evidence", "known", "reasons", "shares", "choices"]
+_BY_EVENT += ["evidence", "known", "reasons", "shares", "choices", "novelty"]
 
 
 class Predictions(Struct):
@@ -41,6 +42,8 @@ class Predictions(Struct):
     """For each event, if they were asked for."""
     shares: Floats | None = None
     """See `Posterior`."""
+    novelty: Floats | None = None
+    """If the model has vectors. It is NaN where that cannot be told."""
     choices: list[Choice] = []
     """For each event, under `[explore]`. `decisions` stay as the model meant them."""
 
@@ -63,6 +66,11 @@ class Predictions(Struct):
     def served(self) -> list[str | None]:
         """The decisions as they go out."""
         return [choice.decision for choice in self.choices] if self.choices else self.decisions
+
+    def novelties(self) -> list[float | None]:
+        """Empty for a model that has no vectors."""
+        found = [] if self.novelty is None else self.novelty.round(4).tolist()
+        return [None if math.isnan(one) else one for one in found]
 
     def statuses(self) -> list[Literal["ok", "warming_up"]]:
         return ["warming_up" if warming else "ok" for warming in self.warming_up.tolist()]

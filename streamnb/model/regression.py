@@ -21,6 +21,8 @@ ARBITRARY = 1e-4
 MOST_WEIGHTS = 96
 """Past so many, all the outputs of a kind share one weight."""
 
+_BESIDE_MEANING = 0.2
+"""A few labels' counts are mostly noise beside what an encoder knows, so they start lower."""
 _MOST_STEPS = 50
 _LEAST_GAIN = 0.05
 """The fit ends with a step that gains less than this, in nats over the whole sample."""
@@ -52,7 +54,8 @@ class Layout(Struct, dict=True):
         sizes = (alike := kinds[:, None] == kinds).sum(axis=1)
         heard = np.isin(roles, ["feature"] if self.late else ["feature", "derived"])
         mean = heard / np.sqrt(sizes) / (1 if self.late else max(len(set(kinds[heard])), 1))
-        mean[roles == "base"] = 1
+        mean *= _BESIDE_MEANING if "meaning" in roles else 1
+        mean[np.isin(roles, ["base", "meaning"])] = 1
         mean[roles == "tenant"] = mean[: (roles == "tenant").sum()]
         covariance = np.diag(0.4 / sizes) + alike * 0.2 / sizes**1.5
         if self.late:  # A trained model's counts say more than its first few new labels.

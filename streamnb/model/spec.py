@@ -1,5 +1,6 @@
 """What a model is made of, as the user declares it."""
 
+import re
 from collections.abc import Iterable
 from datetime import timedelta
 from functools import cached_property
@@ -61,6 +62,7 @@ class ModelSection(Options):
     weigh: bool | None = None
     recent: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     """The half-life, in labels, of the terms that follow drift."""
+    descriptions: dict[Name, Name] = {}
 
     @property
     def is_weighed(self) -> bool:
@@ -110,6 +112,26 @@ class ModelSpec(Options):
         return self.model.classes or first
 
     @cached_property
+    def encoders(self) -> dict[str, str]:
+        """By text feature that has one."""
+        each = ((name, getattr(spec, "encoder", None)) for name, spec in self.features.items())
+        return {name: encoder for name, encoder in each if encoder}
+
+    @cached_property
+    def descriptions(self) -> dict[str, str]:
+        """By class. A declared one's default is its name, if that has any letter."""
+        named = (name for name in self.classes or () if any(map(str.isalpha, name)))
+        given = {canonical(name) for name in self.model.descriptions}
+        defaults = {
+            name: re.sub(r"[_-]+", " ", name) for name in named if canonical(name) not in given
+        }
+        return defaults | self.model.descriptions if self.encoders else {}
+
+    @property
+    def has_vectors(self) -> bool:
+        return bool(self.encoders) or any(one.type == "vector" for one in self.features.values())
+
+    @cached_property
     def feature_fields(self) -> list[str]:
         """The event's fields that features read."""
         return _unique(field for name, spec in self.features.items() for field in spec.reads(name))
@@ -149,6 +171,16 @@ class ModelSpec(Options):
             for action, costs in table.items():
                 self.check_action(f"tenants.loss.{name}", action)
                 self._check_covers(f"tenants.loss.{name}.{action}", costs)
+        return self
+
+    @model_validator(mode="after")
+    def _check_descriptions(self) -> Self:
+        if len(distinct(list(self.model.descriptions))) > limits.CLASSES:
+            raise ValueError(f"model.descriptions: a model has at most {limits.CLASSES:,} classes")
+        for name in self.model.descriptions:
+            self.check_class("model.descriptions", name)
+            if not self.encoders:
+                raise ValueError("model.descriptions needs a text feature with an `encoder`")
         return self
 
     def check_action(self, key: str, action: str) -> None:

@@ -197,7 +197,7 @@ def _zeros(config: Config) -> Sums:
         "outcome": get_args(Outcome),
         "reason": get_args(Reason),
         "action": [*(config.loss or ()), *filter(None, [config.model.fallback])],
-        "why": ("decision", "audit"),
+        "why": ("decision", "novel", "audit"),
         "part": PARTS,
         "of": LOSSES,
         "quantity": get_args(Quantity) if config.is_closed_loop else (),

@@ -17,6 +17,7 @@ from streamnb.model.model import Model
 from streamnb.model.plan import terms_of
 from streamnb.model.tables.stored import SUMMARY, Tables
 from streamnb.model.terms.extractor import NO_FIELD, Extractor
+from streamnb.model.terms.meaning import MeaningSpec
 from streamnb.model.terms.term import DerivedSpec, Term
 
 
@@ -59,7 +60,7 @@ class Schema:
         stored = self._stored.features
         sets = [list(stored)] if feature_sets is None else map(self._members, feature_sets)
         specs = {
-            name: DerivedSpec(**stored[name])
+            name: (MeaningSpec if "encoder" in stored[name] else DerivedSpec)(**stored[name])
             if "kind" in stored[name]
             else from_fingerprint(stored[name])
             for name in sorted({name for names in sets for name in names} - self._own.keys())

@@ -184,7 +184,7 @@ class ReviewService:
             message: dict[str, Any] = msgspec.json.decode(stored)
             likeliest = sorted(chances.items(), key=lambda pair: -pair[1])[:_CANDIDATES]
             guess = Guess(why.against, likeliest) if chances and not item.is_audit else None
-            event = (message.get("event") or entry.fields or {}).copy()
+            event = (message.get("event") or entry.event).copy()
             for field in self._service.config.events.fields:  # A label would sway the reviewer.
                 event.pop(field, None)
             fields = fields_of(event, self._model, why if guess else None)

@@ -24,6 +24,7 @@ from streamnb.model.tables.classes import read_classes
 from streamnb.model.tables.sparse import Contents
 from streamnb.model.tables.stored import SUMMARY, pack, unpack
 from streamnb.model.tables.table import Summary
+from streamnb.model.tables.vectors import VECTORS
 from streamnb.positions import Position
 from streamnb.stores.layout import QUEUES
 from streamnb.stores.protocol import Head, Rows, Tables
@@ -96,10 +97,14 @@ def write_snapshot(
     return header
 
 
+def _is_binary(table: str) -> bool:
+    return table in _BINARY_VALUES or table.startswith(VECTORS)
+
+
 def _lines(table: str, keys: list[bytes], rows: Rows, classes: list[str]) -> Iterator[Line]:
-    plain = [key for key in keys if key == SUMMARY or "/" not in table]
+    plain = [key for key in keys if key == SUMMARY or "/" not in table or _is_binary(table)]
     for key in plain:
-        value = msgspec.json.encode(rows[key]) if table in _BINARY_VALUES else rows[key]
+        value = msgspec.json.encode(rows[key]) if _is_binary(table) else rows[key]
         yield Line(table, key.hex() if table in _BINARY_KEYS else key.decode(), msgspec.Raw(value))
     if packed := keys[len(plain) :]:
         depth = msgspec.json.decode(rows[SUMMARY], type=Summary).depth
@@ -170,7 +175,7 @@ def open_snapshot(path: Path) -> Iterator[Snapshot]:
 
 def _rows(table: str, lines: list[Line], slots: dict[str, int]) -> Rows:
     key_of = bytes.fromhex if table in _BINARY_KEYS else str.encode
-    value_of = msgspec.json.Decoder(bytes).decode if table in _BINARY_VALUES else bytes
+    value_of = msgspec.json.Decoder(bytes).decode if _is_binary(table) else bytes
     rows = {key_of(line.key): value_of(line.value) for line in lines if line.value}
     packed = [line for line in lines if not line.value]
     cells = [

@@ -37,6 +37,7 @@ _OPTIONAL = {
     "decided_at": "string",
     "config_hash": "string",
     "tenant": "string",
+    "novelty": "double",
     "propensity": "double",
     "explored": "boolean",
     "instead_of": "string",

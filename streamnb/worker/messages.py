@@ -19,7 +19,7 @@ from streamnb.ledger.scoring import Scored
 from streamnb.ledger.served import as_reasons, leading_shares
 from streamnb.ledger.unsent import Unsent
 from streamnb.model.fingerprint import config_hash
-from streamnb.model.predictions import by_name
+from streamnb.model.predictions import Predictions, by_name
 from streamnb.model.shares import Reason
 from streamnb.model.tables.arrays import Floats
 from streamnb.replica.replica import Replica
@@ -53,6 +53,7 @@ class Prediction(msgspec.Struct, gc=False):
     reasons: list[Reason] | UnsetType = UNSET
     decided_at: str | UnsetType = UNSET
     config_hash: str | UnsetType = UNSET
+    novelty: float | UnsetType | None = UNSET
     propensity: float | UnsetType = UNSET
     explored: bool | UnsetType = UNSET
     instead_of: str | UnsetType = UNSET
@@ -136,10 +137,7 @@ class Encoder:
         tenants = [[batch.tenants[record] or None for record in records]] if batch.tenants else []
         answer: Any = made.statuses(), made.predicted, made.served, *numbers, *shared, *tenants
         predictions = list(map(Prediction, ids, *answer))
-        for prediction, choice in zip(predictions, made.choices, strict=False):
-            prediction.propensity = choice.propensity
-            if choice.instead_of:
-                prediction.explored, prediction.instead_of = True, choice.instead_of
+        _add_extras(predictions, made)
         if not (features.ignored or output.copied or output.reasons or output.stamp):
             return predictions
         now = iso_time(batch.records.now)
@@ -197,6 +195,15 @@ class Encoder:
         specs = self._config.features.items()
         names = [name for name, spec in specs if not set(fields).isdisjoint(spec.reads(name))]
         return names + [field for field in fields if field not in self._config.feature_fields]
+
+
+def _add_extras(predictions: list[Prediction], made: Predictions) -> None:
+    for prediction, novelty in zip(predictions, made.novelties(), strict=False):
+        prediction.novelty = novelty
+    for prediction, choice in zip(predictions, made.choices, strict=False):
+        prediction.propensity = choice.propensity
+        if choice.instead_of:
+            prediction.explored, prediction.instead_of = True, choice.instead_of
 
 
 def dead_letter(letter: Unsent) -> bytes:

@@ -170,7 +170,9 @@ class Pipeline:
             else {}
         )
         for record, one in self._encoder.served_elsewhere(batch, new).items():
-            if referral := self._policy.referral(one.id, one.decision, one.status != "ok"):
+            if referral := self._policy.referral(
+                one.id, one.decision, one.status != "ok", one.novelty or None
+            ):
                 part, amounts = (
                     scored[0].of([record]).predictions,
                     features.inputs.amounts[[record]],

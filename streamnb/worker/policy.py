@@ -25,7 +25,7 @@ from streamnb.stores.protocol import Store
 class Referral(Struct):
     """Why an event goes to review."""
 
-    why: Literal["decision", "audit"]
+    why: Literal["decision", "novel", "audit"]
     regret: float
     is_owed: bool = False
     """Its decision is the review itself, so nothing else has dealt with the event."""
@@ -73,13 +73,18 @@ class Policy:
             if config.explore:
                 self._explore(part, early)
             if config.review:
+                self._refer_novel(part)
                 self._refer_by_lot(part)
         return referrals
 
-    def referral(self, given_id: object, decision: str | None, is_warming: bool) -> Referral | None:
+    def referral(
+        self, given_id: object, decision: str | None, is_warming: bool, novelty: float | None
+    ) -> Referral | None:
         """For an event that another process has decided, and found room for."""
         if self._reviewing and decision in (None, *self._reviewing):
             return Referral("decision", 0.0, self._is_owed(decision, is_warming))
+        if self._is_novel(novelty):
+            return Referral("novel", 0.0)
         return Referral("audit", 0.0) if lot(given_id) < self._audit_share else None
 
     def _is_owed(self, decision: str | None, is_warming: bool) -> bool:
@@ -122,6 +127,17 @@ class Policy:
             else:
                 made.choices[at] = Choice(made.decisions[at], round(1 - chance, 6))
 
+    def _refer_novel(self, part: "_Part") -> None:
+        each = enumerate(part.made.novelties())
+        novel, sent = {at for at, novelty in each if self._is_novel(novelty)}, part.referrals.sent
+        records = (pair for pair in part.places.items() if pair[1] in novel and pair[0] not in sent)
+        asking = {i: (Referral("novel", part.regrets[at]), part.regrets[at]) for i, at in records}
+        self._ration(part, asking)
+
+    def _is_novel(self, novelty: float | None) -> bool:
+        bar = self._config.review and self._config.review.novel
+        return isinstance(bar, float) and novelty is not None and novelty > bar
+
     def _refer_by_lot(self, part: "_Part") -> None:
         """The audits, and the events that are explored by a review."""
         made, share, asking = (
@@ -151,7 +167,9 @@ class Policy:
                     Choice(instead_of, 1 - chance) if record in declined else explored
                 )
 
-    def _ration(self, part: "_Part", asking: dict[int, tuple[Referral, float | None]]) -> list[int]:
+    def _ration(
+        self, part: "_Part", asking: Mapping[int, tuple[Referral, float | None]]
+    ) -> list[int]:
         """Send to review those that there is room for, each with its saving. Returns the others."""
         records, sent = [i for i in asking if i not in part.batch.erased], part.referrals.sent
         try:

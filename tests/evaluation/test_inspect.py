@@ -63,7 +63,7 @@ def test_a_feature_tells_nothing_of_the_events_that_lack_it(inspect, kind):
 
 
 @pytest.mark.parametrize("model", [{}, {"alpha": 0, "half_life": 30, "classes": [*"abcd"]}])
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "likelihood"])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("likelihood", "vector")])
 def test_every_type_tells_little_of_random_labels(inspect, streamnb, kind, model):
     found = inspect(events_of(kind, Random(1), 300), features=features_of(kind), model=model)
     assert 0 <= bits(found)["x"] < found["class_entropy"] / (1 if model else 3)

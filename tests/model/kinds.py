@@ -32,6 +32,7 @@ KINDS = {
         {"type": "time", "zone": "Asia/Kolkata"},
         lambda random: 1.7e9 + 3e4 * random.random(),
     ),
+    "vector": ("vector", lambda random: [random.gauss(0.3, 1) for _ in range(5)]),
     "likelihood": ("likelihood", lambda random: {name: -random.random() for name in "abc"}),
 }
 

@@ -34,6 +34,7 @@ class Spec(FrequenciesSpec):
     unseen: Literal["skip", "smooth"] = "skip"
     case_sensitive: bool = False
     max_vocabulary: Annotated[int, Field(ge=1)] | None = None
+    encoder: Annotated[str, Field(min_length=1)] | None = None
 
     def key(self, value: Any) -> bytes:
         return prepare(value, self.case_sensitive)

@@ -74,10 +74,16 @@ class Classes:
     """The slots of recent labels as they were spelt, for classes that are known to have labels."""
 
     def __init__(
-        self, declared: Sequence[str], min_labels: int, half_life: float | timedelta | None
+        self,
+        declared: Sequence[str],
+        min_labels: int,
+        half_life: float | timedelta | None,
+        described: Iterable[str] = (),
     ) -> None:
         self.min_labels = min_labels
         self.declared = {class_key(name): name for name in declared}
+        self._described = {class_key(name): name for name in described}
+        """These are there before their first label, and their description counts as one."""
         self.is_timed = isinstance(half_life, timedelta)
         if isinstance(half_life, timedelta):
             half_life = half_life / timedelta(milliseconds=1)
@@ -93,7 +99,18 @@ class Classes:
 
     @property
     def warming_up(self) -> bool:
-        return bool(np.count_nonzero(self.labels[self.order] >= self.min_labels) < 2)
+        return bool(
+            np.count_nonzero((self.labels + self.descriptions)[self.order] >= self.min_labels) < 2
+        )
+
+    @property
+    def descriptions(self) -> Any:
+        """By slot: whether its class has one."""
+        return (
+            np.array([class_key(name) in self._described for name in self.names])
+            if self._described
+            else 0
+        )
 
     def held(self) -> dict[str, int]:
         """The labels of each listed class."""
@@ -192,7 +209,7 @@ class Classes:
         held = _tally((self.labels, self.weights), slots, given, clocks, counted)
         self.version += len(slots)
         self._changed = True
-        if len(self.order) < held:
+        if len(self.order) < held or (self._described and not self.declared):
             self._arrange()
         return counted
 
@@ -212,7 +229,9 @@ class Classes:
     def _open_slot(self, name: str, coming: Iterable[str]) -> int:
         slot = self.slots
         if slot >= limits.CLASSES:  # Classes that have left keep their slots until then.
-            free = set(np.flatnonzero(self.labels == 0).tolist()) - set(map(self.slot, coming))
+            free = set(np.flatnonzero(self.labels + self.descriptions == 0).tolist()) - set(
+                map(self.slot, coming)
+            )
             slot = min(free, default=slot)
         if slot == self.slots:
             self.names.append(name)
@@ -225,7 +244,9 @@ class Classes:
         return slot
 
     def _arrange(self) -> None:
-        counted = sorted(np.flatnonzero(self.labels).tolist(), key=self.names.__getitem__)
+        counted = sorted(
+            np.flatnonzero(self.labels + self.descriptions).tolist(), key=self.names.__getitem__
+        )
         order = [self._slots[key] for key in self.declared] or counted
         self.order = np.array(order, np.int64)
         self.listed, self._held = [self.names[slot] for slot in order], {}
@@ -247,9 +268,9 @@ class Classes:
                     f"the stored model has {count:,} labels of the class {quote(name)}, which the "
                     "config leaves out; put it back, or start a new model under another model.name"
                 )
-        for key, name in self.declared.items():
+        for key, name in (known := self.declared or self._described).items():
             if key not in self._slots:
-                self._open_slot(name, coming=self.declared)
+                self._open_slot(name, coming=known)
         self._arrange()
 
     def emptied(self) -> Tables:

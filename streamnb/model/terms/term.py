@@ -42,6 +42,8 @@ class Context:
     classes: Classes
     alpha: float
     weighed: bool
+    shares: bool = True
+    """False if nothing may pass between tenants."""
     as_stored: Callable[[], bool] = bool
     """Whether the weights are still those of format 2, which were fitted with outliers left in."""
 
@@ -66,7 +68,7 @@ class Output(NamedTuple):
     owner: str
     kind: str
     """Outputs of one kind are expected to deserve similar weights."""
-    role: Literal["base", "feature", "derived", "extra", "tenant"] = "derived"
+    role: Literal["base", "feature", "derived", "extra", "tenant", "meaning"] = "derived"
     """Decides the weight that it has before any label has spoken: see `regression.Layout`."""
 
 

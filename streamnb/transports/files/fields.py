@@ -42,7 +42,12 @@ class Fields:
         ]
         tenant = config.tenants.field if config.tenants else None
         specs = config.features.items()
-        texts = [field for name, spec in specs if spec.type == "text" for field in spec.reads(name)]
+        texts = [
+            field
+            for name, spec in specs
+            if spec.type in ("text", "vector")
+            for field in spec.reads(name)
+        ]
         return cls(required, optional, config.number_fields, events, texts, needed_id, tenant)
 
     def is_single(self, field: str) -> bool:
