@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import UNSET, UnsetType, structs
@@ -25,7 +25,6 @@ from streamnb.model.tables.arrays import Floats
 from streamnb.replica.replica import Replica
 from streamnb.transports.protocol import Channel, Headers
 from streamnb.worker.avro_output import AvroOutput
-from streamnb.worker.policy import Referral
 
 _ORIGINAL_BYTES = 700_000
 """In base64, this still fits a broker's default limit of 1 MB."""
@@ -57,6 +56,17 @@ class Prediction(msgspec.Struct, gc=False):
     propensity: float | UnsetType = UNSET
     explored: bool | UnsetType = UNSET
     instead_of: str | UnsetType = UNSET
+
+
+class Referral(msgspec.Struct):
+    """Why an event goes to review."""
+
+    why: Literal["decision", "novel", "audit"]
+    regret: float
+    is_owed: bool = False
+    """Its decision is the review itself, so nothing else has dealt with the event."""
+    chance: float = 1.0
+    """If it was drawn by lot: that which it had of finding room."""
 
 
 class Outgoing(NamedTuple):

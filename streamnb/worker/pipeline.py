@@ -30,8 +30,8 @@ from streamnb.positions import Move, Moves
 from streamnb.replica.writer import Writer
 from streamnb.stores.protocol import NO_EDIT, Edit
 from streamnb.transports.protocol import Run, Sink, Source
-from streamnb.worker.messages import Encoder, Messages, Outgoing
-from streamnb.worker.policy import Policy, Referral
+from streamnb.worker.messages import Encoder, Messages, Outgoing, Referral
+from streamnb.worker.policy import Policy
 from streamnb.worker.report import report_on
 
 
@@ -164,31 +164,20 @@ class Pipeline:
             self.writer.insist(partial(self.ledger.note_choices, batch, drawn))
         if not self._queue:
             return
-        reviews = (
-            {i: (referrals[i], messages[i]) for i in referrals.keys() & records}
-            if referrals
-            else {}
-        )
-        for record, one in self._encoder.served_elsewhere(batch, new).items():
-            if referral := self._policy.referral(
-                one.id, one.decision, one.status != "ok", one.novelty or None
-            ):
-                part, amounts = (
-                    scored[0].of([record]).predictions,
-                    features.inputs.amounts[[record]],
-                )
-                regret = self._replica.model.loss.regrets(part.probabilities, amounts).clip(0)
-                referral.regret = float(regret[0])
-                reviews[record] = referral, self._encoder.review(batch, record, one, referral.why)
-        items = (
-            (
-                Item(one.regret, one.why == "audit", batch.stream_time(i), is_owed=one.is_owed),
-                message,
-            )
-            for i, (one, message) in reviews.items()
-        )
-        if offered := dict(zip(keys_of(batch.names(list(reviews))), items, strict=True)):
-            self.writer.insist(partial(self._queue.add, offered))
+        reviews = {
+            record: (referrals[record], messages[record]) for record in referrals.keys() & records
+        }
+        for record, served in self._encoder.served_elsewhere(batch, new).items():
+            own, amounts = scored[0].of([record]).predictions, features.inputs.amounts[[record]]
+            if one := self._policy.served_elsewhere(served, own, amounts):
+                reviews[record] = one, self._encoder.review(batch, record, served, one.why)
+        offered = {}
+        for key, (record, (one, message)) in zip(
+            keys_of(batch.names(list(reviews))), reviews.items(), strict=True
+        ):
+            at = batch.stream_time(record)
+            offered[key] = Item(one.regret, one.why == "audit", at, is_owed=one.is_owed), message
+        self.writer.insist(partial(self._queue.add, offered))
 
     def _log_decisions(self, batch: Batch, due: list[Scored]) -> None:
         """In a closed loop, other models of the stream must learn what this one has decided."""

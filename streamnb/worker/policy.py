@@ -1,10 +1,10 @@
 """The policy stage: from the action of least risk to the decision that goes out."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from functools import partial
 from itertools import compress
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct, field
 from msgspec.structs import astuple
@@ -18,19 +18,13 @@ from streamnb.ledger.policy import Gaps, Request, grant, lot
 from streamnb.ledger.review_queue import ReviewQueue
 from streamnb.ledger.scoring import Scored
 from streamnb.model.predictions import Predictions
+from streamnb.model.tables.arrays import Floats
 from streamnb.replica.replica import Replica
 from streamnb.stores.protocol import Store
+from streamnb.worker.messages import Prediction, Referral
 
-
-class Referral(Struct):
-    """Why an event goes to review."""
-
-    why: Literal["decision", "novel", "audit"]
-    regret: float
-    is_owed: bool = False
-    """Its decision is the review itself, so nothing else has dealt with the event."""
-    chance: float = 1.0
-    """If it was drawn by lot: that which it had of finding room."""
+_Asking = dict[int, tuple[Referral, float | None]]
+"""By record: its referral, and what that would save; None if it was drawn by lot."""
 
 
 class Referrals(Struct):
@@ -44,12 +38,8 @@ class Policy:
     """Rations reviews and explores. Without a `store`, it can grant no review that is rationed."""
 
     def __init__(self, replica: Replica, queue: ReviewQueue | None, store: Store | None) -> None:
-        self._replica, self._config, self._queue, self._store = (
-            replica,
-            replica.config,
-            queue,
-            store,
-        )
+        self._replica, self._config = replica, replica.config
+        self._queue, self._store = queue, store
         self._gaps, review = Gaps(), replica.config.review
         self._reviewing = review.actions if review else []
         self._audit_share = review.audit_share if review else 0.0
@@ -64,10 +54,8 @@ class Policy:
             going = set(batch.records.unpublished(records))
             places = {record: at for at, record in enumerate(records) if record in going}
             made.decisions = list(made.decisions)
-            regrets = self._replica.model.loss.regrets(
-                made.probabilities, features.inputs.amounts[records]
-            )
-            part = _Part(batch, made, places, regrets.clip(0).tolist(), referrals)
+            regrets = self._regrets(made, features.inputs.amounts[records])
+            part = _Part(batch, made, places, regrets, referrals)
             if self._reviewing:
                 self._refer_decisions(part)
             if config.explore:
@@ -77,22 +65,26 @@ class Policy:
                 self._refer_by_lot(part)
         return referrals
 
-    def referral(
-        self, given_id: object, decision: str | None, is_warming: bool, novelty: float | None
+    def served_elsewhere(
+        self, served: Prediction, made: Predictions, amounts: Floats
     ) -> Referral | None:
-        """For an event that another process has decided, and found room for."""
+        """For one event that another process has decided, and found room for."""
+        [regret], decision = self._regrets(made, amounts), served.decision
         if self._reviewing and decision in (None, *self._reviewing):
-            return Referral("decision", 0.0, self._is_owed(decision, is_warming))
-        if self._is_novel(novelty):
-            return Referral("novel", 0.0)
-        return Referral("audit", 0.0) if lot(given_id) < self._audit_share else None
+            return Referral("decision", regret, self._is_owed(decision, served.status != "ok"))
+        if self._is_novel(served.novelty or None):
+            return Referral("novel", regret)
+        return Referral("audit", regret) if lot(served.id) < self._audit_share else None
+
+    def _regrets(self, made: Predictions, amounts: Floats) -> list[float]:
+        return list(self._replica.model.loss.regrets(made.probabilities, amounts).clip(0).tolist())
 
     def _is_owed(self, decision: str | None, is_warming: bool) -> bool:
         return decision is not None and (bool(self._others) or is_warming)
 
     def _refer_decisions(self, part: "_Part") -> None:
         """An event that got no decision needs a person too, and its label ends the warming up."""
-        made, asking, instead = part.made, dict[int, tuple[Referral, float | None]](), {}
+        made, asking, instead = part.made, _Asking(), {}
         for record, at in part.places.items():
             if (decision := made.decisions[at]) is None or decision in self._reviewing:
                 saving, is_warming = part.regrets[at], bool(made.warming_up[at])
@@ -131,7 +123,9 @@ class Policy:
         each = enumerate(part.made.novelties())
         novel, sent = {at for at, novelty in each if self._is_novel(novelty)}, part.referrals.sent
         records = (pair for pair in part.places.items() if pair[1] in novel and pair[0] not in sent)
-        asking = {i: (Referral("novel", part.regrets[at]), part.regrets[at]) for i, at in records}
+        asking: _Asking = {
+            i: (Referral("novel", part.regrets[at]), part.regrets[at]) for i, at in records
+        }
         self._ration(part, asking)
 
     def _is_novel(self, novelty: float | None) -> bool:
@@ -140,36 +134,25 @@ class Policy:
 
     def _refer_by_lot(self, part: "_Part") -> None:
         """The audits, and the events that are explored by a review."""
-        made, share, asking = (
-            part.made,
-            self._audit_share,
-            dict[int, tuple[Referral, float | None]](),
-        )
-        for record, at in part.places.items() if share or made.choices else ():
-            if (
-                made.choices
-                and made.choices[at].instead_of
-                and made.choices[at].decision in self._reviewing
-            ):
+        choices, asking = part.made.choices, _Asking()
+        for record, at in part.places.items() if self._audit_share or choices else ():
+            if choices and choices[at].instead_of and choices[at].decision in self._reviewing:
                 asking[record] = Referral("decision", part.regrets[at], True), None
             elif (
-                share and record not in part.referrals.sent and lot(part.batch.ids[record]) < share
+                record not in part.referrals.sent
+                and lot(part.batch.ids[record]) < self._audit_share
             ):
                 asking[record] = Referral("audit", part.regrets[at]), None
         declined = set(self._ration(part, asking))
-        for record, (referral, _) in asking.items():
-            if referral.is_owed:
-                decision, chance, instead_of = astuple(made.choices[at := part.places[record]])
-                explored = Choice(
-                    decision, max(round(chance * referral.chance, 6), 1e-6), instead_of
-                )
-                made.choices[at] = (
-                    Choice(instead_of, 1 - chance) if record in declined else explored
-                )
+        for record in (record for record in asking if asking[record][0].is_owed):
+            decision, chance, instead_of = astuple(choices[at := part.places[record]])
+            if record in declined:
+                choices[at] = Choice(instead_of, 1 - chance)
+            else:
+                chance = max(round(chance * asking[record][0].chance, 6), 1e-6)
+                choices[at] = Choice(decision, chance, instead_of)
 
-    def _ration(
-        self, part: "_Part", asking: Mapping[int, tuple[Referral, float | None]]
-    ) -> list[int]:
+    def _ration(self, part: "_Part", asking: _Asking) -> list[int]:
         """Send to review those that there is room for, each with its saving. Returns the others."""
         records, sent = [i for i in asking if i not in part.batch.erased], part.referrals.sent
         try:
@@ -185,9 +168,7 @@ class Policy:
         part.referrals.declined.update(asking[record][0].why for record in declined)
         return declined
 
-    def _room_in_queue(
-        self, part: "_Part", asking: Mapping[int, tuple[Referral, float | None]]
-    ) -> tuple[list[int], list[int]]:
+    def _room_in_queue(self, part: "_Part", asking: _Asking) -> tuple[list[int], list[int]]:
         """The records that are there already, as a repeated one may be; and those that fit."""
         if not (asking and self._queue and part.batch.records.are_served_by(self._config)):
             return [], list(asking)
@@ -207,15 +188,18 @@ class Policy:
         """By record, as `grant` gives it."""
         if not (savings and self._config.review and (capacity := self._config.review.capacity)):
             return dict.fromkeys(savings, 1.0)
-        each = savings.items()
-        requests = [
-            Request(batch.stream_time(i), one, lot(batch.ids[i], b"ties")) for i, one in each
-        ]
-        return (
-            dict(zip(savings, grant(self._store, capacity, requests), strict=True))
-            if self._store
-            else {}
-        )
+        if self._store is None:
+            return {}
+        requests, is_served = [], batch.records.are_served_by(self._config)
+        for record, saving in savings.items():
+            # Reviewers get a backlog at once, but a shadow is judged as if it had kept up.
+            at = (
+                batch.stream_time(record)
+                if is_served or batch.times
+                else batch.records.first_seen[record]
+            )
+            requests.append(Request(at, saving, lot(batch.ids[record], b"ties")))
+        return dict(zip(savings, grant(self._store, capacity, requests), strict=True))
 
 
 class _Part(NamedTuple):

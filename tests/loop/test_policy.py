@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from streamnb.config import Config
 from streamnb.errors import ConfigError, UnavailableError
@@ -259,3 +260,13 @@ def test_without_costs_a_class_can_go_to_review_and_keeps_its_decision_when_ther
 def test_a_config_that_could_not_work_is_refused(changes, cause):
     with pytest.raises(ConfigError, match=cause):
         Config.parse(sections(**changes))
+
+
+def test_a_shadow_rations_a_backlog_by_the_times_of_its_records():
+    review = {"actions": ["review"], "capacity": "2/d"}
+    rig = worker(model=UNSURE | {"shadow": True}, loss=WITH_REVIEW, review=review, events=None)
+    poll = rig.poll
+    rig.poll = lambda limit: (runs := poll(limit)) and [replace(runs[0], backlog_end=99)]
+    for day, event in enumerate(payments(5)):
+        rig.timestamp = START + 2 * day * DAY
+        assert rig.feed(event | {"amount": 500})[0]["decision"] == "review"

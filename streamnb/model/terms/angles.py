@@ -78,10 +78,8 @@ class Discriminant(Term[Spec, Vectors]):
         for key, nearness in measured.items():
             if own := self.scatters.get(key):
                 # Those of a model half this size would be lower, and make all else seem familiar.
-                kept = min(
-                    max(int(own.dense(self.classes.slots)[:, -1].sum()) // 2, _FEWEST_RECENT),
-                    RECENT,
-                )
+                half = int(own.dense(self.classes.slots)[:, -1].sum()) // 2
+                kept = min(max(half, _FEWEST_RECENT), RECENT)
                 own.nearness = [*own.nearness, *nearness.tolist()][-kept:]
         if shared := self.scatters.get():
             first = self.classes.clock - len(column)
@@ -111,9 +109,10 @@ class Discriminant(Term[Spec, Vectors]):
         youth, classes = np.zeros(self.classes.slots), self.classes
         if (shared := self.scatters.get()) and shared.born:
             first, grown = min(shared.born.values()), _YOUTH * len(classes.order)
-            for slot in (
+            described = (
                 at for at in classes.order if class_key(classes.names[at]) in self.descriptions
-            ):
+            )
+            for slot in described:
                 born = shared.born.get(slot, classes.clock)
                 age = classes.clock - born
                 youth[slot] = (born - first) / (born - first + age + grown) * grown / (grown + age)
