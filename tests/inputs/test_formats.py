@@ -175,7 +175,10 @@ def test_predictions_in_avro_are_read_by_confluents_deserializer(registry_server
     for message, expected in zip(as_avro, plain, strict=True):
         found = read(message, where)
         found["fields"]["items"] = json.loads(found["fields"]["items"])
-        differing = {"id": str(expected["id"]), "ignored": None, "tenant": None}
+        differing = dict.fromkeys(
+            ("ignored", "tenant", "novelty", "propensity", "explored", "instead_of")
+        )
+        differing["id"] = str(expected["id"])
         assert found == expected | differing | {"model_epoch": found["model_epoch"]}
 
 

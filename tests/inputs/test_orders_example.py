@@ -43,7 +43,7 @@ def test_it_ends_equal_to_a_fresh_fit(kafka_server, registry_server, redis_url, 
         model = stored_model(site.config).model
         with closing(open_store(site.config)) as store:
             rows = [row for page in store.scan(ENTRIES) for row in page.values()]
-        # After a replay, a window may end up to 3% of its length late.
+        # An order is assumed good after the mean delay of the chargebacks, which varies.
         pending = {int(entry.id) for entry in map(decode_entry, rows) if not entry.counted}
 
     served = {decision["id"]: decision for decision in decisions}
@@ -52,8 +52,8 @@ def test_it_ends_equal_to_a_fresh_fit(kafka_server, registry_server, redis_url, 
     labelled = []
     for order, at, disputed in shop["history"](now):
         days, number = (now - at) / shop["DAY"], order["order_id"]
-        has_ended = days > 31 or (days >= 30 and number not in pending)
-        if disputed or (has_ended and served[number]["decision"] == "approve"):
+        has_waited = days > 31 or (days >= 1 and number not in pending)
+        if disputed or (has_waited and served[number]["decision"] == "approve"):
             labelled.append(order | {"label": "fraud" if disputed else "legit"})
     assert 0 < sum(one["decision"] == "block" for one in decisions) < 1_000
     found = rivals(model, model.read(labelled[::20], {}))["plain"].probability_dicts()

@@ -49,7 +49,7 @@ def test_decisions_and_reviews_are_those_published(judged):
     worker, pairs = judged
     assert worker.nonzero("decisions_total") == Counter(p["decision"] for p, _ in pairs)
     whys = Counter(message["why"] for message in worker.messages["reviews"])
-    assert worker.metric("reviews_total") == whys
+    assert worker.nonzero("reviews_total") == whys
     assert worker.metric("prediction_confidence_bucket")["0.8"] == sum(
         confidence(p) <= 0.8 for p, _ in pairs
     )

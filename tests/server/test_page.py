@@ -127,7 +127,10 @@ def test_a_refused_answer_is_not_tried_again_over_its_correction(ask, visit):
 def test_events_text_stays_text(start, visit):
     markup = "<img src=x onerror=alert(1)><script>alert(2)</script>"
     ask = start(
-        features={"text": "text"}, feedback={}, review={"actions": [markup, "ok"], "fields": "all"}
+        features={"text": "text"},
+        model={"classes": [markup, "ok"]},
+        feedback={},
+        review={"actions": [markup, "ok"], "fields": "all"},
     )
     ask("/v1/events", [{"text": word, "label": word, "labeler": markup} for word in (markup, "ok")])
     ask("/v1/decide", {"id": markup, "text": markup, markup: markup})
