@@ -72,7 +72,7 @@ class Assumptions:
             entry = entries.open(key)
             # An explored event stands for many, so a wrong assumption would mislead as much.
             is_explored = entry.decided and entry.decided.instead_of
-            if entry.served is None or not _is_open(entry) or entry.kept or is_explored:
+            if not entry.is_decided or not _is_open(entry) or entry.kept or is_explored:
                 entries.leave(key)
         recount = Recount(self._replica)
         choices = self._served(list(entries.values())).choices
@@ -154,7 +154,9 @@ class Assumptions:
             at: entry.served for at, entry in enumerate(entries) if entry.served is not None
         }
         evaluations = recall(self._store, model, pointers, inputs.amounts)
-        if lost := sorted(set(pointers).difference(*(one.changes for one in evaluations))):
+        if lost := sorted(
+            set(range(len(entries))).difference(*(one.changes for one in evaluations))
+        ):
             self._replica.sync(own := model.read([events[at] for at in lost], {}))
             evaluations.append(Evaluation(lost, predict(model, own)))
         decisions = {

@@ -166,6 +166,11 @@ class Entry(msgspec.Struct, omit_defaults=True, rename=_SHORT):
         return self.erased or self.receipt is not None
 
     @property
+    def is_decided(self) -> bool:
+        """Whether it is an event that was given a decision, here or by another model."""
+        return self.fields is not None and (self.served is not None or self.decided is not None)
+
+    @property
     def is_waiting(self) -> bool:
         return self.fields is None and not self.is_closed
 

@@ -83,8 +83,7 @@ class Expiry:
                 self.entries.queue_again(key)
             elif not (entry.kept or entry.is_closed):
                 self._going.append(key)
-                is_scored = entry.served is not None and not (self._skims or group.renewed)
-                if is_scored:
+                if entry.is_decided and not (self._skims or group.renewed):
                     self.ended[key] = (group.at + window) * (self._now - group.at > window)
 
     def _is_after_gap(self, entry: Entry, group: Group) -> bool:

@@ -105,7 +105,7 @@ class Recount:
         self._keys.append(key)
         self._entries.append(entry)
         self._sources.append((fields if label else {}) if record is None else record)
-        is_served = entry.served is not None and self._replica.config.is_closed_loop
+        is_served = entry.is_decided and self._replica.config.is_closed_loop
         entry.pending |= is_served and not entry.kept
         entry.counted, entry.counted_weight = label, self._weight(entry) if label else 1.0
         entry.counted_at = entry.happened or (said.at if (said := entry.latest()) else 0.0)

@@ -33,7 +33,9 @@ def score(
     asking = records.unpublished(features.unlabelled)
     if plan.early or len(asking) < len(features.unlabelled):
         # An event that the store had lost is scored again for the ledger, though it was published.
-        asking = sorted({*asking, *plan.arrivals.records}.difference(plan.early.values()))
+        asking = sorted(
+            {*asking, *plan.arrivals.records, *plan.renewed}.difference(plan.early.values())
+        )
     inputs, reasons = features.inputs.take(asking), replica.config.output.reasons
     scored = [Scored(asking, predict(replica.model, inputs, reasons))] if asking else []
     for one in tested if plan.early else ():

@@ -156,3 +156,16 @@ def test_a_labelled_event_that_is_pushed_out_is_judged_then():
     rig.feed(SMALL | {"id": 0})
     rig.feed({"id": 0, "label": "fraud"}, SMALL | {"id": 1}, SMALL | {"id": 2})
     assert [verdicts.truths for verdicts in rig.verdicts] == [["fraud"]]
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_replay_assumes_an_event_that_it_meets_after_the_word_of_its_decision(crashes):
+    live, rebuilt = assuming(), assuming()
+    live.feed(SMALL | {"id": 1}, LARGE | {"id": 2})
+    rebuilt.beside("streamnb.journal").feed(*live.messages["journal"])
+    rebuilt.published = 2
+    if crashes:
+        rebuilt.worker.ledger.keep = lambda *_: []
+    assert rebuilt.feed(SMALL | {"id": 1}, LARGE | {"id": 2}) == []
+    assert later(rebuilt, 101) == {"legit": 1, "fraud": 0}
+    assert [verdicts.truths for verdicts in rebuilt.verdicts] == [["legit"]]
