@@ -40,7 +40,7 @@ class Expiry:
         self.entries, self._edit = Entries(store, {}), Edit()
         self.ended: dict[bytes, float] = {}
         """In a closed loop: the scored events that go, with their window's end, or 0 if early."""
-        self._returning: list[bytes] = []
+        self._returning: set[bytes] = set()
         """Those that came after a gap, before the clock had followed them. They wait again."""
         self._going: list[bytes] = []
         self._bare = Rows()
@@ -79,7 +79,7 @@ class Expiry:
             if entry.erased and 0 < (entry.happened or entry.at) <= group.at + limits.SKEW_SECONDS:
                 self._going.append(key)
             elif not (entry.kept or entry.is_closed) and self._is_after_gap(entry, group):
-                self._returning.append(key)
+                self._returning.add(key)
                 self.entries.queue_again(key)
             elif not (entry.kept or entry.is_closed):
                 self._going.append(key)

@@ -11,7 +11,6 @@ from streamnb.ledger.served import recall
 from streamnb.model.inputs import Inputs
 from streamnb.model.learning import Changes, Evaluation, Removals
 from streamnb.model.tables.classes import class_key
-from streamnb.model.verdicts import Verdicts, judged
 from streamnb.monitoring.protocol import Outcome
 from streamnb.replica.replica import Replica
 from streamnb.replica.writer import Writer
@@ -138,14 +137,13 @@ class Recount:
                 one.predictions.evidence = None
         return changes
 
-    def commit(self, writer: Writer, entries: Entries, edit: Edit) -> list[Verdicts]:
+    def commit(self, writer: Writer, entries: Entries, edit: Edit) -> None:
         """Apply what was collected, in one write with these entries and this edit."""
         changes = self.changes()
         with writer.transaction(*changes.all_inputs()):
             clock = self._replica.model.classes.clock
-            self.applied(changes, evaluations := writer.apply(changes))
+            self.applied(changes, writer.apply(changes))
             writer.commit(edit | entries.rows(clock))
-        return judged(self._replica.model, changes, evaluations)
 
     def applied(self, changes: Changes, evaluations: list[Evaluation]) -> None:
         """Note in the entries what only applying the changes could tell."""

@@ -127,7 +127,7 @@ class ModelSpec(Options):
         }
         return defaults | self.model.descriptions if self.encoders else {}
 
-    @property
+    @cached_property
     def has_vectors(self) -> bool:
         return bool(self.encoders) or any(one.type == "vector" for one in self.features.values())
 
