@@ -11,7 +11,7 @@ from streamnb import limits
 from streamnb.cli.options import ConfigFile, reads_config
 from streamnb.cli.printing import counted, say
 from streamnb.cli.reading import progress_bar, reads_files
-from streamnb.config import Config, EventsSection
+from streamnb.config import EventsSection
 from streamnb.errors import ConfigError, StreamnbError
 from streamnb.events.codec import Codec
 from streamnb.events.records import Records
@@ -34,7 +34,7 @@ def command(
     config, shape = given.for_files(topic), given.shapes.get(topic, given.events)
     if shape.format != "json" or shape.id.startswith("$header."):
         raise ConfigError(f"`send` writes JSON without headers, which does not fit {topic}")
-    sent = unsent = 0
+    codec, sent, unsent = Codec(config), 0, 0
     with closing(KafkaSender(config, topic)) as sender, progress_bar() as progress:
         for run in read_runs(file, reading, config, config.worker.batch_size, progress):
             # A bad event is sent like any other, and the worker makes a dead letter of it. One that
@@ -43,7 +43,7 @@ def command(
             for index in sorted(too_large):
                 say(f"Record {run.offsets[index]} is not sent: it is larger than 1 MiB.")
             kept = [index for index in range(len(run.values)) if index not in too_large]
-            values, keys = _messages(run, config, shape)
+            values, keys = _messages(run, codec, shape)
             sender.send([values[index] for index in kept], [keys[index] for index in kept])
             sent, unsent = sent + len(kept), unsent + len(too_large)
     say(f"Sent {counted(sent, 'event')} to {topic}.")
@@ -52,11 +52,11 @@ def command(
 
 
 def _messages(
-    run: Run, config: Config, wanted: "EventsSection"
+    run: Run, codec: Codec, wanted: "EventsSection"
 ) -> tuple[list[bytes], list[bytes | None]]:
     """Each record's value and key, as a topic of the `wanted` shape has them."""
-    decoded = Codec(config).decode(records := Records([run], now=0))
-    batch, values = shape(records, decoded, config), list(run.values)
+    decoded = codec.decode(records := Records([run], now=0))
+    batch, values = shape(records, decoded, codec.config), list(run.values)
     keys = batch.keys(range(len(values)))
     for index, message in enumerate(decoded.events):
         if index not in batch.nameless and wanted.id.startswith("$key."):

@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+import re
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -13,6 +14,11 @@ from streamnb.server.replies import RefusedError
 PAGE = {"/review": "review.html", "/review.css": "review.css", "/review.js": "review.js"}
 """The review page's files, which hold nothing of a model's, so that any link may lead to them."""
 _OPEN = {"/", "/metrics", "/healthz", "/readyz", *PAGE}
+_OF_PROXY = re.compile(
+    rb"forwarded|(?:^| )(?:via\b|cdn-loop|x-real-|x-original-|x-envoy-|x-amzn-|cf-|tailscale-)"
+    rb"|client-?ip"
+)
+"""Finds the name of a header that only a proxy adds, among names with spaces between them."""
 
 
 def is_loopback(host: str) -> bool:
@@ -29,14 +35,14 @@ class Guard:
         self._known_host = b""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if refusal := self._refusal(scope["path"], dict(scope["headers"])):
+        if refusal := self._refusal(scope, dict(scope["headers"])):
             status, body = refusal.reply
             headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
             await Response(body, status, headers, "application/json")(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
-    def _refusal(self, path: str, headers: dict[bytes, bytes]) -> RefusedError | None:
+    def _refusal(self, scope: Scope, headers: dict[bytes, bytes]) -> RefusedError | None:
         host = headers.get(b"host", b"localhost")
         # Any site can have its own name lead to 127.0.0.1, which makes it the same origin.
         if not self._token and host != self._known_host:
@@ -46,8 +52,11 @@ class Guard:
             if host != self._known_host:
                 why = "without serve.token, only requests for localhost are answered"
                 return RefusedError(403, "forbidden", why)
-        if path in _OPEN:
+        if scope["path"] in _OPEN:
             return None
+        if not self._token and _is_forwarded(headers, scope["http_version"]):
+            why = "a request that comes through a proxy needs a token; set serve.token"
+            return RefusedError(403, "forbidden", why)
         if _is_foreign(headers, host):
             return RefusedError(403, "forbidden", "a page of another origin may not ask")
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
@@ -56,6 +65,13 @@ class Guard:
         ):
             return RefusedError(401, "unauthorized", "send the header Authorization: Bearer TOKEN")
         return None
+
+
+def _is_forwarded(headers: dict[bytes, bytes], version: str) -> bool:
+    """A proxy on this machine connects from loopback, and may put its own `Host` on a request."""
+    # A bare `proxy_pass` of nginx adds no header, but asks HTTP/1.0 to close, as it would anyway.
+    is_nginx = version == "1.0" and headers.get(b"connection") == b"close"
+    return is_nginx or bool(_OF_PROXY.search(b" ".join(headers)))
 
 
 def _is_foreign(headers: dict[bytes, bytes], host: bytes) -> bool:

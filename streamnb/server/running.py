@@ -12,13 +12,13 @@ from typing import Any
 
 import uvicorn
 from starlette.routing import Route
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from streamnb.config import Config
 from streamnb.config.servers import ServeSection
 from streamnb.errors import ConfigError, StreamnbError, quote
 from streamnb.monitoring.telemetry import Telemetry
 from streamnb.replica.replica import refuse_if_emptied
+from streamnb.server.connections import KEEP_ALIVE_SECONDS, MOST_CONNECTIONS, Connection
 from streamnb.server.guard import is_loopback
 from streamnb.server.routes import application
 from streamnb.server.service import STOP_SECONDS, Service
@@ -27,30 +27,9 @@ from streamnb.stores import open_store
 
 log = logging.getLogger(__name__)
 
-MOST_CONNECTIONS = 1_024
-IDLE_SECONDS = 10.0
 _GRACE_SECONDS = 30
 
 Task = Callable[[Service], Coroutine[Any, Any, None]]
-
-
-class _Impatient(HttpToolsProtocol):
-    """Closes a connection that has long sent no whole request. uvicorn would keep it for ever."""
-
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        self._timer = self.loop.call_later(IDLE_SECONDS, self._check, None)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._timer.cancel()
-        super().connection_lost(exc)
-
-    def _check(self, before: Any) -> None:
-        cycle: Any = self.cycle
-        if cycle is before and (cycle is None or cycle.response_complete or cycle.more_body):
-            self.transport.close()
-        else:
-            self._timer = self.loop.call_later(IDLE_SECONDS, self._check, cycle)
 
 
 class Server(ExitStack):
@@ -77,7 +56,7 @@ class Server(ExitStack):
             self.push(stack.pop_all())
         settings = uvicorn.Config(
             application(self.service, token, *more),
-            http=_Impatient,
+            http=Connection,
             lifespan="off",
             ws="none",
             log_config=None,
@@ -86,6 +65,7 @@ class Server(ExitStack):
             proxy_headers=False,
             server_header=False,
             limit_concurrency=MOST_CONNECTIONS,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )
         self._server = uvicorn.Server(settings)

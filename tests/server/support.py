@@ -80,6 +80,7 @@ def serving(url="memory://", headers=None, **sections):
         try:
             client = Client(port, headers).wait()
             client.service = server.service
+            client.connections = server._server.server_state.connections
             yield client
         finally:
             server.stop()

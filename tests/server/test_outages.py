@@ -9,7 +9,7 @@ from threading import Event, Thread
 
 import pytest
 
-from streamnb.server import recent, running, service
+from streamnb.server import connections, recent, service
 from tests.server.support import LESSONS, MAIL, Client
 from tests.servers.deployment import Deployment
 from tests.servers.redis import RedisServer
@@ -137,7 +137,7 @@ def test_no_request_waits_for_the_model_to_be_described(start, monkeypatch):
     "sent", [b"", b"GET /healthz HT", b"POST /v1/decide HTTP/1.1\r\nContent-Length: 9\r\n\r\n{"]
 )
 def test_a_connection_that_sends_no_whole_request_is_closed(start, monkeypatch, sent):
-    monkeypatch.setattr(running, "IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(connections, "REQUEST_SECONDS", 0.5)
     with socket.create_connection(("127.0.0.1", start(**MAIL).port), timeout=60) as idle:
         idle.sendall(sent)
         assert idle.recv(99) == b""
