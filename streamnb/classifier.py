@@ -231,6 +231,12 @@ class Classifier:
         self._names = FieldNames([*state.model.spec.fields, *of_label])
         return self
 
+    def _take_counts(self, other: "Classifier") -> Self:
+        """Go on from a classifier that has only some of these features."""
+        other._write(file := io.BytesIO())
+        snapshot = Snapshot(io.BytesIO(file.getvalue()), "the model")
+        return self._hold(read_model(snapshot, self._model.spec))
+
     def _follow(self, path: Path, url: str | None) -> Self:
         config = load_config(path, url)
         store = open_store(config, create=False)

@@ -16,7 +16,7 @@ __all__ = ["StreamNBClassifier"]
 class StreamNBClassifier(base.Classifier):
     """Takes the arguments of `streamnb.Classifier`, which it holds as `model` from the first label.
 
-    Without `features`, each field of the first event is one, by the type of its value.
+    Without `features`, each field of the first event is one, by the type of its first value.
 
     >>> model = StreamNBClassifier()
     >>> model.learn_one({"text": "lunch at noon"}, False)
@@ -43,16 +43,22 @@ class StreamNBClassifier(base.Classifier):
         self.half_life, self.weigh, self.recent, self.tenants = half_life, weigh, recent, tenants
         self.model: Classifier | None = None
         self._labels, self._fields = OwnLabels(), dict[str, Any]()
+        self._blank = set[str]()
+        """The fields of the first event that have yet to have a value."""
 
     def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = 1.0) -> None:
         event = self._event(x)
         if self.model is None:
             self._fields = dict(self.features or sorted(default_features([event]).items()))
-            self.model = Classifier(**self._get_params() | {"features": self._fields})
-        if not self.features and (unknown := event.keys() - self._fields.keys()):
+            self._blank = set() if self.features else event.keys() - self._fields.keys()
+            self.model = self._untrained()
+        elif self._blank and (late := default_features([{n: event.get(n) for n in self._blank}])):
+            self._fields, self._blank = self._fields | late, self._blank - late.keys()
+            self.model = self._untrained()._take_counts(self.model)
+        if not self.features and (unknown := event.keys() - self._fields.keys() - self._blank):
             warnings.warn(
-                f"the field {quote(min(unknown))} is ignored, since the first event had no value "
-                "for it; pass `features`",
+                f"the field {quote(min(unknown))} is ignored, since the first event lacked it; "
+                "pass `features`",
                 stacklevel=2,
             )
         self._labels.add(y)
@@ -61,6 +67,9 @@ class StreamNBClassifier(base.Classifier):
     def predict_proba_one(self, x: Mapping[Any, Any]) -> dict[Any, float]:
         chances = self.model.predict_proba_one(self._event(x)) if self.model else {}
         return {self._labels[name]: chance for name, chance in chances.items()}
+
+    def _untrained(self) -> Classifier:
+        return Classifier(**self._get_params() | {"features": self._fields})
 
     def _event(self, x: Mapping[Any, Any]) -> dict[str, Any]:
         """River's events may lack any field, and have numbers as keys."""

@@ -25,7 +25,7 @@ class StreamNBClassifier(ClassifierMixin, BaseEstimator):
     """Takes the arguments of `streamnb.Classifier`, which it holds as `model_` once it is fitted.
 
     X is a frame, an array (whose fields are `x0`, `x1`, …), dicts, or texts. Without `features`,
-    each field is one, by the type of its values.
+    each field is one, by the type of its values, from the first call in which it has any.
 
     >>> model = StreamNBClassifier().fit(["lunch at noon", "win a prize"], [0, 1])
     >>> model.predict(["a prize"])
@@ -68,12 +68,21 @@ class StreamNBClassifier(ClassifierMixin, BaseEstimator):
             self._labels = OwnLabels()
             for label in self.classes_.tolist():
                 self._labels.add(label)
-            settings = self.get_params() | {"features": self.features or default_features(events)}
-            self.model_ = Classifier(**settings, classes=self.classes_.tolist())
+            # A model needs a feature, even if no column has a value yet.
+            blank = dict.fromkeys(events[0] if events else (), "gaussian")
+            self._features = dict(self.features or default_features(events) or blank)
+            self.model_ = self._untrained(self._features)
+        elif not self.features and (late := default_features(events, known=self._features)):
+            self.model_ = self._untrained(self._features | late)._take_counts(self.model_)
+            self._features |= late
         if weights is not None:
             weights = _check_sample_weight(weights, y, ensure_non_negative=True)
         self.model_.learn_many(events, y, weights)
         return self
+
+    def _untrained(self, features: dict[str, Any]) -> Classifier:
+        settings = self.get_params() | {"features": features}
+        return Classifier(**settings, classes=self.classes_.tolist())
 
     def predict_proba(self, X: Any) -> Any:
         check_is_fitted(self)

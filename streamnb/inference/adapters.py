@@ -1,6 +1,6 @@
 """What the adapters for scikit-learn and River share: labels of any type, and default features."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from datetime import date
 from numbers import Real
 from typing import Any
@@ -9,12 +9,14 @@ from streamnb.errors import InputError, quote
 from streamnb.fields.values import canonical, native
 
 
-def default_features(events: Iterable[Mapping[str, Any]]) -> dict[str, str]:
-    """A feature for each field, by the type of its values."""
+def default_features(
+    events: Iterable[Mapping[str, Any]], known: Container[str] = ()
+) -> dict[str, str]:
+    """A feature for each field that has a value and is not `known`, by the type of its values."""
     columns: dict[str, list[Any]] = {}
     for event in events:
         for name, value in event.items():
-            if (value := native(value)) is not None and value == value:
+            if name not in known and (value := native(value)) is not None and value == value:
                 columns.setdefault(name, []).append(value)
     return {name: _type_of(values) for name, values in columns.items()}
 

@@ -84,3 +84,28 @@ def test_a_field_that_comes_too_late_is_pointed_out():
     model.learn_one({"a": 1}, 0)
     with pytest.warns(UserWarning, match="'b' is ignored"):
         model.learn_one({"b": 1}, 1)
+
+
+@pytest.mark.parametrize("values", [[1.0, 9.0, 2.0, 8.0], list("abab"), [True, False] * 2])
+@pytest.mark.parametrize("blank", [np.nan, None])
+def test_a_column_that_is_blank_at_first_is_kept(values, blank):
+    events = [{"a": n % 3, "b": value} for n, value in enumerate([blank] * 4 + values)]
+    y, probes, plain = [0, 1] * 4, pd.DataFrame(events[4:]), {"weigh": False}
+    expected = StreamNBClassifier(**plain).fit(events, y).predict_proba(events[4:])
+    assert expected[0, 0] > 0.6
+
+    in_parts = StreamNBClassifier(**plain).partial_fit(pd.DataFrame(events[:4]), y[:4])
+    assert in_parts.partial_fit(probes, y[4:]).predict_proba(probes) == pytest.approx(expected)
+    streaming = river.StreamNBClassifier(**plain)
+    for event, label in zip(events, y, strict=True):
+        streaming.learn_one(event, label)
+    assert streaming.predict_proba_one(events[4])[0] == pytest.approx(expected[0, 0])
+
+
+@pytest.mark.parametrize("blank", [[1], [0, 1]])
+def test_a_weighed_model_learns_from_an_array_whose_columns_began_as_nan(blank):
+    y = np.arange(400) % 2
+    X = np.random.default_rng(1).normal(size=(400, 2)) + np.outer(y, [0, 8])
+    X[:100, blank] = np.nan
+    model = StreamNBClassifier().partial_fit(X[:100], y[:100]).partial_fit(X[100:300], y[100:300])
+    assert model.score(X[300:], y[300:]) > 0.95
