@@ -1,4 +1,10 @@
-"""Asking a server for JSON over HTTP: a schema registry, or an issuer of tokens."""
+"""Asking a server for JSON over HTTP: a schema registry, or an issuer of tokens.
+
+Three requests are all that is made, and the libraries for them weigh more than they would save.
+confluent-kafka's registry client installs 16 packages (36 MB) and takes 0.3 s to import; httpx with
+Authlib, 12 packages (22 MB) and 0.3 s. The former also reads passwords and certificates only once,
+so they could not be rotated.
+"""
 
 import ssl
 from base64 import b64encode

@@ -134,6 +134,7 @@ class KafkaSection(_Secured):
     sasl_client_secret: SecretStr | None = None
     sasl_client_secret_file: Path | None = None
     sasl_scope: str | None = None
+    sasl_audience: str | None = None
     sasl_token_file: Path | None = None
     sasl_extensions: dict[Text, Text] = {}
     settings: Annotated[dict[str, Any], Field(repr=False)] = {}

@@ -158,8 +158,8 @@ class Store(PositionStore, Protocol):
     def tables(self) -> Collection[str]:
         """The names of all tables that may hold rows."""
 
-    def memory(self) -> tuple[int, int | None]:
-        """Bytes in use, and the most that may be used if there is a limit."""
+    def memory(self) -> tuple[int | None, int | None]:
+        """Bytes in use, if the store says; and the most that may be used, if there is a limit."""
 
     def close(self) -> None: ...
 

@@ -29,7 +29,7 @@ def token(life=LIFE, subject="worker"):
 def issue(_, headers, body):
     if headers["Authorization"] != f"Basic {b64encode(b'app:s%26cret').decode()}":
         return 401, {"error": "invalid_client"}
-    assert body == b"grant_type=client_credentials&scope=kafka"
+    assert body == b"grant_type=client_credentials&scope=kafka&audience=urn%3Abrokers"
     return 200, {"access_token": token(), "expires_in": LIFE}
 
 
@@ -59,6 +59,7 @@ def test_workers_outlive_their_tokens(kafka_server, new_rig, tmp_path):
     with renewed(file), ExitStack() as stack:
         issuer = {"sasl_token_url": stack.enter_context(answering(issue)), "sasl_scope": "kafka"}
         issuer |= {"sasl_client_id": "app", "sasl_client_secret": "s&cret"}
+        issuer |= {"sasl_audience": "urn:brokers"}
         kafka = OAUTH | {"bootstrap_servers": kafka_server.address("SASL_PLAINTEXT")}
         kafka["sasl_extensions"] = {"cluster": "one"}
         for client in CLIENTS:

@@ -7,8 +7,10 @@ import pytest
 from streamnb.errors import ConflictError, UnavailableError, UnsafeError
 from streamnb.stores.layout import FORMAT
 from streamnb.stores.protocol import Edit, Head, LogEndedError
+from streamnb.stores.redis.link import Link
 from tests.servers.support import free_port, freeze, wait_until
 from tests.stores.steps import contents, move, numbered, state, use_every_step, write
+from tests.worker.rig import Rig, configured
 
 pytestmark = pytest.mark.slow
 
@@ -260,3 +262,19 @@ def test_the_append_only_file_keeps_every_commit_through_a_kill(connect, start_r
     server.kill()
     server.start()
     assert state(store) == before
+
+
+@pytest.mark.parametrize("hidden", [b"used_memory", b"maxmemory", b"redis_version", b""])
+def test_a_managed_redis_may_leave_fields_out_of_info(connect, server, monkeypatch, hidden):
+    real = Link.call
+
+    def call(link, *command):
+        reply = real(link, *command)
+        if command[0] != "INFO":
+            return reply
+        return b"\r\n".join(line for line in reply.splitlines() if not line.startswith(hidden))
+
+    monkeypatch.setattr(Link, "call", call)
+    rig = Rig(configured(server.url), connect(server.url))
+    assert len(rig.feed({"text": "a", "label": "x"}, {"text": "a"})) == 1
+    assert (rig.last_state.totals["store_used_bytes"] is None) == (hidden in b"used_memory")

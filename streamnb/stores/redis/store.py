@@ -123,9 +123,10 @@ class RedisStore(Store):
         self._read_hashes({self._keys.tables: []})  # Which refuses a list that has vanished.
         return set(self._table_names())
 
-    def memory(self) -> tuple[int, int | None]:
+    def memory(self) -> tuple[int | None, int | None]:
         info = self._info("memory")
-        return int(info["used_memory"]), int(info.get("maxmemory", 0)) or None
+        sizes = {name: int(value) for name, value in info.items() if value.isdecimal()}
+        return sizes.get("used_memory"), sizes.get("maxmemory") or None
 
     def close(self) -> None:
         self._link.close()
@@ -194,12 +195,14 @@ class RedisStore(Store):
         self._run("unlock", [self._keys.lock], [writer])
 
     def _info(self, section: str) -> dict[str, str]:
+        """A managed service may leave out any of the fields."""
         lines = self._link.call("INFO", section).decode(errors="replace").splitlines()
         return dict(line.split(":", 1) for line in lines if ":" in line)
 
     def _check_server(self, commands: Sequence[str]) -> None:
         info = self._info("default")  # Not CONFIG GET, which managed services block.
-        if int((version := info["redis_version"]).partition(".")[0]) < 7:
+        major = (version := info.get("redis_version", "")).partition(".")[0]
+        if major.isdecimal() and int(major) < 7:
             raise ConfigError(f"{self.name} is version {version}; streamnb needs 7 or newer")
         if missing := self._run("permitted", [], wire.listed(commands)):
             grants = " ".join(f"+{command.decode()}" for command in missing)

@@ -56,6 +56,7 @@ class Tokens:
     def _fetch(self) -> tuple[str, float | None]:
         section, form = self._section, {"grant_type": "client_credentials"}
         form |= {"scope": section.sasl_scope} if section.sasl_scope else {}
+        form |= {"audience": section.sasl_audience} if section.sasl_audience else {}
         body = "application/x-www-form-urlencoded", urlencode(form).encode()
         user, secret = section.sasl_client_id or "", section.secret("sasl_client_secret") or ""
         url = section.sasl_token_url.get_secret_value() if section.sasl_token_url else ""
@@ -68,7 +69,7 @@ class Tokens:
         if status != 200 or not isinstance(reply.get("access_token"), str):
             raise KafkaUnavailableError(
                 f"{doing}: it answers {status}, {quote(reply.get('error', 'with no token'))}; "
-                "check sasl_client_id, sasl_client_secret and sasl_scope"
+                "check sasl_client_id, sasl_client_secret, sasl_scope and sasl_audience"
             )
         life = str(reply.get("expires_in"))
         return reply["access_token"], float(life) if life.isdecimal() else None
