@@ -60,7 +60,8 @@ def derived(spec: ModelSpec) -> dict[str, DerivedSpec]:
                 raise ConfigError(f"features: {quote(name)} names a derived term; choose another")
     # This name has no digest, so that the store refuses another encoder in the place of its own.
     for owner, encoder in spec.encoders.items():
-        source = [{"type": "text", "fields": spec.features[owner].reads(owner)}]
+        counted = spec.features[owner].fingerprint(owner)
+        source = [{key: counted[key] for key in ("type", "fields", "clean") if key in counted}]
         named[f"{owner}#meaning"] = MeaningSpec(
             kind="meaning",
             owner=owner,

@@ -131,11 +131,12 @@ class Schema:
             raise ConfigError(f"tenants.field is {_shown(field)}, but {was}; {anew}")
         for name, fingerprint in self._own.items():
             trained = stored.features.get(name, fingerprint)
-            for key in (key for key in fingerprint if fingerprint[key] != trained.get(key)):
+            keys = [*fingerprint, "clean"]  # A text has that one only if it is set.
+            for key in (key for key in keys if fingerprint.get(key) != trained.get(key)):
                 raise ConfigError(
-                    f"features.{name}: {key} is {_shown(fingerprint[key])}, but the stored model "
-                    f"was trained with {_shown(trained.get(key))}; put it back, or give the "
-                    "feature a new name (and `field`), under which it starts empty"
+                    f"features.{name}: {key} is {_shown(fingerprint.get(key))}, but the stored "
+                    f"model was trained with {_shown(trained.get(key))}; put it back, or give "
+                    "the feature a new name (and `field`), under which it starts empty"
                 )
 
 

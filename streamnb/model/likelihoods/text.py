@@ -25,7 +25,7 @@ from streamnb.model.tokens.tokenizer import prepare, with_ngrams
 class Spec(FrequenciesSpec):
     """The options of a text."""
 
-    counted_by = frozenset({"tokenizer", "ngrams", "event_model", "case_sensitive"})
+    counted_by = frozenset({"tokenizer", "ngrams", "event_model", "case_sensitive", "clean"})
     offers = ("words", "pairs", "runs", "length")
 
     tokenizer: Tokenizer = "words"
@@ -35,6 +35,11 @@ class Spec(FrequenciesSpec):
     case_sensitive: bool = False
     max_vocabulary: Annotated[int, Field(ge=1)] | None = None
     encoder: Annotated[str, Field(min_length=1)] | None = None
+    clean: Literal["email"] | None = None
+
+    def fingerprint(self, name: str) -> dict[str, Any]:
+        """`clean` is there only if it is set, as in the stores that were written without it."""
+        return {key: kept for key, kept in super().fingerprint(name).items() if kept is not None}
 
     def key(self, value: Any) -> bytes:
         return prepare(value, self.case_sensitive)
@@ -75,7 +80,9 @@ class Text(Frequencies[Spec]):
 
     def read(self, batch: Extractor, fields: list[str]) -> Keys:
         spec = self.spec
-        keys = batch.tokens(fields[0], spec.tokenizer, spec.case_sensitive, self.format_1)
+        keys = batch.tokens(
+            fields[0], spec.tokenizer, spec.case_sensitive, spec.clean, self.format_1
+        )
         keys = with_ngrams(keys, spec.ngrams)
         return distinct(keys) if spec.event_model in ("binary", "bernoulli") else keys
 

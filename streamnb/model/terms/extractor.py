@@ -8,6 +8,7 @@ from streamnb.fields.paths import Event, field_values
 from streamnb.model.tables.arrays import Floats
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tokens.characters import Tokenizer
+from streamnb.model.tokens.mail import cleaned
 from streamnb.model.tokens.tokenizer import prepare, tokenize, without_symbols
 
 NO_FIELD = "\ud800"
@@ -34,14 +35,20 @@ class Extractor:
         return self._numbers[key]
 
     def tokens(
-        self, field: str, tokenizer: Tokenizer, case_sensitive: bool, format_1: bool = False
+        self,
+        field: str,
+        tokenizer: Tokenizer,
+        case_sensitive: bool,
+        clean: str | None,
+        format_1: bool = False,
     ) -> Keys:
         if tokenizer == "words" and self._derives and not format_1:
-            return without_symbols(self.tokens(field, "symbols", case_sensitive))
-        if (key := (field, tokenizer, case_sensitive, format_1)) not in self._tokens:
+            return without_symbols(self.tokens(field, "symbols", case_sensitive, clean))
+        if (key := (field, tokenizer, case_sensitive, clean, format_1)) not in self._tokens:
             parse = prepare
             if case_sensitive or format_1:  # `partial` costs a tenth, so the default goes without.
                 parse = partial(prepare, case_sensitive=case_sensitive, format_1=format_1)
-            texts = parse_each(field_values(self.events, field), parse, field, self.problems)
+            values = cleaned(field_values(self.events, field), clean)
+            texts = parse_each(values, parse, field, self.problems)
             self._tokens[key] = tokenize(texts, tokenizer, format_1)
         return self._tokens[key]

@@ -20,6 +20,7 @@ from streamnb.model.tables.vectors import Vectors, unpacked
 from streamnb.model.terms.angles import Discriminant
 from streamnb.model.terms.extractor import Extractor
 from streamnb.model.terms.term import Context, DerivedSpec
+from streamnb.model.tokens.mail import cleaned
 
 VECTOR = "~vector:"
 """With a feature's name, the field in which an event carries what its text was encoded to."""
@@ -83,7 +84,8 @@ class Meaning(Discriminant[MeaningSpec]):
     def _vectors(
         self, events: Sequence[Event], field: str, alone: bool
     ) -> tuple[list[str], list[bytes]]:
-        texts = list(map(_text, field_values(events, field)))
+        clean = self.spec.sources[0].get("clean")
+        texts = list(map(_text, cleaned(field_values(events, field), clean)))
         vectors = [self._carried(event, text) for event, text in zip(events, texts, strict=True)]
         if self.spec.name and (
             lacking := [i for i, text in enumerate(texts) if text and not vectors[i]]

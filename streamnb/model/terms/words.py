@@ -44,7 +44,7 @@ class Words(CountedKeys):
     def read(self, batch: Extractor, fields: list[str]) -> Keys:
         [source], field = self.spec.sources, min(fields, key=NO_FIELD.__eq__)
         tokenizer: Any = "symbols" if source["tokenizer"] == "words" else source["tokenizer"]
-        cut = batch.tokens(field, tokenizer, source["case_sensitive"])
+        cut = batch.tokens(field, tokenizer, source["case_sensitive"], source.get("clean"))
         pairs = zip(self.specs.values(), fields, strict=True)
         kinds = np.array([-1 if own == NO_FIELD else self.kinds[spec.kind] for spec, own in pairs])
         written = _write_keys(cut.data, cut.spans, cut.offsets, kinds)
