@@ -47,7 +47,7 @@ def command(
             raise untrained(config, store)
         replica, codec = Replica(config, store), Codec(config)
         for run in read_runs(file, reading, config, _BATCH, progress):
-            run.tenant = tenant
+            run.tenants = [tenant] * len(run.values)
             explained, rejects = explain_batch(batch_of([run], codec, time.time()), replica)
             for index, reject in sorted(rejects.items()):
                 say(f"Record {run.offsets[index]} is rejected ({reject.reason}): {reject.message}")

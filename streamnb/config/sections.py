@@ -261,6 +261,8 @@ class Config(ModelSpec):
         self._check_topics()
         self._check_review()
         self._check_loop()
+        if self.serve.tenant_header and not self.tenants:
+            raise ValueError("serve.tenant_header needs a [tenants] section")
         if self.output.format == "avro" and not self.registry:
             raise ValueError('output.format: "avro" needs a [registry]')
         for name, spec in self.features.items() if self.store.read == "lazy" else ():

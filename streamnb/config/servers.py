@@ -74,6 +74,9 @@ class _Secured(_WithSecrets):
         return context
 
 
+_HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
+
+
 class ServeSection(_WithSecrets):
     """The config's `[serve]`."""
 
@@ -81,7 +84,8 @@ class ServeSection(_WithSecrets):
     port: Annotated[int, Field(ge=1, le=65_535)] = 8080
     token: SecretStr | None = None
     token_file: Path | None = None
-    labeler_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
+    labeler_header: _HeaderName | None = None
+    tenant_header: _HeaderName | None = None
 
 
 class StoreSection(_Secured):

@@ -81,6 +81,10 @@ class Records:
         return self._joined(lambda run: run.log and [(run.log, at) for at in run.offsets])
 
     @cached_property
+    def tenants(self) -> list[str | None]:
+        return self._joined(lambda run: run.tenants)
+
+    @cached_property
     def rows(self) -> list[Row | None]:
         return self._joined(lambda run: run.rows)
 

@@ -52,7 +52,7 @@ def shape(records: Records, decoded: Decoded, config: Config) -> Batch:
         if config.has_event_time:
             part.add_times()
         if config.tenants:
-            part.add_tenants(config.tenants.field, records.runs[0].tenant)
+            part.add_tenants(config.tenants.field)
         part.add_events([*names.fields, *config.fields])
     for record in batch.erasures:  # Its topic may give every record the same label.
         batch.labels[record] = batch.labelers[record] = ""
@@ -152,12 +152,14 @@ class _Stretch:
             is_feedback = self._names.role == "feedback"
             batch.times.append((told or happened) if is_feedback else (happened or told))
 
-    def add_tenants(self, field: str, given: str | None) -> None:
+    def add_tenants(self, field: str) -> None:
         """The model reads the tenant as a field, so one from elsewhere is put into the event."""
-        tenants = [given] * len(self._records) if given else None
-        tenants = tenants or self._column(field, tenant_name, "bad_value")
-        self._batch.tenants.extend(tenants)
-        if given or field.startswith("$"):
+        given = self._batch.records.tenants[self._records.start : self._records.stop]
+        if given.count(None) < len(given):
+            named = zip(self._events, given, strict=True)
+            self._events = [one if name is None else {**one, field: name} for one, name in named]
+        self._batch.tenants.extend(tenants := self._column(field, tenant_name, "bad_value"))
+        if field.startswith("$"):
             pairs = zip(self._events, tenants, strict=True)
             self._events = [{**event, field: tenant} for event, tenant in pairs]
 
@@ -233,13 +235,17 @@ class _Stretch:
         return [None if (value := self._value(i, field)) is ... else value for i in self._records]
 
     def _value(self, record: int, field: str) -> Any:
-        """A field of the event, or else of the record's key or headers; the ellipsis if absent."""
-        if (value := lookup(self._events[record - self._records.start], field, ...)) is not ...:
-            return value
+        """A header, a field of the event, or else one of the key; the ellipsis if absent.
+
+        A header goes first, since whoever sets it may not be whoever wrote the event.
+        """
         if field.startswith("$header."):
             headers = dict(self._batch.records.headers[record] or ())
-            found = headers.get(field.removeprefix("$header."))
-            return ... if found is None else found.decode(errors="surrogateescape")
+            if (name := field.removeprefix("$header.")) in headers:
+                found = headers[name]
+                return ... if found is None else found.decode(errors="surrogateescape")
+        if (value := lookup(self._events[record - self._records.start], field, ...)) is not ...:
+            return value
         return lookup({"$key": self._keys[record]}, field, ...) if record in self._keys else ...
 
     def _reject(self, record: int, reason: Reason, why: str) -> None:

@@ -6,7 +6,7 @@ An item's rank and lease are apart from its message, so that the whole queue is 
 import math
 import random
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -126,15 +126,24 @@ class ReviewQueue:
         return expired
 
     def lease(
-        self, reviewer: str, count: int, held: Keys, skipped: Keys, now: float
+        self,
+        reviewer: str,
+        count: int,
+        held: Keys,
+        skipped: Keys,
+        now: float,
+        hidden: Callable[[Keys], Keys] = lambda _: (),
     ) -> tuple[list[Leased], set[bytes], int]:
         """Renew what a reviewer holds, free what they skipped, and give them so many more.
 
-        Returns those, the held ones that are still theirs, and the queue's length.
+        Returns those, the held ones that are still theirs, and the queue's length. `hidden` picks
+        the items that are not there for this reviewer, such as other tenants'.
         """
         while True:
             rows, items = self._read()
             items = self._in_time(rows, items)
+            for key in hidden(items):
+                del items[key]
             free = {k: i for k, i in items.items() if i.reviewer == reviewer or i.until <= now}
             unseen = {key: free[key] for key in free.keys() - held - set(skipped)}
             chosen = _next(unseen, count)

@@ -14,15 +14,17 @@ _JOURNAL_SECONDS = 0.03
 class Batcher:
     """Joins the requests that arrive while a batch is being answered. A lone one never waits."""
 
-    def __init__(self, answer: Callable[[list[bytes]], Awaitable[Decided]], most: int) -> None:
+    def __init__(
+        self, answer: Callable[[list[bytes], list[str | None]], Awaitable[Decided]], most: int
+    ) -> None:
         self._answer, self._most = answer, most
-        self._waiting: deque[tuple[list[bytes], asyncio.Future[Decided]]] = deque()
+        self._waiting: deque[tuple[list[bytes], str | None, asyncio.Future[Decided]]] = deque()
         self._task: asyncio.Task[None] | None = None
 
-    async def __call__(self, values: list[bytes]) -> list[Reply]:
+    async def __call__(self, values: list[bytes], tenant: str | None = None) -> list[Reply]:
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._answer_all())
-        self._waiting.append((values, own := asyncio.get_running_loop().create_future()))
+        self._waiting.append((values, tenant, own := asyncio.get_running_loop().create_future()))
         replies, logged = await own
         if logged:  # The next batch is decided meanwhile.
             await asyncio.wait([logged], timeout=_JOURNAL_SECONDS)
@@ -30,14 +32,15 @@ class Batcher:
 
     async def _answer_all(self) -> None:
         while self._waiting:
-            values, size, requests = list[bytes](), 0, []
+            values, tenants, size, requests = list[bytes](), list[str | None](), 0, []
             while self._waiting and len(values) < self._most and size < BATCH_BYTES:
-                own, future = self._waiting.popleft()
+                own, tenant, future = self._waiting.popleft()
                 requests.append((slice(len(values), len(values) + len(own)), future))
                 values += own
+                tenants += [tenant] * len(own)
                 size += sum(map(len, own))
             try:
-                replies, logged = await self._answer(values)
+                replies, logged = await self._answer(values, tenants)
                 for part, future in (pair for pair in requests if not pair[1].done()):
                     future.set_result(Decided(replies[part], logged))
             except Exception as error:  # Each request raises it as its own.

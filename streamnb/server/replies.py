@@ -1,11 +1,15 @@
 """What the server says of each event, and how it refuses."""
 
 import asyncio
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec import UNSET, Struct, UnsetType
 
 from streamnb.events.rejects import Reject
+from streamnb.model.analysis.explanation import Contribution
+from streamnb.monitoring import protocol
+from streamnb.worker.messages import Prediction
 
 encode = msgspec.json.Encoder().encode
 
@@ -24,12 +28,34 @@ class Decided(NamedTuple):
     logged: asyncio.Future[None] | None = None
 
 
+class Outcome(Struct, kw_only=True):
+    """What became of a statement."""
+
+    id: str | float | UnsetType = UNSET
+    outcome: protocol.Outcome | Literal["sent"]
+
+
+class Explained(Prediction, kw_only=True):
+    """A prediction, with its log odds against the runner-up and their causes."""
+
+    against: str | None
+    log_odds: float | None
+    contributions: list[Contribution]
+
+
+class Refusal(Struct):
+    """Why a request or an event was refused."""
+
+    reason: str
+    message: str
+
+
 class RefusedError(Exception):
     """The whole request is refused, and has changed nothing."""
 
     def __init__(self, status: int, reason: str, message: str) -> None:
         super().__init__(message)
-        self.reply = Reply(status, encode({"reason": reason, "message": message}))
+        self.reply = Reply(status, encode(Refusal(reason, message)))
 
 
 def rejected(reject: Reject) -> Reply:

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from streamnb.config import EventsSection
 from streamnb.events.journal import OWN
 from streamnb.fields.paths import Event
-from streamnb.ledger.digests import key_of
+from streamnb.ledger.digests import key_of, owner_of
 from streamnb.ledger.entry import ENTRIES, decode_entry
 from streamnb.ledger.labelers import Census, Labeler
 from streamnb.ledger.review_queue import LEASE_SECONDS, Item, Leased, ReviewQueue
@@ -20,6 +20,7 @@ from streamnb.model.decisions import predict
 from streamnb.model.inputs import Inputs
 from streamnb.model.predictions import Predictions
 from streamnb.model.tables.classes import class_key
+from streamnb.model.tables.scopes import scope_of
 from streamnb.server.marks import Field, fields_of
 from streamnb.server.replies import RefusedError, Reply, encode
 from streamnb.server.service import Service
@@ -112,20 +113,34 @@ class ReviewService:
         self._service, self._replica, self._model = service, service.replica, service.replica.model
         self._shape = (service.topic and service.topic.shape) or EventsSection()
 
-    async def offer(self, asking: Asking, labeler: str | None) -> Offer:
+    async def offer(self, asking: Asking, labeler: str | None, tenant: str | None) -> Offer:
         held, skipped = (list(map(bytes.fromhex, keys)) for keys in (asking.held, asking.skipped))
         lease = partial(self._queue().lease, asking.session, asking.count, set(held), skipped)
+        if tenant:
+            lease = partial(lease, hidden=partial(self._service.owners.foreign, tenant))
         leased, kept, length = await self._service.ask(lambda: lease(time.time()))
         items = await self._service.ask(partial(self._shown, leased))
         gone = [given for given, key in zip(asking.held, held, strict=True) if key not in kept]
         spec, classes = self._model.spec, self._model.classes.listed
+        if tenant and spec.tenants:
+            _, made = await self._service.ask(
+                partial(self._predict, [{spec.tenants.field: tenant}])
+            )
+            classes = list(made.probability_dicts()[0])
         return Offer(items, gone, length, spec.model.name, classes, not spec.classes, labeler)
 
-    async def answer(self, answer: Answer, labeler: str | None) -> Reply:
+    async def answer(self, answer: Answer, labeler: str | None, tenant: str | None) -> Reply:
         queue, shape, tenants = self._queue(), self._shape, self._model.spec.tenants
+        answer.tenant = tenant or answer.tenant
         key = key_of(self._service.config, answer.id, answer.tenant)
         ask, store = self._service.ask, self._replica.store
         stored = (await ask(partial(store.read, {ENTRIES: [key]})))[1][ENTRIES][key]
+        if (
+            tenant
+            and stored
+            and owner_of(decode_entry(stored), self._service.config).tenant != scope_of(tenant)
+        ):
+            stored = b""
         if (fields := decode_entry(stored).fields if stored else None) is None:
             why = "the event has left the ledger, so it can no longer be labelled"
             raise RefusedError(422, "unmatched_feedback", why)
@@ -155,10 +170,10 @@ class ReviewService:
         effect = Effect(outcome, before.predicted[0], _chance(before, answer.label), after)
         return Reply(reply.status, encode(effect))
 
-    async def labelers(self) -> list[Labeler]:
+    async def labelers(self, tenant: str | None) -> list[Labeler]:
         if not self._service.config.feedback:
             raise RefusedError(404, "not_found", "labelers are known only with [feedback]")
-        census, ledger = Census(), pages(self._replica.store, self._service.config)
+        census, ledger = Census(), pages(self._replica.store, self._service.config, tenant)
         # Each page is a job of its own, so decisions go on between them.
         while (page := await self._service.ask(lambda: next(ledger, None))) is not None:
             census.add(page)

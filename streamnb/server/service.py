@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -22,14 +22,16 @@ from streamnb.events.journal import STALE
 from streamnb.events.rejects import Rejects
 from streamnb.events.shape import batch_of
 from streamnb.fields.paths import FieldNames, lookup
-from streamnb.model.analysis.information import overview
+from streamnb.ledger.entry import keys_of
+from streamnb.model.analysis.information import Overview, overview
 from streamnb.model.warm_up import compile_kernels
 from streamnb.monitoring.protocol import Report
 from streamnb.monitoring.telemetry import Telemetry
 from streamnb.replica.replica import replica_of
 from streamnb.server.bodies import written
+from streamnb.server.callers import Owners
 from streamnb.server.recent import Recent
-from streamnb.server.replies import Decided, RefusedError, Reply, encode, rejected
+from streamnb.server.replies import Decided, Outcome, RefusedError, Reply, encode, rejected
 from streamnb.server.store_thread import StoreThread
 from streamnb.server.topic import Publisher
 from streamnb.stores.protocol import Store
@@ -47,7 +49,7 @@ DECIDE_SECONDS, PATIENCE_SECONDS, STOP_SECONDS = 0.07, 5.0, 1.0
 _TICK_SECONDS = 0.01
 _MAINTENANCE_SECONDS = 1.0
 _TRIES = 50
-_SKIPPED = Reply(200, b'{"outcome":"skipped"}')
+_SKIPPED = Reply(200, encode(Outcome(outcome="skipped")))
 _UNLABELLED = "it has no label; to have it decided, send it to /v1/decide"
 
 _Result = TypeVar("_Result")
@@ -65,7 +67,7 @@ class Service:
         self._recent = source = Recent(store, partial(telemetry.count, "unlogged_records"))
         self._worker = worker = Worker(self.config, store, source, Sink(), telemetry, patient=False)
         self.replica, self.queue = worker.replica, worker.ledger.queue if worker.ledger else None
-        self._pipeline = worker.pipeline
+        self._pipeline, self.owners = worker.pipeline, Owners(self.config, store)
         self._from_memory = Pipeline(
             worker.writer,
             None,
@@ -100,8 +102,8 @@ class Service:
         if left := sum(map(len, self._recent.unstored)):
             log.error("%d records did not reach the store", left)
 
-    async def decide(self, values: list[bytes]) -> Decided:
-        run, ending = self._run(values, self.asking), b"}"
+    async def decide(self, values: list[bytes], tenants: list[str | None] | None = None) -> Decided:
+        run, ending = self._run(values, self.asking, tenants), b"}"
         try:
             if self._needs_no_store():
                 with self.model_lock:
@@ -136,13 +138,29 @@ class Service:
                 self._recent.defer(values)
         return None
 
-    async def learn(self, values: list[bytes], shape: EventsSection | None = None) -> list[Reply]:
-        run = self._run(values, shape or self.telling)
+    async def foreign(
+        self, values: list[bytes], shape: EventsSection, tenant: str | None
+    ) -> set[int]:
+        """Where tenants share their ids: the records whose id the ledger has as another's."""
+        config = self.config
+        if not (tenant and config.feedback and config.tenants) or config.tenants.scoped_ids:
+            return set()
+        with self.model_lock:
+            run = self._run(values, shape, [tenant] * len(values))
+            batch = batch_of([run], self._pipeline.codec, time.time())
+        keys = keys_of(batch.names(range(len(values))))
+        foreign = await self.ask(partial(self.owners.foreign, tenant, keys))
+        return {record for record, key in enumerate(keys) if key in foreign}
+
+    async def learn(
+        self, values: list[bytes], shape: EventsSection | None = None, tenant: str | None = None
+    ) -> list[Reply]:
+        run = self._run(values, shape or self.telling, [tenant] * len(values))
         with self.model_lock:
             batch = batch_of([run], self._pipeline.codec, time.time())
             features = read_features(batch, self.replica.model)
             self._worker.commands.screen(batch)
-        rejects, outcomes = Rejects(features.rejects), dict[int, str]()
+        rejects, outcomes = Rejects(features.rejects), dict[int, Any]()
         rejects.add("bad_value", dict.fromkeys(features.unlabelled, _UNLABELLED))
         records = sorted({*features.labelled, *features.feedback} - batch.erased)
         report = Report(rejects=[(batch.records.places[i], why) for i, why in rejects.items()])
@@ -155,6 +173,7 @@ class Service:
             own = replace(
                 run, offsets=[run.offsets[i] for i in records], values=[values[i] for i in records]
             )
+            own.tenants = [tenant] * len(records)
             own.timestamps = [batch.records.timestamps[i] for i in records]
             done = await self.ask(partial(self._learn, own))
             outcomes = {records[place]: outcome for place, outcome in done.plan.outcomes.items()}
@@ -165,7 +184,7 @@ class Service:
         return [
             rejected(rejects[record])
             if record in rejects
-            else Reply(status, encode({"id": given, "outcome": outcomes.get(record, "skipped")}))
+            else Reply(status, encode(Outcome(id=given, outcome=outcomes.get(record, "skipped"))))
             for record, given in enumerate(batch.ids)
         ]
 
@@ -179,12 +198,17 @@ class Service:
             fields = [*self.telling.fields, *self.config.kept_fields]
             whole = self._pipeline.codec.decode(batch.records).events
             whole = list(FieldNames(fields).match(whole, {}))
+            if tenants := self.config.tenants:
+                whole = [
+                    {**one, tenants.field: name}
+                    for one, name in zip(whole, batch.tenants, strict=True)
+                ]
             found = ({one: lookup(whole[i], one, ...) for one in fields} for i in records)
             values = [written({k: v for k, v in one.items() if v is not ...}) for one in found]
         await asyncio.wrap_future(topic.send(name, values, batch.keys(records)))
 
-    async def explain(self, values: list[bytes]) -> list[Reply]:
-        runs, codec = [self._run(values, self.asking)], self._pipeline.codec
+    async def explain(self, values: list[bytes], tenant: str | None = None) -> list[Reply]:
+        runs, codec = [self._run(values, self.asking, [tenant] * len(values))], self._pipeline.codec
         explained, rejects = await self.ask(
             lambda: explain_batch(batch_of(runs, codec, time.time()), self.replica)
         )
@@ -192,12 +216,12 @@ class Service:
         replies |= {record: rejected(reject) for record, reject in rejects.items()}
         return [replies.get(record, _SKIPPED) for record in range(len(values))]
 
-    async def overview(self) -> object:
+    async def overview(self, tenant: str | None = None) -> Overview:
         """Of a copy of the model, on a thread of its own, since a large one takes seconds."""
 
-        def of_copy() -> object:
+        def of_copy() -> Overview:
             (copy := replica_of(self.config, self._store, "replica")).sync()
-            return overview(copy.model, copy.epoch)
+            return overview(copy.model, copy.epoch, tenant)
 
         await self.ask(self.replica.store.head)
         try:
@@ -287,8 +311,11 @@ class Service:
                 return done
         raise ConflictError("other writers keep changing these ids; try again")
 
-    def _run(self, values: list[bytes], shape: EventsSection) -> Run:
+    def _run(
+        self, values: list[bytes], shape: EventsSection, tenants: list[str | None] | None = None
+    ) -> Run:
         offsets = [next(self._offsets) for _ in values]
         run = Run(place=self._place, offsets=offsets, values=values, end=0, shape=shape)
         run.timestamps = [self._worker.commands.after(time.time())] * len(values)
+        run.tenants = tenants
         return run

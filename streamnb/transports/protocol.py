@@ -46,8 +46,8 @@ class Run(Struct, kw_only=True):
     """By index: why the source could not make JSON of a record, whose value is then as read."""
     shape: EventsSection | None = None
     """If it is not that of the topic, or of files."""
-    tenant: str | None = None
-    """Takes the place of each record's own."""
+    tenants: list[str | None] | None = None
+    """Each takes the place of its record's own, unless it is None."""
 
 
 class Clock(Protocol):

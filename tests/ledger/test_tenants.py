@@ -95,7 +95,8 @@ def test_with_unscoped_ids_feedback_need_not_name_the_tenant():
 def test_the_tenant_may_be_the_key_or_a_header(field):
     def sent(event):
         name = event["account"].replace("{", "(").encode()
-        return Message(without(event, "account"), name, [("account", name)])
+        forged = {"$header.account": "forged"}
+        return Message(without(event, "account") | forged, name, [("account", name)])
 
     events, rig = traffic(30), rig_for(field=field)
     rig.feed(*(sent(without(event, "label")) for event in events))

@@ -123,7 +123,7 @@ def test_in_a_list_a_refusal_takes_the_bad_events_place(start):
 def test_requests_of_one_round_share_a_batch_and_each_gets_its_own_replies():
     batches = []
 
-    async def answer(values):
+    async def answer(values, _):
         batches.append(values)
         return Decided(values)
 
