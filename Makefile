@@ -56,14 +56,14 @@ $(DEMO_VENV)/.installed: pyproject.toml | $(DEMO_VENV)/bin/pip
 # pip reads dependency groups from 25.1 on.
 $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/python -m pip install --quiet 'pip>=25.1'
-	$(VENV)/bin/pip install --quiet --no-compile --editable '.[fast,avro,protobuf,serve,embed]' --group test --group lint
+	$(VENV)/bin/pip install --quiet --no-compile --editable '.[fast,avro,protobuf,serve,embed,files]' --group test --group lint
 	touch $@
 
 # Quix Streams asks for an older confluent-kafka than streamnb needs, so the second install raises it.
 $(BENCH_VENV)/.installed: pyproject.toml | $(BENCH_VENV)/bin/pip
 	$(BENCH_VENV)/bin/python -m pip install --quiet 'pip>=25.1'
 	$(BENCH_VENV)/bin/pip install --quiet --group bench
-	$(BENCH_VENV)/bin/pip install --quiet --no-warn-conflicts --editable '.[fast,avro,protobuf,serve,embed]'
+	$(BENCH_VENV)/bin/pip install --quiet --no-warn-conflicts --editable '.[fast,avro,protobuf,serve,embed,files]'
 	touch $@
 
 %/bin/pip:

@@ -29,14 +29,20 @@ def _read_options(
         str | None, _flag("--quotes", "RULE", "standard, single (for '), or none if they are text.")
     ] = None,
     decimal: Annotated[
-        str | None, _flag("--decimal", "MARK", "A table's decimal mark: '.' for 1,234.5 or ','.")
+        str | None, _flag("--decimal", "MARK", "The decimal mark: '.' for 1,234.5 or ','.")
     ] = None,
+    dates: Annotated[
+        str | None, _flag("--dates", "ORDER", "For 01/02/2025: day-first or month-first.")
+    ] = None,
+    sheet: Annotated[str | None, _flag("--sheet", "NAME", "The sheet of a workbook.")] = None,
     skip_rows: Annotated[int, _flag("--skip-rows", "N", "Skip this many lines at the top.")] = 0,
     topic: Annotated[
         str | None, _flag("--as", "TOPIC", "Read it in the shape of this input topic.")
     ] = None,
 ) -> ReadOptions:
-    return ReadOptions(encoding, columns, separator, quotes, decimal, skip_rows, topic)
+    return ReadOptions(
+        encoding, columns, separator, quotes, decimal, skip_rows, topic, dates, sheet
+    )
 
 
 reads_files = flag_group("reading", _read_options)

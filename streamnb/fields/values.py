@@ -4,6 +4,7 @@ import json
 import math
 import re
 import unicodedata
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from streamnb import limits
 from streamnb.errors import InputError, quote
-from streamnb.fields.amounts import bare
+from streamnb.fields import amounts, dates
 
 MISSING_NUMBERS = frozenset(
     {"", "nan", "na", "n/a", "?", "null", "none", "nil", "<na>", "\\n"}
@@ -23,6 +24,7 @@ _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
 _EPOCH = re.compile(r"\s*-?[0-9]+(\.[0-9]+)?\s*")
 _DATE = re.compile(r"[0-9]{8}(\.0+)?")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_WRAPPED = re.compile(r"""\[?\s*\{\s*["']choices["']|\[\s*(["']|\]$)""")
 _WHOLE_DECIMAL = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 
 
@@ -74,9 +76,17 @@ def label_text(value: object) -> str:
 
     >>> [label_text(value) for value in ("spam", ["spam"], ["spam", "Spam"], [])]
     ['spam', 'spam', 'spam', '']
+    >>> [label_text(cell) for cell in ('{"choices": ["spam"]}', "['spam']", "[0, 10]")]
+    ['spam', 'spam', '[0, 10]']
     """
+    if isinstance(value, str) and _WRAPPED.match(value):  # A table's cell can only hold it as text.
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value if '"' in value else value.replace("'", '"'))
+    if isinstance(value, dict):
+        value = value.get("choices", value)
     if isinstance(value, list):
-        labels = {canonical(item): item for item in reversed(value)}
+        items = (label_text(item) if isinstance(item, dict) else item for item in reversed(value))
+        labels = {canonical(item): item for item in items}
         labels.pop("", None)
         if len(labels) > 1:
             raise InputError(f"an event has one label, and this has several: {quote(value)}")
@@ -110,7 +120,7 @@ def number(value: object) -> float:
         if text in MISSING_NUMBERS:
             return math.nan
         if len(text) <= limits.NAME_BYTES and not _NUMBER.fullmatch(text):
-            text = bare(text)
+            text = amounts.usual(text) or text
         if len(text) > limits.NAME_BYTES or not _NUMBER.fullmatch(text):
             raise InputError(f"expected a number, not {quote(value)}")
         value = float(text)
@@ -136,7 +146,7 @@ def moment(value: object) -> float | None:
         if isinstance(value, str | int | float) and _DATE.fullmatch(text := str(value).strip()):
             value = text[:8]
         if isinstance(value, str) and (_DATE.fullmatch(value) or not _EPOCH.fullmatch(value)):
-            value = datetime.fromisoformat(value.strip())
+            value = _datetime(value.strip())
         if isinstance(value, datetime):
             return value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC).timestamp()
         count = number(value)
@@ -146,6 +156,13 @@ def moment(value: object) -> float | None:
             "expected an ISO 8601 time such as 2026-01-31T09:30:00Z, or seconds or milliseconds "
             f"since 1970, not {quote(value)}"
         ) from None
+
+
+def _datetime(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        return datetime.fromisoformat(dates.usual(fold(text[: limits.NAME_BYTES])) or "")
 
 
 def weight(value: object) -> float | None:

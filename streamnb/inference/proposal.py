@@ -4,19 +4,18 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import Any
 
 from streamnb.config import EventsSection
 from streamnb.errors import InputError, nearest, quote
 from streamnb.fields.labels_seen import doubts
 from streamnb.fields.paths import field_values
-from streamnb.fields.values import MISSING_NUMBERS, fold
+from streamnb.fields.values import fold
 from streamnb.inference.columns import Column, as_number, describe
 from streamnb.inference.exports import find_label, is_bookkeeping
 from streamnb.inference.leaks import gives_away
+from streamnb.inference.notation import make_plain
 from streamnb.inference.sample import Sample, class_of, draw
 from streamnb.transports.files import Progress, Reader, ReadOptions
-from streamnb.transports.files.decimals import Decimals, plain
 from streamnb.transports.files.fields import Fields, leaves, parse_object
 from streamnb.transports.files.paths import Location
 
@@ -63,7 +62,8 @@ def propose(
         commonest = dict(names.most_common(_MOST_FIELDS))
         wanted = [name for name in names if name in commonest and name != label]
         wanted = [name for name in wanted if not is_bookkeeping(name, label)]
-        _choose(proposal, _columns(sample, wanted, label, options.decimal, reader.separator))
+        proposal.warnings += make_plain(sample.events, wanted, options, reader.separator)
+        _choose(proposal, _columns(sample, wanted, label))
     except InputError as error:
         raise InputError(f"{reader.name}: {error}") from None
     if len(names) > _MOST_FIELDS:
@@ -115,43 +115,18 @@ def _is_own_value(name: str, sample: Sample) -> bool:
     return any(name in cell if isinstance(cell, list) else name == cell for cell in cells)
 
 
-def _columns(
-    sample: Sample, names: list[str], label: str, decimal: str | None, separator: str | None
-) -> list[Column]:
+def _columns(sample: Sample, names: list[str], label: str) -> list[Column]:
     classes = [class_of(value) for value in field_values(sample.events, label)]
     columns = []
     for name in names:
         values = field_values(sample.events, name)
-        decimals = Decimals(decimal, separator or "")
-        if separator is not None and isinstance(values[0], str):
-            values = _as_plain_numbers(name, values, decimals)
         column = describe(name, values, sample.numbers)
-        column.warnings += [doubt for _, doubt in decimals.unsettled()]
         if column.type and gives_away(column, values, classes):
             column.warnings.append(
                 "gives the label away; remove it unless it is known before the label is"
             )
         columns.append(column)
     return columns
-
-
-def _as_plain_numbers(name: str, cells: list[Any], decimals: Decimals) -> list[Any]:
-    """A table's column as the reader will give it, if it is one of numbers."""
-    filled = [cell for cell in cells if fold(cell) not in MISSING_NUMBERS]
-    numbers = sum(len(cell) < 64 and bool(plain(cell, ".") or plain(cell, ",")) for cell in filled)
-    if numbers <= 0.9 * len(filled):
-        return cells
-    read = []
-    for cell in cells:
-        try:
-            read.append(decimals.read(cell, name))
-        except InputError as error:
-            if not decimals.is_settled:
-                raise InputError(f"column {quote(name)}: {error}") from None
-            read.append(f"{cell} (with a point)")
-    if decimals.doubtful:
-        raise InputError(f"column {quote(name)}: {decimals.doubtful}")
-    return read
 
 
 def _choose(proposal: Proposal, columns: list[Column]) -> None:

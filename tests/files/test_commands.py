@@ -46,12 +46,8 @@ def test_published_files_go_through_init_evaluate_and_run(
 
 def test_an_export_becomes_a_model_and_a_table_of_decisions(streamnb, tmp_path):
     old = save(tmp_path, TABLE, "old.csv")
-    assert "--decimal ," in streamnb("init", old, "--label", "outcome", status=1).err
-    written = streamnb("init", old, "--label", "outcome", "--decimal", ",")
-    assert "same flags for this file: --decimal ," in written.err
-    save(tmp_path, written.out, "streamnb.toml")
-    assert "--decimal ," in streamnb("run", "--input", old, status=1).err
-    assert "8 learned" in streamnb("run", "--input", old, "--decimal", ",").err
+    save(tmp_path, streamnb("init", old, "--label", "outcome").out, "streamnb.toml")
+    assert "8 learned" in streamnb("run", "--input", old).err
 
     new = save(tmp_path, "amount,memo,nr\n900.5,wire money,=A1\nlots,x,2\n", "new.csv")
     assert "would overwrite" in streamnb("run", "--input", new, "--output", new, status=2).err

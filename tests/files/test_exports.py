@@ -74,10 +74,12 @@ def test_amounts(tmp_path, cell, decimal, amount):
         assert number(cell) == amount  # As in JSON, and on Kafka.
 
 
-@pytest.mark.parametrize("cell", ["-2.618,58 €", "€1,234"])
+@pytest.mark.parametrize("cell", ["2.618 €", "€1,234", "R$ 1.234", "R$ 1,234", "$ 1.234"])
 def test_an_amount_that_may_be_read_two_ways_names_the_flag(tmp_path, cell):
     with pytest.raises(InputError, match="--decimal"):
         read(save(tmp_path, f'memo,amount\na,"{cell}"\n'))
+    with pytest.raises(InputError, match="expected a number"):
+        number(cell)
 
 
 @pytest.mark.parametrize("text", ["(5", "-(5)", "5-3", "--5", "$", "5 kg", "$1,23"])

@@ -49,11 +49,11 @@ COLUMNS = {
     "account": (lambda r, n: r.randrange(10**10, 10**11), "different in every"),
     "line": (lambda r, n: n + 100, "serial"),
     "sent": (lambda r, n: f"2024-01-{n % 28 + 1:02}T10:00:00Z", "time"),
-    "day": (lambda r, n: f"{n % 28 + 1} Jan 2024", "timestamp"),
+    "day": (lambda r, n: f"{n % 28 + 1} Jan 2024", "time"),
     "seen": (lambda r, n: 1_700_000_000_000 + r.randrange(10**9), "time"),
     "within_a_day": (lambda r, n: f"2024-01-01T{n % 24:02}:00:00Z", "too little time"),
-    "Date": (lambda r, n: 45_000 + r.randrange(300), "timestamp"),
-    "DAY": (lambda r, n: 45_000 + r.randrange(30), "timestamp"),
+    "Date": (lambda r, n: 45_000 + r.randrange(300), "time"),
+    "DAY": (lambda r, n: 45_000 + r.randrange(30), "time"),
     "sales_per_day": (lambda r, n: 45_000 + r.randrange(9_000), "gaussian"),
     "codes": (lambda r, n: [n % 7, 31], "text"),
     "vector": (lambda r, n: [r.random()], "not of words"),
@@ -170,12 +170,12 @@ def test_any_names_give_valid_and_printable_toml(tmp_path_factory, fields, class
     assert render(proposal).replace("\n", "").isprintable()
 
 
-def test_decimal_commas_need_their_flag_and_the_config_recalls_it(tmp_path):
-    path = save(tmp_path, "x;y\n1,5;a\n2,25;b\n1.000,5;a\n")
+def test_unclear_commas_need_their_flag_and_the_config_recalls_it(tmp_path):
+    path = save(tmp_path, "x;y\n1,500;a\n2,250;b\n7,125;a\n")
     with pytest.raises(InputError, match=r"column 'x'.*--decimal ,"):
         propose(path, "y", ReadOptions())
     text = render(propose(path, "y", ReadOptions(decimal=",")))
-    assert 'x = "gaussian"  # numbers from 1.5 to 1000.5' in text
+    assert 'x = "gaussian"  # numbers from 1.5 to 7.125' in text
     assert "need: --decimal ," in text
 
 

@@ -110,4 +110,4 @@ nested = st.recursive(
 def test_an_array_splits_alike_wherever_its_chunks_end(items, size):
     data = json.dumps(items, indent=1)
     batches = json_array(data[at : at + size] for at in range(0, len(data), size))
-    assert [json.loads(value) for batch in batches for value in batch.values] == items
+    assert [json.loads(value) for batch in batches for value in batch] == items

@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 from contextlib import closing, contextmanager
 
@@ -181,12 +182,14 @@ def test_a_pipe_gives_each_record_as_it_comes(pipe, first, second):
 @pytest.mark.timeout(20)
 def test_on_a_pipe_what_needs_a_flag_is_a_bad_record(pipe):
     writer, source = pipe
-    writer.write(b"memo;amount\na;1.234\nb;1,5\ncaf\xe9;2\nd;3\n")
+    writer.write(b"memo;amount\na;1.234\nb;1,500\ncaf\xe9;2\nd;3\n")
     run = arrival(source)
-    assert run.values[:3] == [b"a;1.234", b"b;1,5", b"caf\xe9;2"]
+    assert run.values[:3] == [b"a;1.234", b"b;1,500", b"caf\xe9;2"]
     assert list(run.problems) == [0, 1, 2]
     assert "--decimal" in run.problems[0]
     assert "--encoding" in run.problems[2]
+    writer.write(b"e;1,5\nf;1.234\n")
+    assert [json.loads(value)["amount"] for value in arrival(source).values] == ["1.5", "1234"]
 
 
 @pytest.mark.timeout(20)

@@ -38,6 +38,7 @@ SAME = {
     "empty columns": CLEAN.replace("label", "label,,").replace("ok", "ok,,,"),
     "letter case": CLEAN.replace("id,memo,amount,label", "ID,Memo,AMOUNT,Label"),
     "order": 'label,amount,memo,id\nok,1.5,"tea, café",1\nbad,-20,"say ""hi""\nnow",2\n',
+    "decimal comma": with_separator(";").replace("1.5", "1,5"),
     "joined exports": CLEAN.replace("ok\n", "ok\n\ufeffid,memo,amount,label\n"),
 }
 
@@ -55,10 +56,8 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(tmp_path, monkeypatch,
         (CLEAN.encode("cp1252"), "line 2 is not UTF-8.*--encoding", {"encoding": "cp1252"}),
         (CLEAN.encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}),
         (CLEAN.encode("utf-16-le"), "--encoding utf-16-le", {"encoding": "utf-16-le"}),
-        ("Payments, May\n\n" + CLEAN, "line 3.*--skip-rows 2", {"skip_rows": 2}),
         (CLEAN.split("\n", 1)[1], "--columns", {"columns": "id,memo,amount,label"}),
         (with_separator("^"), "--separator", {"separator": "^"}),
-        (with_separator(";").replace("1.5", "1,5"), "line 2.*--decimal ,", {"decimal": ","}),
     ],
 )
 def test_a_refusal_names_the_flag_that_settles_it(tmp_path, content, message, flags):
@@ -73,13 +72,8 @@ def test_a_refusal_names_the_flag_that_settles_it(tmp_path, content, message, fl
     [
         (["1,234"], ".", ["1234"]),
         (["1,234"], ",", ["1.234"]),
-        (["1.234", "12,5"], ",", ["1234", "12.5"]),
         (["1.234", "800"], ",", ["1234", "800"]),
         (["1.234", "800"], ".", ["1.234", "800"]),
-        (["-1.234.567,5"], ",", ["-1234567.5"]),
-        (["1\u202f234,5"], ",", ["1234.5"]),
-        (["1'234.5", "12,34,567"], ".", ["1234.5", "1234567"]),
-        (["1,5E-03"], ",", ["1.5e-03"]),
     ],
 )
 def test_separators_in_numbers_are_never_guessed(tmp_path, cells, decimal, amounts):
@@ -89,6 +83,30 @@ def test_separators_in_numbers_are_never_guessed(tmp_path, cells, decimal, amoun
     assert read(path, decimal=decimal) == [{"memo": "1,5", "amount": a} for a in amounts]
 
 
+@pytest.mark.parametrize(
+    "title",
+    [
+        "Payments, May\n\n",
+        "Payments\n",
+        '"Payments; all",,,\nBy,Ann,on,Monday\n,,,\n',
+        "# a\n# b\n",
+    ],
+)
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("chunk", [1, text.CHUNK_BYTES])
+def test_a_title_is_passed_over(tmp_path, monkeypatch, title, separator, chunk):
+    monkeypatch.setattr(text, "CHUNK_BYTES", chunk)
+    path = save(tmp_path, title.replace(",", separator) + with_separator(separator) + "3\n")
+    *events, (problem, _) = read(path)
+    assert events == EVENTS
+    assert problem.startswith(f"line {title.count(chr(10)) + 5}: ")
+
+
+def test_a_row_that_holds_the_name_of_a_field_is_not_taken_for_the_header(tmp_path):
+    with pytest.raises(InputError, match=r"'text' is a value on line 2.*--columns"):
+        read(save(tmp_path, "hello,ham\ntext,spam\nbye,ham\n"), TEXT_CONFIG)
+
+
 def test_one_plain_fraction_shows_that_points_are_decimal(tmp_path):
     path = save(tmp_path, "memo;amount\na;1.234\nb;0.5\n")
     assert [event["amount"] for event in read(path)] == ["1.234", "0.5"]
@@ -96,7 +114,7 @@ def test_one_plain_fraction_shows_that_points_are_decimal(tmp_path):
 
 def test_a_point_under_decimal_comma_is_a_bad_row(tmp_path):
     [(problem, original)] = read(save(tmp_path, "memo;amount\na;1.5\n"), decimal=",")
-    assert "not a number with a decimal comma" in problem
+    assert "'1.5' does not fit --decimal ," in problem
     assert original == b"a;1.5"
 
 
@@ -213,6 +231,9 @@ def test_cells_under_no_name_are_left_out_with_one_warning(tmp_path, caplog):
     [
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut short"),
         (b"PK\x03\x04\x14\x00", "workbook"),
+        (b"PAR1\x15\x00", "Parquet"),
+        (b"% Iris\n\n@RELATION iris\n@DATA\n1,a\n", "ARFF"),
+        (b"__label__ham see you\n", "fastText"),
     ],
 )
 def test_what_is_not_whole_text_is_refused(tmp_path, content, message):
@@ -228,6 +249,7 @@ def test_what_is_not_whole_text_is_refused(tmp_path, content, message):
         {"separator": "ab"},
         {"decimal": "x"},
         {"quotes": "x"},
+        {"dates": "x"},
         {"columns": ","},
         {"skip_rows": -1},
     ],

@@ -1,163 +1,148 @@
-"""Finding a table's separator and header, and matching its columns to the configured fields."""
+"""Finding a table's separator and header, and matching its columns to the configured fields.
+
+Of 15 ways in which the tests save one table, DuckDB 2.0 reads 12, CleverCSV 0.8 reads 13 and
+csv.Sniffer 14. None can go by the names of the fields, which find a header below a title.
+"""
 
 import re
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from itertools import accumulate, chain
+from operator import attrgetter
 
+from streamnb import limits
 from streamnb.errors import InputError, nearest, quote
 from streamnb.fields.values import fold
 from streamnb.transports.files.fields import Fields
 from streamnb.transports.files.options import ReadOptions
 from streamnb.transports.files.rows import cells_of, single_quotes_hint
 
-_SEPARATORS = "\t,;|"
-_NO_SEPARATOR = "\x1f"
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?[\t,; ]*', re.IGNORECASE)
-_BLANK_ROW = re.compile(r'[\s,;|"]*')
+_SEPARATORS = "\x1f\t,;|"
+"""The first stands for a table of one column."""
+_PREAMBLE = re.compile(r'[\s,;|"]*|"?sep=(.)"?[\t,; ]*', re.IGNORECASE)
+"""A blank row, or Excel's line that names the separator."""
 _SAMPLE_LINES = 50
 
 
-@dataclass
 class Header:
-    """A table's first row."""
+    """The row that names the columns, if the table has this separator."""
 
-    separator: str
-    names: list[str]
-    """As the file spells them. A column without a name is left out of the records."""
-    keys: list[str]
-    """As the config spells them."""
-    lines: int
-    """How many lines come before the first row."""
+    def __init__(
+        self, sample: dict[int, str], separator: str, options: ReadOptions, fields: Fields
+    ) -> None:
+        """`sample` has the first rows that are not blank, by the index of their first line."""
+        rows = {at: cells_of(text, separator, options.quotes) for at, text in sample.items()}
+        known, at = set(fields.known or ["label"]), min(rows)
+        keyed = {at: _respell(names, known) for at, names in rows.items()}
+        self.matches = {
+            at: keys
+            for at, keys in keyed.items()
+            if known & {*keys} and not fields.first_absent(keys)
+        }
+        """The rows that hold the names of the needed fields."""
+        if self.matches and not options.names and self._is_below_title(rows, known):
+            at = min(self.matches)
+        self.separator = separator
+        self.names = options.names or rows[at]
+        """As the file spells them. A column without a name is left out of the records."""
+        self.keys = _respell(self.names, known)
+        """As the config spells them."""
+        self.end = at if options.names else at + 1 + sample[at].count("\n")
+        """How many lines come before the first record."""
+        width = len(self.names)
+        fitting = sum(len(row) >= width and not any(row[width:]) for row in rows.values())
+        self.merit = len(known & {*self.keys}), width > 1, fitting, width
 
-    @property
-    def repeated(self) -> list[str]:
-        """The keys of several columns, whose cells make one list."""
-        return [key for key, count in Counter(self.keys).items() if key and count > 1]
+    def _is_below_title(self, rows: dict[int, list[str]], known: set[str]) -> bool:
+        """One name may be just a value, if it recurs or its row is like those above it."""
+        at, keys = min(self.matches.items())
+        filled = [sum(map(bool, row)) for above, row in rows.items() if above < at]
+        stands_out = at - 1 not in rows or max(filled, default=0) < sum(map(bool, keys))
+        recurs = any(other != keys for other in self.matches.values())
+        return len(known & {*keys}) > 1 or (stands_out and not recurs)
 
 
-def has_header(lines: list[str]) -> bool:
-    """Whether enough has arrived to look for the header."""
-    return any(not _is_preamble(line) for line in lines) and _header_end(lines, 0) is not None
-
-
-def find_header(lines: list[str], options: ReadOptions, fields: Fields) -> Header | None:
-    """Read the start of a table, or give None if it is empty."""
-    start = next((at for at, line in enumerate(lines) if not _is_preamble(line)), None)
-    if start is None:
-        return None
-    hints = (hint[1] for line in lines[:start] if (hint := _EXCEL_HINT.fullmatch(line)))
-    given = options.delimiter or next(hints, None)
-    if options.names is not None:
-        sample = [line for line in lines[start : start + _SAMPLE_LINES] if line.strip()]
-        separator = given or _separator_for_width(sample, len(options.names), options.quotes)
-        names, end = options.names, start
-    else:
-        end = _header_end(lines, start) or start + 1
-        sample = [" ".join(lines[start:end]), *lines[end : end + _SAMPLE_LINES]]
-        separator = given or _separator_for_header(sample, fields, options.quotes)
-        names = cells_of(sample[0], separator, options.quotes)
-    if not any(names):
+def find_header(
+    batches: Iterator[list[str]], options: ReadOptions, fields: Fields
+) -> tuple[Header | None, Iterator[list[str]]]:
+    """The header, or None if the table is empty, and the lines below it."""
+    lines, rivals = list[str](), list[Header]()
+    for batch in batches:
+        lines += batch
+        if rivals := _rivals(lines, options, fields):
+            is_closed = "".join(lines[: rivals[0].end]).count('"') % 2 == 0
+            if len(lines) > _SAMPLE_LINES or (
+                is_closed and not fields.first_absent(rivals[0].keys)
+            ):
+                break
+    if not rivals:
+        return None, batches
+    header, *others = rivals
+    if options.names and others and len(header.names) > 1:
+        _check_separator(header, others[0], lines[header.end])
+    if not any(header.names):
         raise InputError("the header names no column; pass --skip-rows or --columns")
-    keys = _respell(names, fields)
-    if (absent := fields.first_absent(keys)) is not None:
-        raise InputError(_explain_absence(absent, names, lines, start, options, fields))
-    header = Header(separator, names, keys, end)
-    for key in filter(fields.is_single, header.repeated):
+    if absent := fields.first_absent(header.keys):
+        raise InputError(_explain_absence(absent, header, options, fields))
+    for key in filter(fields.is_single, header.keys):
+        if (count := header.keys.count(key)) > 1:
+            raise InputError(
+                f"{count} columns are named {quote(key)}, which takes one value; "
+                "rename one, or name them all with --columns and pass --skip-rows 1"
+            )
+    return header, chain([lines[header.end :]], batches)
+
+
+def _rivals(lines: list[str], options: ReadOptions, fields: Fields) -> list[Header]:
+    """The header under each separator that is in question, the best first."""
+    sample, given = dict[int, str](), options.delimiter
+    for at, line in enumerate(lines):
+        if preamble := _PREAMBLE.fullmatch(line):
+            given = given if sample else given or preamble[1]
+        elif len(sample) < _SAMPLE_LINES:
+            # A name that was wrapped in a spreadsheet holds a line break.
+            is_open = re.search(r'(^|[\t,;|])"[^"]*$', line)
+            texts = accumulate(lines[at : at + _SAMPLE_LINES] if is_open else (), "{}\n{}".format)
+            text = next((text for text in texts if text.count('"') % 2 == 0), line)
+            sample[at] = text[: limits.EVENT_BYTES]
+    headers = (Header(sample, mark, options, fields) for mark in given or _SEPARATORS if sample)
+    return sorted(headers, key=attrgetter("merit"), reverse=True)
+
+
+def _check_separator(best: Header, second: Header, line: str) -> None:
+    """Where --columns gives the names, only the width of the rows tells the separator."""
+    if not best.merit[2]:
         raise InputError(
-            f"{keys.count(key)} columns are named {quote(key)}, which takes one value; "
-            "rename one, or name them all with --columns and pass --skip-rows 1"
-        )
-    return header
-
-
-def _is_preamble(line: str) -> bool:
-    return bool(_BLANK_ROW.fullmatch(line) or _EXCEL_HINT.fullmatch(line))
-
-
-def _header_end(lines: list[str], start: int) -> int | None:
-    """Where the header ends. A name that was wrapped in a spreadsheet holds a line break."""
-    start = next(at for at in range(start, len(lines)) if not _is_preamble(lines[at]))
-    if not re.search(r'(^|[\t,;|])"[^"]*$', lines[start]) or lines[start].count('"') % 2 == 0:
-        return start + 1
-    quotes = 0
-    for at in range(start, min(start + _SAMPLE_LINES, len(lines))):
-        quotes += lines[at].count('"')
-        if quotes % 2 == 0:
-            return at + 1
-    return None if len(lines) < start + _SAMPLE_LINES else start + 1
-
-
-def _separator_for_header(sample: list[str], fields: Fields, quotes: str | None) -> str:
-    """The separator that yields the known names, or else the most rows as wide as the header."""
-
-    def merit(separator: str) -> tuple[int, bool, int, int]:
-        names, *rows = (cells_of(line, separator, quotes) for line in sample)
-        known = len(set(_respell(names, fields)) & set(fields.known))
-        return known, len(names) > 1, sum(len(row) == len(names) for row in rows), len(names)
-
-    return max(_NO_SEPARATOR + _SEPARATORS, key=merit)
-
-
-def _separator_for_width(sample: list[str], width: int, quotes: str | None) -> str:
-    if width == 1:
-        return _NO_SEPARATOR
-
-    def fits(line: str, separator: str) -> bool:
-        cells = cells_of(line, separator, quotes)
-        return len(cells) >= width and not any(cells[width:])
-
-    fitting = {mark: sum(fits(line, mark) for line in sample) for mark in _SEPARATORS}
-    best = [mark for mark in _SEPARATORS if fitting[mark] == max(fitting.values())]
-    if not fitting[best[0]]:
-        raise InputError(
-            f"--columns names {width} columns, but the first rows do not have that many; "
+            f"--columns names {len(best.names)} columns, but the first rows do not have that many; "
             "name every column, or give the separator with --separator"
-            + single_quotes_hint(re.split(f"[{_SEPARATORS}]", sample[0]))
+            + single_quotes_hint(re.split(f"[{_SEPARATORS}]", line))
         )
-    if len(best) > 1 and best[0] != "\t":
-        raise InputError(
-            f"the separator may be {quote(best[0])} or {quote(best[1])}; say which with --separator"
-        )
-    return best[0]
+    if best.merit == second.merit and best.separator != "\t":
+        either = f"{quote(best.separator)} or {quote(second.separator)}"
+        raise InputError(f"the separator may be {either}; say which with --separator")
 
 
-def _respell(names: list[str], fields: Fields) -> list[str]:
-    unmatched = {fold(field): field for field in fields.known if field not in names}
-    return [name if name in fields.known else unmatched.get(fold(name), name) for name in names]
+def _respell(names: list[str], known: set[str]) -> list[str]:
+    unmatched = {fold(field): field for field in sorted(known.difference(names))}
+    return [name if name in known else unmatched.get(fold(name), name) for name in names]
 
 
-def _explain_absence(
-    field: str, names: list[str], lines: list[str], start: int, options: ReadOptions, fields: Fields
-) -> str:
-    near = quote(nearest(field, filter(None, names)))
-    if options.columns is not None:
+def _explain_absence(field: str, header: Header, options: ReadOptions, fields: Fields) -> str:
+    near = quote(nearest(field, filter(None, header.names)))
+    if options.names:
         return f"--columns does not name {quote(field)}; the nearest is {near}"
-    if hint := single_quotes_hint(names):
+    if hint := single_quotes_hint(header.names):
         return f"there is no column {quote(field)}{hint}"
-    below = enumerate(lines[start + 1 : start + _SAMPLE_LINES], options.skip_rows + start + 1)
-    rows = [
-        (at, cells_of(line, mark, options.quotes))
-        for at, line in below
-        for mark in options.delimiter or _SEPARATORS
-    ]
-    if found := [
-        (at, cells) for at, cells in rows if not fields.first_absent(_respell(cells, fields))
-    ]:
-        above, cells = found[0]
-        skip = (
-            f"the header seems to be on line {above + 1}, below a title; pass --skip-rows {above}"
-        )
-        recurs = any(other != cells and len(other) == len(cells) for _, other in found)
-        if not recurs and len(list(filter(None, names))) != len(cells):
-            return skip
+    if header.matches:
+        above = options.skip_rows + min(header.matches)
         return (
             f"{quote(field)} is a value on line {above + 1}, so the first row seems to be data and "
             "not a header; name the columns with --columns"
-        ) + f" (but if that line is the header, pass --skip-rows {above})" * (not recurs)
+        ) + f" (if that line is the header, pass --skip-rows {above})" * (len(header.matches) == 1)
     remedy = "if the file has no header, name its columns with --columns"
-    if (events := fields.events) and fields.needed_id in _respell(names, fields):
-        own = ", ".join(events.fields)
-        remedy = f"if this is feedback by id, keep only columns among {own}"
-    if len(names) == 1:
+    if fields.events and fields.needed_id in header.keys:
+        remedy = (
+            f"if this is feedback by id, keep only columns among {', '.join(fields.events.fields)}"
+        )
+    if len(header.names) == 1:
         remedy = f"if it has more than one column, pass --separator; {remedy}"
     return f"there is no column {quote(field)}; the nearest is {near} ({remedy})"

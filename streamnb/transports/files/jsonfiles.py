@@ -1,131 +1,66 @@
 """Cutting JSON Lines and JSON arrays into records. Judging a record is left to the worker."""
 
+import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import msgspec
 
 from streamnb import limits
-from streamnb.errors import InputError, quote
-from streamnb.fields.paths import lookup
-from streamnb.transports.files.fields import Fields, parse_object
+from streamnb.errors import InputError, nearest, quote
+from streamnb.fields.parsing import BadValues, by_event
+from streamnb.fields.paths import FieldNames, lookup
+from streamnb.transports.files.fields import Fields, leaves, parse_object
+from streamnb.transports.files.notation import Notation
 from streamnb.transports.files.records import Records
 from streamnb.transports.files.text import as_bytes, split_lines
 
-_STRING_BODY = rb'[^"\\]*(?:\\.[^"\\]*)*'
-_TO_QUOTE = re.compile(_STRING_BODY, re.DOTALL)
-_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]+|"' + _STRING_BODY + rb'")*', re.DOTALL)
-_TO_DELIMITER = re.compile(rb'[^"\[\]{},]*')
+_FIRST_RECORDS = 200
+_OPEN_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*'
+_INSIDE = re.compile(
+    rf'(?:[^"\[\]{{}}]+|{_OPEN_STRING}")*(?:({_OPEN_STRING}(\\?))|(.?))', re.DOTALL
+)
+_OUTSIDE = re.compile(_INSIDE.pattern.replace('[^"', '[^,"', 1), re.DOTALL)
+"""These two match up to the next bracket or comma that counts, or a string that the chunk cuts."""
 _LIST_OF_RECORDS = re.compile(rb'"\s*:\s*\[(?=\s*\{)')
 _BY_COLUMN = re.compile(rb'\{\s*"[^"]*"\s*:\s*(\[|\{\s*"0"\s*:)')
-_DEEPEST_LIST = 6
 
 
-def json_lines(chunks: Iterable[str]) -> Iterator[Records]:
+def json_lines(chunks: Iterable[str]) -> Iterator[list[bytes]]:
     for lines in split_lines(chunks):
-        values = [v for v in map(as_bytes, lines) if v.strip() or len(v) > limits.EVENT_BYTES]
-        yield Records(values, values)
+        yield [v for v in map(as_bytes, lines) if v.strip() or len(v) > limits.EVENT_BYTES]
 
 
-def json_array(chunks: Iterable[str]) -> Iterator[Records]:
-    """The items of an array, or objects that follow one another over many lines each."""
-    scanner = _Scanner()
+def json_array(chunks: Iterable[str]) -> Iterator[list[bytes]]:
+    """The items of an array, or objects that follow one another over many lines each.
+
+    It follows only strings and brackets, so a bad item spoils no other. ijson 3.6 gives up on the
+    file at the first NaN, trailing comma or integer beyond 64 bits.
+    """
+    item, depth, in_array, reopening = "", 0, False, ""
     for chunk in chunks:
-        values = [_compact(item) for item in scanner.feed(chunk.encode(errors="surrogateescape"))]
-        yield Records(values, values)
-    if scanner.in_array or scanner.depth or scanner.in_string:
-        raise InputError(
-            "the JSON does not end: the file is cut short, or a quote or bracket is not closed"
-        )
-    if rest := [_compact(item) for item in scanner.finish_item()]:
-        yield Records(rest, rest)
-
-
-def refusing_a_document(batches: Iterable[Records], fields: Fields) -> Iterator[Records]:
-    """Pass records on. If there is just one, and it holds the others, say so at the end."""
-    first: list[bytes] = []
-    for records in batches:
-        first += records.values[: 2 - len(first)]
-        yield records
-    if len(first) != 1:
-        return
-    document, events = parse_object(first[0]) or {}, fields.events
-    wanted = [*fields.required, *([events.label_field, events.root] if events else ["label"])]
-    if any(not isinstance(lookup(document, name, {}), dict) for name in filter(None, wanted)):
-        return
-    if (path := _path_to_records(first[0])) and not (events and events.root in document):
-        steps = "".join(f".{step}" if step.isidentifier() else f'."{step}"' for step in path)
-        raise InputError(
-            f"this is one JSON document, with its records under {quote('.'.join(path))}; "
-            f"take them out, as with jq -c {quote(steps + '[]', 200)}"
-        )
-    if not path and _BY_COLUMN.match(first[0]):
-        raise InputError(
-            "this is one JSON document, with no record of its own; if pandas wrote it, "
-            'pass orient="records" to to_json'
-        )
-
-
-def _path_to_records(document: bytes) -> list[str]:
-    """The keys that lead to the first list of objects. The document may be cut short after it."""
-    start = document[: found.end()] if (found := _LIST_OF_RECORDS.search(document)) else b""
-    closed = (parse_object(start + b"]" + b"}" * depth) for depth in range(1, _DEEPEST_LIST))
-    path, inner = [], next(filter(None, closed), None)
-    while inner:
-        key, inner = inner.popitem()
-        path.append(key)
-    return path
-
-
-class _Scanner:
-    """Finds where items end by following strings and brackets, so a bad one spoils no other."""
-
-    def __init__(self) -> None:
-        self.in_array = False
-        self.in_string = False
-        self.depth = 0
-        self._item = bytearray()
-        self._backslash = b""
-
-    def feed(self, chunk: bytes) -> Iterator[bytes]:
-        data, at = self._backslash + chunk, 0
-        self._backslash = b""
+        data, at, items = reopening + chunk, 0, []
         while at < len(data):
-            skip = _TO_QUOTE if self.in_string else _TO_BRACKET if self.depth else _TO_DELIMITER
-            skipped = skip.match(data, at)
-            assert skipped is not None  # Each pattern also matches nothing.
-            self._keep(skipped[0])
-            at = skipped.end() + 1
-            if mark := data[at - 1 : at]:
-                yield from self._meet(mark)
-
-    def _meet(self, mark: bytes) -> Iterator[bytes]:
-        if mark == b"\\":
-            self._backslash = mark
-        elif mark == b'"':
-            self.in_string = not self.in_string
-            self._keep(mark)
-        elif self.depth:
-            self._keep(mark)
-            self.depth += 1 if mark in b"[{" else -1
-            if not self.depth:
-                yield from self.finish_item()
-        else:
-            yield from self.finish_item()
-            if mark == (b"]" if self.in_array else b"["):
-                self.in_array = not self.in_array
-            elif mark != b",":
-                self._keep(mark)
-                self.depth = int(mark in b"[{")
-
-    def _keep(self, part: bytes) -> None:
-        room = limits.EVENT_BYTES + 1 - len(self._item)
-        self._item += (part if self._item else part.lstrip())[:room]
-
-    def finish_item(self) -> Iterator[bytes]:
-        if self._item:
-            yield bytes(self._item)
-            self._item.clear()
+            step = (_INSIDE if depth else _OUTSIDE).match(data, at)
+            assert step  # Each pattern also matches nothing.
+            part, mark, at = step[0][len(reopening) :], step[3] or "", step.end()
+            reopening = '"' + step[2] if step[1] else ""
+            if mark and not depth:
+                items.append(item + part[:-1])
+                is_own = mark == ("]" if in_array else "[")
+                item, part, in_array = "", "" if is_own or mark == "," else mark, in_array ^ is_own
+                depth = int(part in ("[", "{"))
+            elif mark:
+                depth += 1 if mark in "[{" else -1
+            item += (part if item else part.lstrip())[: limits.EVENT_BYTES + 1 - len(item)]
+            if mark and not depth:
+                items.append(item)
+                item = ""
+        yield [_compact(as_bytes(one.lstrip())) for one in items if one.strip()]
+    if in_array or depth or reopening:
+        raise InputError("the JSON is cut short, or a quote or bracket in it is not closed")
+    yield [_compact(as_bytes(item))] * bool(item)
 
 
 def _compact(item: bytes) -> bytes:
@@ -136,3 +71,63 @@ def _compact(item: bytes) -> bytes:
         return msgspec.json.format(item, indent=-1)
     except (msgspec.DecodeError, RecursionError):
         return item.rstrip().replace(b"\n", b" ")
+
+
+def json_records(
+    batches: Iterable[list[bytes]], fields: Fields, notation: Notation, warn: Callable[[str], None]
+) -> Iterator[Records]:
+    """Records with plain numbers and times. The first ones must look like the config's events."""
+    first, known = list[bytes](), FieldNames(fields.known)
+    for values in batches:
+        records, bad = Records(list(values), values), BadValues()
+        if fields.events and (notation.surveys or notation.is_needed):
+            messages = [parse_object(value) or {} for value in values]
+            events = [fields.event_in(message) for message in messages]
+            changes = notation.read(known.match(events, {}), [0] * len(events), bad)
+            records.problems = by_event(bad)
+            for at in changes.keys() - records.problems.keys():
+                events[at].update(changes[at])  # A dotted key wins over the path that it spells.
+                records.values[at] = json.dumps(messages[at], ensure_ascii=False).encode()
+        if len(first) < _FIRST_RECORDS:
+            first += values[: _FIRST_RECORDS - len(first)]
+            if len(first) == _FIRST_RECORDS:
+                _warn_of_absent(first, fields, warn)
+        yield records
+    if len(first) == 1:
+        _refuse_document(first[0], fields)
+    _warn_of_absent(first, fields, warn)
+
+
+def _warn_of_absent(values: list[bytes], fields: Fields, warn: Callable[[str], None]) -> None:
+    given = [fields.event_in(parse_object(value) or {}) for value in values if fields.events]
+    events = FieldNames(fields.known).match(given, {})
+    names = {name for event in events for name, _ in leaves(event)}
+    for field in filter(None, (*fields.required, fields.needed_id)):
+        is_absent = all(lookup(event, field, ...) is ... for event in events)
+        if is_absent and names and not fields.is_feedback(names):
+            near = quote(nearest(field, sorted(names)))
+            warn(f"none of the first records has the field {quote(field)}; the nearest is {near}")
+
+
+def _refuse_document(value: bytes, fields: Fields) -> None:
+    """Refuse a file's only record if it is no event, but holds them. It may have been cut short."""
+    document, events = parse_object(value) or {}, fields.events
+    wanted = [*fields.required, *([events.label_field, events.root] if events else ["label"])]
+    if any(not isinstance(lookup(document, name, {}), dict) for name in filter(None, wanted)):
+        return
+    start = value[: found.end()] if (found := _LIST_OF_RECORDS.search(value)) else b""
+    closed = (parse_object(start + b"]" + b"}" * depth) for depth in range(1, 6))
+    inner: Any = next(filter(None, closed), None)
+    path = ""
+    while inner:
+        key, inner = inner.popitem()
+        path += f".{key}" if key.isidentifier() else f'."{key}"'
+    if path and not (events and events.root in document):
+        raise InputError(
+            f"this is one JSON document; take its records out with jq -c {quote(path + '[]', 200)}"
+        )
+    if not path and _BY_COLUMN.match(value):
+        raise InputError(
+            "this is one JSON document, with no record of its own; if pandas wrote it, "
+            'pass orient="records" to to_json'
+        )

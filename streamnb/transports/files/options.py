@@ -9,6 +9,11 @@ from streamnb.errors import ConfigError, quote
 
 Progress = Callable[[str, int, int], None]
 """Told what is being done to which file, the bytes read so far, and the file's size."""
+_CHOICES = {
+    "quotes": ("standard", "single", "none"),
+    "decimal": (".", ","),
+    "dates": ("day-first", "month-first"),
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,8 @@ class ReadOptions:
     skip_rows: int = 0
     topic: str | None = None
     """The input topic whose shape the file has."""
+    dates: str | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         try:
@@ -33,12 +40,9 @@ class ReadOptions:
             ) from None
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise ConfigError(f"--separator is one character or `tab`, not {quote(self.separator)}")
-        if self.quotes not in (None, "standard", "single", "none"):
-            raise ConfigError(
-                f"--quotes is `standard`, `single` or `none`, not {quote(self.quotes)}"
-            )
-        if self.decimal not in (None, ".", ","):
-            raise ConfigError(f"--decimal is `.` or `,`, not {quote(self.decimal)}")
+        for flag, choices in _CHOICES.items():
+            if (given := getattr(self, flag)) not in (None, *choices):
+                raise ConfigError(f"--{flag} is `{'` or `'.join(choices)}`, not {quote(given)}")
         if self.names is not None and not any(self.names):
             raise ConfigError("--columns needs names with commas between them, such as label,text")
         if self.skip_rows < 0:

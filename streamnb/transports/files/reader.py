@@ -1,32 +1,39 @@
-"""The one reader: any supported file or pipe, as records, in bounded memory."""
+"""The one reader: any supported file or pipe, as records."""
 
+import codecs
+import gzip
+import logging
 import os
-import re
 import secrets
 import sys
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
+from functools import cache, partial
 from io import BufferedReader
-from itertools import chain
-from typing import Literal
+from typing import Any
 
-from streamnb import limits
 from streamnb.config import Config
 from streamnb.errors import InputError
 from streamnb.positions import Position
-from streamnb.transports.files import text
+from streamnb.transports.files import binary, text
 from streamnb.transports.files.digest import Digest
-from streamnb.transports.files.fields import Fields, warning_of_absent
-from streamnb.transports.files.jsonfiles import json_array, json_lines, refusing_a_document
+from streamnb.transports.files.fields import Fields
+from streamnb.transports.files.formats import recognise
+from streamnb.transports.files.header import find_header
+from streamnb.transports.files.jsonfiles import json_array, json_lines, json_records
+from streamnb.transports.files.notation import Notation
 from streamnb.transports.files.options import Progress, ReadOptions
 from streamnb.transports.files.paths import Location, extension, is_standard, is_stream, shown
 from streamnb.transports.files.records import Backlog, Records
-from streamnb.transports.files.table import Table, open_table
+from streamnb.transports.files.rows import RowSplitter
+from streamnb.transports.files.table import Table
 from streamnb.transports.protocol import Run
 
+log = logging.getLogger(__name__)
+
 PLACE_DIGITS = 12
-_ARRAY = re.compile(r"\[\s*[{\]]")
-_INDENTED_OBJECT = re.compile(r'\{[ \t]*\n\s*"')
 
 
 def read_runs(
@@ -53,10 +60,11 @@ class Reader:
         self.lenient = self.piped
         """Whether a line that is not UTF-8, or is misquoted, is just a bad record."""
         self._path, self._options, self._fields, self._progress = path, options, fields, progress
-        self._passes = 0
+        self._notation = cache(partial(Notation, fields, options))
+        self._warn = cache(partial(log.warning, "%s: %s", self.name))  # Once, not on each pass.
         # Opening a named pipe waits for its writer, so that is left until it is read.
         self._file = None if self.piped else self._open()
-        self._length: int | None = None
+        self._length = sys.maxsize
         """The bytes that the first pass read."""
 
     def close(self) -> None:
@@ -76,10 +84,13 @@ class Reader:
     def check(
         self, positions: Iterable[Position] = (), look: Callable[[list[bytes]], None] | None = None
     ) -> tuple[Digest, set[Position]]:
-        """Read a file through. Give its digest, and those positions that lie in it."""
+        """Read a file through. Give its digest, and those positions that lie in it.
+
+        `look` sees numbers and times as they are written, so no config or flag changes a row.
+        """
         digest, matching = Digest(), set()
         ahead = sorted(positions, key=lambda position: -position.offset)
-        for records in self.read("Checking"):
+        for records in self.read(checking=True):
             if look:
                 look(records.values)
             contents = records.contents
@@ -91,93 +102,82 @@ class Reader:
             digest.update(contents)
         return digest, matching
 
-    def read(self, activity: str = "Reading") -> Iterator[Records]:
+    def read(self, *, checking: bool = False) -> Iterator[Records]:
         """One pass. No batch is empty."""
-        self._passes += 1
-        chunks = self._pipe_chunks() if self._file is None else self._chunks(self._file, activity)
+        file = self._file or self._open()
         try:
-            yield from filter(None, self._parse(text.decoded(chunks, self._options)))
+            yield from filter(None, self._parse(file, checking=checking))
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            raise InputError(f"{self.name}: the gzip data is damaged or cut short") from None
+        except ModuleNotFoundError:
+            raise InputError(
+                f"{self.name}: to read workbooks and Parquet, run: pip install 'streamnb[files]'"
+            ) from None
         except OSError as error:
-            raise self._unreadable(error) from None
+            raise InputError(f"cannot read {self.name}: {error.strerror}") from None
+        finally:
+            if self.piped:
+                file.close()
 
     def _open(self) -> BufferedReader:
         # A thread that waits inside sys.stdin's own buffer would hold its lock when Python exits.
         own = not is_standard(self._path)
         try:
             return open(self._path if own else sys.stdin.fileno(), "rb", closefd=own)
+        except IsADirectoryError:
+            raise InputError(
+                f"{self.name} is a folder, and a file is needed. If it has a folder for each "
+                "class, make one table of their files, with the columns text and label"
+            ) from None
         except OSError as error:
-            raise self._unreadable(error) from None
+            raise InputError(f"cannot read {self.name}: {error.strerror}") from None
 
-    def _unreadable(self, error: OSError) -> InputError:
-        return InputError(f"cannot read {self.name}: {error.strerror}")
+    def _parse(self, file: BufferedReader, *, checking: bool) -> Iterator[Records]:
+        options, ending, fields = self._options, extension(self._path), self._fields
+        if not self.piped:
+            file.seek(0)
+        source: Any = gzip.GzipFile(fileobj=file) if file.peek(1).startswith(b"\x1f") else file
+        start, data = source.peek(8), iter(partial(source.read1, text.CHUNK_BYTES), b"")
+        if is_workbook := start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            data, ending = binary.workbook(source, options, self._warn), ".csv"
+            options = replace(options, encoding="utf-8", separator=",", quotes="standard")
+        elif start.startswith(b"PAR1\x15"):
+            data, ending, options = binary.parquet(source), ".jsonl", ReadOptions()
+        elif start.startswith((b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY")):
+            raise InputError("this is compressed with zstd, xz or bzip2; unpack it, or gzip it")
+        elif start.startswith(codecs.BOM_UTF8) and not options.is_utf8:
+            raise InputError("it starts with the byte-order mark of UTF-8; leave out --encoding")
+        if not self.piped:
+            data = self._counted(data, file, "Checking" if checking else "Reading")
+        chunks = text.decoded(data, options.encoding, options.skip_rows, strict=not self.lenient)
+        form, chunks = recognise(chunks, ending, options)
+        header = None
+        if form == "table":
+            header, lines = find_header(text.split_lines(chunks), options, fields)
+            self.separator = header.separator if header and not is_workbook else ""
+        notation = self._notation(self.separator)
+        notation.converts = not checking
+        if header:
+            first = options.skip_rows + header.end + 1
+            rows = RowSplitter(header.separator, options.quotes, len(header.keys), first).split(
+                lines
+            )
+            table = Table(header, fields, piped=self.piped, lenient=self.lenient)
+            yield from table.records(rows, notation, self._warn)
+        else:
+            values = (json_array if form == "array" else json_lines)(chunks)
+            yield from json_records(values, fields, notation, self._warn)
+        notation.settle(self._warn, refuses=bool(header) and not self.piped)
 
-    def _pipe_chunks(self) -> Iterator[bytes]:
-        with self._open() as pipe:
-            yield from text.unzipped(pipe)
-
-    def _chunks(self, file: BufferedReader, activity: str) -> Iterator[bytes]:
-        length, size = 0, file.seek(0, os.SEEK_END)
-        file.seek(0)
-        for chunk in text.unzipped(file):
+    def _counted(self, data: Iterator[bytes], file: BufferedReader, doing: str) -> Iterator[bytes]:
+        length, size = 0, os.fstat(file.fileno()).st_size
+        for chunk in data:
             if self._progress:
-                self._progress(f"{activity} {self.name}", file.tell(), size)
-            if self._length is not None and not (chunk := chunk[: self._length - length]):
+                self._progress(f"{doing} {self.name}", file.tell(), size)
+            if not (chunk := chunk[: self._length - length]):
                 return
             length += len(chunk)
             yield chunk
         self._length = length
-
-    def _parse(self, chunks: Iterator[str]) -> Iterator[Records]:
-        options = self._options
-        head, chunks = _look_ahead(chunks)
-        form = _recognise(head, extension(self._path), options)
-        if not self.piped and not (form == "lines" and self.lenient):
-            remedy = ", or pass --rejects FILE to `run` to set such lines aside" * (form == "lines")
-            chunks = text.checked_utf8(chunks, options.skip_rows + 1, remedy)
-        warn_as = self.name if self._passes == 1 else None
-        if form != "table":
-            batches = (json_lines if form == "lines" else json_array)(chunks)
-            if warn_as and self._fields.events:
-                batches = warning_of_absent(batches, self._fields, warn_as)
-            return refusing_a_document(batches, self._fields)
-        header, rows = open_table(chunks, options, self._fields)
-        if header is None:
-            return iter(())
-        self.separator = header.separator
-        table = Table(header, self._fields, options.decimal, piped=self.piped, lenient=self.lenient)
-        return table.records(rows, warn_as)
-
-
-def _look_ahead(chunks: Iterator[str]) -> tuple[str, Iterator[str]]:
-    """Enough of the start to tell the format by, and the text again from that start."""
-    held, start = list[str](), ""
-    for chunk in chunks:
-        held.append(chunk if start else chunk.removeprefix(text.BYTE_ORDER_MARK))
-        start = (start + held[-1]).lstrip()
-        if "\n" in start[1:].lstrip() or _ARRAY.match(start) or len(start) > limits.EVENT_BYTES:
-            break
-        if start[1:2] == "\n" and start[:1] not in "[{":
-            break
-    return start, chain(held, chunks)
-
-
-def _recognise(head: str, ending: str, options: ReadOptions) -> Literal["lines", "array", "table"]:
-    """Tell the format by the content, and by the name only where that leaves doubt."""
-    if _ARRAY.match(head) or _INDENTED_OBJECT.match(head):
-        return "array"
-    if ending == ".json" and head.startswith("["):
-        return "array"
-    lines = [line.strip() for line in head.split("\n", 10)[:10]]
-    if ending in (".json", ".jsonl", ".ndjson"):
-        for above, line in enumerate(lines, options.skip_rows):
-            if line.startswith("{"):
-                break
-            if line == "[" or _ARRAY.match(line):
-                raise InputError(f"there is text above the JSON array; pass --skip-rows {above}")
-        return "lines"
-    objects = [line.startswith("{") and line.endswith("}") for line in lines]
-    if ending in (".csv", ".tsv") or options.columns or options.separator:
-        return "lines" if objects[0] and not options.columns else "table"
-    return "lines" if head.startswith("{") or any(objects) else "table"

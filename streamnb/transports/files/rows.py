@@ -1,18 +1,18 @@
-"""Cutting lines into rows of cells, so that a stray quote spoils at most its own row."""
+"""Cutting lines into rows of cells, so that a stray quote spoils at most its own row.
+
+The csv module alone loses 2 of the SMS Spam Collection's 5,574 rows to such quotes, in silence.
+DuckDB and CleverCSV choose one rule of quoting for a whole file, from a sample of its lines.
+"""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count, islice
-from typing import TYPE_CHECKING
+from itertools import islice
+from typing import Any
 
 from streamnb import limits
-
-if TYPE_CHECKING:
-    from _csv import Reader
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.EVENT_BYTES))
 
@@ -38,25 +38,22 @@ class Row:
     """The problem puts in doubt where the rows around this one begin and end."""
 
 
-def quote_mark(quotes: str | None) -> str:
-    return "'" if quotes == "single" else '"'
-
-
 def single_quotes_hint(cells: list[str]) -> str:
     is_quoted = any(c.startswith("'") for c in cells) and any(c.endswith("'") for c in cells)
     return "; if cells are quoted with ', pass --quotes single" * is_quoted
 
 
-def _reader(lines: Iterable[str], separator: str, mark: str, *, strict: bool = True) -> "Reader":
-    padded = separator != " "
-    return csv.reader(
-        lines, delimiter=separator, quotechar=mark, skipinitialspace=padded, strict=strict
-    )
+def _dialect(separator: str, quotes: str | None) -> dict[str, Any]:
+    return {
+        "delimiter": separator,
+        "quotechar": "'" if quotes == "single" else '"',
+        "skipinitialspace": separator != " ",
+    }
 
 
-def cells_of(line: str, separator: str, quotes: str | None) -> list[str]:
-    """One line's cells, read leniently: for looking at a file, not for learning from it."""
-    cells = next(_reader([line], separator, quote_mark(quotes), strict=False), [])
+def cells_of(text: str, separator: str, quotes: str | None) -> list[str]:
+    """One row's cells, read leniently: for looking at a file, not for learning from it."""
+    cells = next(csv.reader([text.replace("\n", " ")], **_dialect(separator, quotes)))
     return [cell.strip() for cell in cells]
 
 
@@ -64,76 +61,51 @@ class RowSplitter:
     """Cuts lines into rows and cells."""
 
     def __init__(self, separator: str, quotes: str | None, width: int, line: int) -> None:
-        self._separator = separator
-        self._quotes, self._mark = None if quotes == "single" else quotes, quote_mark(quotes)
-        mark, between = self._mark, re.escape(separator)
-        inside = f"(?:{mark}{mark}|[^{mark}]|{mark}(?!{mark}))*?"
+        self._separator, self._width, self._line = separator, width, line
+        self._dialect, self._is_told = _dialect(separator, quotes), quotes in ("standard", "none")
+        self._dialect["quoting"] = csv.QUOTE_NONE if quotes == "none" else csv.QUOTE_MINIMAL
+        self._mark = mark = self._dialect["quotechar"]
+        inside, between = f"(?:{mark}{mark}|[^{mark}]|{mark}(?!{mark}))*?", re.escape(separator)
         self._cell = re.compile(
             f"{between}(?: *{mark}({inside}){mark} *(?={between}|$)|([^{between}]*))"
         )
         """Takes a quote to close a cell only where a separator or the line's end follows."""
-        self._width = width
-        self._line = line
-        self._open: list[str] = []
-        """The lines of a row whose quote is not closed yet."""
 
     def split(self, batches: Iterable[list[str]]) -> Iterator[list[Row]]:
+        held = list[str]()  # The lines of a row whose quote is not closed yet.
         for lines in batches:
-            yield self._row_a_line(lines) or self._rows(self._open + lines, final=False)
-        yield self._rows(self._open, final=True)
+            held += lines
+            yield self._take_rows(held, final=False)
+        yield self._take_rows(held, final=True)
 
-    def _row_a_line(self, lines: list[str]) -> list[Row] | None:
-        """The usual case, in one call: each line is a well-formed row."""
-        if self._open or self._quotes == "none":
-            return None
-        with suppress(csv.Error):
-            if len(cells := list(_reader(lines, self._separator, self._mark))) == len(lines):
-                self._line += len(lines)
-                return list(map(Row, count(self._line - len(lines)), lines, cells))
-        return None
-
-    def _rows(self, lines: list[str], *, final: bool) -> list[Row]:
+    def _take_rows(self, lines: list[str], *, final: bool) -> list[Row]:
+        # A line that is too long was cut, and may have lost a closing quote.
+        fed = [line + "\n" if len(line) <= limits.EVENT_BYTES else "\n" for line in lines]
         rows, at = [], 0
-        while at < len(lines):
-            line = lines[at]
-            if self._mark not in line or self._quotes == "none" or len(line) > limits.EVENT_BYTES:
-                row = Row(self._line + at, line, line.split(self._separator))
-            elif (quoted := self._quoted(lines, at, final=final)) is None:
-                break
-            else:
-                row = quoted
-            rows.append(row)
-            at += 1 + row.text.count("\n")
-        self._open = lines[at:]
+        while (start := at) < len(lines):
+            reader = csv.reader(
+                map(fed.__getitem__, range(at, len(fed))), strict=True, **self._dialect
+            )
+            try:
+                for cells in reader:
+                    end = start + reader.line_num
+                    rows.append(Row(self._line + at, "\n".join(lines[at:end]), cells))
+                    at = end
+            except csv.Error as error:
+                is_open = "end of data" in str(error)
+                if is_open and not final and sum(map(len, lines[at:])) <= limits.EVENT_BYTES:
+                    break
+                # A last line whose quote is still open may be half written.
+                unfinished = is_open and at == len(lines) - 1
+                rows.append(
+                    self._misquoted(Row(self._line + at, lines[at], []), unfinished=unfinished)
+                )
+                at += 1
+        del lines[:at]
         self._line += at
-        if self._quotes is None and at > len(rows):
+        if not self._is_told and at > len(rows):
             self._mark_swallowers(rows)
         return rows
-
-    def _quoted(self, lines: list[str], at: int, *, final: bool) -> Row | None:
-        """The row that starts on this line, or None if its end is yet to come."""
-        ran_out = False
-
-        def following() -> Iterator[str]:
-            nonlocal ran_out
-            size = 0
-            for index in range(at, len(lines)):
-                yield lines[index] + "\n"
-                size += len(lines[index]) + 1
-                if size > limits.EVENT_BYTES:
-                    return
-            ran_out = True
-
-        reader = _reader(following(), self._separator, self._mark)
-        try:
-            cells = next(reader)
-        except csv.Error:
-            if ran_out and not final:
-                return None
-            # A last line whose quote is still open may be half written.
-            unfinished = ran_out and at == len(lines) - 1
-            return self._misquoted(Row(self._line + at, lines[at], []), unfinished=unfinished)
-        return Row(self._line + at, "\n".join(lines[at : at + reader.line_num]), cells)
 
     def _misquoted(self, row: Row, *, unfinished: bool) -> Row:
         """Read a line that breaks the rules of quoting, where there is just one way to."""
@@ -150,7 +122,7 @@ class RowSplitter:
         plain = text.split(self._separator)
         if len(plain) == self._width and sum(mark in cell for cell in plain) == 1:
             row.cells, unclosed = plain, 0
-        if unfinished or self._quotes or unclosed or len(row.cells) != self._width:
+        if unfinished or self._is_told or unclosed or len(row.cells) != self._width:
             # With its quotes in pairs, the row is taken to end with its line.
             row.problem, row.misquoted = _STRAY, not unfinished and text.count(mark) % 2 == 1
         return row
