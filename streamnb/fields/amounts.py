@@ -8,14 +8,14 @@ import re
 
 _CURRENCY = r"(?:[a-z]{1,2}(?=[$¥]))?[$¢£¤¥฿\u20a0-\u20c0]|\b(?:usd|eur|gbp|chf|kr|zł|kč)\b\.?"
 _AMOUNT = re.compile(
-    rf"((?:[-+(\s]|{_CURRENCY})*)([0-9.,](?:[0-9.,'’\s]*[0-9])?)(e[-+]?[0-9]+)?"
+    rf"((?:[-+(\s]|{_CURRENCY})*)([0-9.,](?:[0-9.,'’\s]*[0-9])?\.?)(e[-+]?[0-9]+)?"
     rf"((?:[-)\s]|{_CURRENCY})*)"
 )
 _SIGNS = {"": "", "+": "", "-": "-", "()": "-"}
 _WHOLE = "[0-9]*|[1-9][0-9]{0,2}(?:[%s '’][0-9]{3})+"
 _INDIAN = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
 _DIGITS = {
-    ".": re.compile(rf"({_WHOLE % ','}|{_INDIAN})(?:\.([0-9]+))?"),
+    ".": re.compile(rf"({_WHOLE % ','}|{_INDIAN})(?:\.([0-9]*))?"),
     ",": re.compile(rf"({_WHOLE % '.'})(?:,([0-9]+))?"),
 }
 _USES_POINT = re.compile(r"^[-+−(]?[0-9.]+[-)]?$|(?<!r)\$(?! [0-9]+\.).*[0-9]|[£¥₹].*[0-9]")
@@ -35,7 +35,7 @@ def readings(text: str) -> dict[str, str]:
     return {
         mark: sign + re.sub("[^0-9]", "", parts[1]) + f".{parts[2]}" * bool(parts[2]) + exponent
         for mark, pattern in _DIGITS.items()
-        if sign is not None and (parts := pattern.fullmatch(digits))
+        if sign is not None and digits.strip(".") and (parts := pattern.fullmatch(digits))
     }
 
 

@@ -114,7 +114,7 @@ def test_one_plain_fraction_shows_that_points_are_decimal(tmp_path):
 
 def test_a_point_under_decimal_comma_is_a_bad_row(tmp_path):
     [(problem, original)] = read(save(tmp_path, "memo;amount\na;1.5\n"), decimal=",")
-    assert "'1.5' does not fit --decimal ," in problem
+    assert "not a number with a decimal comma" in problem
     assert original == b"a;1.5"
 
 

@@ -50,8 +50,11 @@ class Column:
         """The cell in plain notation. One that fits none is left for the model to judge."""
         if not isinstance(cell, str) or self.plain.fullmatch(cell):
             return cell
-        if (found := self._readings(cell)) and self.given and self.given not in found:
-            raise InputError(f"{quote(cell)} does not fit {self.flag} {self.given}")
+        found = self._readings(cell)
+        if self.given == "," and [*found] == ["."]:  # The model would take it, unlike the reverse.
+            raise InputError(f"{quote(cell)} is not a number with a decimal comma")
+        if self.given:
+            return found.get(self.given, cell)
         if len(set(found.values())) < 2:
             return next(iter(found.values()), cell)
         if len(shown := self.evidence(cell)) == 1:
@@ -63,7 +66,7 @@ class Column:
     def evidence(self, cell: str) -> set[str]:
         """Each currency is written in its own way, so other columns say nothing of an amount."""
         has_peers = self.parser is dates or _NO_CURRENCY.fullmatch(cell)
-        return {self.given} if self.given else self._shown or (self._peers if has_peers else set())
+        return self._shown or (self._peers if has_peers else set())
 
     def either(self, cell: str) -> str:
         ways = (f"{plain} with {self.flag} {way}" for way, plain in self._readings(cell).items())
@@ -137,7 +140,7 @@ class Notation:
                 for cell, line in zip(cells, lines, strict=True) if self.surveys else ():
                     column.survey(cell, line)
         for field, column, cells in found:
-            for at, cell in enumerate(cells) if self.converts or column.given else ():
+            for at, cell in enumerate(cells) if self.converts or column.given == "," else ():
                 try:
                     if (plain := column.read(cell)) is not cell and self.converts:
                         changes[at][field] = plain
@@ -149,7 +152,7 @@ class Notation:
         """End the survey. If a table needs a flag, it is refused whole."""
         self.surveys = False
         for field, column in self._columns.items():
-            for cell, line in column.unclear.values():
+            for cell, line in () if column.given else column.unclear.values():
                 try:
                     column.read(cell)
                 except InputError as error:
