@@ -2,6 +2,7 @@
 
 import io
 import os
+import secrets
 import time
 import weakref
 from collections import Counter
@@ -18,7 +19,8 @@ from streamnb.errors import ConfigError, InputError, quote
 from streamnb.fields.frames import event_of, events_of
 from streamnb.fields.parsing import BadValues, Problems, by_event, parse_each
 from streamnb.fields.paths import Event, FieldNames, field_values
-from streamnb.fields.values import kind, moment, weight
+from streamnb.fields.values import as_text, kind, label_text, moment, weight
+from streamnb.model import relabelling
 from streamnb.model.analysis.explanation import explain
 from streamnb.model.decisions import predict
 from streamnb.model.inputs import Inputs
@@ -26,6 +28,8 @@ from streamnb.model.learning import Changes, Removals, apply
 from streamnb.model.loading import learn_all
 from streamnb.model.predictions import Predictions, by_name
 from streamnb.model.spec import ModelSection, ModelSpec
+from streamnb.model.tables.aliases import ClassChange
+from streamnb.model.tables.scopes import scope_of
 from streamnb.replica.replica import Replica, replica_of, untrained
 from streamnb.replica.state import State
 from streamnb.snapshots.backup import read_model
@@ -169,6 +173,32 @@ class Classifier:
         gone = Removals([*range(len(labels))], inputs, labels, [classes.clock] * len(labels), [])
         apply(model, Changes(inputs, [""] * len(labels), removals=[gone]), test=False)
 
+    def label_counts(self, tenant: object = None) -> dict[str, int]:
+        """How many labels each class has: in all, or of one tenant."""
+        self._sync()
+        return relabelling.held(self._model, self._scope(tenant))
+
+    def rename_class(self, old: object, new: object, tenant: object = None) -> None:
+        """Give a class another name. The old one stays an alias for later labels.
+
+        >>> model = Classifier({"memo": "text"})
+        >>> model.learn_many([{"memo": "refund"}, {"memo": "invoice"}], ["refunds", "bills"])
+        >>> model.rename_class("bills", "billing")
+        >>> model.merge_classes("refunds", "billing")
+        >>> model.learn_one({"memo": "charged twice"}, "refunds")
+        >>> model.label_counts()
+        {'billing': 3}
+        """
+        self._relabel("rename", old, new, tenant)
+
+    def merge_classes(self, old: object, into: object, tenant: object = None) -> None:
+        """Make a class, or a list of them, a part of another."""
+        self._relabel("merge", old, into, tenant)
+
+    def drop_class(self, old: object, tenant: object = None) -> None:
+        """Forget the labels of a class, or of a list of them, and pass over any that come later."""
+        self._relabel("drop", old, None, tenant)
+
     def predict_one(self, x: Event) -> str | None:
         """The most probable class; None while no class is known."""
         return self.predict_many([event_of(x)])[0]
@@ -257,6 +287,30 @@ class Classifier:
         self._sync()
         write_snapshot(file, self._model.spec, Head("", 0, ""), {}, self._state.whole())
 
+    def _refuse_if_opened(self) -> None:
+        if self._opened:
+            raise ConfigError("an opened model is read-only; `save` and `load` it for a copy")
+
+    def _scope(self, tenant: object) -> str:
+        if tenant is not None and not (self._model.tenants and as_text(tenant)):
+            raise ConfigError("`tenant` needs a name, and a model with `tenants`")
+        return "" if tenant is None else scope_of(as_text(tenant))
+
+    def _relabel(
+        self, action: relabelling.Action, old: object, new: object, tenant: object
+    ) -> None:
+        self._refuse_if_opened()
+        model, scope = self._model, self._scope(tenant)
+        is_several = isinstance(old, list | tuple | set) and action != "rename"
+        names = list(map(label_text, cast(Any, old) if is_several else [old]))
+        found = relabelling.check(model, action, names, label_text(new), scope)
+        if found.old:
+            name, now = secrets.token_hex(8), time.time()
+            relabelling.begin(
+                model, ClassChange(list(found.old), found.new or "", scope, name, now)
+            )
+            relabelling.finish(model)
+
     def _decide(self, inputs: Inputs) -> tuple[list[Decision], Predictions]:
         model = self._model
         _refuse(by_event(model.loss.unusable(inputs.amounts)), len(inputs))
@@ -283,8 +337,7 @@ class Classifier:
 
     def _labelled(self, xs: Events, ys: Any, ws: Any) -> tuple[Inputs, list[str], list[float]]:
         """The events as the model reads them, their labels, and the times that those decay by."""
-        if self._opened:
-            raise ConfigError("an opened model is read-only; `save` and `load` it for a copy")
+        self._refuse_if_opened()
         if not hasattr(ys, "__len__") or hasattr(ys, "columns"):
             raise InputError(f"expected a list or a series of labels, not {kind(ys)}")
         xs, classes, now = self._events(xs), self._model.classes, time.time()
@@ -294,7 +347,8 @@ class Classifier:
         # No ledger keeps the vectors here, so each must come out the same when it is unlearned.
         inputs, times = self._inputs(self._model.with_vectors(xs, alone=True)), []
         problems: BadValues = {}
-        labels = parse_each(list(ys), classes.read, "y", problems)
+        ys, dropped = self._current(list(ys), inputs) if classes.aliases else (list(ys), set())
+        labels = parse_each(ys, classes.read, "y", problems)
         if classes.is_timed:
             field = self._shape.time or self._shape.labeled_at
             given = parse_each(field_values(xs, field), moment, field, problems)
@@ -305,12 +359,27 @@ class Classifier:
         if problems:
             _refuse(by_event(problems), len(xs))
         if "" in labels:
-            _refuse({labels.index(""): "the label is missing"}, len(xs))
-        if not weights:
+            missing = {at for at, label in enumerate(labels) if not label} - dropped
+            _refuse(dict.fromkeys(missing, "the label is missing"), len(xs))
+        if not (weights or dropped):
             return inputs, labels, times
-        kept = [at for at, one in enumerate(weights) if one != 0]
-        inputs = inputs.weighted([one or 1.0 for one in weights]).take(kept)
+        kept = [
+            at for at, label in enumerate(labels) if label and not (weights and weights[at] == 0)
+        ]
+        inputs = (inputs.weighted([one or 1.0 for one in weights]) if weights else inputs).take(
+            kept
+        )
         return inputs, [labels[at] for at in kept], times and [times[at] for at in kept]
+
+    def _current(self, ys: list[Any], inputs: Inputs) -> tuple[list[Any], set[int]]:
+        """The labels by their classes' present names, and the places of those that were dropped."""
+        aliases, dropped = self._model.classes.aliases, set()
+        for at, label in enumerate(parse_each(ys, label_text, "y", {})):
+            if label in aliases:
+                tenant = inputs.names[at] if self._model.tenants else ""
+                ys[at] = aliases.current(label, tenant and scope_of(tenant))
+                dropped |= set() if ys[at] else {at}
+        return ys, dropped
 
     def _read(self, xs: Events) -> Inputs:
         if self._opened:

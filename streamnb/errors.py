@@ -16,6 +16,10 @@ class ConfigError(StreamnbError, ValueError):
     """The config or the command line is wrong, or does not fit the stored model."""
 
 
+class UndeclaredClassError(ConfigError):
+    """The stored model has a class that the config lacks, as it has until a rename is made."""
+
+
 class InputError(StreamnbError, ValueError):
     """An event or a file cannot be used as it is."""
 

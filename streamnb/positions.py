@@ -1,6 +1,6 @@
 """How far each stream of records has been learned: what sources and stores agree on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
@@ -30,6 +30,12 @@ Moves = dict[str, Move]
 
 Origin = tuple[str, int]
 """Where a record is in Kafka: a digest of its partition and of its topic's id, and its offset."""
+
+
+def precedes(origin: Origin | None, at: float, ends: Mapping[str, int], until: float) -> bool:
+    """Whether a record came before a moment: by offset if `ends` has its partition, or by time."""
+    end = ends.get(origin[0]) if origin else None
+    return origin[1] < end if origin and end is not None else at <= until
 
 
 class Row(NamedTuple):

@@ -20,6 +20,7 @@ _COMMANDS = {
     "evaluate": "Predict each event, then learn it, and score that. The store is not touched.",
     "explain": "Predict each event, and share out the log odds among its causes. Learns nothing.",
     "inspect": "Show what was learned: classes, features and top tokens.",
+    "classes": "List the classes; or rename, merge or drop some. Workers may go on running.",
     "labels": "Print each remembered event with its label, as JSON Lines, oldest label first.",
     "history": "Show what came in under an id, what was decided and why, and who said what.",
     "labelers": "List the labelers in the ledger, and flag any that seem inverted or random.",

@@ -56,6 +56,14 @@ def catch_up(file: ConfigFile, config: Config, store: Store, own: Command | None
     carry_out_due(Writer(Replica(config, store)), commands)
 
 
+def published(file: ConfigFile, config: Config, store: Store) -> list[bytes]:
+    """The records of the commands topic, if that can be read."""
+    with suppress(StreamnbError):
+        if file.is_deployed(config, store):
+            return CommandsTopic(config, create=False).read()
+    return []
+
+
 def past_keeping(labels: int) -> str:
     return f"out of reach: {counted(labels, 'label')} past feedback.keep or max_kept, still counted"
 

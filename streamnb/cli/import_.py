@@ -2,12 +2,13 @@
 
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from streamnb.cli.commanding import catch_up
+from streamnb.cli.commanding import catch_up, published
 from streamnb.cli.options import ConfigFile, DryRunOption, reads_config
 from streamnb.cli.printing import counted, say
 from streamnb.config import Config
@@ -46,7 +47,8 @@ def command(
                 f"--replace clears the ledger, which remembers {counted(ids, 'id')}. Feedback that "
                 "is still to come for them will find no event."
             )
-        restore(config, store, snapshot, over, dry_run=dry_run)
+        commands = partial(published, config_file, config, store)
+        restore(config, store, snapshot, over, dry_run=dry_run, published=commands)
         if not dry_run:
             catch_up(config_file, config, store, _as_command(config, store, snapshot.header))
     verb = "Would import" if dry_run else "Imported"

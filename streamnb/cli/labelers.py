@@ -6,7 +6,7 @@ from streamnb.cli.options import ConfigFile, JsonOption, TenantOption, reads_con
 from streamnb.cli.printing import print_json, print_lines, say, table
 from streamnb.errors import quote
 from streamnb.ledger.labelers import Census, Labeler
-from streamnb.ledger.undoing import pages
+from streamnb.ledger.rewriting import pages
 from streamnb.stores import open_store
 
 _HEADER = ["labeler", "statements", "as the model", "as others", "overruled", "", "classes"]

@@ -9,7 +9,7 @@ from msgspec.json import encode
 
 from streamnb.cli.options import ConfigFile, TenantOption, reads_config, tenant_of
 from streamnb.cli.printing import counted, print_json, say
-from streamnb.ledger.undoing import pages
+from streamnb.ledger.rewriting import pages
 from streamnb.stores import open_store
 from streamnb.transports.files.output import refuse_overwrite
 

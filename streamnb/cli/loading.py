@@ -50,7 +50,7 @@ def load_file(
         worker.pipeline.is_load = True
         worker.pipeline.journalled = rows.journalled if journal else None
         source.clock = lambda: worker.commands.after(time.time())
-        worker.writer.open()
+        worker.open()
         if config.has_event_time and config.feedback:
             source.event_clock = EventClock(config, stored_time(store))
         rows.save()

@@ -8,7 +8,7 @@ import typer
 from streamnb.cli.commanding import catch_up
 from streamnb.cli.options import ConfigFile, DryRunOption, reads_config
 from streamnb.cli.printing import print_lines
-from streamnb.replica.replica import Replica
+from streamnb.replica.replica import lenient_replica
 from streamnb.replica.writer import Writer
 from streamnb.stores import open_store
 from streamnb.transports.kafka import has_committed
@@ -27,7 +27,7 @@ def command(
     with closing(open_store(config, create=not dry_run)) as store:
         if not dry_run:
             has_committed(config)  # If Kafka is away, the store must be left as it is.
-            Writer(Replica(config, store)).open()
+            Writer(lenient_replica(config, store, "lazy")).open()
         lines = recover(config, store, dry_run=dry_run, from_group=from_group)
         if not any(line.startswith(f"{config.kafka.journal_topic}:") for line in lines):
             lines.append(

@@ -11,6 +11,8 @@ from streamnb.fields.parsing import BadValues, Problems, by_event
 from streamnb.fields.paths import Event
 from streamnb.model.inputs import Inputs
 from streamnb.model.model import Model
+from streamnb.model.tables.aliases import Aliases
+from streamnb.model.tables.scopes import scope_of
 
 _ADVICE = "add a [feedback] section to the config"
 
@@ -31,14 +33,19 @@ class Features(Struct, frozen=True):
     """Records that only speak of an id: its label, a retraction, or the decision served."""
     skipped: list[int]
     rejects: Rejects
+    labels: list[str]
+    """Each record's class as it is now named. It is empty for no label, and for a dropped class."""
+    revision: int
+    """How many changes the classes had then been through."""
 
 
 def read_features(batch: Batch, model: Model) -> Features:
     """Read and tokenise every value, and refuse the records that the model cannot use."""
     labels, rejects = batch.labels, Rejects(batch.rejects)
+    current = _current_labels(batch, model.classes.aliases)
     events, inputs, ignored, problems = _read(batch, model)
     rejects.add("bad_value", by_event(problems))
-    rejects.add("unknown_label", _by_record(labels, model.classes.undeclared(labels)))
+    rejects.add("unknown_label", _by_record(current, model.classes.undeclared(current)))
 
     fieldless, only_labels = model.fieldless(events), set[int]()
     if batch.has_ledger:
@@ -61,9 +68,11 @@ def read_features(batch: Batch, model: Model) -> Features:
     asking = [i for i in unusable.keys() - only_labels if not labels[i]]
     rejects.add("bad_value", {i: unusable[i] for i in asking})
     refused = batch.skipped | rejects.keys()
-    accepted = [label for i, label in enumerate(labels) if i not in refused] if refused else labels
+    accepted = (
+        [label for i, label in enumerate(current) if i not in refused] if refused else current
+    )
     surplus = {label: no_room_for(label) for label in model.classes.surplus(accepted)}
-    rejects.add("unknown_label", _by_record(labels, surplus))
+    rejects.add("unknown_label", _by_record(current, surplus))
     rejects = Rejects({i: batch.damaged.get(i, rejects[i]) for i in rejects.keys() - batch.skipped})
 
     # Each record's part is its place among the five, and most are one of the first two.
@@ -75,7 +84,20 @@ def read_features(batch: Batch, model: Model) -> Features:
         parts[part].append(record)
     unlabelled, labelled, statements, skipped, _ = parts
     ignored = {record: fields for record, fields in ignored.items() if role[record] < 3}
-    return Features(inputs, events, ignored, unlabelled, labelled, statements, skipped, rejects)
+    roles = unlabelled, labelled, statements, skipped, rejects
+    return Features(inputs, events, ignored, *roles, current, len(model.classes.aliases))
+
+
+def _current_labels(batch: Batch, aliases: Aliases) -> list[str]:
+    if not (
+        changed := {label for label in set(batch.labels) if label in aliases} if aliases else ()
+    ):
+        return batch.labels
+    labels, records = list(batch.labels), batch.records
+    for i in (i for i, label in enumerate(labels) if label in changed):
+        tenant = scope_of(batch.tenants[i]) if batch.tenants and batch.tenants[i] else ""
+        labels[i] = aliases.current(labels[i], tenant, records.origins[i], records.timestamps[i])
+    return labels
 
 
 def _read(

@@ -1,4 +1,4 @@
-"""`retract` and `erase` as records, so that they hold for every model that reads the stream.
+"""`retract`, `erase` and changes of classes as records, which hold for every model of the stream.
 
 A command names people and events by digest only. It covers the records that were in the topics
 when it was given, and those of other doors up to its time.
@@ -7,13 +7,13 @@ when it was given, and those of other doors up to its time.
 import logging
 import secrets
 from collections.abc import Iterable, Sequence
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 import msgspec
 
 from streamnb.config import Config
 from streamnb.events.batch import Batch
-from streamnb.fields.values import as_text, iso_time
+from streamnb.fields.values import as_text, iso_time, label_text
 from streamnb.ledger.digests import (
     Owner,
     digest,
@@ -24,7 +24,8 @@ from streamnb.ledger.digests import (
 )
 from streamnb.ledger.entry import ASSUMED, Entry, Statement, encode, keys_of
 from streamnb.ledger.queues import split
-from streamnb.positions import Origin
+from streamnb.model.relabelling import Action
+from streamnb.positions import Origin, precedes
 from streamnb.stores.layout import COUNTERS
 from streamnb.stores.protocol import Edit, Store
 
@@ -41,7 +42,7 @@ _ROUNDS = 10
 class Command(msgspec.Struct, omit_defaults=True):
     """A record of the commands topic."""
 
-    kind: Literal["retract", "erase", "import"]
+    kind: Literal["retract", "erase", "import", "rename", "merge", "drop"]
     stream: list[str]
     until: float
     id: str = msgspec.field(default_factory=lambda: secrets.token_hex(8))
@@ -57,6 +58,9 @@ class Command(msgspec.Struct, omit_defaults=True):
     """How many an import brought that no topic holds."""
     reached: float = 0.0
     """Under event time, the stream's when it was given. Assumed labels are dated by that."""
+    old: list[str] = []
+    new: str = ""
+    """This and the last are the names in a change of classes."""
 
     @classmethod
     def retract(
@@ -78,6 +82,19 @@ class Command(msgspec.Struct, omit_defaults=True):
             "erase", config.stream, 0.0, keys=keys, subject=digest(as_text(subject)), tenant=whose
         )
 
+    @classmethod
+    def change_classes(
+        cls, config: Config, action: Action, old: Sequence[str], new: str = "", tenant: str = ""
+    ) -> Self:
+        """Rename a class, merge some into one, or drop some: for all tenants, or for this one."""
+        names, whose = list(map(label_text, old)), tenant_digest(tenant)
+        return cls(action, config.stream, 0.0, tenant=whose, old=names, new=label_text(new))
+
+    @property
+    def action(self) -> Action | None:
+        """Its kind, if it is a change of classes."""
+        return next((action for action in get_args(Action) if action == self.kind), None)
+
     @property
     def is_about_tenant(self) -> bool:
         """Whether it erases a whole tenant."""
@@ -92,8 +109,7 @@ class Command(msgspec.Struct, omit_defaults=True):
         )
 
     def covers(self, origin: Origin | None, at: float) -> bool:
-        end = self.ends.get(origin[0]) if origin else None
-        return origin[1] < end if origin and end is not None else at <= self.until
+        return precedes(origin, at, self.ends, self.until)
 
     def is_about(self, owner: Owner) -> bool:
         """Whether it erases the events of this tenant or subject."""
@@ -176,7 +192,9 @@ class Commands:
     def hear(self, topic: Sequence[bytes] | None) -> list[Command]:
         """Load the store's commands and the topic's. Returns those to write to the topic."""
         self.load()
-        self._heard |= {value: _read(value) for value in topic or () if value not in self._heard}
+        self._heard |= {
+            value: read_command(value) for value in topic or () if value not in self._heard
+        }
         heard = {one.id: one for one in map(self._heard.get, topic or ()) if one}
         new = [one for name, one in heard.items() if name not in self.known]
         if new := [one for one in new if self._config.is_of_stream(one.stream)]:
@@ -215,7 +233,7 @@ class Commands:
         self._erased.update(split(command.keys))
         if command.kind == "retract":
             self.retractions.append(command)
-        elif command.tenant or command.subject:
+        elif command.kind == "erase" and (command.tenant or command.subject):
             self._erasures.setdefault((command.tenant, command.subject), []).append(command)
 
     def _write(self, rows: dict[str, dict[bytes, bytes]]) -> None:
@@ -225,7 +243,7 @@ class Commands:
 _decode = msgspec.json.Decoder(Command).decode
 
 
-def _read(value: bytes) -> Command | None:
+def read_command(value: bytes) -> Command | None:
     try:
         return _decode(value)
     except (msgspec.DecodeError, ValueError, RecursionError):

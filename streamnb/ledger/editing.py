@@ -71,7 +71,9 @@ class Entries(dict[bytes, Entry]):
         """Empty an entry whose label is out of the counts, or is beyond reach."""
         self.forget_prediction(old := self.open(key))
         self._queued.discard(key)
-        self[key] = Entry(erased=True, receipt=old.receipt, counted=old.counted)
+        self[key] = Entry(
+            erased=True, receipt=old.receipt, counted=old.counted, revision=old.revision
+        )
 
     def edit(self, at: float, *, reviewed: bool = False) -> Edit:
         """All of the write but the entries' own rows. `at` is when any new window begins."""

@@ -7,6 +7,7 @@ from xxhash import xxh3_128_digest
 
 from streamnb.choice import Choice
 from streamnb.fields.values import MISSING_NUMBERS, fold
+from streamnb.model.tables.aliases import Aliases
 from streamnb.model.tables.classes import class_key
 from streamnb.model.terms.meaning import VECTOR
 from streamnb.positions import Origin
@@ -41,6 +42,14 @@ class Statement(msgspec.Struct, omit_defaults=True):
     struck: bool = False
     """A `retract` command has withdrawn it."""
     weight: float | None = msgspec.field(default=None, name="w")
+    given: str = ""
+    """The label as it came, if its class has since been renamed, merged or dropped."""
+
+    def follow(self, aliases: Aliases, tenant: str) -> None:
+        """Name its class as that is now named. If it was dropped, this is a retraction."""
+        given = self.given or self.label
+        self.label = aliases.current(given, tenant, self.origin, self.received or self.at)
+        self.given = given if given != self.label else ""
 
 
 class Receipt(msgspec.Struct, array_like=True):
@@ -76,6 +85,7 @@ _SHORT = {
     "pending": "x",
     "counted_weight": "y",
     "term_weight": "z",
+    "revision": "b",
 }
 """There are millions of entries, each of which spells its keys out."""
 
@@ -131,6 +141,8 @@ class Entry(msgspec.Struct, omit_defaults=True, rename=_SHORT):
     counted_weight: float = 1.0
     term_weight: float = 1.0
     """This and the last are of the label that is in the counts: see `Inputs`."""
+    revision: int = 0
+    """`counted` and `guess` name the classes as they were after so many changes of those."""
 
     def add(self, new: Statement) -> None:
         """Keep a statement. Of two readings of one record, that with the earlier time holds."""

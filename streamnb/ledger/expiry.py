@@ -97,7 +97,9 @@ class Expiry:
             self.entries.forget_prediction(entry)
             if entry.kept and entry.counted:
                 receipt = receipt_for(entry, self._config)
-                self.entries[key] = Entry(counted=entry.counted, receipt=receipt)
+                self.entries[key] = Entry(
+                    counted=entry.counted, receipt=receipt, revision=entry.revision
+                )
             elif entry.kept:
                 self._going.append(key)
 

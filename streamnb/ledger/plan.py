@@ -59,9 +59,10 @@ class Plan(Struct):
 def count_each_label(batch: Batch, features: Features) -> Plan:
     """The plan without a ledger: each labelled event is a change of +1."""
     records = batch.records.unlearned(features.labelled)
-    outcomes: dict[int, Outcome] = dict.fromkeys(batch.erased.intersection(records), "skipped")
+    passed_over = (one for one in records if one in batch.erased or not features.labels[one])
+    outcomes: dict[int, Outcome] = dict.fromkeys(passed_over, "skipped")
     last, records = max(records, default=-1), [one for one in records if one not in outcomes]
-    labels = [batch.labels[record] for record in records]
+    labels = [features.labels[record] for record in records]
     times = list(map(batch.decays_from, records)) if batch.labeled_at else []
-    changes = Changes(features.inputs.take(records), labels, times)
+    changes = Changes(features.inputs.take(records), labels, times, revision=features.revision)
     return Plan(changes, last + 1, outcomes | dict.fromkeys(records, "learned"))

@@ -54,7 +54,7 @@ class Planner:
         self._has_fields = set(features.labelled)
         self._opened: dict[bytes, _Opened] = {}
         accepted = (*features.labelled, *features.feedback)
-        self.recount = Recount(replica, coming=map(batch.labels.__getitem__, accepted))
+        self.recount = Recount(replica, coming=map(features.labels.__getitem__, accepted))
         self.entries = Entries(replica.store, stored)
         self.outcomes: dict[int, Outcome] = {}
         self.statements: list[tuple[Statement, Entry]] = []
@@ -124,7 +124,7 @@ class Planner:
                 one for one in entry.statements if one.labeler == ASSUMED and not one.struck
             ]:
                 entry.statements.remove(said)
-                entry.statements += [replace(said, label=label)] * bool(label)
+                entry.statements += [replace(said, label=label, given="")] * bool(label)
             self.touches_labels |= self._recount(opened) != "repeated"
 
     def statement(self, record: int, key: bytes) -> None:
@@ -140,6 +140,8 @@ class Planner:
         elif record in self._has_fields:
             self._merge(opened, record, is_whole=False)
         said = statement_of(batch, record)
+        if (label := self._features.labels[record]) != said.label:
+            said.label, said.given = label, said.label
         if entry.fields is None:
             original = (
                 batch.records.values[record] if self._replica.config.output.originals else b""
@@ -153,8 +155,9 @@ class Planner:
             self._note_delay(entry, said, record)
         entry.add(said)
         outcome = self._recount(opened)
+        is_of_dropped_class = said.given and not said.label and outcome == "repeated"
         self.statements += [] if said.struck else [(said, entry)]
-        self.outcomes[record] = "skipped" if said.struck else outcome
+        self.outcomes[record] = "skipped" if said.struck or is_of_dropped_class else outcome
 
     def _note_delay(self, entry: Entry, said: Statement, record: int) -> None:
         batch, at, since = self._batch, said.at, entry.at
@@ -195,7 +198,7 @@ class Planner:
             return "erased"
         if record not in batch.erasures and (record in batch.erased or record in batch.struck):
             return "skipped"
-        if class_key(batch.labels[record]) == class_key(before.counted):
+        if class_key(self._features.labels[record]) == class_key(before.counted):
             return "repeated"
         self._features.rejects[record] = _OUT_OF_REACH
         return "rejected"
@@ -229,6 +232,8 @@ class Planner:
     def _open(self, key: bytes) -> _Opened:
         if (opened := self._opened.get(key)) is None:
             opened = self._opened[key] = _Opened(key, self.entries.open(key))
+            if not opened.entry.is_closed:
+                self.recount.follow(opened.entry)
         return opened
 
     def _arrive(self, opened: _Opened, record: int) -> None:
@@ -240,6 +245,7 @@ class Planner:
         entry.happened = self._batch.own_time(record)
         entry.weight = self._batch.weights.get(record, 1.0)
         self.touches_labels |= bool(entry.statements)
+        self.recount.follow(entry)  # Feedback may name no tenant, and the event does.
         while (said := entry.latest()) and said.label and not self.recount.admits(said.label):
             undeclared = self._replica.model.classes.undeclared([said.label])
             why = undeclared.get(said.label) or no_room_for(said.label)

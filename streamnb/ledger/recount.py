@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from streamnb import limits
+from streamnb.ledger.digests import owner_of
 from streamnb.ledger.editing import Entries
 from streamnb.ledger.entry import Entry
 from streamnb.ledger.served import recall
@@ -36,7 +37,8 @@ class Recount:
         """`coming` are labels for whose classes room must be kept."""
         self._replica, classes = replica, replica.model.classes
         self._declared = classes.declared
-        self._classes = set(map(class_key, filter(None, {*classes.listed, *coming})))
+        self._aliases = classes.aliases
+        self._classes = classes.keys().union(map(class_key, filter(None, set(coming))))
         self.labels: list[str] = []
         self._entries: list[Entry] = []
         self._firsts: set[int] = set()
@@ -58,6 +60,24 @@ class Recount:
             self._classes.add(class_key(label))
         return class_key(label) in self._classes
 
+    def follow(self, entry: Entry) -> bool:
+        """Have an entry call the classes by their present names. Returns whether any has changed.
+
+        A dropped class's label stays `counted`, since it has yet to be taken out of the counts.
+        """
+        aliases, config = self._aliases, self._replica.config
+        if not aliases or entry.revision > len(aliases):  # Then the commit will be refused.
+            return False
+        tenant = owner_of(entry, config).tenant if aliases.has_tenants else ""
+        before = entry.counted, entry.guess, [said.label for said in entry.statements]
+        moved = aliases.moved(entry.counted, tenant, entry.revision, entry.tick)
+        entry.counted = moved if entry.receipt else moved or entry.counted
+        entry.guess = aliases.moved(entry.guess, tenant, entry.revision)
+        entry.revision = len(aliases)
+        for said in entry.statements:
+            said.follow(aliases, tenant)
+        return before != (entry.counted, entry.guess, [said.label for said in entry.statements])
+
     def outcome(self, entry: Entry) -> Outcome:
         """What the entry's statements call for."""
         if entry.fields is None:
@@ -67,6 +87,11 @@ class Recount:
         if class_key(label) == class_key(entry.counted) and is_as_counted:
             return "repeated"
         return "corrected" if label and entry.counted else "learned" if label else "retracted"
+
+    def settle(self, key: bytes, entry: Entry) -> None:
+        """Make whatever change the entry's statements call for."""
+        if self.outcome(entry) not in ("waiting", "repeated"):
+            self.change(key, entry)
 
     def change(
         self,
@@ -123,6 +148,7 @@ class Recount:
         model, schema, config = self._replica.model, self._replica.schema, self._replica.config
         inputs = self._inputs(batch).weighted(self._weights, self._term_weights)
         changes = Changes(inputs, self.labels, self._times, self._keys, barriers=self._barriers)
+        changes.revision = len(self._aliases)
         changes.retired = schema.retired(self._removed)
         for feature_set, counted in self._removed.items():
             own, events, labels, ticks, at, *weights = map(list[Any], zip(*counted, strict=True))
@@ -154,9 +180,10 @@ class Recount:
             for change, guess, confidence in zip(own, made.predicted, confidences, strict=True):
                 if change in self._firsts:
                     entry = self._entries[change]
-                    entry.guess, entry.confidence = guess or "", confidence
+                    entry.guess, entry.confidence = self._aliases.current(guess or ""), confidence
 
     def _wanted(self, entry: Entry) -> str:
+        self.follow(entry)
         latest = entry.latest()
         counts = latest and latest.label and self._weight(entry) and self.admits(latest.label)
         return latest.label if latest and counts else ""

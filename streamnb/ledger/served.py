@@ -278,10 +278,28 @@ def recall(
     return recalled
 
 
+def _as_now_named(
+    model: Model, slots: list[int], probabilities: Floats, decisions: list[str | None]
+) -> tuple[Floats, list[str | None]]:
+    """So that a prediction from before a rename or a merge is not taken for a wrong one."""
+    classes, probabilities = model.classes, probabilities.copy()
+    for column, slot in enumerate(slots):
+        now = classes.slot(classes.aliases.current(classes.stored_names[slot]))
+        if now != slot and now in slots:
+            probabilities[:, slots.index(now)] += probabilities[:, column]
+            probabilities[:, column] = 0
+    if not model.spec.loss:  # Then the actions are the classes.
+        names = [classes.aliases.current(one or "") or one or "" for one in decisions]
+        decisions = [name or None for name in classes.normalised(names)]
+    return probabilities, decisions
+
+
 def _predictions(
     model: Model, slots: list[int], rows: Any, decisions: list[str | None], amounts: Floats
 ) -> Predictions:
     classes, probabilities = [model.classes.names[slot] for slot in slots], rows["probabilities"]
+    if model.classes.aliases:
+        probabilities, decisions = _as_now_named(model, slots, probabilities, decisions)
     actions, weighed = classes, probabilities
     if model.spec.loss:  # Its columns are the classes of the present config.
         by_slot = np.zeros((len(rows), model.classes.slots))

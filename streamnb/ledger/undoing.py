@@ -6,26 +6,25 @@ Each page is one write, so whoever comes next finishes a command that was interr
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from functools import partial
-from itertools import chain
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from streamnb.config import Config
-from streamnb.errors import ConflictError
+from streamnb.ledger.classes import change_classes_due, give_change
 from streamnb.ledger.commands import Command, Commands
 from streamnb.ledger.digests import owner_of
 from streamnb.ledger.editing import Entries
-from streamnb.ledger.entry import ENTRIES, KEY_BYTES, Entry, decode_entry
-from streamnb.ledger.progress import present, stored_time
+from streamnb.ledger.entry import KEY_BYTES, Entry
+from streamnb.ledger.progress import stored_time
 from streamnb.ledger.queues import COUNTED, split
 from streamnb.ledger.recount import Recount
-from streamnb.ledger.upgrade import old_entries, upgrade
+from streamnb.ledger.rewriting import pages, rewrite, with_retired
+from streamnb.ledger.upgrade import upgrade
+from streamnb.model.relabelling import Relabelling
 from streamnb.model.tables.classes import class_key, read_classes
-from streamnb.model.tables.scopes import scope_of
 from streamnb.model.tables.stored import SUMMARY
 from streamnb.monitoring.protocol import Outcome
 from streamnb.replica.replica import Replica, replica_of
@@ -61,15 +60,8 @@ class Survey(Struct):
     """The labels of all tenants that there was no room for."""
     labelers: set[str] = set()
     """Some of those in the ledger."""
-
-
-def pages(store: Store, config: Config, tenant: str | None = None) -> Iterator[dict[bytes, Entry]]:
-    """The whole ledger, in either format, or one tenant's part of it."""
-    scanned = ({k: decode_entry(row) for k, row in page.items()} for page in store.scan(ENTRIES))
-    for page in chain(old_entries(store), scanned):
-        if tenant:
-            page = {k: e for k, e in page.items() if owner_of(e, config).tenant == scope_of(tenant)}
-        yield page
+    relabelling: Relabelling | None = None
+    """For a change of classes, which has none of the rest."""
 
 
 def give(
@@ -81,6 +73,8 @@ def give(
     dry_run: bool = False,
 ) -> Survey:
     """Date a new command, have it published, and carry it out. Returns what it found to do."""
+    if command.action:
+        return Survey(relabelling=give_change(config, store, command, publish, dry_run=dry_run))
     writer = Writer(Replica(config, store))
     found = _survey(writer.replica, command) if store.head() else Survey()
     if dry_run:
@@ -151,7 +145,10 @@ def carry_out_due(writer: Writer, commands: Commands, *, patient: bool = False) 
         for name, at in commands.started.items()
         if not patient or abs(now - at) > _CLAIM_SECONDS
     ]
-    if not due:
+    if any(commands.known[name].action for name in due):
+        # These go first, since the config may declare the classes only as they leave them.
+        change_classes_due(writer.replica.config, writer.replica.store, commands)
+    if not (due := [name for name in due if not commands.known[name].action]):
         return
     upgrade(writer, now)
     batch = sorted(map(commands.known.__getitem__, due), key=lambda command: command.until)
@@ -211,12 +208,11 @@ def _erase_rest(writer: Writer, command: Command, rest: list[bytes]) -> None:
 def _subtract(writer: Writer, scope: str) -> int:
     model = writer.replica.model
     assert model.tenants
-    writer.retired = writer.replica.schema.retired()  # They still hold the tenant's counts.
-    writer.replica.fetch(writer.retired, None)
+    retired = with_retired(writer)
     (labels, weights), keys = model.tenants.totals(scope), map(class_key, model.classes.names)
     held = labels if model.classes.rate else weights
     model.head.erase(scope, dict(zip(keys, held.tolist(), strict=True)))
-    model.tenants.erase(scope, [*model.terms, *writer.retired])
+    model.tenants.erase(scope, [*model.terms, *retired])
     return int(labels.sum())
 
 
@@ -235,17 +231,10 @@ def _change(entry: Entry, command: Command, config: Config, *, is_named: bool = 
 
 
 def _amend(writer: Writer, keys: list[bytes], command: Command, *, is_named: bool = False) -> None:
-    """Change these entries as they now are, and the counts with them, in one write."""
-    replica = writer.replica
-    while True:
-        with suppress(ConflictError):
-            replica.sync()
-            entries, recount = Entries.read(replica.store, keys), Recount(replica)
-            for key in (key for key, row in entries.stored.items() if row or is_named):
-                if _change(entry := entries.open(key), command, replica.config, is_named=is_named):
-                    if recount.outcome(entry) not in ("waiting", "repeated"):
-                        recount.change(key, entry)
-                    if command.kind == "erase":
-                        entries.erase(key)
-            recount.commit(writer, entries, entries.edit(present(replica.config, replica.store)))
-            return
+    def amend(entries: Entries, key: bytes, recount: Recount) -> None:
+        if _change(entry := entries.open(key), command, writer.replica.config, is_named=is_named):
+            recount.settle(key, entry)
+            if command.kind == "erase":
+                entries.erase(key)
+
+    rewrite(writer, keys, amend, even_unknown=is_named)

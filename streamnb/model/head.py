@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec import structs
 from xxhash import xxh3_64_hexdigest
 
 from streamnb.model.draws import Draws, Labelled, Offers
@@ -118,6 +119,29 @@ class Head:
                 self._withdraw(*keys)
             if keys or head == SHARED:
                 self.refit([head])
+
+    def relabel(self, old: str, new: str, tenant: str, labels: float) -> None:
+        """Give a class's pairs to another, or with no `new` take them away.
+
+        With a `tenant`, that is done just for its own, which stand for so many `labels`.
+        """
+        heads = [tenant if tenant in self.samples else SHARED] if tenant else list(self.samples)
+        for head in self.samples.keys() & heads if old != new else ():
+            sample = self.samples[head]
+            pairs = {
+                key: structs.replace(pair, label=new)
+                for key, pair in sample.pairs.items()
+                if pair.label == old and tenant in ("", pair.tenant)
+            }
+            is_renamed = sample.relabel(old, new, labels if tenant else math.inf)
+            if new:
+                self.samples.put(head, pairs)
+            else:
+                self._withdraw(*pairs)
+            if not is_renamed:
+                sample.state.unfitted = len(sample.pairs)
+                self.refit([head])
+            self.samples.note(HEADS, head.encode())
 
     def settle(self, pairs: Mapping[bytes, Pair]) -> None:
         """Put these in the place of provisional pairs that have not changed meanwhile, and fit."""

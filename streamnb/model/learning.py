@@ -71,6 +71,9 @@ class Changes(Struct):
     come_in_runs: bool = False
     """Whether long runs of one class are to be expected, as of assumed labels."""
 
+    revision: int | None = None
+    """How many changes the classes had been through when these labels were named, if it matters."""
+
     def all_inputs(self) -> list[Inputs]:
         return [self.inputs, *(removals.inputs for removals in self.removals)]
 

@@ -117,6 +117,23 @@ class Sample(Struct):
                 del held[label]
                 self.state.floors.pop(label, None)
 
+    def relabel(self, old: str, new: str, most: float) -> bool:
+        """Note that up to so many of a class's labels are another's, or with no `new` are gone.
+
+        Returns whether the weights still hold, as they do if the class has only changed its name.
+        """
+        state = self.state
+        moved = min(held := state.labels.get(old, 0), most)
+        is_renamed = bool(new) and new not in state.labels and held - moved <= 1e-9
+        for by_class in (state.floors, state.worth) if is_renamed else ():
+            by_class.update({new: by_class.pop(old)} if old in by_class else {})
+        self.uncount({old: moved})
+        if new and moved:
+            state.labels[new] = state.labels.get(new, 0) + moved
+        if state.run[0] == old:
+            state.run = (new, state.run[1]) if is_renamed else ("", 0)
+        return is_renamed or not moved
+
     def screen(
         self, step: int, held: Mapping[str, float], total: float, patience: float
     ) -> tuple[set[str], bool]:

@@ -12,7 +12,7 @@ from streamnb.model.spec import TenantsSection
 from streamnb.model.tables.arrays import Bools, Bytes, Floats, Ints
 from streamnb.model.tables.classes import TICK, WEIGHT, Classes, Labels, with_rate
 from streamnb.model.tables.counts import Counts
-from streamnb.model.tables.scoped import ONLY_DECAYED, Added, drop_rows
+from streamnb.model.tables.scoped import ONLY_DECAYED, Added, drop_rows, rows_in
 from streamnb.model.tables.scopes import Scope, as_keys, scopes_of
 from streamnb.model.tables.sparse import BORN
 from streamnb.model.tables.stored import Wanted
@@ -103,6 +103,18 @@ class Tenants:
         key = as_keys(np.frombuffer(scope.encode(), np.uint8)[None])
         labels, weights = (table.look_up(key).dense()[0] for table in self.tables)
         return labels.astype(np.int64), weights
+
+    def first_tick(self, scope: str) -> int:
+        """That of the first label that went into a tenant's own counts, or would if it came now."""
+        rows = rows_in(self._labels, scope)
+        return (
+            int(self._labels.matrix.rows[rows[0], BORN]) if len(rows) else self._classes.clock + 1
+        )
+
+    def move(self, source: int, target: int | None, scope: str) -> None:
+        """Give one slot's labels to another, or with None to none: every tenant's, or one's."""
+        for table in self.tables:
+            table.move(rows_in(table, scope), source, target)
 
     def erase(self, scope: str, terms: Sequence[Term[Any, Any]]) -> None:
         """Take a tenant's counts out of the shared tables, and drop its own."""

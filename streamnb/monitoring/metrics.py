@@ -77,7 +77,7 @@ GAUGES = {
     "ledger_size": ("Ids that the ledger remembers.",),
     "kept_events": ("Those of them that have had a label.",),
     "receipts": ("Labels whose events are no longer kept, and that cannot be undone.",),
-    "pending_commands": ("Commands to retract or erase that are not yet carried out.",),
+    "pending_commands": ("Commands, such as to retract or erase, that are not yet carried out.",),
     "missing_topic": ("1 while the worker does without the journal or the commands topic.", "kind"),
     "stalled": ("1 while the worker has records to do, and has long done none.",),
     "waiting_feedback": ("Ids whose feedback waits for its event.",),

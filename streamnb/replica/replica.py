@@ -188,6 +188,12 @@ def replica_of(config: Config, store: Store, read: Literal["replica", "lazy"]) -
     return Replica(config.model_copy(update={"store": section}), store)
 
 
+def lenient_replica(config: Config, store: Store, read: Literal["replica", "lazy"]) -> Replica:
+    """One that loads whichever classes the config declares, for changing the store's to those."""
+    (replica := replica_of(config, store, read)).model.classes.is_strict = False
+    return replica
+
+
 def stored_model(config: Config) -> Replica:
     """The whole stored model, for reading only. Its head is None if the store is empty."""
     with closing(open_store(config, create=False)) as store:

@@ -4,10 +4,13 @@ from streamnb.model import earlier_formats
 from streamnb.model.model import Model
 from streamnb.model.samples import HEADS
 from streamnb.model.spec import ModelSpec
+from streamnb.model.tables.aliases import CHANGES
 from streamnb.model.tables.stored import SUMMARY, Stored, Tables
 from streamnb.replica.schema import Schema
 
-SMALL_TABLES = {name: [SUMMARY] for name in ("schema", "classes", HEADS, *earlier_formats.TABLES)}
+SMALL_TABLES = {
+    name: [SUMMARY] for name in ("schema", "classes", CHANGES, HEADS, *earlier_formats.TABLES)
+}
 """The rows that describe the model as a whole."""
 
 

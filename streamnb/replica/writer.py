@@ -68,7 +68,10 @@ class Writer:
         self, changes: Changes, reasons: int = 0, draws: Draws | None = None
     ) -> list[Evaluation]:
         """Within a transaction that was given `changes.all_inputs()`, apply them to the replica."""
-        if self.replica.model.classes.surplus(changes.labels):
+        classes = self.replica.model.classes
+        if changes.revision not in (None, len(classes.aliases)):
+            raise ConflictError("the classes have changed")
+        if classes.surplus(changes.labels):
             raise ConflictError("another worker has taken the room for a new class")
         self.retired = changes.retired
         for removals in changes.removals:

@@ -14,7 +14,7 @@ from streamnb.ledger.digests import key_of, owner_of
 from streamnb.ledger.entry import ENTRIES, decode_entry
 from streamnb.ledger.labelers import Census, Labeler
 from streamnb.ledger.review_queue import LEASE_SECONDS, Item, Leased, ReviewQueue
-from streamnb.ledger.undoing import pages
+from streamnb.ledger.rewriting import pages
 from streamnb.model.analysis.explanation import explain
 from streamnb.model.decisions import predict
 from streamnb.model.inputs import Inputs

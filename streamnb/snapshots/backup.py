@@ -1,17 +1,24 @@
 """Copying a whole store out and in, while workers run."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Literal
 
 from streamnb.config import Config
-from streamnb.errors import ConfigError, ConflictError, StreamnbError, UnsafeError
-from streamnb.ledger.commands import COMMANDS, new_edition
+from streamnb.errors import (
+    ConfigError,
+    ConflictError,
+    StreamnbError,
+    UndeclaredClassError,
+    UnsafeError,
+)
+from streamnb.ledger.commands import COMMANDS, new_edition, read_command
 from streamnb.ledger.copying import LEDGER_TABLES, WAITING_TABLES, LedgerCopy, mend
 from streamnb.ledger.entry import ENTRIES
 from streamnb.ledger.queues import KEEPING
 from streamnb.model.spec import ModelSpec
+from streamnb.model.tables.aliases import CHANGES
 from streamnb.model.tables.classes import read_classes
 from streamnb.model.tables.stored import SUMMARY
 from streamnb.positions import Position
@@ -81,9 +88,18 @@ class _Copy:
 
 
 def restore(
-    config: Config, store: Store, snapshot: Snapshot, over: Over, *, dry_run: bool = False
+    config: Config,
+    store: Store,
+    snapshot: Snapshot,
+    over: Over,
+    *,
+    dry_run: bool = False,
+    published: Callable[[], Iterable[bytes]] = list,
 ) -> None:
-    """Make the store hold a snapshot. `over` says what to do about a trained model."""
+    """Make the store hold a snapshot. `over` says what to do about a trained model.
+
+    `published` gives the commands topic's records, which may change the snapshot's classes.
+    """
     # A rewind reads nothing of the old model, so it also mends one that has lost a part.
     head, tables = store.read({} if over else {"classes": [SUMMARY]})
     if over is None and (version := read_classes(tables["classes"]).version):
@@ -99,7 +115,7 @@ def restore(
         described: Tables = {}
         held: Tables = defaultdict(dict)
         for table, rows in snapshot.pages():
-            if table in ("schema", "classes"):
+            if table in ("schema", "classes", CHANGES):
                 described[table] = rows
             if table == COUNTERS or (over == "replace" and table == ENTRIES):
                 held[table] |= rows
@@ -114,8 +130,16 @@ def restore(
         held[COUNTERS] |= new_edition()[COUNTERS] if held[COMMANDS] else {}
         yield from ((table, rows) for table, rows in held.items() if any(rows.values()))
         # A model that this config's workers would stop at is refused.
-        (state := State(config)).load(described)
+        classes = (state := State(config)).model.classes
+        classes.is_strict = False
+        state.load(described)
         state.schema.adopt()
+        try:
+            classes.refuse_undeclared()
+        except UndeclaredClassError:
+            commands = filter(None, map(read_command, [*held[COMMANDS].values(), *published()]))
+            own = (one for one in commands if config.is_of_stream(one.stream) and not one.tenant)
+            classes.refuse_undeclared(leaving=(name for one in own for name in one.old))
 
     if dry_run:
         deque(pages(), maxlen=0)  # Reading them all checks the snapshot.

@@ -8,7 +8,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from streamnb.config import Config
-from streamnb.errors import ConflictError, KafkaUnavailableError, UnavailableError
+from streamnb.config.mentions import keys_naming
+from streamnb.errors import (
+    ConflictError,
+    KafkaUnavailableError,
+    UnavailableError,
+    UndeclaredClassError,
+    quote,
+)
 from streamnb.events.rejects import Reject
 from streamnb.ledger import unsent
 from streamnb.ledger.commands import Commands
@@ -72,12 +79,26 @@ class Worker:
         """Have `run` return after the batch in hand. A signal handler may call this."""
         self.stopping = True
 
+    def open(self) -> None:
+        """Start the model or load it. An older one first gets the changes of classes since."""
+        try:
+            self.writer.open()
+        except UndeclaredClassError:
+            self._is_starting = True
+            self._obey(publish=True)
+            self.replica.sync()
+        for name, now in self.replica.model.classes.aliases.former().items():
+            if keys := keys_naming(self._config, [name]):
+                fate = f"is now {quote(now)}" if now else "has been dropped"
+                where = ", ".join(map(".".join, keys))
+                log.warning("the class %s %s; edit the config's %s", quote(name), fate, where)
+
     def run(self) -> None:
         """Work until the source ends or `stop` is called.
 
         An outage at the start, or one that lasts until the stop, raises UnavailableError.
         """
-        self.writer.open()
+        self.open()
         self.replica.sync_sample()
         compile_kernels(self._config)  # Not while it holds a transaction or partitions.
         self._maintain_at, self._is_starting = 0.0, True
@@ -88,6 +109,8 @@ class Worker:
             except ConflictError as refusal:
                 log.debug("trying again: %s", refusal)
                 self._maintain_at = 0.0  # That looks at the store, which may be empty.
+            except UndeclaredClassError:  # The store may have gone back to before a rename.
+                self.open()
             except UnavailableError as error:
                 with suppress(UnavailableError):  # If it lasts, `_finish` meets it again.
                     self._wait(error)

@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 from streamnb.ledger.labelers import Census
-from streamnb.ledger.undoing import pages
+from streamnb.ledger.rewriting import pages
 from streamnb.monitoring.agreement import suspects
 from streamnb.monitoring.telemetry import Telemetry
 from tests.worker.rig import Rig, configured

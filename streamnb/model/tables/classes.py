@@ -10,9 +10,10 @@ import msgspec
 import numpy as np
 
 from streamnb import limits
-from streamnb.errors import ConfigError, InputError, quote, unknown
+from streamnb.errors import InputError, UndeclaredClassError, quote, unknown
 from streamnb.fields.parsing import CachedParser
 from streamnb.fields.values import canonical, label_text
+from streamnb.model.tables.aliases import CHANGES, Aliases, ClassChange
 from streamnb.model.tables.arrays import Floats, Ints, grown, kernel
 from streamnb.model.tables.clock import Clock
 from streamnb.model.tables.stored import SUMMARY, Rows, Tables
@@ -55,6 +56,8 @@ class Classes:
 
     scoped = False
     """Whether every table also keeps each tenant's part."""
+    is_strict = True
+    """Whether loading refuses labels of a class that the config leaves out."""
     version: int
     """The label changes applied."""
     clock: int
@@ -70,6 +73,8 @@ class Classes:
     """The slots of the classes that there are now, as they are listed; and then their names."""
     listed: list[str]
     _slots: dict[str, int]
+    _stored_as: dict[str, str]
+    """The present names of the classes that the config still calls by a former one."""
     _held: dict[str, int]
     """The slots of recent labels as they were spelt, for classes that are known to have labels."""
 
@@ -90,6 +95,7 @@ class Classes:
         self.rate = 1 / half_life if half_life else 0.0
         """Halvings of a label's weight for each step of `now`."""
         self.read = CachedParser(self._read)
+        self.aliases, self._has_new_aliases = Aliases(), False
         self.load({"classes": {}})
 
     @property
@@ -112,6 +118,15 @@ class Classes:
             else 0
         )
 
+    @property
+    def stored_names(self) -> list[str]:
+        """By slot. They are `names`, unless the config has yet to follow a rename."""
+        return (
+            list(map(self._stored_as.get, self.names, self.names))
+            if self._stored_as
+            else self.names
+        )
+
     def held(self) -> dict[str, int]:
         """The labels of each listed class."""
         return dict(zip(self.listed, self.labels[self.order].tolist(), strict=True))
@@ -128,18 +143,26 @@ class Classes:
         return {
             label: unknown(label, "a declared class", self.declared.values())
             for label in (set(labels) if self.declared else ())
-            if label and class_key(label) not in self.declared
+            if label and class_key(self._as_listed(label)) not in self.declared
         }
 
     def surplus(self, labels: Sequence[str]) -> set[str]:
         """Those of these labels that there is no room for."""
         if len(self.listed) + len(labels) <= limits.CLASSES:
             return set()
-        known = {class_key(name) for name in self.listed}
+        known = self.keys()
         for label in dict.fromkeys(labels):
             if label and len(known) < limits.CLASSES:
                 known.add(class_key(label))
         return {label for label in set(labels) if label and class_key(label) not in known}
+
+    def keys(self) -> set[str]:
+        """Those of the classes that are listed or have labels."""
+        names, slots = (
+            self.stored_names,
+            [*self.order.tolist(), *np.flatnonzero(self.labels).tolist()],
+        )
+        return {class_key(names[slot]) for slot in set(slots)}
 
     def slot(self, label: str) -> int:
         """The slot of a label's class, or −1 if it has none."""
@@ -200,6 +223,55 @@ class Classes:
         self._changed = True
         self._arrange()
 
+    def slot_for(self, name: str) -> int:
+        """The slot of a class, which is given one if it has none."""
+        return int(self._slots_for([name])[0])
+
+    def rename(self, slot: int, name: str) -> None:
+        """Give a slot another name, which it takes from any empty slot that has it."""
+        names = list(self.stored_names)
+        if (other := self.slot(name)) >= 0 and class_key(names[other]) == class_key(name):
+            names[other] = f"(unused {other})"
+        names[slot] = name
+        self.version += int(self.labels[slot])
+        self._name_slots(names)
+        self._changed = True
+        self._list_known()
+
+    def move(self, source: int, target: int | None, labels: int, weight: float) -> None:
+        """Give so many of one slot's labels to another, or with None to none."""
+        for slot, sign in ((source, -1), (target, 1))[: 1 + (target is not None)]:
+            self.labels[slot] += sign * labels
+            self.weights[slot] = max(self.weights[slot] + sign * weight, 0) * (
+                self.labels[slot] > 0
+            )
+        self.version += int(labels)
+        self._changed = True
+        self._arrange()
+
+    def record(self, changes: list[ClassChange]) -> None:
+        """Take these as all the changes that the classes have been through."""
+        self.aliases, self._has_new_aliases = Aliases(msgspec.json.encode(changes)), True
+        self._name_slots(self.stored_names)
+        self._changed = True
+        self._list_known()
+
+    def refuse_undeclared(self, leaving: Iterable[str] = ()) -> None:
+        """Raise if there are labels of a class that is neither declared nor about to leave."""
+        allowed = self.declared.keys() | set(map(class_key, leaving))
+        for name, count in (
+            zip(self.names, self.labels.tolist(), strict=True) if self.declared else ()
+        ):
+            if count and class_key(name) not in allowed:
+                raise UndeclaredClassError(
+                    f"the stored model has {count:,} labels of the class {quote(name)}, which the "
+                    "config leaves out; put it back, or change the model with `streamnb classes "
+                    "rename`, `merge` or `drop`"
+                )
+
+    def _as_listed(self, label: str) -> str:
+        return self.names[slot] if self._stored_as and (slot := self.slot(label)) >= 0 else label
+
     def _stamps(self, times: Sequence[float]) -> Ints:
         return (np.array(times) * 1000).astype(np.int64) if self.is_timed else _NO_TICKS
 
@@ -252,25 +324,46 @@ class Classes:
         self.listed, self._held = [self.names[slot] for slot in order], {}
 
     def load(self, tables: Tables) -> None:
+        if CHANGES in tables and (changes := tables[CHANGES][SUMMARY]) != self.aliases.row:
+            self.aliases = Aliases(changes)
         if "classes" not in tables:
             return
         row = read_classes(tables["classes"])
         self.version, self.clock, self._timing = row.version, row.clock, row.timing
         self.now = row.latest if self.is_timed else row.clock
-        self.names = [self.declared.get(class_key(name), name) for name in row.names]
         self.labels = np.array(row.labels, np.int64)
         self.weights = np.array(row.weights, np.float64)
-        self._slots = {class_key(name): slot for slot, name in enumerate(self.names)}
-        self._changed, self.slots = False, len(self.names)
-        for name, count in zip(self.names, row.labels, strict=True):
-            if count and self.declared and class_key(name) not in self.declared:
-                raise ConfigError(
-                    f"the stored model has {count:,} labels of the class {quote(name)}, which the "
-                    "config leaves out; put it back, or start a new model under another model.name"
-                )
+        self._changed, self.slots = False, len(row.names)
+        self._name_slots(row.names)
+        self._list_known()
+        if self.is_strict:
+            self.refuse_undeclared()
+
+    def _name_slots(self, names: list[str]) -> None:
+        self.names = [self.declared.get(class_key(name), name) for name in names]
+        self._slots = {class_key(name): slot for slot, name in enumerate(names)}
+        self._stored_as, self._held = {}, {}
+
+    def _list_known(self) -> None:
+        """Give a slot to each class that the config names.
+
+        Workers may be running when one is renamed. Their costs go by the former name, as do those
+        who read their answers, so they keep to it until they are started with the new config.
+        """
         for key, name in (known := self.declared or self._described).items():
-            if key not in self._slots:
-                self._open_slot(name, coming=known)
+            if key in self._slots:
+                continue
+            now = self.aliases.current(name)
+            if not now or class_key(now) in known or self._as_listed(now) in self._stored_as:
+                now = name
+            if (slot := self.slot(now)) < 0:
+                slot = self._open_slot(now, coming=known)
+            if now != name:
+                self._stored_as[name], self.names[slot], self._slots[key] = (
+                    self.names[slot],
+                    name,
+                    slot,
+                )
         self._arrange()
 
     def emptied(self) -> Tables:
@@ -279,14 +372,17 @@ class Classes:
 
     def changes(self) -> Tables:
         changed, self._changed = self._changed, False
-        return self.whole_rows() if changed else {}
+        has_new_aliases, self._has_new_aliases = self._has_new_aliases, False
+        rows = self.whole_rows() if changed else {}
+        return rows if has_new_aliases else {name: rows[name] for name in rows if name != CHANGES}
 
     def whole_rows(self) -> Tables:
-        return self._rows(self.version, self.labels.tolist(), self.weights.tolist())
+        aliases = {CHANGES: {SUMMARY: self.aliases.row}} if self.aliases else {}
+        return self._rows(self.version, self.labels.tolist(), self.weights.tolist()) | aliases
 
     def _rows(self, version: int, labels: list[int], weights: list[float]) -> Tables:
         timed = self.now * self.is_timed, self._timing
-        row = ClassesRow(version, self.clock, self.names, labels, weights, *timed)
+        row = ClassesRow(version, self.clock, self.stored_names, labels, weights, *timed)
         return {"classes": {SUMMARY: msgspec.json.encode(row)}}
 
 

@@ -111,6 +111,24 @@ class Counts(Table):
         offsets = np.concatenate([[0], present.cumsum()])
         self.add(Keys(keys.data, np.ascontiguousarray(keys.spans), offsets, present), changes)
 
+    def cells_under(self, slot: int, rows: Ints) -> tuple[Ints, Floats]:
+        """The places of those of these rows that have a count under a slot, and those counts."""
+        places, slots, counts = self.at(rows).nonzero()
+        return places[slots == slot], counts[slots == slot]
+
+    def move(self, rows: Ints, source: int, target: int | None, most: Floats | None = None) -> None:
+        """Give these rows' counts under one slot to another, or with None to none.
+
+        `most` has a limit for each row.
+        """
+        places, counts = self.cells_under(source, rows)
+        counts = counts if most is None else np.minimum(counts, most[places])
+        # Adding comes first, so that no row is empty in between and forgets when it was made.
+        slots, signs = ([source], [-1]) if target is None else ([target, source], [1, -1])
+        keys = self.vocabulary.keys(np.tile(rows[places], len(slots)))
+        amounts = np.outer(signs, counts).ravel()
+        self.add_each(keys, np.repeat(slots, len(places)), amounts, self.classes.clock)
+
     def has(self, keys: Keys) -> Bools:
         """For each key, whether any class has a count of it."""
         matrix = self.matrix

@@ -89,6 +89,15 @@ class Moments(Table):
         self._touched += [rows] * self.tracked
         self.revision += 1
 
+    def move(self, keys: Keys, contents: Contents, source: int, target: int | None) -> None:
+        """Move what these contents have under one slot to another, or with None take it out."""
+        marks, owners, slots, values = contents
+        own = slots == source
+        keys, rows = keys.only(owners[own]), np.arange(own.sum())
+        for slot, sign in ((source, -1), (target, 1))[: 1 + (target is not None)]:
+            part = Contents(marks[owners[own]], rows, np.full(len(rows), slot), values[own])
+            self.add_groups(keys, part, sign)
+
     def keys(self) -> Bytes:
         """(rows, bytes). The keys of the shared table are all of one length."""
         size, length = self.vocabulary.size, _KEY + len(self.prefixes[0])

@@ -118,6 +118,28 @@ class ScopedCounts:
         for table in self._by_tenant:
             drop_rows(table, scope)
 
+    def move(self, source: int, target: int | None, scope: str) -> None:
+        """Give one slot's counts to another, or with None to none: all, or just a tenant's."""
+        rows = rows_in(own := self._own, scope)
+        if scope:  # The shared row may have been pruned since, so it may hold less.
+            places, counts = own.cells_under(source, rows)
+            shared = self.shared.vocabulary.find(rows_of(own, scope)[1].only(places))
+            self.shared.move(shared, source, target, counts)
+        else:
+            self.shared.move(self.shared.filled(), source, target)
+        keys = own.vocabulary.keys(rows[own.cells_under(source, rows)[0]])
+        own.move(rows, source, target)
+        self._totals.move(rows_in(self._totals, scope), source, target)
+        if self._sizes in self._by_tenant:
+            gone = keys.only(np.flatnonzero(~own.has(keys))).to_bytes()
+            owners = Keys.of([key[: len(own.prefixes[0]) + WIDTH] for key in gone])
+            self._sizes.add_each(owners, np.zeros(len(gone), np.int64), -np.ones(len(gone)), 0)
+
+
+def rows_in(table: Table, scope: str) -> Ints:
+    """A tenant's rows, or with no scope all."""
+    return rows_of(table, scope)[0] if scope else table.filled()
+
 
 def drop_rows(table: Counts, scope: str) -> None:
     owners, slots, counts = table.at(rows := rows_of(table, scope)[0]).nonzero()
@@ -176,6 +198,18 @@ class ScopedMoments:
     def drop_tenant(self, scope: str) -> None:
         table, (rows, _) = self._own, rows_of(self._own, scope)
         table.add_groups(table.vocabulary.keys(rows), table.matrix.get(rows), -1)
+
+    def move(self, source: int, target: int | None, scope: str) -> None:
+        """As for `ScopedCounts`. A pooled table has no classes to move between."""
+        if self.pooled:
+            return
+        shared, own, rows = self.shared, self._own, rows_in(self._own, scope)
+        if scope:
+            shared.move(rows_of(own, scope)[1], own.matrix.get(rows), source, target)
+        else:
+            every = shared.filled()
+            shared.move(shared.vocabulary.keys(every), shared.matrix.get(every), source, target)
+        own.move(own.vocabulary.keys(rows), own.matrix.get(rows), source, target)
 
     def _merge(self, table: Moments, rows: Ints, values: Values) -> Merged:
         keys = self.shared.keys()

@@ -80,6 +80,23 @@ class Scatter:
         else:
             self.products, self.loose = self.all_products() - part.all_products(), {}
 
+    def move(self, sums: Floats, source: int, target: int | None) -> None:
+        """Give these of one slot's sums to another, or with None to none.
+
+        The products are not kept by class, so a dropped one leaves in them its vectors' spread
+        about their mean, which is like any other class's.
+        """
+        self._add_sum(source, -sums)
+        if target is None:
+            mean = np.outer(sums[:-1], sums[:-1]) / sums[-1]
+            self.products, self.loose = self.all_products() - mean, {}
+        else:
+            self._add_sum(target, sums)
+            if source in self.born:
+                self.born[target] = min(self.born[source], self.born.get(target, self.born[source]))
+        if source not in self.sums:
+            self.born.pop(source, None)
+
     def all_products(self) -> Floats:
         if self.products is not None:
             return self.products
@@ -191,6 +208,16 @@ class Scatters:
 
     def drop_tenant(self, scope: str) -> None:
         self._put(scope.encode(), Scatter(0, 0))
+
+    def move(self, source: int, target: int | None, scope: str) -> None:
+        """As for `ScopedCounts`."""
+        whose = {key: key for key in self._rows}
+        if scope:
+            whose = dict.fromkeys((SHARED, scope.encode()), scope.encode())
+        for key, owner in whose.items():
+            if (own := self.get(key)) and (part := self.get(owner)) and source in part.sums:
+                own.move(part.sums[source], source, target)
+                self._put(key, own)
 
     def load(self, tables: Tables) -> None:
         for key, stored in tables.get(self.names[0], {}).items():

@@ -1,0 +1,54 @@
+"""Going through the ledger, and changing a page of it together with the counts."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+from streamnb.config import Config
+from streamnb.errors import ConflictError
+from streamnb.ledger.digests import owner_of
+from streamnb.ledger.editing import Entries
+from streamnb.ledger.entry import ENTRIES, Entry, decode_entry
+from streamnb.ledger.progress import present
+from streamnb.ledger.recount import Recount
+from streamnb.ledger.upgrade import old_entries
+from streamnb.model.tables.scopes import scope_of
+from streamnb.model.terms.term import Term
+from streamnb.replica.writer import Writer
+from streamnb.stores.protocol import Store
+
+
+def pages(store: Store, config: Config, tenant: str | None = None) -> Iterator[dict[bytes, Entry]]:
+    """The whole ledger, in either format, or one tenant's part of it."""
+    scanned = ({k: decode_entry(row) for k, row in page.items()} for page in store.scan(ENTRIES))
+    for page in chain(old_entries(store), scanned):
+        if tenant:
+            page = {k: e for k, e in page.items() if owner_of(e, config).tenant == scope_of(tenant)}
+        yield page
+
+
+def rewrite(
+    writer: Writer,
+    keys: list[bytes],
+    change: Callable[[Entries, bytes, Recount], None],
+    *,
+    even_unknown: bool = False,
+) -> None:
+    """Change these entries as they now are, and the counts with them, in one write."""
+    replica = writer.replica
+    while True:
+        with suppress(ConflictError):
+            replica.sync()
+            entries, recount = Entries.read(replica.store, keys), Recount(replica)
+            for key in (key for key, row in entries.stored.items() if row or even_unknown):
+                change(entries, key, recount)
+            recount.commit(writer, entries, entries.edit(present(replica.config, replica.store)))
+            return
+
+
+def with_retired(writer: Writer) -> list[Term[Any, Any]]:
+    """In a transaction, load the terms that have left the config, and still hold their counts."""
+    writer.retired = writer.replica.schema.retired()
+    writer.replica.fetch(writer.retired, None)
+    return writer.retired
