@@ -96,7 +96,7 @@ def finish(model: Model, retired: Retired = ()) -> None:
 def _move(model: Model, change: ClassChange, retired: Retired) -> None:
     classes, scope, new = model.classes, change.tenant, change.new
     for slot, name in _sources(model, change):
-        labels, weights = (totals[slot] for totals in _totals(model, scope))
+        labels, weights = (totals[slot].item() for totals in _totals(model, scope))
         target = classes.slot(new) if new else None
         if (
             target is not None

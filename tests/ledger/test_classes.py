@@ -37,6 +37,11 @@ def change(rig, action, old, new="", tenant="", **how):
     return found
 
 
+def started(config, store=None):
+    (rig := Rig(config, store)).now = time.time()
+    return rig
+
+
 def ticket(name, label=None, **more):
     return {"id": name, "text": f"about {name}", "colour": "red", "label": label} | more
 
@@ -102,8 +107,7 @@ class Story:
 def test_any_history_of_labels_and_changes_leaves_a_fresh_fit(store_url, read, ledger):
     tenants, sections = {"field": "shop"}, {"feedback": {}} if ledger else {}
     features = WIDE if ledger and store_url == "memory://" else FEATURES
-    rig = Rig(configured(store_url, features, read, tenants=tenants, **sections))
-    rig.now = time.time()
+    rig = started(configured(store_url, features, read, tenants=tenants, **sections))
     story = Story(rig, seed=f"{store_url[:3]} {read} {ledger}")
     for action in ["rename", "merge", "rename", "drop", "rename", "merge"]:
         story.label()
@@ -119,7 +123,7 @@ def test_any_history_of_labels_and_changes_leaves_a_fresh_fit(store_url, read, l
 
 
 def test_the_ledger_follows_so_that_corrections_and_erasures_stay_exact():
-    rig = Rig(configured(feedback={"max_kept": 3}))
+    rig = started(configured(feedback={"max_kept": 3}))
     rig.feed(*(ticket(f"r{label}", label) for label in "abc"))  # These are left as receipts.
     rig.feed(ticket("1", "a"), ticket("2", "a"), ticket("3", "c"), {"id": "4", "label": "a"})
     change(rig, "merge", "a", "b")
@@ -139,7 +143,7 @@ def test_the_ledger_follows_so_that_corrections_and_erasures_stay_exact():
 
 @pytest.mark.parametrize("sections", [{}, {"feedback": {}}])
 def test_a_batch_that_was_planned_before_a_change_is_planned_again(monkeypatch, sections):
-    rig, transaction = Rig(configured(**sections)), Writer.transaction
+    rig, transaction = started(configured(**sections)), Writer.transaction
     rig.feed(ticket("1", "a"), ticket("2", "b"))
     monkeypatch.setattr(type(rig.worker.commands), "guard", NO_EDIT)
 
@@ -155,13 +159,14 @@ def test_a_batch_that_was_planned_before_a_change_is_planned_again(monkeypatch, 
 
 @pytest.mark.parametrize("action", ["merge", "drop"])
 def test_a_worker_finishes_a_change_that_was_interrupted(monkeypatch, action):
-    rig, new = Rig(configured(feedback={})), "b" * (action == "merge")
+    rig, new = started(configured(feedback={})), "b" * (action == "merge")
     rig.feed(ticket("1", "a"), ticket("2", "a"), ticket("3", "b"))
     with monkeypatch.context() as patched:
         patched.setattr(changing, "rewrite", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             change(rig, action, "a", new)
-    rig.worker._is_starting, rig.records = False, [json.dumps(ticket("1", "c")).encode()] * 4
+    rig.worker.commands.load()
+    rig.records.append(json.dumps(ticket("1", "c")).encode())
     rig.worker.process(rig.poll(1))  # A correction meets an entry that has not followed yet.
     rig.feed()
     assert_is_fit_to(rig, [ticket("1", "c"), ticket("3", "b"), *[ticket("2", "b")] * bool(new)])
@@ -169,7 +174,7 @@ def test_a_worker_finishes_a_change_that_was_interrupted(monkeypatch, action):
 
 
 def test_a_record_from_before_a_name_was_given_anew_means_the_class_that_had_it_then():
-    rig = Rig(configured())
+    rig = started(configured())
     rig.feed(ticket("1", "a"), ticket("2", "b"), ticket("3", "b"))
     for old, new in ("at", "ba", "tb"):
         change(rig, "rename", old, new)
@@ -180,20 +185,19 @@ def test_a_record_from_before_a_name_was_given_anew_means_the_class_that_had_it_
 
 
 def test_a_prediction_from_before_a_change_is_not_judged_wrong_for_its_name():
-    rig = Rig(configured(feedback={}))
+    rig = started(configured(feedback={}))
     rig.feed(*(ticket(label, label, text=label * 3) for label in "abc"))
     served = rig.feed(ticket("1", text="aaa"), ticket("2", text="bbb"))
     assert [one["decision"] for one in served] == ["a", "b"]
     change(rig, "rename", "a", "z")
     change(rig, "merge", "b", "c")
     rig.feed({"id": "1", "label": "a"}, {"id": "2", "label": "c"})
-    verdicts = rig.verdicts[-1]
-    assert verdicts.predicted == verdicts.truths == ["z", "c"]
-    assert not verdicts.realised_loss.any()
+    judged = [(one.predicted, one.truths, one.realised_loss.sum()) for one in rig.verdicts[-2:]]
+    assert judged == [(["z"], ["z"], 0), (["c"], ["c"], 0)]
 
 
 def test_a_feature_that_has_left_the_config_follows_too():
-    rig = Rig(configured())
+    rig = started(configured())
     rig.feed(ticket("1", "a"), ticket("2", "b"))
     change(rig.restarted(configured(features={"colour": "categorical"})), "merge", "a", "b")
     assert_is_fit_to(rig, [ticket("1", "b"), ticket("2", "b")])
@@ -201,7 +205,7 @@ def test_a_feature_that_has_left_the_config_follows_too():
 
 @pytest.mark.parametrize("way", ["drop", "retract"])
 def test_classes_that_junk_has_filled_can_be_freed(way):
-    rig = Rig(configured(features={"text": "text"}, model={"weigh": False}, feedback={}))
+    rig = started(configured(features={"text": "text"}, model={"weigh": False}, feedback={}))
     junk = [f"junk{n}" for n in range(limits.CLASSES - 1)]
     rig.feed(ticket("1", "a"), *(ticket(name, name, labeler="bot") for name in junk))
     rig.feed(ticket("2", "b"))
@@ -259,7 +263,7 @@ def held():
 def test_the_command_names_the_lines_to_edit_and_workers_go_on_meanwhile(mail, streamnb):
     config = load_config(Path("streamnb.toml"))
     with closing(open_store(config)) as store:
-        rig = Rig(config, store)
+        rig = started(config, store)
         [before] = rig.feed(ticket("8", text="about 2"))
         assert mail("rename", "spam", "junk", "--dry-run").out.splitlines() == [
             "Would rename 'Spam' (2 labels) to 'junk'.",
