@@ -261,11 +261,11 @@ class Classifier:
         self._names = FieldNames([*state.model.spec.fields, *of_label])
         return self
 
-    def _take_counts(self, other: "Classifier") -> Self:
-        """Go on from a classifier that has only some of these features."""
+    def _take_counts(self, other: "Classifier", spec: ModelSpec | None = None) -> Self:
+        """Go on from a classifier that has only some of these features, or other settings."""
         other._write(file := io.BytesIO())
         snapshot = Snapshot(io.BytesIO(file.getvalue()), "the model")
-        return self._hold(read_model(snapshot, self._model.spec))
+        return self._hold(read_model(snapshot, spec or self._model.spec))
 
     def _follow(self, path: Path, url: str | None) -> Self:
         config = load_config(path, url)
@@ -304,12 +304,16 @@ class Classifier:
         is_several = isinstance(old, list | tuple | set) and action != "rename"
         names = list(map(label_text, cast(Any, old) if is_several else [old]))
         found = relabelling.check(model, action, names, label_text(new), scope)
-        if found.old:
-            name, now = secrets.token_hex(8), time.time()
-            relabelling.begin(
-                model, ClassChange(list(found.old), found.new or "", scope, name, now)
-            )
-            relabelling.finish(model)
+        if not found.old:
+            return
+        change = ClassChange(
+            [*found.old], found.new or "", scope, secrets.token_hex(8), time.time()
+        )
+        spec = relabelling.follow_in_spec(model.spec, change)
+        relabelling.begin(model, change)
+        relabelling.finish(model)
+        if spec is not model.spec:
+            self._take_counts(self, spec)
 
     def _decide(self, inputs: Inputs) -> tuple[list[Decision], Predictions]:
         model = self._model
@@ -363,13 +367,11 @@ class Classifier:
             _refuse(dict.fromkeys(missing, "the label is missing"), len(xs))
         if not (weights or dropped):
             return inputs, labels, times
-        kept = [
-            at for at, label in enumerate(labels) if label and not (weights and weights[at] == 0)
-        ]
-        inputs = (inputs.weighted([one or 1.0 for one in weights]) if weights else inputs).take(
-            kept
-        )
-        return inputs, [labels[at] for at in kept], times and [times[at] for at in kept]
+        kept = [at for at, label in enumerate(labels) if label]
+        if weights:
+            kept = [at for at in kept if weights[at] != 0]
+            inputs = inputs.weighted([one or 1.0 for one in weights])
+        return inputs.take(kept), [labels[at] for at in kept], times and [times[at] for at in kept]
 
     def _current(self, ys: list[Any], inputs: Inputs) -> tuple[list[Any], set[int]]:
         """The labels by their classes' present names, and the places of those that were dropped."""

@@ -19,7 +19,6 @@ from streamnb.cli.printing import counted, print_json, print_lines, say, table
 from streamnb.config import Config
 from streamnb.config.mentions import keys_naming, lines_naming
 from streamnb.errors import ConfigError, quote, unknown
-from streamnb.fields.values import canonical
 from streamnb.ledger.classes import Listing, list_classes
 from streamnb.ledger.commands import Command
 from streamnb.model.relabelling import Action, Relabelling
@@ -59,7 +58,7 @@ def command(
         print_json([change], indent=2)
     else:
         print_lines([_told(change, tenant, dry_run=dry_run)])
-    advice = [] if tenant else list(_edits(config_file, config, order))
+    advice = list(_edits(config_file, config, order))
     if as_json:
         for line in advice:
             say(line)
@@ -104,8 +103,7 @@ def _told(change: Relabelling, tenant: str | None, *, dry_run: bool) -> str:
 
 
 def _edits(file: ConfigFile, config: Config, order: Command) -> Iterator[str]:
-    old = [name for name in order.old if canonical(name) != canonical(order.new)]
-    if not (keys := keys_naming(config, old)):
+    if not (keys := keys_naming(config, old := order.leaving)):
         return
     edit = f"write {quote(order.new)} for" if order.kind == "rename" else "take out"
     yield f"In the config, {edit} {_named(old)}, and then restart the workers and servers:"

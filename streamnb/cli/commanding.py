@@ -1,4 +1,4 @@
-"""Giving a command: to the commands topic, for every model of the stream, and to this store."""
+"""What the command lines share that give a command, or that restore a store which lacks some."""
 
 from contextlib import closing, suppress
 
@@ -6,9 +6,10 @@ from streamnb.cli.options import ConfigFile
 from streamnb.cli.printing import counted, say
 from streamnb.config import Config
 from streamnb.errors import StreamnbError
+from streamnb.ledger import issuing
 from streamnb.ledger.commands import Command, Commands
 from streamnb.ledger.entry import encode
-from streamnb.ledger.undoing import Survey, carry_out_due, give
+from streamnb.ledger.undoing import Survey, carry_out_due
 from streamnb.positions import has_read_topics
 from streamnb.replica.replica import Replica
 from streamnb.replica.writer import Writer
@@ -20,27 +21,16 @@ from streamnb.transports.kafka import CommandsTopic
 def issue(
     file: ConfigFile, config: Config, command: Command, *, dry_run: bool
 ) -> tuple[Survey, list[str]]:
-    """Returns what the command found, and why it is not in the commands topic, if it should be."""
-    problems: list[str] = []
-
-    def publish(commands: list[Command]) -> None:
-        try:
-            topic = CommandsTopic(config)
-            for one in (one for one in commands if not one.keys):
-                one.ends = topic.ends
-            topic.write({one.id: encode(one) for one in commands})
-        except StreamnbError as error:
-            why = f"no other model will know of this until a worker has published it: {error}"
-            if has_read_topics(store.positions()) or not store.head():
-                problems.append(why)
-            else:
-                say(f"Note: {why}.")
-
+    """As `issuing.issue`. A store that has never read a topic only gets a note of its problems."""
     with closing(open_store(config, create=not dry_run)) as store:
         is_deployed = file.is_deployed(config, store)
-        return give(
-            config, store, command, publish if is_deployed else None, dry_run=dry_run
-        ), problems
+        found, problems = issuing.issue(
+            config, store, command, is_deployed=is_deployed, dry_run=dry_run
+        )
+        if problems and store.head() and not has_read_topics(store.positions()):
+            say(f"Note: {'; '.join(problems)}.")
+            return found, []
+        return found, problems
 
 
 def catch_up(file: ConfigFile, config: Config, store: Store, own: Command | None = None) -> None:

@@ -68,9 +68,7 @@ def read_features(batch: Batch, model: Model) -> Features:
     asking = [i for i in unusable.keys() - only_labels if not labels[i]]
     rejects.add("bad_value", {i: unusable[i] for i in asking})
     refused = batch.skipped | rejects.keys()
-    accepted = (
-        [label for i, label in enumerate(current) if i not in refused] if refused else current
-    )
+    accepted = [one for i, one in enumerate(current) if i not in refused] if refused else current
     surplus = {label: no_room_for(label) for label in model.classes.surplus(accepted)}
     rejects.add("unknown_label", _by_record(current, surplus))
     rejects = Rejects({i: batch.damaged.get(i, rejects[i]) for i in rejects.keys() - batch.skipped})
@@ -89,9 +87,8 @@ def read_features(batch: Batch, model: Model) -> Features:
 
 
 def _current_labels(batch: Batch, aliases: Aliases) -> list[str]:
-    if not (
-        changed := {label for label in set(batch.labels) if label in aliases} if aliases else ()
-    ):
+    changed = {label for label in set(batch.labels) if label in aliases} if aliases else ()
+    if not changed:
         return batch.labels
     labels, records = list(batch.labels), batch.records
     for i in (i for i, label in enumerate(labels) if label in changed):

@@ -47,8 +47,12 @@ def list_classes(config: Config, store: Store, tenant: str | None = None) -> Lis
         return Listing([ListedClass(name, 0, []) for name in config.classes or ()], [])
     model = _without_counts(config, store, scope := tenant_digest(tenant or ""))
     aliases: dict[str, list[str]] = {}
+    # A change for all tenants may have been about a class that only another tenant had.
+    is_private = scope and not config.classes
+    own = {key for one in model.classes.aliases.changes if one.tenant == scope for key in one.keys}
     for name, now in model.classes.aliases.former(scope).items():
-        aliases.setdefault(class_key(now), []).append(name)
+        if not is_private or class_key(name) in own:
+            aliases.setdefault(class_key(now), []).append(name)
     classes = held(model, scope).items()
     listed = [ListedClass(name, count, aliases.get(class_key(name), [])) for name, count in classes]
     return Listing(listed, aliases.get("", []))

@@ -13,7 +13,7 @@ import msgspec
 
 from streamnb.config import Config
 from streamnb.events.batch import Batch
-from streamnb.fields.values import as_text, iso_time, label_text
+from streamnb.fields.values import as_text, canonical, iso_time, label_text
 from streamnb.ledger.digests import (
     Owner,
     digest,
@@ -94,6 +94,12 @@ class Command(msgspec.Struct, omit_defaults=True):
     def action(self) -> Action | None:
         """Its kind, if it is a change of classes."""
         return next((action for action in get_args(Action) if action == self.kind), None)
+
+    @property
+    def leaving(self) -> list[str]:
+        """The classes that no tenant has any more after it, and so no config should name."""
+        old = [] if self.tenant else self.old
+        return [name for name in old if canonical(name) != canonical(self.new)]
 
     @property
     def is_about_tenant(self) -> bool:

@@ -120,25 +120,26 @@ class Head:
             if keys or head == SHARED:
                 self.refit([head])
 
-    def relabel(self, old: str, new: str, tenant: str, labels: float) -> None:
-        """Give a class's pairs to another, or with no `new` take them away.
+    def relabel(self, labels: Mapping[str, float], new: str, tenant: str) -> None:
+        """Give the pairs of some classes to another, or with no `new` take them away.
 
         With a `tenant`, that is done just for its own, which stand for so many `labels`.
         """
+        going = {old: labels[old] if tenant else math.inf for old in labels if old != new}
         heads = [tenant if tenant in self.samples else SHARED] if tenant else list(self.samples)
-        for head in self.samples.keys() & heads if old != new else ():
+        for head in self.samples.keys() & heads if going else ():
             sample = self.samples[head]
             pairs = {
                 key: structs.replace(pair, label=new)
                 for key, pair in sample.pairs.items()
-                if pair.label == old and tenant in ("", pair.tenant)
+                if pair.label in going and tenant in ("", pair.tenant)
             }
-            is_renamed = sample.relabel(old, new, labels if tenant else math.inf)
+            weights_hold = [sample.relabel(old, new, most) for old, most in going.items()]
             if new:
                 self.samples.put(head, pairs)
             else:
                 self._withdraw(*pairs)
-            if not is_renamed:
+            if not all(weights_hold):
                 sample.state.unfitted = len(sample.pairs)
                 self.refit([head])
             self.samples.note(HEADS, head.encode())

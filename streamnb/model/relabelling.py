@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 from streamnb import limits
 from streamnb.errors import InputError, quote, unknown
 from streamnb.model.model import Model
+from streamnb.model.spec import ModelSpec
 from streamnb.model.tables.aliases import Aliases, ClassChange
 from streamnb.model.tables.arrays import Floats, Ints
 from streamnb.model.tables.classes import Classes, class_key
@@ -93,16 +94,44 @@ def finish(model: Model, retired: Retired = ()) -> None:
     model.classes.record([*earlier, structs.replace(change, is_pending=False)])
 
 
+def follow_in_spec(spec: ModelSpec, change: ClassChange) -> ModelSpec:
+    """The settings as a change leaves them. In a merge, the class that stays keeps its costs."""
+    if change.tenant:
+        return spec
+    settings, new = spec.settings(), change.new
+    model = settings.get("model", {})
+
+    def followed(table: dict[str, Any]) -> dict[str, Any]:
+        staying = {class_key(name) for name in table} - change.keys
+        heir = "" if class_key(new) in staying else new
+        named = ((heir if class_key(name) in change.keys else name, table[name]) for name in table)
+        return {name: value for name, value in named if name}
+
+    if model.get("classes"):
+        model["classes"] = list(followed(dict.fromkeys(model["classes"])))
+    if model.get("descriptions"):
+        model["descriptions"] = followed(model["descriptions"])
+    if isinstance(before := model.get("prior"), dict):
+        prior = followed(before)
+        for name in (name for name in prior if class_key(name) == class_key(new)):
+            prior[name] += sum(before.values()) - sum(prior.values())
+        model["prior"] = {name: prior[name] / (sum(prior.values()) or 1) for name in prior}
+    if not spec.loss and class_key(model.get("fallback") or "") in change.keys:
+        model["fallback"] = new or None
+    tenants = (settings.get("tenants") or {}).get("loss", {})
+    for loss in (settings.get("loss") or {}, *tenants.values()):
+        loss |= {action: followed(row) for action, row in loss.items() if isinstance(row, dict)}
+    return spec if settings == spec.settings() else ModelSpec.parse(settings)
+
+
 def _move(model: Model, change: ClassChange, retired: Retired) -> None:
     classes, scope, new = model.classes, change.tenant, change.new
+    moved: dict[str, float] = {}
     for slot, name in _sources(model, change):
         labels, weights = (totals[slot].item() for totals in _totals(model, scope))
         target = classes.slot(new) if new else None
-        if (
-            target is not None
-            and not scope
-            and (target in (-1, slot) or not classes.labels[target])
-        ):
+        is_free = target is not None and (target in (-1, slot) or not classes.labels[target])
+        if is_free and not scope:
             classes.rename(slot, new)  # Tables know a class by its slot, so none of them changes.
         elif labels and target != slot:
             target = classes.slot_for(new) if new else None
@@ -111,9 +140,8 @@ def _move(model: Model, change: ClassChange, retired: Retired) -> None:
             if model.tenants:
                 model.tenants.move(slot, target, scope)
             classes.move(slot, target, labels, weights)
-        model.head.relabel(
-            class_key(name), class_key(new), scope, labels if classes.rate else weights
-        )
+        moved[class_key(name)] = labels if classes.rate else weights
+    model.head.relabel(moved, class_key(new), scope)
 
 
 def _sources(model: Model, change: ClassChange) -> Iterator[tuple[int, str]]:

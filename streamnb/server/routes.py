@@ -20,6 +20,7 @@ from streamnb.model.analysis.information import Overview
 from streamnb.server.batching import Batcher
 from streamnb.server.bodies import signed
 from streamnb.server.callers import Caller
+from streamnb.server.classes import ClassService
 from streamnb.server.endpoints import Endpoint, Event, Statement, respond
 from streamnb.server.guard import PAGE, Guard
 from streamnb.server.openapi import document
@@ -73,6 +74,7 @@ class _Api:
             Endpoint("/v1/review/next", "Lease items for review", self.next, Offer, Asking),
             Endpoint("/v1/review/label", "Label, or undo", self.label, Effect, Answer, learns=True),
             Endpoint("/v1/review/labelers", "Who has labelled", self.labelers, list[Labeler]),
+            *ClassService(service).endpoints,
         ]
 
     async def decide(self, caller: Caller, values: list[bytes]) -> list[Reply]:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from streamnb.config import Config, EventsSection
 from streamnb.config.shapes import JOURNAL
-from streamnb.errors import ConflictError, StreamnbError, UnavailableError
+from streamnb.errors import ConflictError, InputError, StreamnbError, UnavailableError
 from streamnb.events import journal
 from streamnb.events.batch import Batch
 from streamnb.events.features import Features, read_features
@@ -22,7 +22,10 @@ from streamnb.events.journal import STALE
 from streamnb.events.rejects import Rejects
 from streamnb.events.shape import batch_of
 from streamnb.fields.paths import FieldNames, lookup
+from streamnb.ledger.commands import Command
 from streamnb.ledger.entry import keys_of
+from streamnb.ledger.issuing import issue
+from streamnb.ledger.undoing import Survey
 from streamnb.model.analysis.information import Overview, overview
 from streamnb.model.warm_up import compile_kernels
 from streamnb.monitoring.protocol import Report
@@ -62,7 +65,7 @@ class Service:
         self, config: Config, store: Store, telemetry: Telemetry, topic: Publisher | None = None
     ) -> None:
         self.config, self.telemetry, self.topic = config.for_files(None), telemetry, topic
-        self._store, self._thread, self._viewer = store, StoreThread(), StoreThread()
+        self._store, self._thread, self._aside = store, StoreThread(), StoreThread()
         self.model_lock, store = self._thread.model_lock, self._thread.watched(store)
         self._recent = source = Recent(store, partial(telemetry.count, "unlogged_records"))
         self._worker = worker = Worker(self.config, store, source, Sink(), telemetry, patient=False)
@@ -97,7 +100,7 @@ class Service:
         """The store is left open if a call to it hangs, since closing would hang too."""
         if self._recent.unstored:
             self._thread.submit(self._maintain)
-        if self._thread.stop(STOP_SECONDS) & self._viewer.stop(STOP_SECONDS):
+        if self._thread.stop(STOP_SECONDS) & self._aside.stop(STOP_SECONDS):
             self._store.close()
         if left := sum(map(len, self._recent.unstored)):
             log.error("%d records did not reach the store", left)
@@ -217,15 +220,27 @@ class Service:
         return [replies.get(record, _SKIPPED) for record in range(len(values))]
 
     async def overview(self, tenant: str | None = None) -> Overview:
-        """Of a copy of the model, on a thread of its own, since a large one takes seconds."""
-
-        def of_copy() -> Overview:
-            (copy := replica_of(self.config, self._store, "replica")).sync()
+        def of_copy(store: Store) -> Overview:
+            (copy := replica_of(self.config, store, "replica")).sync()
             return overview(copy.model, copy.epoch, tenant)
 
+        return await self.aside(of_copy)
+
+    async def issue(self, command: Command, *, dry_run: bool) -> tuple[Survey, list[str]]:
+        """Give a command, and return as `issuing.issue` does once this server has followed it."""
+        give = partial(issue, self.config, command=command, is_deployed=bool(self.topic))
+        done = await self.aside(partial(give, dry_run=dry_run))
+        with suppress(RefusedError):  # The command holds all the same.
+            await self.ask(self._maintain)
+        return done
+
+    async def aside(self, job: Callable[[Store], _Result]) -> _Result:
+        """Run a long job on a thread of its own, so that decisions go on meanwhile."""
         await self.ask(self.replica.store.head)
         try:
-            return await asyncio.wrap_future(self._viewer.submit(of_copy))
+            return await asyncio.wrap_future(self._aside.submit(partial(job, self._store)))
+        except InputError as error:
+            raise RefusedError(422, "bad_value", str(error)) from None
         except StreamnbError as error:
             raise RefusedError(503, "unavailable", str(error)) from None
 

@@ -138,8 +138,8 @@ def restore(
             classes.refuse_undeclared()
         except UndeclaredClassError:
             commands = filter(None, map(read_command, [*held[COMMANDS].values(), *published()]))
-            own = (one for one in commands if config.is_of_stream(one.stream) and not one.tenant)
-            classes.refuse_undeclared(leaving=(name for one in own for name in one.old))
+            own = (one for one in commands if config.is_of_stream(one.stream))
+            classes.refuse_undeclared(leaving=(name for one in own for name in one.leaving))
 
     if dry_run:
         deque(pages(), maxlen=0)  # Reading them all checks the snapshot.

@@ -6,6 +6,7 @@ claims to be next, so one that commits and asks again at once goes behind those 
 
 import random
 import secrets
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -25,12 +26,19 @@ class WriteLock:
     def __init__(self, take: Callable[[str, float], bool], give_back: Callable[[str], object]):
         self.writer, self._take, self._give_back = secrets.token_hex(8), take, give_back
         self._lease_seconds = LEASE_SECONDS
+        self._threads = threading.RLock()
         self.is_held = False
         """A commit gives the lock back in the same step, and then clears this."""
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         """Wait for other writers, and have them wait until the block ends or commits."""
+        # The store takes the threads that share this object for one writer, so they queue here.
+        with self._threads, self._lease():
+            yield
+
+    @contextmanager
+    def _lease(self) -> Iterator[None]:
         pause = _FIRST_POLL_SECONDS
         while not self._take(self.writer, self._lease_seconds):
             time.sleep(pause * random.uniform(0.5, 1.5))

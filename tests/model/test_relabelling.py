@@ -145,3 +145,22 @@ def test_a_slip_is_refused_and_changes_nothing(method, arguments, complaint):
     with pytest.raises((InputError, ConfigError), match=complaint):
         getattr(model, method)(*arguments)
     assert model.label_counts() == before
+
+
+def test_the_settings_of_a_declared_class_change_with_it():
+    costs = {"keep": dict(zip("abcd", range(4), strict=True)), "ask": dict.fromkeys("abcd", 1)}
+    prior = {"a": 0.1, "b": 0.2, "c": 0.2, "d": 0.5}
+    model = fit({"text": "text"}, events := tickets(40), loss=costs, prior=prior, weigh=False)
+    model.rename_class("a", "z")
+    model.merge_classes("b", "c")
+    model.drop_class("d")
+    model.learn_one(events[0], "a")
+    for old, new in (("a", "z"), ("b", "c"), ("d", "")):
+        events = relabelled(events, old, new)
+    costs, prior = {"keep": {"z": 0, "c": 2}, "ask": {"z": 1, "c": 1}}, {"z": 0.2, "c": 0.8}
+    events.append(tickets(40)[0] | {"label": "z"})
+    fresh = fit({"text": "text"}, events, loss=costs, prior=prior, weigh=False)
+    for event in events:
+        ours, theirs = model.decide_one(event), fresh.decide_one(event)
+        assert ours["probabilities"] == pytest.approx(theirs["probabilities"])
+        assert ours["risks"] == pytest.approx(theirs["risks"])

@@ -121,11 +121,9 @@ class Classes:
     @property
     def stored_names(self) -> list[str]:
         """By slot. They are `names`, unless the config has yet to follow a rename."""
-        return (
-            list(map(self._stored_as.get, self.names, self.names))
-            if self._stored_as
-            else self.names
-        )
+        if not self._stored_as:
+            return self.names
+        return [self._stored_as.get(name, name) for name in self.names]
 
     def held(self) -> dict[str, int]:
         """The labels of each listed class."""
@@ -158,11 +156,8 @@ class Classes:
 
     def keys(self) -> set[str]:
         """Those of the classes that are listed or have labels."""
-        names, slots = (
-            self.stored_names,
-            [*self.order.tolist(), *np.flatnonzero(self.labels).tolist()],
-        )
-        return {class_key(names[slot]) for slot in set(slots)}
+        names, slots = self.stored_names, np.flatnonzero(self.labels).tolist()
+        return {class_key(names[slot]) for slot in {*self.order.tolist(), *slots}}
 
     def slot(self, label: str) -> int:
         """The slot of a label's class, or −1 if it has none."""
@@ -242,9 +237,8 @@ class Classes:
         """Give so many of one slot's labels to another, or with None to none."""
         for slot, sign in ((source, -1), (target, 1))[: 1 + (target is not None)]:
             self.labels[slot] += sign * labels
-            self.weights[slot] = max(self.weights[slot] + sign * weight, 0) * (
-                self.labels[slot] > 0
-            )
+            left = float(self.weights[slot]) + sign * weight
+            self.weights[slot] = max(left, 0) if self.labels[slot] else 0
         self.version += int(labels)
         self._changed = True
         self._arrange()
@@ -258,10 +252,10 @@ class Classes:
 
     def refuse_undeclared(self, leaving: Iterable[str] = ()) -> None:
         """Raise if there are labels of a class that is neither declared nor about to leave."""
+        if not self.declared:
+            return
         allowed = self.declared.keys() | set(map(class_key, leaving))
-        for name, count in (
-            zip(self.names, self.labels.tolist(), strict=True) if self.declared else ()
-        ):
+        for name, count in zip(self.names, self.labels.tolist(), strict=True):
             if count and class_key(name) not in allowed:
                 raise UndeclaredClassError(
                     f"the stored model has {count:,} labels of the class {quote(name)}, which the "
@@ -359,11 +353,8 @@ class Classes:
             if (slot := self.slot(now)) < 0:
                 slot = self._open_slot(now, coming=known)
             if now != name:
-                self._stored_as[name], self.names[slot], self._slots[key] = (
-                    self.names[slot],
-                    name,
-                    slot,
-                )
+                self._stored_as[name] = self.names[slot]
+                self.names[slot], self._slots[key] = name, slot
         self._arrange()
 
     def emptied(self) -> Tables:
