@@ -16,11 +16,13 @@ from streamnb.ledger.recount import Recount
 from streamnb.ledger.rewriting import pages, rewrite, with_retired
 from streamnb.ledger.upgrade import upgrade
 from streamnb.model import relabelling
+from streamnb.model.loading import renewed
 from streamnb.model.model import Model
 from streamnb.model.relabelling import Relabelling, check, held
+from streamnb.model.sample import Pair
 from streamnb.model.tables.aliases import ClassChange
 from streamnb.model.tables.classes import class_key
-from streamnb.replica.replica import lenient_replica, untrained
+from streamnb.replica.replica import Replica, lenient_replica, untrained
 from streamnb.replica.writer import Writer
 from streamnb.stores.protocol import Store
 
@@ -105,6 +107,8 @@ def change_classes_due(config: Config, store: Store, commands: Commands) -> None
         while pending := writer.change(partial(_begin, writer, change)):
             _follow_change(writer, pending)
             writer.change(partial(_finish, writer, pending))
+    if tenants := {one.tenant for one in batch if one.action != "rename"}:
+        _renew_evidence(writer.replica, tenants)
     commands.mark(batch, 0)
 
 
@@ -142,6 +146,34 @@ def _follow_change(writer: Writer, change: ClassChange) -> None:
         recount = Recount(writer.replica)
         if keys := [key for key, e in page.items() if recount.follow(e) or is_dropped(e)]:
             rewrite(writer, keys, follow)
+
+
+def _renew_evidence(replica: Replica, tenants: set[str]) -> None:
+    """Score the head's pairs again, since their evidence tells of classes that are gone.
+
+    That takes their events, so it is for the labels that the ledger keeps. Under forgetting, new
+    pairs soon take over anyway. It leaves the replica's counts unfit for any other use.
+    """
+    model, store, pairs = replica.model, replica.store, dict[bytes, Pair]()
+    if not (replica.config.feedback and model.has_head) or model.forgets:
+        return
+    replica.sync()
+    replica.stop_storing()
+    for sample in [
+        one for one in model.head.samples.values() if one.state.layout == model.head.name
+    ]:
+        own = {key: pair for key, pair in sample.pairs.items() if tenants & {"", pair.tenant}}
+        entries = Entries.read(store, list(own))
+        counted = {key: entries.open(key) for key in own}
+        events = {
+            key: entry.fields
+            for key, entry in counted.items()
+            if entry.fields and class_key(entry.counted) == own[key].label
+        }
+        pairs |= renewed(model, {key: own[key] for key in events}, list(events.values()))
+    if pairs:
+        writer = Writer(lenient_replica(replica.config, store, "lazy"))
+        writer.change(partial(writer.replica.model.head.settle, pairs, only_provisional=False))
 
 
 def _without_counts(config: Config, store: Store, scope: str) -> Model:

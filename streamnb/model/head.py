@@ -144,12 +144,13 @@ class Head:
                 self.refit([head])
             self.samples.note(HEADS, head.encode())
 
-    def settle(self, pairs: Mapping[bytes, Pair]) -> None:
-        """Put these in the place of provisional pairs that have not changed meanwhile, and fit."""
+    def settle(self, pairs: Mapping[bytes, Pair], *, only_provisional: bool = True) -> None:
+        """Put these in the place of pairs that have not changed meanwhile, and fit."""
         self.trim(heads := {pair.head for pair in pairs.values()})
         for key, pair in pairs.items():
             old = self.samples[pair.head].pairs.get(key) if pair.head in self.samples else None
-            if old and old.provisional and (old.label, old.content) == (pair.label, pair.content):
+            is_same = old and (old.label, old.content) == (pair.label, pair.content)
+            if old and is_same and (old.provisional or not only_provisional):
                 self.samples.put(pair.head, {key: pair})
                 self.samples[pair.head].state.run = "", 0
         self.refit(heads, afresh=True)

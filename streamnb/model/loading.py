@@ -58,17 +58,19 @@ class Load:
         pruned. So a worker stores just the pairs, and not the model that this leaves.
         """
         model.head.trim(model.head.samples)
-        pairs = {
-            key: structs.replace(pair, provisional=False, leads=b"")
-            for key, pair in _provisional(model).items()
-            if pair.content in self.events
-        }
-        if pairs:
-            inputs = model.read([self.events[pair.content] for pair in pairs.values()], {})
-            inputs = inputs.weighted([pair.weight for pair in pairs.values()])
-            _cross_fit(model, inputs, dict(enumerate(pairs.items())))
-            model.head.refit({pair.head for pair in pairs.values()}, afresh=True)
+        pairs = {k: pair for k, pair in _provisional(model).items() if pair.content in self.events}
+        pairs = renewed(model, pairs, [self.events[pair.content] for pair in pairs.values()])
+        model.head.refit({pair.head for pair in pairs.values()}, afresh=True)
         return pairs
+
+
+def renewed(model: Model, pairs: dict[bytes, Pair], events: Sequence[Event]) -> dict[bytes, Pair]:
+    """The pairs of these events, with evidence from the counts as they are now."""
+    pairs = {key: structs.replace(one, provisional=False, leads=b"") for key, one in pairs.items()}
+    if pairs:
+        inputs = model.read(events, {}).weighted([pair.weight for pair in pairs.values()])
+        _cross_fit(model, inputs, dict(enumerate(pairs.items())))
+    return pairs
 
 
 def _provisional(model: Model) -> dict[bytes, Pair]:

@@ -17,12 +17,14 @@ from streamnb.ledger.commands import Command
 from streamnb.ledger.history import history
 from streamnb.ledger.queues import Totals
 from streamnb.ledger.undoing import give
+from streamnb.model.decisions import predict
 from streamnb.replica.replica import replica_of, stored_model
 from streamnb.replica.writer import Writer
 from streamnb.stores import open_store
 from streamnb.stores.protocol import NO_EDIT
 from tests.evaluation.support import write
 from tests.model.contents import assert_same_counts
+from tests.model.test_relabelling import fit, relabelled, tickets
 from tests.worker.rig import FEATURES, Rig, configured, erase, retract
 
 WIDE = FEATURES | {"v": "vector"} | {f"n{at}": "gaussian" for at in range(8)}
@@ -316,3 +318,20 @@ def test_the_config_may_be_edited_first_and_an_older_snapshot_follows(mail, stre
 def test_bad_usage_is_explained(streamnb, words):
     Path("streamnb.toml").write_text(DECLARED)
     assert words[0] in streamnb("classes", *words, status=2).err
+
+
+@pytest.mark.parametrize(("action", "new"), [("merge", "a"), ("drop", "")])
+def test_the_head_is_no_longer_unsure_for_a_class_that_is_gone(action, new):
+    events, rig = tickets(400), started(configured(features={"text": "text"}, feedback={}))
+    for at, event in enumerate(events):
+        event |= {"id": at + 1} | ({"label": "twin"} if event["label"] == "a" and at % 2 else {})
+    rig.feed(*events)
+    change(rig, action, "twin", new)
+    kept, probes = relabelled(events, "twin", new), tickets(50, seed=1)
+    [sample] = rig.model.head.samples.values()
+    assert len(sample.pairs) == len(kept)
+    row = 2 * len(rig.model.head.layout.pooling)
+    assert {len(pair.leads) // row for pair in sample.pairs.values()} == {3}
+    ours = predict(rig.model, rig.model.read(probes, {})).probability_dicts()
+    theirs = fit({"text": "text"}, kept).predict_proba_many(probes)
+    assert sum(abs(p["a"] - q["a"]) for p, q in zip(ours, theirs, strict=True)) / 50 < 0.02
