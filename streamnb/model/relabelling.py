@@ -126,21 +126,24 @@ def follow_in_spec(spec: ModelSpec, change: ClassChange) -> ModelSpec:
 
 def _move(model: Model, change: ClassChange, retired: Retired) -> None:
     classes, scope, new = model.classes, change.tenant, change.new
-    moved: dict[str, float] = {}
-    for slot, name in _sources(model, change):
-        labels, weights = (totals[slot].item() for totals in _totals(model, scope))
-        target = classes.slot(new) if new else None
-        is_free = target is not None and (target in (-1, slot) or not classes.labels[target])
-        if is_free and not scope:
+    labels, weights = (totals.tolist() for totals in _totals(model, scope))
+    sources, going = dict(_sources(model, change)), []
+    for slot in sources:
+        there = classes.slot(new)
+        if new and not scope and (there in (-1, slot) or not classes.labels[there]):
             classes.rename(slot, new)  # Tables know a class by its slot, so none of them changes.
-        elif labels and target != slot:
-            target = classes.slot_for(new) if new else None
-            for table in (table for term in (*model.terms, *retired) for table in term.counted):
-                table.move(slot, target, scope)
-            if model.tenants:
-                model.tenants.move(slot, target, scope)
-            classes.move(slot, target, labels, weights)
-        moved[class_key(name)] = labels if classes.rate else weights
+        elif labels[slot] and slot != there:
+            going.append(slot)
+    if going:
+        target = classes.slot_for(new) if new else None
+        for table in (table for term in (*model.terms, *retired) for table in term.counted):
+            table.move(going, target, scope)
+        if model.tenants:
+            model.tenants.move(going, target, scope)
+        for slot in going:
+            classes.move(slot, target, labels[slot], weights[slot])
+    held = labels if classes.rate else weights
+    moved = {class_key(name): held[slot] for slot, name in sources.items()}
     model.head.relabel(moved, class_key(new), scope)
 
 
@@ -164,10 +167,10 @@ def _going(
     aliases: Aliases, labels: dict[str, int], old: Sequence[str], new: str, scope: str
 ) -> dict[str, int]:
     """As in `Relabelling`. A former name is passed over if it stands for `new` already."""
-    going = {}
+    going, names = {}, {class_key(name): name for name in labels}
     for name in old:
         now = aliases.current(name, scope)
-        if spelt := _spelt(name, labels):
+        if spelt := names.get(class_key(name)):
             going[spelt] = labels[spelt]
         elif class_key(name) == class_key(new) != class_key(now):  # This frees a former name.
             going[name] = 0

@@ -111,10 +111,10 @@ class Tenants:
             int(self._labels.matrix.rows[rows[0], BORN]) if len(rows) else self._classes.clock + 1
         )
 
-    def move(self, source: int, target: int | None, scope: str) -> None:
-        """Give one slot's labels to another, or with None to none: every tenant's, or one's."""
+    def move(self, sources: list[int], target: int | None, scope: str) -> None:
+        """Give some slots' labels to another, or with None to none: every tenant's, or one's."""
         for table in self.tables:
-            table.move(rows_in(table, scope), source, target)
+            table.move(rows_in(table, scope), sources, target)
 
     def erase(self, scope: str, terms: Sequence[Term[Any, Any]]) -> None:
         """Take a tenant's counts out of the shared tables, and drop its own."""

@@ -77,6 +77,22 @@ def test_decayed_counts_follow_too(options, actions):
             assert_same_counts(model._model, fresh._model, products=bool(new))
 
 
+@pytest.mark.parametrize("tenant", [None, "s"])
+def test_several_classes_go_at_once(tenant):
+    features = {"x": "text", "n": "gaussian", "v": "vector"}
+    events = [
+        one | {"n": at % 7, "v": [1, at % 3], "label": "abcde"[at % 5]}
+        for at, one in enumerate(with_shops("text"))
+    ]
+    model = fit(features, events, tenants=TENANTS)
+    model.merge_classes(["a", "b"], "c", tenant)
+    events = relabelled(relabelled(events, "a", "c", tenant), "b", "c", tenant)
+    assert_same_counts(model._model, fit(features, events, tenants=TENANTS)._model)
+    model.drop_class(["c", "d"], tenant)
+    events = relabelled(relabelled(events, "c", "", tenant), "d", "", tenant)
+    assert_same_counts(model._model, fit(features, events, tenants=TENANTS)._model, products=False)
+
+
 def tickets(count, seed=0):
     random = Random(seed)
     labels = random.choices("abcd", k=count)

@@ -111,23 +111,27 @@ class Counts(Table):
         offsets = np.concatenate([[0], present.cumsum()])
         self.add(Keys(keys.data, np.ascontiguousarray(keys.spans), offsets, present), changes)
 
-    def cells_under(self, slot: int, rows: Ints) -> tuple[Ints, Floats]:
-        """The places of those of these rows that have a count under a slot, and those counts."""
-        places, slots, counts = self.at(rows).nonzero()
-        return places[slots == slot], counts[slots == slot]
+    def move(
+        self, rows: Ints, sources: list[int], target: int | None, part: Lookup | None = None
+    ) -> None:
+        """Give these rows' counts under some slots to another, or with None to none.
 
-    def move(self, rows: Ints, source: int, target: int | None, most: Floats | None = None) -> None:
-        """Give these rows' counts under one slot to another, or with None to none.
-
-        `most` has a limit for each row.
+        With a `part`, which has a key for each row, no more is moved than that holds.
         """
-        places, counts = self.cells_under(source, rows)
-        counts = counts if most is None else np.minimum(counts, most[places])
-        # Adding comes first, so that no row is empty in between and forgets when it was made.
-        slots, signs = ([source], [-1]) if target is None else ([target, source], [1, -1])
-        keys = self.vocabulary.keys(np.tile(rows[places], len(slots)))
-        amounts = np.outer(signs, counts).ravel()
-        self.add_each(keys, np.repeat(slots, len(places)), amounts, self.classes.clock)
+        places, slots, counts = self.at(rows).nonzero()
+        going = np.flatnonzero(np.isin(slots, sources))
+        if part is not None:
+            its_places, its_slots, most = part.nonzero()
+            cells = (places * part.slots + slots)[going], its_places * part.slots + its_slots
+            _, ours, theirs = np.intersect1d(*cells, return_indices=True)
+            going = going[ours]
+            counts[going] = np.minimum(counts[going], most[theirs])
+        rows, slots, amounts = rows[places[going]], slots[going], -counts[going]
+        if target is not None:
+            # Adding comes first, so that no row is empty in between and forgets when it was made.
+            rows, amounts = np.tile(rows, 2), np.concatenate([-amounts, amounts])
+            slots = np.concatenate([np.full(len(slots), target), slots])
+        self.add_each(self.vocabulary.keys(rows), slots, amounts, self.classes.clock)
 
     def has(self, keys: Keys) -> Bools:
         """For each key, whether any class has a count of it."""

@@ -89,14 +89,15 @@ class Moments(Table):
         self._touched += [rows] * self.tracked
         self.revision += 1
 
-    def move(self, keys: Keys, contents: Contents, source: int, target: int | None) -> None:
-        """Move what these contents have under one slot to another, or with None take it out."""
+    def move(self, keys: Keys, contents: Contents, sources: list[int], target: int | None) -> None:
+        """Move what these contents have under some slots to another, or with None take it out."""
         marks, owners, slots, values = contents
-        own = slots == source
-        keys, rows = keys.only(owners[own]), np.arange(own.sum())
-        for slot, sign in ((source, -1), (target, 1))[: 1 + (target is not None)]:
-            part = Contents(marks[owners[own]], rows, np.full(len(rows), slot), values[own])
-            self.add_groups(keys, part, sign)
+        going = np.isin(slots, sources)
+        used, owners = np.unique(owners[going], return_inverse=True)
+        part = Contents(marks[used], owners, slots[going], values[going])
+        self.add_groups(keys := keys.only(used), part, -1)
+        if target is not None:
+            self.add_groups(keys, part._replace(slots=np.full(len(owners), target)), 1)
 
     def keys(self) -> Bytes:
         """(rows, bytes). The keys of the shared table are all of one length."""

@@ -118,18 +118,17 @@ class ScopedCounts:
         for table in self._by_tenant:
             drop_rows(table, scope)
 
-    def move(self, source: int, target: int | None, scope: str) -> None:
-        """Give one slot's counts to another, or with None to none: all, or just a tenant's."""
+    def move(self, sources: list[int], target: int | None, scope: str) -> None:
+        """Give some slots' counts to another, or with None to none: all, or just a tenant's."""
         rows = rows_in(own := self._own, scope)
         if scope:  # The shared row may have been pruned since, so it may hold less.
-            places, counts = own.cells_under(source, rows)
-            shared = self.shared.vocabulary.find(rows_of(own, scope)[1].only(places))
-            self.shared.move(shared, source, target, counts)
+            shared = self.shared.vocabulary.find(rows_of(own, scope)[1])
+            self.shared.move(shared, sources, target, own.at(rows))
         else:
-            self.shared.move(self.shared.filled(), source, target)
-        keys = own.vocabulary.keys(rows[own.cells_under(source, rows)[0]])
-        own.move(rows, source, target)
-        self._totals.move(rows_in(self._totals, scope), source, target)
+            self.shared.move(self.shared.filled(), sources, target)
+        keys = own.vocabulary.keys(rows)
+        own.move(rows, sources, target)
+        self._totals.move(rows_in(self._totals, scope), sources, target)
         if self._sizes in self._by_tenant:
             gone = keys.only(np.flatnonzero(~own.has(keys))).to_bytes()
             owners = Keys.of([key[: len(own.prefixes[0]) + WIDTH] for key in gone])
@@ -199,17 +198,17 @@ class ScopedMoments:
         table, (rows, _) = self._own, rows_of(self._own, scope)
         table.add_groups(table.vocabulary.keys(rows), table.matrix.get(rows), -1)
 
-    def move(self, source: int, target: int | None, scope: str) -> None:
+    def move(self, sources: list[int], target: int | None, scope: str) -> None:
         """As for `ScopedCounts`. A pooled table has no classes to move between."""
         if self.pooled:
             return
         shared, own, rows = self.shared, self._own, rows_in(self._own, scope)
         if scope:
-            shared.move(rows_of(own, scope)[1], own.matrix.get(rows), source, target)
+            shared.move(rows_of(own, scope)[1], own.matrix.get(rows), sources, target)
         else:
             every = shared.filled()
-            shared.move(shared.vocabulary.keys(every), shared.matrix.get(every), source, target)
-        own.move(own.vocabulary.keys(rows), own.matrix.get(rows), source, target)
+            shared.move(shared.vocabulary.keys(every), shared.matrix.get(every), sources, target)
+        own.move(own.vocabulary.keys(rows), own.matrix.get(rows), sources, target)
 
     def _merge(self, table: Moments, rows: Ints, values: Values) -> Merged:
         keys = self.shared.keys()

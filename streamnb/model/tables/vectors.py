@@ -209,14 +209,16 @@ class Scatters:
     def drop_tenant(self, scope: str) -> None:
         self._put(scope.encode(), Scatter(0, 0))
 
-    def move(self, source: int, target: int | None, scope: str) -> None:
+    def move(self, sources: list[int], target: int | None, scope: str) -> None:
         """As for `ScopedCounts`."""
         whose = {key: key for key in self._rows}
         if scope:
             whose = dict.fromkeys((SHARED, scope.encode()), scope.encode())
         for key, owner in whose.items():
-            if (own := self.get(key)) and (part := self.get(owner)) and source in part.sums:
-                own.move(part.sums[source], source, target)
+            own, part = self.get(key), self.get(owner)
+            if own and part and (going := [slot for slot in sources if slot in part.sums]):
+                for source in going:
+                    own.move(part.sums[source], source, target)
                 self._put(key, own)
 
     def load(self, tables: Tables) -> None:
