@@ -92,6 +92,8 @@ def _listed(listing: Listing) -> Iterator[str]:
 def _told(change: Relabelling, tenant: str | None, *, dry_run: bool) -> str:
     if not change.old:
         return "That change has been made already."
+    if change.old == {change.new: 0}:
+        return f"{quote(change.new)} {'would be' if dry_run else 'is'} free for a new class."
     done = {"rename": "Renamed", "merge": "Merged", "drop": "Dropped"}[change.action]
     verb, labels = f"Would {change.action}" if dry_run else done, sum(change.old.values())
     what = f"{verb} {_named(list(change.old))} ({counted(labels, 'label')})"

@@ -14,7 +14,13 @@ from msgspec.structs import replace
 
 from streamnb.config import Config, EventsSection
 from streamnb.config.shapes import JOURNAL
-from streamnb.errors import ConflictError, InputError, StreamnbError, UnavailableError
+from streamnb.errors import (
+    ConflictError,
+    InputError,
+    StreamnbError,
+    UnavailableError,
+    UndeclaredClassError,
+)
 from streamnb.events import journal
 from streamnb.events.batch import Batch
 from streamnb.events.features import Features, read_features
@@ -92,7 +98,7 @@ class Service:
         self.patience = PATIENCE_SECONDS
         self.failure: StreamnbError | None = None
         """What makes it unsafe to go on."""
-        self._thread.submit(worker.writer.open).result()
+        self._thread.submit(worker.open).result()
         compile_kernels(config)
         self._thread.submit(self._maintain).result()
 
@@ -285,7 +291,7 @@ class Service:
                     log.warning("waiting: %s", error)
                 self._outage = error
                 self.telemetry.outage(error.part, {})
-            elif not isinstance(error, ConflictError):
+            elif not isinstance(error, ConflictError | UndeclaredClassError):
                 self.failure = error
             raise RefusedError(503, "unavailable", str(error)) from None
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from streamnb.config import Config
 from streamnb.config.mentions import keys_naming
 from streamnb.errors import (
+    ConfigError,
     ConflictError,
     KafkaUnavailableError,
     UnavailableError,
@@ -84,14 +85,21 @@ class Worker:
         try:
             self.writer.open()
         except UndeclaredClassError:
-            self._is_starting = True
-            self._obey(publish=True)
-            self.replica.sync()
+            self._follow_classes()
         for name, now in self.replica.model.classes.aliases.former().items():
             if keys := keys_naming(self._config, [name]):
                 fate = f"is now {quote(now)}" if now else "has been dropped"
                 where = ", ".join(map(".".join, keys))
                 log.warning("the class %s %s; edit the config's %s", quote(name), fate, where)
+
+    def _follow_classes(self) -> None:
+        """Make the changes of classes that the config has had, and the store has not."""
+        self._is_starting, self.replica.head = True, None
+        try:
+            self._obey(publish=True)
+            self.replica.sync()
+        except UndeclaredClassError as error:  # No command mends it, so it is not tried again.
+            raise ConfigError(str(error)) from None
 
     def run(self) -> None:
         """Work until the source ends or `stop` is called.
@@ -106,11 +114,9 @@ class Worker:
             try:
                 if not self._round():
                     break
-            except ConflictError as refusal:
+            except (ConflictError, UndeclaredClassError) as refusal:
                 log.debug("trying again: %s", refusal)
                 self._maintain_at = 0.0  # That looks at the store, which may be empty.
-            except UndeclaredClassError:  # The store may have gone back to before a rename.
-                self.open()
             except UnavailableError as error:
                 with suppress(UnavailableError):  # If it lasts, `_finish` meets it again.
                     self._wait(error)
@@ -160,7 +166,10 @@ class Worker:
         now = math.inf if final else time.monotonic()
         if not self.pipeline.is_load and now > self._rows_at + _LOAD_SECONDS:
             self.end_load()
-        self.replica.sync()
+        try:
+            self.replica.sync()
+        except UndeclaredClassError:  # The store may have gone back to before a rename.
+            self._follow_classes()
         self._obey(publish)
         if now > self._purge_at:
             self.replica.store.purge()

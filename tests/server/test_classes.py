@@ -1,10 +1,13 @@
 """The classes over HTTP."""
 
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
-from tests.server.support import LESSONS, MAIL, Client
+from tests.server.support import LESSONS, MAIL, Client, serving
+from tests.servers.support import wait_until
 
 TICKETS = {"features": {"text": "text"}, "model": {"min_labels": 1}, "feedback": {}}
 
@@ -65,6 +68,23 @@ def test_a_slip_is_refused_and_a_declared_class_names_its_keys(start):
     changed = ask("/v1/classes/rename", {"old": "spam", "new": "junk"})
     assert changed["edit"] == ["loss.deliver", "loss.junk", "loss.review"]
     assert held(ask) == {"ham": 1, "junk": 1}
+
+
+def test_a_store_that_goes_back_to_before_a_rename_gets_it_again(start, tmp_path):
+    url = f"sqlite:///{tmp_path / 'model.db'}"
+    with (
+        closing(sqlite3.connect(tmp_path / "model.db")) as live,
+        closing(sqlite3.connect(":memory:")) as backup,
+    ):
+        with serving(url, **TICKETS | {"model": {"classes": ["a", "b"]}}) as ask:
+            ask("/v1/events", tickets("ab"))
+            live.backup(backup)
+            ask("/v1/classes/rename", {"old": "a", "new": "z"})
+        ask = start(url, **TICKETS | {"model": {"classes": ["z", "b"]}})
+        backup.backup(live)
+    wait_until(lambda: b'"z","labels":1' in ask.raw("/v1/classes")[1], "the rename", timeout=120)
+    wait_until(lambda: ask.raw("/v1/decide", b'{"text": "a"}')[0] == 200, "answers", timeout=120)
+    assert ask.service.failure is None
 
 
 def test_a_tenant_sees_and_changes_only_its_own_classes(start):
