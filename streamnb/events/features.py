@@ -118,7 +118,10 @@ def _read(
 
 
 def no_room_for(label: str) -> str:
-    return f"{quote(label)} would be a new class, and a model has at most {limits.CLASSES:,}"
+    return (
+        f"{quote(label)} would be a new class, and a model has at most {limits.CLASSES:,}; "
+        "`streamnb classes drop` makes room"
+    )
 
 
 def _by_record(labels: list[str], problems: dict[str, str]) -> Problems:
