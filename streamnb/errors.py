@@ -50,6 +50,10 @@ class UnsafeError(StreamnbError):
     """Going on could lose or double labels, so an operator must decide."""
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def quote(value: object, width: int = 60) -> str:
     """Show a user's value in a message: short, on one line, with control characters escaped."""
     text = repr(value[: width + 1] if isinstance(value, str | bytes) else value)

@@ -3,7 +3,7 @@
 from contextlib import closing, suppress
 
 from streamnb.cli.options import ConfigFile
-from streamnb.cli.printing import counted, say
+from streamnb.cli.printing import say
 from streamnb.config import Config
 from streamnb.errors import StreamnbError
 from streamnb.ledger import issuing
@@ -52,14 +52,6 @@ def published(file: ConfigFile, config: Config, store: Store) -> list[bytes]:
         if file.is_deployed(config, store):
             return CommandsTopic(config, create=False).read()
     return []
-
-
-def past_keeping(labels: int) -> str:
-    return f"out of reach: {counted(labels, 'label')} past feedback.keep or max_kept, still counted"
-
-
-def untraced(labels: int) -> str:
-    return f"not searched: {counted(labels, 'label')} that the ledger has no record of"
 
 
 def fail_on(problems: list[str]) -> None:

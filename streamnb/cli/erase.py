@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from streamnb.cli.commanding import fail_on, issue, past_keeping, untraced
+from streamnb.cli.commanding import fail_on, issue
 from streamnb.cli.options import ConfigFile, DryRunOption, reads_config, tenant_of
 from streamnb.cli.printing import counted, print_lines
 from streamnb.errors import ConfigError, InputError, quote
 from streamnb.ledger.commands import Command
 from streamnb.ledger.queues import split
-from streamnb.ledger.undoing import Survey
+from streamnb.ledger.undoing import Survey, past_keeping, untraced
 
 
 @reads_config

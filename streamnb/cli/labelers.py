@@ -5,8 +5,7 @@ from contextlib import closing
 from streamnb.cli.options import ConfigFile, JsonOption, TenantOption, reads_config, tenant_of
 from streamnb.cli.printing import print_json, print_lines, say, table
 from streamnb.errors import quote
-from streamnb.ledger.labelers import Census, Labeler
-from streamnb.ledger.rewriting import pages
+from streamnb.ledger.labelers import Labeler, list_labelers
 from streamnb.stores import open_store
 
 _HEADER = ["labeler", "statements", "as the model", "as others", "overruled", "", "classes"]
@@ -17,23 +16,21 @@ _CLASSES_SHOWN = 3
 def command(
     config_file: ConfigFile, as_json: JsonOption = False, tenant: TenantOption = None
 ) -> None:
-    config, census = config_file.load(), Census()
+    config = config_file.load()
     config.require_ledger("labelers are known")
     tenant = tenant_of(config, tenant)
     with closing(open_store(config, create=False)) as store:
-        for page in pages(store, config, tenant) if store.head() else ():
-            census.add(page)
-    labelers = census.labelers()
+        labelers = list_labelers(config, store, tenant)
     if as_json:
         print_json([labelers], indent=2)
     elif labelers:
         print_lines(table([_HEADER, *map(_row, labelers)], "<>>>><<"))
     else:
         say("No label is in the ledger.")
-    for one in (one for one in labelers if one.suspect and one.labeler):
+    for one in (one for one in labelers if one.undo):
         say(
             f"{quote(one.labeler)} is suspect. To stop it, add it to feedback.blocked_labelers; "
-            "to undo it, see `streamnb retract`."
+            f"to undo it, run: {one.undo}"
         )
 
 

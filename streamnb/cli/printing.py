@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import json
 from rich.cells import cell_len
 
+from streamnb.errors import counted as counted
 from streamnb.errors import printable
 from streamnb.transports.files.output import atomic_write, escaped
 
@@ -40,10 +41,6 @@ def print_json(results: Iterable[object], indent: int = -1) -> None:
 def say(line: str) -> None:
     """Tell the user something that is not the command's result."""
     print(printable(line), file=sys.stderr)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _print(text: bytes) -> None:

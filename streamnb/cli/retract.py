@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
-from streamnb.cli.commanding import fail_on, issue, past_keeping, untraced
+from streamnb.cli.commanding import fail_on, issue
 from streamnb.cli.options import ConfigFile, DryRunOption, TenantOption, reads_config, tenant_of
 from streamnb.cli.printing import counted
 from streamnb.errors import ConfigError, InputError, nearest, quote
 from streamnb.fields.values import moment
 from streamnb.ledger.commands import Command
+from streamnb.ledger.undoing import past_keeping, untraced
 
 
 @reads_config
@@ -38,9 +39,10 @@ def command(
     print(f"{verb} {counted(done.statements, 'statement')} by {quote(labeler)}.")
     if changes:
         print(f"  {counted(changes['retracted'], 'label')} removed")
-        restored = changes["corrected"] + changes["learned"]
-        print(f"  {counted(restored, 'label')} of others brought back")
+        print(f"  {counted(done.restored, 'label')} of others brought back")
         print(f"  {changes['repeated'] + changes['waiting']:,} with no effect on the counts")
+        if done.requeued:
+            print(f"  {counted(done.requeued, 'event')} back in the review queue")
     elif (closest := nearest(labeler, done.labelers)) and closest != labeler:
         print(f"The nearest labeler in the ledger is {quote(closest)}.")
     beyond = [past_keeping(done.receipts)] if done.receipts else []

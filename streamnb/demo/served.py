@@ -1,6 +1,7 @@
 """The generated stream behind `streamnb serve`, in a store that is thrown away."""
 
 import asyncio
+import logging
 from functools import partial
 from itertools import islice
 
@@ -12,6 +13,8 @@ from streamnb.monitoring import logs
 from streamnb.server.running import serve
 from streamnb.server.service import Service
 
+log = logging.getLogger(__name__)
+
 _HEAD_START = 2_000
 """So many records come at once, so that the page opens on a model that knows something."""
 
@@ -19,6 +22,7 @@ _HEAD_START = 2_000
 def serve_demo(rate: int, limit: int | None, port: int | None) -> None:
     with throwaway_config() as config:
         logs.configure(config.log)
+        log.warning("this demo keeps nothing: the labels that you give are gone when it stops")
         serve(config, port, partial(_feed, rate, limit))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from streamnb.ledger import served
-from streamnb.ledger.entry import ENTRIES, Entry, decode_entry, encode, is_listed
+from streamnb.ledger.entry import ASSUMED, ENTRIES, Entry, decode_entry, encode, is_listed
 from streamnb.ledger.queues import (
     COUNTED,
     KEEPING,
@@ -17,7 +17,7 @@ from streamnb.ledger.queues import (
     WAITING,
     WINDOW,
 )
-from streamnb.ledger.review_queue import leaving
+from streamnb.ledger.review_queue import leaving, returning
 from streamnb.model.learning import resolve
 from streamnb.stores.layout import COUNTERS
 from streamnb.stores.protocol import Edit, Rows, Store
@@ -34,6 +34,8 @@ class Entries(dict[bytes, Entry]):
         self._queued: set[bytes] = set()
         self._dropped: list[bytes] = []
         self._forgotten: list[int] = []
+        self._taken_back: dict[bytes, int] = {}
+        """For the events that have been in review, how many statements were withdrawn before."""
 
     @classmethod
     def read(cls, store: Store, keys: list[bytes]) -> "Entries":
@@ -46,6 +48,8 @@ class Entries(dict[bytes, Entry]):
             self[key] = entry = decode_entry(row) if row else Entry()
             if row and not entry.is_closed:
                 self._queued.add(key)
+            if entry.review:
+                self._taken_back[key] = _taken_back(entry)
             if row:  # Format 2 counted an erased id in the size.
                 self._before.update(
                     [SIZE] if entry.erased and is_listed(row) else counters_of(entry)
@@ -88,12 +92,21 @@ class Entries(dict[bytes, Entry]):
         known = (pair for pair in self.items() if self.stored[pair[0]])
         decided = [key for key, entry in known if entry.erased or (reviewed and entry.has_label)]
         expected = {key: self.stored[key] for key in (*self, *self._dropped)}
-        return served.without(self._store, self._forgotten) | Edit(
+        again = returning(self._store, self._unanswered(), at)
+        return (served.without(self._store, self._forgotten) | again) | Edit(
             expected={COUNTERS: {OLD_WINDOW: b""}, ENTRIES: expected},
             rows=leaving(decided) | {ENTRIES: dict.fromkeys(self._dropped, b"")},
             sums={counter: amount for counter, amount in sums.items() if amount},
             appended=WINDOW.joined(new, at) | KEEPING.joined(labelled, at),
         )
+
+    def _unanswered(self) -> dict[bytes, Entry]:
+        """The events from review that have just lost their label."""
+        return {
+            key: entry
+            for key, before in self._taken_back.items()
+            if (entry := self.get(key)) and _taken_back(entry) > before and not entry.has_label
+        }
 
     def rows(self, clock: int = 0) -> Edit:
         """The entries' own rows, given the model's clock before any label was changed."""
@@ -102,6 +115,12 @@ class Entries(dict[bytes, Entry]):
             for key, e in self.items()
         }
         return Edit(rows={ENTRIES: rows})
+
+
+def _taken_back(entry: Entry) -> int:
+    """The statements that are undos, or were retracted, or whose class was dropped."""
+    real = (one for one in entry.statements if one.labeler != ASSUMED)
+    return sum(one.struck or one.withdraws or bool(one.given and not one.label) for one in real)
 
 
 def counters_of(entry: Entry) -> list[bytes]:

@@ -62,6 +62,15 @@ class Receipt(msgspec.Struct, array_like=True):
     """None if the event was stored before `feedback.subject` was set."""
 
 
+class Review(msgspec.Struct, array_like=True):
+    """How an event entered the review queue, to which it returns if its label is taken back."""
+
+    regret: float
+    is_audit: bool
+    reviewers: list[str] = []
+    """The keys of those who have answered it on the review page."""
+
+
 _SHORT = {
     "fields": "f",
     "served": "p",
@@ -86,6 +95,7 @@ _SHORT = {
     "counted_weight": "y",
     "term_weight": "z",
     "revision": "b",
+    "review": "rv",
 }
 """There are millions of entries, each of which spells its keys out."""
 
@@ -143,6 +153,7 @@ class Entry(msgspec.Struct, omit_defaults=True, rename=_SHORT):
     """This and the last are of the label that is in the counts: see `Inputs`."""
     revision: int = 0
     """`counted` and `guess` name the classes as they were after so many changes of those."""
+    review: Review | None = None
 
     def add(self, new: Statement) -> None:
         """Keep a statement. Of two readings of one record, that with the earlier time holds."""
@@ -190,6 +201,10 @@ class Entry(msgspec.Struct, omit_defaults=True, rename=_SHORT):
     def has_label(self) -> bool:
         """Whether it has one that is not assumed."""
         return bool((said := self.latest()) and said.label and said.labeler != ASSUMED)
+
+    def is_from_page(self, said: Statement) -> bool:
+        """Whether a statement is a reviewer's, who did not choose which events to label."""
+        return self.review is not None and class_key(said.labeler) in self.review.reviewers
 
     def is_older(self, origin: Origin | None, at: float) -> bool:
         """Whether its fields are older than a record: by offset in one partition, else by time."""

@@ -1,12 +1,16 @@
 """What each labeler has said of the events in the ledger, and how far it agrees with the rest."""
 
+import shlex
 from collections import Counter, defaultdict
 
 from msgspec import Struct
 
-from streamnb.ledger.entry import ASSUMED, Entry
+from streamnb.config import Config
+from streamnb.ledger.entry import ASSUMED, Entry, Statement
+from streamnb.ledger.rewriting import pages
 from streamnb.model.tables.classes import class_key
 from streamnb.monitoring.agreement import Opinion, suspects
+from streamnb.stores.protocol import Store
 
 
 class Labeler(Struct):
@@ -19,6 +23,8 @@ class Labeler(Struct):
     agrees_with_others: float | None
     overruled: int
     suspect: bool
+    undo: str | None
+    """For a suspect who has a name, the command that withdraws their labels."""
 
 
 class Census:
@@ -39,8 +45,8 @@ class Census:
                 self._seen.add(key)
                 self._add(entry)
 
-    def labelers(self) -> list[Labeler]:
-        """The suspects first, and then the busiest."""
+    def labelers(self, tenant: str | None = None) -> list[Labeler]:
+        """The suspects first, and then the busiest. `tenant` is the one whose pages were added."""
         suspected = suspects(self._opinions)
         found = [
             Labeler(
@@ -51,6 +57,7 @@ class Census:
                 sums["as others"] / sums["others"] if sums["others"] else None,
                 sums["overruled"],
                 name in suspected,
+                _undo(self._labelers[name], tenant) if name and name in suspected else None,
             )
             for name, sums in self._sums.items()
         ]
@@ -73,5 +80,34 @@ class Census:
                 sums["guessed"] += 1
                 sums["as guessed"] += label == class_key(entry.guess)
                 if is_own:  # An assumed label agrees with the model by its making.
-                    opinion = Opinion.of(name, label, entry.guess, entry.confidence, entry.tick)
-                    self._opinions[opinion] += 1
+                    self._opinions[opinion_of(said, entry, entry.tick)] += 1
+
+
+def list_labelers(config: Config, store: Store, tenant: str | None = None) -> list[Labeler]:
+    census = Census()
+    for page in pages(store, config, tenant) if store.head() else ():
+        census.add(page)
+    return census.labelers(tenant)
+
+
+def opinion_of(said: Statement, entry: Entry, labels: int) -> Opinion:
+    """`labels` is how many the model had."""
+    on_page = entry.is_from_page(said)
+    return Opinion.of(said.labeler, said.label, entry.guess, entry.confidence, labels, on_page)
+
+
+def _undo(labeler: str, tenant: str | None) -> str:
+    r"""
+    >>> print(_undo("$(ann)", "a\x1b'b"))
+    streamnb retract --labeler '$(ann)' --tenant $'a\x1b\x27b'
+    """
+    words = ["streamnb", "retract", "--labeler", labeler, *(["--tenant", tenant] if tenant else [])]
+    return " ".join(map(_shell_word, words))
+
+
+def _shell_word(text: str) -> str:
+    """Pasted into a terminal, a control character would act even between quotes."""
+    if text.isprintable():
+        return shlex.quote(text)
+    escaped = (chr(byte) if bytes([byte]).isalnum() else f"\\x{byte:02x}" for byte in text.encode())
+    return f"$'{''.join(escaped)}'"

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from streamnb.errors import ConflictError
-from streamnb.ledger.entry import ENTRIES, Entry, decode_entry, encode
+from streamnb.ledger.entry import ENTRIES, Entry, Review, Statement, decode_entry, encode
 from streamnb.stores.protocol import Edit, Rows, Store, Tables
 
 ITEMS, MESSAGES = "review", "review-messages"
@@ -39,6 +39,8 @@ class Item(msgspec.Struct, array_like=True):
     """When that reviewer's lease ends."""
     is_owed: bool = False
     """Its decision was the review itself, so it is never pushed out."""
+    answer: Statement | None = None
+    """A reviewer's label that is on its way to the ledger. See `answering`."""
 
 
 class Leased(NamedTuple):
@@ -51,13 +53,26 @@ class Leased(NamedTuple):
 
 
 Keys = Collection[bytes]
-_decode = msgspec.json.Decoder(Item).decode
+decode_item = msgspec.json.Decoder(Item).decode
 
 
 def leaving(keys: Iterable[bytes]) -> Tables:
     """The rows that take these entries' items out of the queue, if they are in it."""
     gone = dict.fromkeys(keys, b"")
     return {ITEMS: gone, MESSAGES: gone} if gone else {}
+
+
+def returning(store: Store, entries: dict[bytes, Entry], at: float) -> Edit:
+    """Put back the items of these entries, where they have left the queue or wait in vain."""
+    queued = store.read({ITEMS: list(entries)})[1][ITEMS] if entries else {}
+    items, messages = Rows(), Rows()
+    for key, entry in entries.items():
+        answer = decode_item(row).answer if (row := queued[key]) else None
+        struck = {(one.labeler, one.given or one.label) for one in entry.statements if one.struck}
+        if entry.review and (not row or (answer and (answer.labeler, answer.label) in struck)):
+            items[key] = encode(Item(entry.review.regret, entry.review.is_audit, at))
+            messages[key] = encode({"id": entry.id})
+    return Edit(rows={ITEMS: items, MESSAGES: messages} if items else {})
 
 
 class ReviewQueue:
@@ -79,6 +94,11 @@ class ReviewQueue:
         rows = self._store.read({ITEMS: keys})[1][ITEMS]
         return [bool(rows[key]) for key in keys]
 
+    def answered(self, keys: list[bytes]) -> set[bytes]:
+        """Those with an answer that is on its way to the ledger."""
+        rows = self._store.read({ITEMS: keys})[1][ITEMS] if keys else {}
+        return {key for key, row in rows.items() if row and decode_item(row).answer}
+
     def room(self, wanted: int) -> int:
         """For more owed items. What other workers have done is seen up to a second late."""
         has_changed = self.has_had_labels or self.now - self._counted_as_of > self._deadline / 100
@@ -96,15 +116,21 @@ class ReviewQueue:
             # Each entry is relied on, or an event that was erased just now would be put back.
             tables = self._store.read({ENTRIES: list(kept), ITEMS: list(kept)})[1]
             stored, queued = tables[ENTRIES], tables[ITEMS]
-            kept = {k: v for k, v in kept.items() if stored[k] and decode_entry(stored[k]).fields}
+            entries = {key: decode_entry(row) for key, row in stored.items() if row}
+            kept = {k: v for k, v in kept.items() if k in entries and entries[k].fields}
+            noted = Rows()
             for key, (item, _) in kept.items():
                 if queued[key] and not item.reviewer:  # An event that comes again keeps its lease.
-                    item.reviewer, item.until = (old := _decode(queued[key])).reviewer, old.until
+                    old = decode_item(queued[key])
+                    item.reviewer, item.until, item.answer = old.reviewer, old.until, old.answer
+                if not entries[key].review:
+                    entries[key].review = Review(item.regret, item.is_audit)
+                    noted[key] = encode(entries[key])
             items = {key: encode(item) for key, (item, _) in kept.items()}
             messages = {key: _fitted(message) for key, (_, message) in kept.items()}
             with suppress(ConflictError):
-                rows = {ITEMS: items, MESSAGES: messages}
-                self._store.advance({}, Edit({ENTRIES: stored}, rows=rows))
+                rows = {ITEMS: items, MESSAGES: messages, ENTRIES: noted}
+                self._store.advance({}, Edit({ENTRIES: stored, ITEMS: queued}, rows=rows))
                 break
         self._added += len(kept)
         self._owed += sum(item.is_owed for item, _ in kept.values())
@@ -144,6 +170,7 @@ class ReviewQueue:
             items = self._in_time(rows, items)
             for key in hidden(items):
                 del items[key]
+            items = {k: i for k, i in items.items() if not i.answer or i.until <= now}
             free = {k: i for k, i in items.items() if i.reviewer == reviewer or i.until <= now}
             unseen = {key: free[key] for key in free.keys() - held - set(skipped)}
             chosen = _next(unseen, count)
@@ -155,7 +182,7 @@ class ReviewQueue:
             leases = dict.fromkeys([*chosen, *(free.keys() & held)], now + LEASE_SECONDS)
             leases |= {key: 0.0 for key in free.keys() & skipped if free[key].until > now}
             for key, until in leases.items():
-                items[key].reviewer, items[key].until = reviewer, until
+                items[key].reviewer, items[key].until, items[key].answer = reviewer, until, None
             before = {ITEMS: {key: rows[key] for key in leases}}
             changed = {ITEMS: {key: encode(items[key]) for key in leases}}
             with suppress(ConflictError):  # Another reviewer was quicker.
@@ -166,7 +193,7 @@ class ReviewQueue:
 
     def _read(self) -> tuple[Rows, dict[bytes, Item]]:
         rows = self._store.read({ITEMS: None})[1][ITEMS]
-        return rows, {key: _decode(row) for key, row in rows.items()}
+        return rows, {key: decode_item(row) for key, row in rows.items()}
 
     def _in_time(self, rows: Rows, items: dict[bytes, Item]) -> dict[bytes, Item]:
         """Those that are in time, or with a reviewer. Whoever takes the others out counts them."""

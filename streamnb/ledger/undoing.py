@@ -13,6 +13,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from streamnb.config import Config
+from streamnb.errors import counted
 from streamnb.ledger.classes import change_classes_due, give_change
 from streamnb.ledger.commands import Command, Commands
 from streamnb.ledger.digests import owner_of
@@ -47,6 +48,8 @@ class Survey(Struct):
     keys: list[bytes] = []
     """Those of the entries that it is about."""
     statements: int = 0
+    requeued: int = 0
+    """The events that go back to the review queue."""
     latest: float = 0.0
     """The time of the newest record of those entries that is in no topic."""
     receipts: int = 0
@@ -62,6 +65,19 @@ class Survey(Struct):
     """Some of those in the ledger."""
     relabelling: Relabelling | None = None
     """For a change of classes, which has none of the rest."""
+
+    @property
+    def restored(self) -> int:
+        """The labels of others that count again."""
+        return self.changes["corrected"] + self.changes["learned"]
+
+
+def past_keeping(labels: int) -> str:
+    return f"out of reach: {counted(labels, 'label')} past feedback.keep or max_kept, still counted"
+
+
+def untraced(labels: int) -> str:
+    return f"not searched: {counted(labels, 'label')} that the ledger has no record of"
 
 
 def give(
@@ -122,9 +138,11 @@ def _survey(replica: Replica, command: Command) -> Survey:
             found.keys += [key] * is_named
             if is_named and not entry.origin:
                 found.latest = max(found.latest, entry.at)
+            was_answered = bool(entry.review) and entry.has_label
             if changed := _change(entry, whole, config, is_named=is_named):
                 found.changes.update([] if receipt else [recount.outcome(entry)])
                 found.statements += changed
+                found.requeued += command.kind == "retract" and was_answered and not entry.has_label
                 times = (said.received or said.at for said in before if not said.origin)
                 found.latest = max([found.latest, *times])
     # Workers go on meanwhile, so the two totals are read together.

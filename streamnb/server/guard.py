@@ -4,6 +4,7 @@ import hmac
 import ipaddress
 import re
 from contextlib import suppress
+from importlib.resources import files
 from urllib.parse import urlsplit
 
 from starlette.responses import Response
@@ -11,7 +12,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from streamnb.server.replies import RefusedError
 
-PAGE = {"/review": "review.html", "/review.css": "review.css", "/review.js": "review.js"}
+_FILES = [file.name for file in (files("streamnb.server") / "page").iterdir()]
+PAGE = {"/review": "review.html"} | {
+    f"/review/{name}": name for name in _FILES if name.endswith((".js", ".css"))
+}
 """The review page's files, which hold nothing of a model's, so that any link may lead to them."""
 _OPEN = {"/", "/metrics", "/healthz", "/readyz", *PAGE}
 _OF_PROXY = re.compile(

@@ -30,6 +30,7 @@ _REFUSALS = {
     401: "The token is missing or wrong.",
     403: "Another origin or host, or no labeler or tenant where one is needed.",
     404: "The config lacks a section that this route needs, or the id is not known.",
+    409: "Another has labelled the event meanwhile, or there is nothing to undo.",
     413: "The body, the list or the event is too large.",
     422: "The event is bad. Nothing has changed.",
     503: "The store or Kafka is away.",

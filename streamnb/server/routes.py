@@ -15,7 +15,6 @@ from starlette.types import ASGIApp
 
 from streamnb.config import EventsSection
 from streamnb.ledger.history import UNKNOWN, History, history
-from streamnb.ledger.labelers import Labeler
 from streamnb.model.analysis.information import Overview
 from streamnb.server.batching import Batcher
 from streamnb.server.bodies import signed
@@ -23,9 +22,11 @@ from streamnb.server.callers import Caller
 from streamnb.server.classes import ClassService
 from streamnb.server.endpoints import Endpoint, Event, Statement, respond
 from streamnb.server.guard import PAGE, Guard
+from streamnb.server.labelers import LabelerService
 from streamnb.server.openapi import document
 from streamnb.server.replies import Explained, Outcome, RefusedError, Reply, encode
-from streamnb.server.reviews import Answer, Asking, Effect, Offer, ReviewService
+from streamnb.server.review_messages import Answer, Asking, Effect, Offer
+from streamnb.server.reviews import ReviewService
 from streamnb.server.service import Service
 from streamnb.worker.messages import Prediction
 
@@ -58,7 +59,7 @@ def application(service: Service, token: str | None, *more: Route) -> ASGIApp:
 
 
 class _Api:
-    """Turns requests into calls of the two services."""
+    """Turns requests into calls of the services."""
 
     def __init__(self, service: Service) -> None:
         self._service, self._reviews, self._config = service, ReviewService(service), service.config
@@ -73,7 +74,7 @@ class _Api:
             Endpoint("/v1/model", "What the model has learned", self.model, Overview),
             Endpoint("/v1/review/next", "Lease items for review", self.next, Offer, Asking),
             Endpoint("/v1/review/label", "Label, or undo", self.label, Effect, Answer, learns=True),
-            Endpoint("/v1/review/labelers", "Who has labelled", self.labelers, list[Labeler]),
+            *LabelerService(service).endpoints,
             *ClassService(service).endpoints,
         ]
 
@@ -106,9 +107,6 @@ class _Api:
 
     async def label(self, caller: Caller, answer: Answer) -> Reply:
         return await self._reviews.answer(answer, caller.labeler, caller.tenant)
-
-    async def labelers(self, caller: Caller) -> list[Labeler]:
-        return await self._reviews.labelers(caller.tenant)
 
     async def openapi(self, _: Request) -> Response:
         return respond(Reply(200, encode(document(self._service, self.endpoints))))

@@ -5,6 +5,7 @@ from collections import Counter
 from streamnb.events.batch import Batch
 from streamnb.events.features import Features
 from streamnb.ledger.commands import Commands
+from streamnb.ledger.labelers import opinion_of
 from streamnb.ledger.plan import Plan
 from streamnb.ledger.queues import Totals
 from streamnb.ledger.scoring import Scored
@@ -12,7 +13,6 @@ from streamnb.model.learning import Evaluation
 from streamnb.model.model import Model
 from streamnb.model.terms.frequencies import Frequencies
 from streamnb.model.verdicts import judged
-from streamnb.monitoring.agreement import Opinion
 from streamnb.monitoring.protocol import Report, State
 from streamnb.replica.replica import Replica
 from streamnb.transports.protocol import SourceStatus
@@ -43,7 +43,7 @@ def report_on(
         verdicts=judged(model, plan.changes, evaluations),
         ignored=Counter(field for record in ignoring for field in features.ignored[record]),
         opinions=[
-            Opinion.of(said.labeler, said.label, entry.guess, entry.confidence, model.classes.clock)
+            opinion_of(said, entry, model.classes.clock)
             for said, entry in plan.statements
             if said.label and entry.guess
         ],

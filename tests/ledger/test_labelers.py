@@ -3,12 +3,15 @@
 import gzip
 import json
 from collections import Counter
+from itertools import cycle
 from random import Random
 
 import pytest
 
-from streamnb.ledger.labelers import Census
-from streamnb.ledger.rewriting import pages
+from streamnb.ledger.answering import Answering
+from streamnb.ledger.digests import key_of
+from streamnb.ledger.entry import Statement
+from streamnb.ledger.labelers import list_labelers
 from streamnb.monitoring.agreement import suspects
 from streamnb.monitoring.telemetry import Telemetry
 from tests.worker.rig import Rig, configured
@@ -17,10 +20,7 @@ TEXT = {"text": "text"}
 
 
 def census(rig):
-    counted = Census()
-    for page in pages(rig.store, rig.config):
-        counted.add(page)
-    return {one.labeler: one for one in counted.labelers()}
+    return {one.labeler: one for one in list_labelers(rig.config, rig.store)}
 
 
 def test_the_command_adds_up_each_labelers_statements(streamnb, tmp_path):
@@ -44,6 +44,7 @@ def test_the_command_adds_up_each_labelers_statements(streamnb, tmp_path):
         "agrees_with_others": 0.5,
         "overruled": 1,
         "suspect": False,
+        "undo": None,
     }
     assert (bob["statements"], bob["agrees_with_model"], bob["overruled"]) == (3, 1, 0)
     # The second label met a model that knew only the first one's class.
@@ -110,6 +111,33 @@ def test_on_real_data_just_the_inverter_and_the_guesser_are_suspect(data_dir, na
     assert (
         telemetry.registry.get_sample_value("streamnb_suspect_labelers", {"model": "default"}) == 2
     )
+
+
+@pytest.mark.parametrize(("name", "taught"), [("takeaway-zh", 1_000), ("banking77-train", 2_000)])
+def test_bad_reviewers_are_suspect_by_their_40th_label(data_dir, name, taught):
+    with gzip.open(data_dir / f"{name}.jsonl.gz") as file:
+        events = Random(0).sample(list(map(json.loads, file)), taught + 200)
+    classes = [label for label, _ in Counter(one["label"] for one in events).most_common()]
+    rig = Rig(configured(features=TEXT, feedback={}, review={"audit_share": 1}))
+    rig.feed(*events[:taught])
+    reviewers = {
+        "ann": lambda truth: truth,
+        "bob": lambda truth: truth,
+        "always wrong": lambda truth: classes[classes.index(truth) - 1],
+        "first key": lambda _: classes[0],
+        "last key": lambda _: classes[-1],
+    }
+    rig.feed(*({"id": one["id"], "text": one["text"]} for one in events[taught:]))
+    answers = []
+    for event, (labeler, answer) in zip(events[taught:], cycle(reviewers.items())):
+        said = Statement(rig.now, answer(event["label"]), labeler)
+        key = key_of(rig.config, str(event["id"]), None)
+        Answering(rig.store, key, said).take(rig.now, overrule=False)
+        answers.append({"id": event["id"], "label": said.label, "labeler": labeler})
+    rig.feed(*answers)
+    assert {name: one.undo for name, one in census(rig).items() if one.suspect} == {
+        name: f"streamnb retract --labeler '{name}'" for name in list(reviewers)[2:]
+    }
 
 
 def test_whole_labelled_events_are_judged_too_and_a_feed_of_one_class_is_not_suspect():

@@ -6,7 +6,12 @@ import time
 import pytest
 
 from streamnb.config import Config
+from streamnb.ledger.answering import ANSWER_SECONDS, Answering
+from streamnb.ledger.commands import Command
+from streamnb.ledger.digests import key_of
+from streamnb.ledger.entry import Statement
 from streamnb.ledger.review_queue import ITEMS, LEASE_SECONDS, MESSAGES
+from streamnb.ledger.undoing import give
 from tests.server.support import LESSONS, MAIL
 from tests.worker.rig import Rig
 
@@ -97,9 +102,9 @@ def take(ask, session="s", count=1, **more):
     return ask("/v1/review/next", {"session": session, "count": count, **more})
 
 
-def label(ask, given, name, status=200, labeler="ann"):
+def label(ask, given, name, status=200, labeler="ann", **more):
     answer = {"session": "s", "id": given, "label": name, "labeler": labeler}
-    return ask("/v1/review/label", answer, status)
+    return ask("/v1/review/label", answer | more, status)
 
 
 def test_label_undo_and_skip(desk):
@@ -128,8 +133,86 @@ def test_label_undo_and_skip(desk):
 def test_an_undo_brings_back_the_label_that_it_had_overruled(desk):
     ask = desk(doubtful(1))
     ask("/v1/events", {"id": 1, "label": "spam", "labeler": "bank"})
-    assert [label(ask, "1", name)["outcome"] for name in ("ham", None)] == ["corrected"] * 2
+    outcomes = [label(ask, "1", name, overrule=True)["outcome"] for name in ("ham", None)]
+    assert outcomes == ["corrected"] * 2
     assert (ask("/v1/model")["classes"], take(ask)["items"]) == ({"ham": 1, "spam": 2}, [])
+
+
+def test_a_stale_answer_is_refused_and_a_late_one_keeps_its_time(desk):
+    ask, earlier = desk(doubtful(3)), time.time() - 60
+    label(ask, "1", "spam", labeler="bob")
+    for at in (earlier, 0):
+        assert label(ask, "1", "ham", 409, at=at)["message"] == "'bob' has labelled it 'spam'"
+    assert label(ask, "1", "ham", 409, "bob", at=earlier)["reason"] == "stale"
+    assert label(ask, "1", None, 409)["reason"] == "not_labelled"
+    assert label(ask, "1", "SPAM")["outcome"] == "repeated"
+    assert label(ask, "1", "ham")["outcome"] == "corrected"
+
+    label(ask, "2", "ham", at=earlier)  # A newer label is still on its way.
+    ask("/v1/events", {"id": 2, "label": "spam", "labeled_at": earlier + 1})
+    label(ask, "3", "ham", at=earlier + 1e6)
+    ask("/v1/events", {"id": 3, "label": "spam"})
+    assert [ask(f"/v1/events/{n}")["label"] for n in (2, 3)] == ["spam", "spam"]
+
+
+def test_an_answer_that_no_worker_has_read_yet_holds_its_item_for_a_while(store_url):
+    rig = worker(store_url)
+    rig.feed(*doubtful(1))
+    ann, bob = (
+        Answering(rig.store, key_of(rig.config, "1", None), Statement(rig.now, name, who))
+        for name, who in (("ham", "ann"), ("spam", "bob"))
+    )
+    assert ann.take(rig.now, overrule=False) is None
+    rig.feed(*doubtful(1))
+    assert (bob.take(rig.now, overrule=False).labeler, leased(rig)) == ("ann", [])
+    ann.release()
+    assert bob.take(rig.now, overrule=False) is None
+    assert leased(rig, later=ANSWER_SECONDS) == [1]
+
+
+def test_events_return_to_the_queue_when_their_labels_are_taken_back(store_url):
+    rig = worker(store_url)
+    rig.feed(*doubtful(4), {"id": "sure", "text": "lunch at noon " * 9})
+    rig.feed({"id": 3, "label": "ham", "labeler": "ann"})
+    rig.feed(*({"id": n, "label": "spam", "labeler": "eve"} for n in (1, 2, 3, "sure")))
+    rig.feed({"id": 4, "label": "spam", "labeler": "bob"})
+    assert leased(rig) == []
+    give(rig.config, rig.store, Command.retract(rig.config, "eve"))
+    rig.feed({"id": 4, "retract": "own", "labeler": "bob"})
+    assert leased(rig) == ["4", "2", "1"]
+
+
+def test_a_labeler_is_retracted_over_http_after_a_dry_run(desk):
+    ask = desk(doubtful(3))
+    keys = {item["id"]: item["key"] for item in take(ask, count=3)["items"]}
+    label(ask, "1", "ham")
+    for given in "123":
+        label(ask, given, "spam", labeler="eve", overrule=True)
+    answered = dict.fromkeys(keys.values(), "eve")
+    assert take(ask, answered=answered)["overruled"] == {}
+    retract, counts = "/v1/review/retract", {"statements": 3, "removed": 2, "restored": 1}
+    assert "ISO 8601" in ask(retract, {"labeler": "eve", "since": "noon"}, 422)["message"]
+    assert ask(retract, {"labeler": "eve", "since": "2999-01-01"})["statements"] == 0
+    for dry_run, spam, queued in ((True, 4, 0), (False, 1, 2)):
+        told = ask(retract, {"labeler": "Eve", "dry_run": dry_run})
+        assert told == counts | {"requeued": 2, "problems": []}
+        assert (ask("/v1/model")["classes"]["spam"], take(ask)["length"]) == (spam, queued)
+    assert take(ask, answered=answered)["overruled"].keys() == answered.keys()
+
+
+def test_an_answer_follows_a_renamed_class_and_is_told_of_a_dropped_one(start):
+    ask = start(features={"text": "text"}, feedback={}, review={"audit_share": 1})
+    ask("/v1/events", LESSONS)
+    ask("/v1/decide", doubtful(2))
+    keys = [item["key"] for item in take(ask, count=2)["items"]]
+    label(ask, "1", "spam")
+    ask("/v1/classes/rename", {"old": "spam", "new": "junk"})
+    assert label(ask, "1", "spam", labeler="bob")["outcome"] == "repeated"
+    ask("/v1/classes/drop", {"old": "junk"})
+    assert label(ask, "2", "spam", 422)["message"] == "the class 'spam' has been dropped"
+    offer = take(ask, "other", answered=dict.fromkeys(keys, "ann"))
+    [item] = offer["items"]
+    assert (item["id"], offer["overruled"]) == ("1", {item["key"]: {"labeler": "", "label": None}})
 
 
 def test_a_queue_that_was_full_takes_cheap_doubts_again_once_it_has_room(monkeypatch):

@@ -60,7 +60,7 @@ def example(schema, document, mark, number, name=""):
         return {
             key: example(part, document, mark, number, key)
             for key, part in schema["properties"].items()
-            if key not in ("retract", "labeled_at", "original")
+            if key not in ("retract", "labeled_at", "original", "key", "since")
         }
     kind = schema.get("type", "string")
     by_kind = {"boolean": False, "integer": 5, "number": 0, "array": [], "object": {}}
@@ -93,6 +93,7 @@ def test_no_route_of_the_document_shows_or_changes_another_tenants_data(start, s
         assert found <= given, (route, reply)
         answered.update([route] * (status == 200))
     assert {"/v1/decide", "/v1/events/{id}", "/v1/review/label", "/v1/review/next"} <= answered
+    assert "/v1/review/retract" in answered
     assert all_of(other, "secret") == before
 
 
