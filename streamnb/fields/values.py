@@ -16,7 +16,7 @@ from streamnb.errors import InputError, quote
 from streamnb.fields import amounts, dates
 
 MISSING_NUMBERS = frozenset(
-    {"", "nan", "na", "n/a", "?", "null", "none", "nil", "<na>", "\\n"}
+    {"", "nan", "na", "n/a", "?", "null", "none", "nil", "nat", "<na>", "\\n"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#null!", "#name?"}  # Of spreadsheets.
 )
 _FLAGS = {"": None, "true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -24,7 +24,7 @@ _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
 _EPOCH = re.compile(r"\s*-?[0-9]+(\.[0-9]+)?\s*")
 _DATE = re.compile(r"[0-9]{8}(\.0+)?")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_WRAPPED = re.compile(r"""\[?\s*\{\s*["']choices["']|\[\s*(["']|\]$)""")
+_WRAPPED = re.compile(r"""\[?\s*\{[^{]*["']choices["']|\[\s*(["']|\]$)""")
 _WHOLE_DECIMAL = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 
 
@@ -139,7 +139,8 @@ def moment(value: object) -> float | None:
     """
     if type(value := native(value)) is date:
         value = value.isoformat()
-    if value is None or value != value or (isinstance(value, str) and not value.strip()):
+    is_blank = isinstance(value, str) and value.strip().lower() in MISSING_NUMBERS
+    if value is None or value != value or is_blank:
         return None
     try:
         # Eight digits are a date, as in 20260131, whether they come as text or as a number.

@@ -32,7 +32,6 @@ _NUMBERED = re.compile(r"(.*[^0-9])([0-9]{1,18})")
 _LINK = re.compile(r"([a-z]+://|www\.)\S+")
 _CODE_NAME = re.compile(r"(?i:(.*[\W_])?(id|zip|zipcode|postcode|code))|.*[a-z](Id|ID|Code)")
 _TIME_NAME = re.compile(r"time|date|epoch|created|updated|(^|[\W_])(ts|at)$", re.IGNORECASE)
-_DATE_NAME = re.compile(r"date|datum|fecha|when|created|日期|^day$", re.IGNORECASE)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|[a-z]{3,4}|[-+]\d\d(:?\d\d)?)?"
 _DATE = (
@@ -159,10 +158,8 @@ def _is_serial(values: Numbers, places: list[int]) -> bool:
 
 
 def _is_epoch(name: str, values: Numbers) -> bool:
-    """Seconds (or finer) since 1970, a spreadsheet's count of days, or a date such as 20240131."""
+    """Seconds (or finer) since 1970, or a date such as 20240131."""
     low, high = values.min(), values.max()
-    if _DATE_NAME.search(name) and low >= 25_569 and high <= 60_000:
-        return True
     named = bool(_TIME_NAME.search(name))
     if named and low >= 19_000_101 and high <= 21_001_231:
         return True

@@ -1,11 +1,15 @@
 """Where labelling tools keep the label in their exports."""
 
+from collections.abc import Container
+
 from streamnb.errors import InputError
 from streamnb.fields.paths import Event, lookup
 
 LABEL_STUDIO = "annotations.0.result.0.value.choices.0"
 _USUAL = ("label", "labels", "cats")
 """doccano uses each of these, by its version and the kind of project."""
+_OWN_COLUMNS = ("annotation_id", "annotator", "lead_time", "agreement", "created_at", "updated_at")
+"""What Label Studio adds to its CSV and JSON-MIN exports."""
 
 
 def find_label(first: Event, given: str | None) -> str:
@@ -19,7 +23,9 @@ def find_label(first: Event, given: str | None) -> str:
     raise InputError("no field is called `label`; name the one that holds the class with --label")
 
 
-def is_bookkeeping(field: str, label: str) -> bool:
+def is_bookkeeping(field: str, label: str, names: Container[str]) -> bool:
     """Whether a field is Label Studio's own, and so describes the labelling and not the event."""
+    if "annotation_id" in names and "lead_time" in names:
+        return field in _OWN_COLUMNS
     is_label_studio = label.startswith("annotations.0.result.")
     return is_label_studio and field.partition(".")[0] not in ("data", "id")

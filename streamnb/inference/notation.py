@@ -15,10 +15,11 @@ from streamnb.transports.files.fields import Fields
 from streamnb.transports.files.notation import Notation, serial_time
 
 _TIME_NAME = re.compile(
-    r"dat(e|um)|fecha|when|created|stamp|日期|时间|日時|[\W_](at|on)$|^(day|time|data|zeit)$",
+    r"(^|[\W_])date|datum|fecha|when|zeitpunkt|stamp|created|opened|closed|posted|日期|时间|日時|"
+    r"(date|time|zeit|[a-z]tag|[\W_](at|on|dt|ts))$|^(day|data|ts)$",
     re.IGNORECASE,
 )
-"""Only its name tells a spreadsheet's count of days from an amount."""
+"""Only its name tells a spreadsheet's count of whole days from an amount."""
 
 
 def make_plain(
@@ -29,7 +30,8 @@ def make_plain(
     for name in names:
         texts = (fold(str(value)[: limits.NAME_BYTES]) for value in field_values(events, name))
         cells = [text for text in map(str.strip, texts) if text not in MISSING_NUMBERS]
-        if _mostly(dates.readings, cells) or (_TIME_NAME.search(name) and _mostly(_is_time, cells)):
+        may_be_days = _TIME_NAME.search(name) or 2 * sum(map(_has_clock, cells[:50])) > 50
+        if _mostly(_is_time if may_be_days else dates.readings, cells):
             times.append(name)
         elif _mostly(amounts.readings, cells):
             numbers.append(name)
@@ -50,6 +52,13 @@ def make_plain(
 
 def _is_time(cell: str) -> bool:
     return bool(serial_time(cell) or dates.readings(cell))
+
+
+def _has_clock(cell: str) -> bool:
+    """Whether a long fraction is a whole number of seconds of a day, as no amount's would be."""
+    digits = found[1] if (found := re.fullmatch(r"[0-9]{5}[.,]([0-9]{6,})", cell)) else ""
+    seconds = float(f"0.{digits}") * 86_400
+    return bool(digits) and abs(seconds - round(seconds)) < 0.05
 
 
 def _mostly(fits: Callable[[str], object], cells: list[str]) -> bool:

@@ -61,7 +61,7 @@ def propose(
         )
         commonest = dict(names.most_common(_MOST_FIELDS))
         wanted = [name for name in names if name in commonest and name != label]
-        wanted = [name for name in wanted if not is_bookkeeping(name, label)]
+        wanted = [name for name in wanted if not is_bookkeeping(name, label, names)]
         proposal.warnings += make_plain(sample.events, wanted, options, reader.separator)
         _choose(proposal, _columns(sample, wanted, label))
     except InputError as error:

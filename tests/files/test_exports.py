@@ -82,7 +82,9 @@ def test_an_amount_that_may_be_read_two_ways_names_the_flag(tmp_path, cell):
         number(cell)
 
 
-@pytest.mark.parametrize("text", ["(5", "-(5)", "5-3", "--5", "$", "5 kg", "$1,23"])
+@pytest.mark.parametrize(
+    "text", ["(5", "-(5)", "5-3", "--5", "$", "5 kg", "$1,23", "CAD-12", "RS4"]
+)
 def test_what_only_looks_like_an_amount_is_no_number(text):
     with pytest.raises(InputError, match="expected a number"):
         number(text)

@@ -54,6 +54,7 @@ COLUMNS = {
     "within_a_day": (lambda r, n: f"2024-01-01T{n % 24:02}:00:00Z", "too little time"),
     "Date": (lambda r, n: 45_000 + r.randrange(300), "time"),
     "DAY": (lambda r, n: 45_000 + r.randrange(30), "time"),
+    "discount": (lambda r, n: f"{r.gauss(20, 3):.1f}%", "gaussian"),
     "sales_per_day": (lambda r, n: 45_000 + r.randrange(9_000), "gaussian"),
     "codes": (lambda r, n: [n % 7, 31], "text"),
     "vector": (lambda r, n: [r.random()], "not of words"),
@@ -100,7 +101,7 @@ def test_a_small_file_keeps_its_unique_measurements_and_takes_its_serial_as_id(t
     ("cells", "kind", "warning"),
     [
         (["kg", "1.5", "2", "7", "4.25", "3"], "gaussian", "such as 'kg' are not"),
-        (["1.5 %", "2%", "7%", "4.25%", "3%"], None, "numbers with units or signs"),
+        (["1.5 kg", "2kg", "7kg", "4.25kg", "3kg"], None, "numbers with units or signs"),
     ],
 )
 def test_numbers_that_are_not_plain_are_pointed_out(tmp_path, cells, kind, warning):

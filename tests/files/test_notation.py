@@ -49,6 +49,11 @@ def times(path, **flags):
         ("4 Mar 2025 00:05", "13-MAR-25 14:30"),
         ("March 4th, 2025 at 12:05 a.m.", "Thu, 13 Mar 2025 09:30:00 -0500"),
         ("4. März 2025 00:05", "13 de marzo de 2025 14:30"),
+        ("Tue Mar  4 00:05:00 2025", "Thu Mar 13 15:30:00 +0100 2025"),
+        ("2025/03/03 7:05:00 PM EST", "2025/03/13 3:30:00 PM GMT+1"),
+        ("04MAR2025:00:05:00", "Thu Mar 13 2025 20:00:00 GMT+0530 (India Standard Time)"),
+        ("00:05 04/03/2025", "13/03/2025 à 14h30"),
+        ("2025/3/4 上午12:05", "2025년 3월 13일 오후 2:30"),
         ("45720.003472222", "45729,604166667"),
         (45720.003472222, "2025-03-13T14:30Z"),
     ],
@@ -78,6 +83,11 @@ def test_one_unclear_time_among_plain_ones_spoils_only_its_record(tmp_path, form
     assert (good["at"], "--dates" in problem) == ("2025-03-04", True)
 
 
+def test_a_marker_among_times_is_missing(tmp_path):
+    events = read(saved(tmp_path, at=["NULL", "NaT", "#N/A", "13/03/2025 14:30"]), CONFIG)
+    assert [moment(event["at"]) for event in events] == [None, None, None, TIMES[1].timestamp()]
+
+
 def test_seconds_from_the_start_of_a_log_are_no_serial_numbers(tmp_path):
     cells = [str(seconds) for seconds in range(0, 90_000, 5_000)]
     assert [event["at"] for event in read(saved(tmp_path, at=cells), CONFIG)] == cells
@@ -87,7 +97,8 @@ def test_a_time_that_comes_alone_is_read_only_if_its_form_tells_the_order():
     assert {moment(text) for text in ("04.03.2025 00:05", "4 Mar 2025 0:05")} == {
         TIMES[0].timestamp()
     }
-    for text in ("13/03/2025", "04/03/2025", "31.02.2025", "1.5.x", "may"):
+    unclear = ("13/03/2025", "04/03/2025", "4/3 2025", "9:30 +0100 04/03/2025")
+    for text in (*unclear, "31.02.2025", "1.5.x", "may", "4 Mar 2025 9:30 IST"):
         with pytest.raises(InputError, match="ISO 8601"):
             moment(text)
 
@@ -106,6 +117,9 @@ def test_a_time_that_comes_alone_is_read_only_if_its_form_tells_the_order():
         (["1.234 €", "(0.75 €)"], [1.234, -0.75]),
         (["$1.234", "$12,50"], [1234, 12.5]),
         (["1,5", "2.5"], [1.5, 2.5]),
+        (["1.234,- €", "BRL 2.000", "–5 kr."], [1234, 2000, -5]),
+        (["Rs.1,234.50", "CAD2,000", "3,000円"], [1234.5, 2000, 3000]),
+        (["12,5 %", "7%"], [0.125, 0.07]),
     ],
     ids=str,
 )
@@ -160,6 +174,27 @@ def test_every_command_reads_a_spreadsheets_export(streamnb, tmp_path, spell):
     assert json.loads(streamnb("inspect", "--json").out)["classes"] == {"night": 40, "day": 80}
 
 
+@pytest.mark.parametrize(
+    ("name", "make", "kind"),
+    [
+        ("Eingang", lambda n: f"{45_000 + n * 431 / 1_440:.7f}", "time"),
+        ("Eingang", lambda n: f"{45_000 + n * 1.3719371:.7f}", "gaussian"),
+        ("order_time", lambda n: 45_000 + n * 37 % 300, "time"),
+        ("candidate_pay", lambda n: 45_000 + n * 37 % 90 * 10, "gaussian"),
+    ],
+)
+def test_init_tells_serial_numbers_by_their_name_or_their_clock(tmp_path, name, make, kind):
+    rows = "".join(f"{make(n * 7 % 120)},{'ab'[n % 3 > 0]}\n" for n in range(120))
+    [column] = propose(save(tmp_path, f"{name},label\n{rows}"), None, ReadOptions()).features
+    assert column.type == kind
+
+
+def test_init_leaves_out_what_label_studio_adds_to_a_table(tmp_path):
+    rows = (f"{n},{n % 3},{n * 37 % 11}.5,see item {n} now,{'ab'[n % 2]}\n" for n in range(60))
+    path = save(tmp_path, "annotation_id,annotator,lead_time,text,label\n" + "".join(rows))
+    assert [column.name for column in propose(path, None, ReadOptions()).features] == ["text"]
+
+
 def test_rows_stay_known_when_a_column_comes_to_be_read_as_times(streamnb, tmp_path):
     file = orders(tmp_path, lambda at: f"{at:%d/%m/%Y %H:%M}")
     for more in ("", 'events.time = "created"'):
@@ -182,6 +217,7 @@ def test_init_asks_for_the_order_of_dates_that_it_has_to_leave_out(tmp_path):
         "{'choices': ['spam']}",
         '[{"choices":["spam"]}]',
         '["spam"]',
+        '{"id": 1, "choices": ["spam"]}',
         {"choices": ["spam"]},
     ],
     ids=str,

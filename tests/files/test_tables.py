@@ -102,6 +102,22 @@ def test_a_title_is_passed_over(tmp_path, monkeypatch, title, separator, chunk):
     assert problem.startswith(f"line {title.count(chr(10)) + 5}: ")
 
 
+@pytest.mark.parametrize("title", ["Report,May\n", "Text\n", "Text,\nOf,May\n\n"])
+def test_a_title_may_be_as_wide_as_the_table_or_name_its_only_field(tmp_path, title):
+    path = save(tmp_path, f"{title}text,n\na,1\nb,2\n")
+    assert read(path, TEXT_CONFIG) == [{"text": "a", "n": "1"}, {"text": "b", "n": "2"}]
+
+
+def test_a_header_with_an_unnamed_column_is_no_title(tmp_path):
+    path = save(tmp_path, ",text,by\nx,text,Al\n2,tea,Bo\n3,jam,Cy\n")
+    assert [event["text"] for event in read(path, TEXT_CONFIG)] == ["text", "tea", "jam"]
+
+
+def test_the_nearest_name_is_sought_below_a_title(tmp_path):
+    with pytest.raises(InputError, match="the nearest is 'txt'"):
+        read(save(tmp_path, "Report\ntxt,n\na,1\n"), TEXT_CONFIG)
+
+
 def test_a_row_that_holds_the_name_of_a_field_is_not_taken_for_the_header(tmp_path):
     with pytest.raises(InputError, match=r"'text' is a value on line 2.*--columns"):
         read(save(tmp_path, "hello,ham\ntext,spam\nbye,ham\n"), TEXT_CONFIG)
@@ -234,6 +250,9 @@ def test_cells_under_no_name_are_left_out_with_one_warning(tmp_path, caplog):
         (b"PAR1\x15\x00", "Parquet"),
         (b"% Iris\n\n@RELATION iris\n@DATA\n1,a\n", "ARFF"),
         (b"__label__ham see you\n", "fastText"),
+        (b"see you __label__ham\n", "fastText"),
+        (b"<html><table><tr><td>memo", "HTML"),
+        (b"ARROW1\0\0\xff", "Feather"),
     ],
 )
 def test_what_is_not_whole_text_is_refused(tmp_path, content, message):

@@ -8,17 +8,17 @@ from typing import Literal
 from streamnb import limits
 from streamnb.errors import InputError
 from streamnb.transports.files.options import ReadOptions
-from streamnb.transports.files.text import BYTE_ORDER_MARK, NAME_ENCODING
+from streamnb.transports.files.text import BYTE_ORDER_MARK
 
 Form = Literal["lines", "array", "table"]
 
 _ARRAY = re.compile(r'\[\s*[{\]]|\{[ \t]*\n\s*"')
 _FOREIGN = {
-    r".{0,2}(.?\0){4}|[\udcfe\udcff]{2}": f"the text seems to be UTF-16; {NAME_ENCODING}",
+    r"(?i)<(\?xml|!doctype|html|table)\b": "this is HTML or XML; save it as CSV or as .xlsx",
     r"(?i)(%.*\n\s*)*@relation\s": "this is Weka's ARFF; pass --skip-rows the number of its @data "
     "line, --columns the names of its attributes, and --quotes single",
-    r"__label__\S+\s": "these are fastText's lines; make them a table, as with "
-    r"perl -pe 's/^__label__(\S+) /$1\t/', and pass --columns label,text --quotes none",
+    r'([^\t,;|"\n]* )?__label__\S+\s': "these are fastText's lines; make them a table, as with "
+    r"perl -pe 's/(.*?)__label__(\S+) ?/$2\t$1/', and pass --columns label,text --quotes none",
 }
 
 
@@ -34,7 +34,7 @@ def recognise(
         if has_line or _ARRAY.match(head) or len(head) > limits.EVENT_BYTES:
             break
     for signature, message in _FOREIGN.items():
-        if re.match(signature, head) and not (options.columns and "\0" not in head):
+        if re.match(signature, head) and not options.columns:
             raise InputError(message)
     return _form(head, ending, options), chain(held, chunks)
 

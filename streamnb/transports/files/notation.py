@@ -18,7 +18,7 @@ from streamnb.transports.files.options import ReadOptions
 _WHOLE = re.compile(r"[-+]?[0-9]+([eE][0-9]+)?")
 _DECIMAL = re.compile(r"[-+]?(?![1-9][0-9]{0,2}\.[0-9]{3}$)[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
 _ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[-+:.0-9Z]*)?")
-_NO_CURRENCY = re.compile(r"[-+−()0-9.,]+")
+_NO_CURRENCY = re.compile(r"[-+−()0-9.,%]+")
 _DAYS = re.compile(r"[0-9]+([.,][0-9]+)?")
 
 

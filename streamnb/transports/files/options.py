@@ -1,6 +1,5 @@
 """What a user may say about how a file is to be read."""
 
-import codecs
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -47,10 +46,6 @@ class ReadOptions:
             raise ConfigError("--columns needs names with commas between them, such as label,text")
         if self.skip_rows < 0:
             raise ConfigError("--skip-rows cannot be negative")
-
-    @property
-    def is_utf8(self) -> bool:
-        return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
 
     @property
     def delimiter(self) -> str | None:

@@ -1,6 +1,5 @@
 """The one reader: any supported file or pipe, as records."""
 
-import codecs
 import gzip
 import logging
 import os
@@ -147,8 +146,8 @@ class Reader:
             data, ending, options = binary.parquet(source), ".jsonl", ReadOptions()
         elif start.startswith((b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY")):
             raise InputError("this is compressed with zstd, xz or bzip2; unpack it, or gzip it")
-        elif start.startswith(codecs.BOM_UTF8) and not options.is_utf8:
-            raise InputError("it starts with the byte-order mark of UTF-8; leave out --encoding")
+        elif start.startswith(b"ARROW1\0"):
+            raise InputError("this is Arrow's own format, Feather; save it as Parquet")
         if not self.piped:
             data = self._counted(data, file, "Checking" if checking else "Reading")
         chunks = text.decoded(data, options.encoding, options.skip_rows, strict=not self.lenient)
