@@ -32,6 +32,8 @@ def command(
         start = moment(since)
     except InputError as error:
         raise ConfigError(f"--since: {error}") from None
+    if start is None and since is not None:  # That would withdraw the labels of all time.
+        raise ConfigError("--since is blank; give a time, or leave it out")
     order = Command.retract(config, labeler, start, tenant or "")
     done, problems = issue(config_file, config, order, dry_run=dry_run)
 

@@ -63,6 +63,7 @@ def test_retract_keeps_to_its_time_and_a_dry_run_changes_nothing(streamnb, class
         (["import", "events.json", "--replace", "--rewind"], 2, "not both"),
         (["retract", "--labeler", " "], 2, "give a name"),
         (["retract", "--labeler", "bot", "--since", "yesterday"], 2, "ISO 8601"),
+        (["retract", "--labeler", "bot", "--since", "null"], 2, "is blank"),
         (["run", "--output", "out.jsonl"], 2, "go with --input"),
         (["run", "--input", "events.json", "--review", "out.jsonl"], 2, "[review]"),
     ],
