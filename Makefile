@@ -36,7 +36,7 @@ quick: $(VENV)/.installed
 soak: $(VENV)/.installed
 	$(PYTEST) -s tests/faults/soak.py $(ARGS)
 
-# ARGS may name parts: quality, loop, meaning, library, weighed, pipeline, formats, tenants, latency, serving, growth, ledger, startup.
+# ARGS may name parts: quality, loop, meaning, tables, library, weighed, pipeline, formats, tenants, latency, serving, growth, ledger, startup.
 bench: $(BENCH_VENV)/.installed
 	$(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
 

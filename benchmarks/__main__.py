@@ -8,6 +8,7 @@ PARTS = (
     "quality",
     "loop",
     "meaning",
+    "tables",
     "library",
     "weighed",
     "pipeline",

@@ -1,7 +1,6 @@
 """Test-then-train log loss from an empty model, beside the best of the online peers."""
 
 import json
-import math
 import os
 import tempfile
 import tomllib
@@ -58,7 +57,12 @@ def events_of(name):
 
 
 def figures(events, batch=1, delay=0, **options):
-    """Log loss and accuracy under `init`'s own config, with the classes declared."""
+    """Log loss and accuracy."""
+    return tuple(map(np.mean, losses_and_hits(events, batch, delay, **options)))
+
+
+def losses_and_hits(events, batch=1, delay=0, **options):
+    """Of each event, under `init`'s own config with the classes declared."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "events.jsonl")
         path.write_text("\n".join(map(json.dumps, events)))
@@ -73,7 +77,7 @@ def figures(events, batch=1, delay=0, **options):
 
         predict_then_learn(Model(config), Dataset(path, config, ReadOptions()), note, batch, delay)
     assert len(losses) == len(events)
-    return math.fsum(losses) / len(events), np.mean(hits)
+    return losses, hits
 
 
 def _of_chances(chances, truths):

@@ -4,7 +4,9 @@ The counts are the same in any order, and so is the choice of the sample. That l
 evidence, which is taken as in cross-validation: from the counts of all rows but those of its fold.
 """
 
+from collections import Counter
 from collections.abc import Sequence
+from statistics import median_high
 
 from msgspec import structs
 
@@ -16,7 +18,7 @@ from streamnb.model.model import Model
 from streamnb.model.sample import Pair
 from streamnb.model.terms.meaning import VECTOR
 
-_FOLDS = 10
+_FEWEST_FOLDS, _FOLDS = 3, 10
 
 
 def learn_all(model: Model, inputs: Inputs, labels: list[str], times: list[float]) -> None:
@@ -84,7 +86,11 @@ def _cross_fit(model: Model, inputs: Inputs, offers: Offers) -> None:
     order = sorted(pairs, key=lambda at: (pairs[at].head, pairs[at].label, pairs[at].priority))
     for head in {pair.head for pair in pairs.values()}:
         model.head.samples[head].state.run = "", 0
-    for fold in filter(None, (order[start::_FOLDS] for start in range(_FOLDS))):
+    # With more folds than labels a class, only some classes would be short of one, and each pair's
+    # own among them. The head would then learn to favour whichever class has the fewest labels.
+    sizes = Counter((pair.head, pair.label) for pair in pairs.values()).values()
+    folds = min(max(median_high(sizes or [0]), _FEWEST_FOLDS), _FOLDS)
+    for fold in filter(None, (order[start::folds] for start in range(folds))):
         some, labels = inputs.take(fold), classes.normalised([pairs[at].label for at in fold])
         events = model.labelled(some, labels, [])._replace(heads=[pairs[at].head for at in fold])
         model.unlearn(some, labels, [classes.clock] * len(fold))

@@ -7,7 +7,7 @@ the discriminant's log odds, a cosine deserves much the same weight after one la
 from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -32,6 +32,35 @@ _MOST_FITS = 32
 _FEWEST_RECENT = 10
 _YOUTH = 5
 """A new class is half grown once the stream has brought so many labels for each class."""
+_NAT = 0.01
+"""As a cosine, in nearness. The cosine tells most among a few classes, and the ratio among many."""
+
+
+class _Ratios(NamedTuple):
+    """The log ratio of each class's Gaussian to one over all classes, but for their spreads.
+
+    It is the relative Mahalanobis distance of Ren and others, 2021. By Woodbury's identity it needs
+    only the vector's product with each class's slopes, and no second inverse of full size.
+    """
+
+    origin: Floats
+    slopes: Floats
+    offsets: Floats
+    overlaps: Floats
+    labels: float
+
+    @classmethod
+    def of(cls, means: Floats, weights: Floats, precision: Floats) -> Self:
+        origin, roots = weights @ means / (weights.sum() or 1), np.sqrt(weights)
+        slopes = (means - origin) @ precision
+        products, both = slopes @ (means - origin).T, np.outer(roots, roots)
+        overlaps = both * np.linalg.inv(np.eye(len(means)) + both * products)
+        return cls(origin, slopes, products.diagonal() / 2, overlaps, weights.sum() + len(origin))
+
+    def best(self, values: Floats) -> Floats:
+        along = (values - self.origin) @ self.slopes.T
+        usual = (along @ self.overlaps * along).sum(axis=1) / 2
+        return np.asarray(self.labels * ((along - self.offsets).max(axis=1, initial=-1) - usual))
 
 
 class _Fit(NamedTuple):
@@ -44,6 +73,7 @@ class _Fit(NamedTuple):
     plain: Floats
     clarity: Floats
     """By slot: what makes up for the noise in a mean of few vectors, which lowers every cosine."""
+    ratios: _Ratios
 
 
 class Discriminant(Term[Spec, Vectors]):
@@ -139,8 +169,12 @@ class Discriminant(Term[Spec, Vectors]):
         return events, np.stack([whitened, values @ fit.plain.T], axis=1)
 
     def _nearness(self, column: Vectors, key: bytes) -> tuple[Ints, Floats]:
-        events, cosines = self._cosines(column, key)
-        return events, cosines.sum(axis=1).max(axis=1, initial=0)
+        """The events that have a vector, and how near each is to a class."""
+        events, values = unpacked(column, self._size or 1)
+        if not (self._size and len(events)):
+            return events[:0], np.empty(0)
+        cosines = values @ (fit := self._fit(key)).plain.T
+        return events, cosines.max(axis=1, initial=0) + _NAT * fit.ratios.best(values)
 
     @property
     def _size(self) -> int:
@@ -175,16 +209,16 @@ class Discriminant(Term[Spec, Vectors]):
         if shared and (whole := self.scatters.get()):
             imagined = self._described(whole)
             sums = own.dense(len(imagined)) + imagined / np.maximum(imagined[:, -1:], 1)
-            return _directions(sums, shared.centre, shared.precision, shared.clarity)
-        labelled, sums = own.dense(self.classes.slots), self._described(own)
-        held, weights = labelled[:, -1], sums[:, -1]
-        between = labelled[:, :-1].T / np.maximum(held, 1e-300) @ labelled[:, :-1]
-        within = own.all_products() - between + _SPHERE * np.eye(own.size)
-        means = sums[weights > 0, :-1] / weights[weights > 0, None]
+            return _directions(sums, shared.centre, shared.precision, shared.clarity, shared.ratios)
+        sums, texts = self._described(own), np.array([v for _, v in self.descriptions.values()])
+        weights, texts = sums[:, -1], texts.reshape(-1, own.size)
+        means = sums[weights > 0, :-1] / (held := weights[weights > 0])[:, None]
+        within = own.all_products() + texts.T @ texts - means.T * held @ means
+        precision = np.asarray(np.linalg.inv(within + _SPHERE * np.eye(own.size)), np.float64)
         # The classes' own centre would leave two of them nothing but opposite directions.
         centre = means.sum(axis=0) / (len(means) + 1)
         clarity = np.sqrt(1 + _NOISE / np.maximum(weights, 1))
-        return _directions(sums, centre, np.asarray(np.linalg.inv(within), np.float64), clarity)
+        return _directions(sums, centre, precision, clarity, _Ratios.of(means, held, precision))
 
     def _described(self, own: Scatter) -> Floats:
         """As `Scatter.dense`, with each description as one label."""
@@ -195,12 +229,14 @@ class Discriminant(Term[Spec, Vectors]):
         return sums
 
 
-def _directions(sums: Floats, centre: Floats, precision: Floats, clarity: Floats) -> _Fit:
+def _directions(
+    sums: Floats, centre: Floats, precision: Floats, clarity: Floats, ratios: _Ratios
+) -> _Fit:
     weights = sums[:, -1:]
     centred = np.where(weights > 0, sums[:, :-1] / np.maximum(weights, 1e-300) - centre, 0)
     slopes = centred @ precision
     lengths = np.sqrt(np.maximum((slopes * centred).sum(axis=1, keepdims=True), 1e-18))
-    return _Fit(centre, precision, slopes / lengths, _unit(sums[:, :-1]), clarity)
+    return _Fit(centre, precision, slopes / lengths, _unit(sums[:, :-1]), clarity, ratios)
 
 
 def _unit(rows: Floats) -> Floats:
