@@ -60,7 +60,10 @@ def refitted(events, settings):
     frame = frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
     frame.columns, start, given = range(frame.shape[1]), len(events) // 2, []
     while start < len(events):
-        stop, model = math.ceil(start * GROWTH), lightgbm.LGBMClassifier(verbose=-1, **settings)
+        stop, model = (
+            math.ceil(start * GROWTH),
+            lightgbm.LGBMClassifier(verbose=-1, n_jobs=1, **settings),
+        )
         chances = model.fit(frame[:start], truths[:start]).predict_proba(frame[start:stop])
         given += [*chances[np.arange(len(chances)), truths[start:stop]]]
         start = stop

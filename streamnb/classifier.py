@@ -98,7 +98,7 @@ class Classifier:
     def __init__(
         self,
         features: Mapping[str, str | Mapping[str, Any]],
-        loss: Mapping[Any, Mapping[Any, float | Mapping[str, Any]]] | None = None,
+        loss: Mapping[Any, float | Mapping[Any, float | Mapping[str, Any]]] | None = None,
         *,
         name: str = "default",
         classes: Sequence[Any] | None = None,

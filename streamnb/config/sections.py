@@ -6,7 +6,7 @@ from collections.abc import Collection
 from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, PrivateAttr, model_validator
 
@@ -254,6 +254,16 @@ class Config(ModelSpec):
         output = self.output.model_copy(update={"format": "json"})
         return self.model_copy(update={"events": events, "output": output, "stream": self.stream})
 
+    @model_validator(mode="before")
+    @classmethod
+    def _send_review_to_people(cls, settings: Any) -> Any:
+        """`review = 0.3` in [loss] says all that a router needs."""
+        match settings:
+            case {"loss": {"review": int() | float() | str()}}:
+                if isinstance(review := settings.get("review", {}), dict):
+                    return {**settings, "review": {"actions": ["review"]} | review}
+        return settings
+
     @model_validator(mode="after")
     def _check_sections_agree(self) -> Self:
         for topic, shape in (("", self.events), *((one, self.shapes[one]) for one in self.inputs)):
@@ -276,7 +286,7 @@ class Config(ModelSpec):
     def _check_review(self) -> None:
         for action in self.review.actions if self.review else ():
             self.check_action("review.actions", action)
-            if not (self.classes or action == self.model.fallback):
+            if action not in (*self.actions, self.model.fallback):
                 raise ValueError(
                     f"review.actions: nothing decides {quote(action)}; give it a row in [loss], "
                     "or name it as model.fallback or in model.classes"

@@ -76,7 +76,7 @@ class Baselines:
         self._recent: deque[str] = deque()
         self.labels = defaultdict[str, float](float)
         self.repeat_hits = self.repeat_loss = 0.0
-        self._constant_losses = dict.fromkeys(loss.actions, 0.0)
+        self._constant_losses = defaultdict[str, float](float)
 
     def add(self, truths: list[str], amounts: Floats, weights: Floats) -> None:
         loss, recent = self._loss, self._recent
@@ -88,16 +88,17 @@ class Baselines:
             self.repeat_hits += weight * (believed[-1] == truth)
         repeated = loss.if_certain(believed, amounts)
         self.repeat_loss += float(np.nansum(weights * loss.incurred(repeated, truths, amounts)))
-        for action in loss.actions if isinstance(loss, LossMatrix) else ():
+        for action in loss.actions if isinstance(loss, LossMatrix) else loss.fixed:
             costs = loss.incurred([action] * len(truths), truths, amounts)
             self._constant_losses[action] += float(np.nansum(weights * costs))
 
     def best_constant(self) -> tuple[str, float]:
         """The action, chosen with hindsight, and its total loss."""
-        if isinstance(self._loss, LossMatrix):
-            return min(self._constant_losses.items(), key=lambda item: item[1])
-        commonest = max(self.labels, key=self.labels.__getitem__)
-        return commonest, sum(self.labels.values()) - self.labels[commonest]
+        losses = dict(self._constant_losses)
+        if not isinstance(self._loss, LossMatrix):
+            commonest = max(self.labels, key=self.labels.__getitem__)
+            losses = {commonest: sum(self.labels.values()) - self.labels[commonest]} | losses
+        return min(losses.items(), key=lambda item: item[1])
 
 
 class Curve:

@@ -45,12 +45,13 @@ class Details(msgspec.Struct, array_like=True):
     config_hash: str
     at: float
     actions: list[str]
-    """Empty if they are the classes."""
+    """Those that are not classes."""
     owners: list[str]
     rows: bytes
     """See `_details_type`."""
     reasons: list[list[Reason]] = []
     """For each event, under `output.reasons`."""
+    classes_are_actions: bool = False
 
 
 class Block(msgspec.Struct, array_like=True):
@@ -143,14 +144,21 @@ def _details(replica: Replica, batch: Records, records: list[int], made: Predict
     config, published = replica.config, batch.unpublished(records)
     if not (published and batch.are_served_by(config)):
         return None
-    actions = made.actions if config.loss else []
+    actions = list(config.loss or ())
     rows = np.zeros(len(made), _details_type(len(actions)))
     rows["went_out"] = len(published) == len(records) or np.isin(records, published)
     rows["warming_up"], rows["hides_classes"] = made.warming_up, made.known is not None
-    rows["risks"] = made.risks[:, : len(actions)]
+    rows["risks"] = made.risks[:, len(made.actions) - len(actions) :]
     rows["owners"], rows["shares"] = leading_shares(made)
     about = config.model.name, replica.epoch, replica.config_hash, batch.now
-    return Details(*about, actions, replica.model.owners, rows.tobytes(), made.reasons)
+    return Details(
+        *about,
+        actions,
+        replica.model.owners,
+        rows.tobytes(),
+        made.reasons,
+        config.classes_are_actions,
+    )
 
 
 def _part(block: Block, start: int, stop: int) -> Block:
@@ -227,13 +235,15 @@ def as_served(store: Store, names: list[str], entry: Entry) -> dict[str, Any] | 
     pairs = zip(block.slots, row["probabilities"].tolist(), strict=True)
     chances = {names[slot]: chance for slot, chance in pairs if chance or not rest["hides_classes"]}
     risks = dict(zip(details.actions, rest["risks"].tolist(), strict=True))
+    if details.classes_are_actions or not risks:
+        risks = {name: 1 - chance for name, chance in chances.items()} | risks
     features = as_reasons(details.owners, rest["owners"].tolist(), rest["shares"].tolist())
     answer = {
         "status": "warming_up" if rest["warming_up"] else "ok",
         "predicted": first_least(list(chances), -np.array([list(chances.values())]))[0],
         "decision": block.decisions[row["decision"]],
         "probabilities": chances,
-        "risks": risks or {name: 1 - chance for name, chance in chances.items()},
+        "risks": risks,
         "model": details.model,
         "model_epoch": details.model_epoch,
         "model_version": block.model_version,
@@ -300,8 +310,8 @@ def _predictions(
     classes, probabilities = [model.classes.names[slot] for slot in slots], rows["probabilities"]
     if model.classes.aliases:
         probabilities, decisions = _as_now_named(model, slots, probabilities, decisions)
-    actions, weighed = classes, probabilities
-    if model.spec.loss:  # Its columns are the classes of the present config.
+    actions, weighed = [*classes, *model.loss.fixed], probabilities
+    if not model.spec.classes_are_actions:  # Its columns are the classes of the present config.
         by_slot = np.zeros((len(rows), model.classes.slots))
         by_slot[:, slots] = probabilities
         actions, weighed = model.loss.actions, by_slot[:, model.classes.order]

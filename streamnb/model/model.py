@@ -76,7 +76,7 @@ class Model:
         self.tenants = Tenants(spec.tenants, classes) if spec.tenants else None
         self.tables = [table for term in self.terms for table in term.tables]
         self.tables += self.tenants.tables if self.tenants else []
-        self.loss = LossMatrix(classes, spec) if spec.loss else ZeroOneLoss(classes)
+        self.loss = (ZeroOneLoss if spec.classes_are_actions else LossMatrix)(classes, spec)
         self.forgets = bool(section.half_life or section.recent)
         self.has_head = (
             section.is_weighed or section.calibrate or bool(section.recent or self.meanings)

@@ -1,7 +1,7 @@
 """What the model says of a batch of events."""
 
 import math
-from itertools import compress
+from itertools import chain, compress, repeat
 from typing import Any, Literal, Self
 
 from msgspec import Struct, structs
@@ -85,7 +85,8 @@ class Predictions(Struct):
         if self.known is None:
             return rows
         pairs = zip(rows, self.known.tolist(), strict=True)
-        return [dict(compress(row.items(), known)) for row, known in pairs]
+        # An action of fixed cost comes after the classes, and is there for every tenant.
+        return [dict(compress(row.items(), chain(known, repeat(True)))) for row, known in pairs]
 
 
 def by_name(names: list[str], matrix: Floats) -> list[dict[str, float]]:

@@ -14,18 +14,26 @@ _TIE = 1e-12
 
 
 class ZeroOneLoss:
-    """One action for each class, which costs 1 unless it is the true one."""
+    """One action for each class, which costs 1 unless it is the true one; then any of fixed cost.
 
-    def __init__(self, classes: Classes) -> None:
-        self._classes = classes
+    Where tenants have costs of their own, the last of an event's `amounts` is its table's number.
+    """
+
+    def __init__(self, classes: Classes, spec: ModelSpec) -> None:
+        self._classes, loss = classes, spec.loss or {}
+        self._tables = [loss | own for own in ({}, *getattr(spec.tenants, "loss", {}).values())]
+        self.fixed = list(loss) if spec.classes_are_actions else []
+        """The actions beside the classes, such as a review, whose cost is the same for all."""
+        self._fixed_costs = np.array([[one[name] for name in self.fixed] for one in self._tables])
 
     @property
     def actions(self) -> list[str]:
-        return self._classes.listed
+        return [*self._classes.listed, *self.fixed]
 
     def risks(self, probabilities: Floats, amounts: Floats) -> Floats:
         """(events, actions): Σ_c loss[a][c] · P(c|x)."""
-        return 1 - probabilities
+        missed = 1 - probabilities
+        return np.hstack([missed, self._fixed_for(amounts)]) if self.fixed else missed
 
     def regrets(self, probabilities: Floats, amounts: Floats) -> Floats:
         """What it is expected to cost to act on each event without knowing its class."""
@@ -41,7 +49,10 @@ class ZeroOneLoss:
     def incurred(self, actions: Sequence[str | None], truths: list[str], amounts: Floats) -> Floats:
         """What each event's action cost, given its true class; NaN if that is not known."""
         pairs = zip(actions, truths, strict=True)
-        return np.array([action != truth for action, truth in pairs], np.float64)
+        costs = np.array([action != truth for action, truth in pairs], np.float64)
+        for name, own in zip(self.fixed, self._fixed_for(amounts).T, strict=True):
+            costs = np.where([action == name for action in actions], own, costs)
+        return costs
 
     def if_certain(self, believed: list[str | None], amounts: Floats) -> list[str | None]:
         """The best action for each event, were it surely of the believed class."""
@@ -51,23 +62,28 @@ class ZeroOneLoss:
         """The values that leave an event's costs unknown."""
         return {}
 
+    def _fixed_for(self, amounts: Floats) -> Floats:
+        """(events, fixed actions)"""
+        tables = amounts[:, -1] if len(self._tables) > 1 else np.zeros(len(amounts))
+        return np.asarray(self._fixed_costs[tables.astype(np.int64)])
+
 
 class LossMatrix(ZeroOneLoss):
     """Declared actions, with a matrix of costs for each tenant that has one, and one for the rest.
 
-    An event's `amounts` are the fields that costs depend on, and then the number of its matrix.
+    An event's `amounts` begin with the fields that costs depend on.
     """
 
     def __init__(self, classes: Classes, spec: ModelSpec) -> None:
-        super().__init__(classes)
-        loss, own = spec.loss or {}, spec.tenants.loss.values() if spec.tenants else ()
+        super().__init__(classes, spec)
+        loss = self._tables[0]
         self._fields, self._rows = spec.cost_fields, {name: row for row, name in enumerate(loss)}
         fields = len(self._fields)
         self._columns = {key: column for column, key in enumerate(classes.declared)}
-        self._parts = np.zeros((1 + len(own), len(self._columns), len(loss), 3, fields + 1))
+        self._parts = np.zeros((len(self._tables), len(self._columns), len(loss), 3, fields + 1))
         """By matrix, class and action: the constant, each field's factor, and each default."""
-        for matrix, table in zip(self._parts, (loss, *own), strict=True):
-            for action, name, cost in cells(loss | table):
+        for matrix, table in zip(self._parts, self._tables, strict=True):
+            for action, name, cost in cells(table, spec.classes or ()):
                 cell = matrix[self._columns[class_key(name)], self._rows[action]]
                 cell[0, 0] = cost.plus if isinstance(cost, EventCost) else cost
                 if isinstance(cost, EventCost):

@@ -1,7 +1,7 @@
 """What a model is made of, as the user declares it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -69,12 +69,18 @@ class ModelSection(Options):
         return not self.calibrate if self.weigh is None else self.weigh
 
 
-Loss = Annotated[dict[Name, dict[Name, Cost]], Field(min_length=1)]
+_Row = Annotated[float | dict[str, Cost], Options.either(table=dict[Name, Cost], otherwise=Amount)]
+Loss = Annotated[dict[Name, _Row], Field(min_length=1)]
+"""By action: its cost under each class, or one cost for all."""
 
 
-def cells(loss: Loss) -> list[tuple[str, str, Cost]]:
+def cells(loss: Loss, classes: Iterable[str] = ("",)) -> list[tuple[str, str, Cost]]:
     """Each cost, after its action and its class."""
-    return [(action, name, cost) for action, row in loss.items() for name, cost in row.items()]
+    return [
+        (action, name, cost)
+        for action, row in loss.items()
+        for name, cost in (row if isinstance(row, dict) else dict.fromkeys(classes, row)).items()
+    ]
 
 
 class TenantsSection(Options):
@@ -110,6 +116,16 @@ class ModelSpec(Options):
         tables: list[Any] = [*(self.loss or {}).values(), self.model.prior]
         first = next((list(table) for table in tables if isinstance(table, dict)), None)
         return self.model.classes or first
+
+    @cached_property
+    def classes_are_actions(self) -> bool:
+        """Whether each class is an action at 0-1 loss, since no action has costs by class."""
+        return not any(isinstance(row, dict) for row in (self.loss or {}).values())
+
+    @cached_property
+    def actions(self) -> list[str]:
+        """Those that the config names. Classes that are discovered may add to them."""
+        return [*(self.classes or () if self.classes_are_actions else ()), *(self.loss or ())]
 
     @cached_property
     def encoders(self) -> dict[str, str]:
@@ -161,16 +177,26 @@ class ModelSpec(Options):
             raise ValueError(f"a model has from 2 to {limits.CLASSES:,} classes")
         for action, costs in (self.loss or {}).items():
             self._check_covers(f"loss.{action}", costs)
+            if self.classes_are_actions and action in (self.classes or ()):
+                raise ValueError(f"loss.{action}: that class is an action already, at 0-1 loss")
         if isinstance(self.model.prior, dict):
             self._check_covers("model.prior", self.model.prior)
         if self.loss and self.model.fallback is not None:
             self.check_action("model.fallback", self.model.fallback)
+        return self
+
+    @model_validator(mode="after")
+    def _check_tenants_costs(self) -> Self:
         for name, table in self.tenants.loss.items() if self.tenants else ():
             if not self.loss:
                 raise ValueError("tenants.loss needs a [loss], which says what the actions are")
             for action, costs in table.items():
-                self.check_action(f"tenants.loss.{name}", action)
-                self._check_covers(f"tenants.loss.{name}.{action}", costs)
+                key = f"tenants.loss.{name}"
+                if action not in self.loss:
+                    raise ValueError(f"{key}: {unknown(action, 'an action', self.loss)}")
+                if self.classes_are_actions and isinstance(costs, dict):
+                    raise ValueError(f"{key}.{action}: give one cost for all classes, as in [loss]")
+                self._check_covers(f"{key}.{action}", costs)
         return self
 
     @model_validator(mode="after")
@@ -185,18 +211,19 @@ class ModelSpec(Options):
 
     def check_action(self, key: str, action: str) -> None:
         """Refuse an action that the model can never take."""
-        actions = list(self.loss or self.classes or [])
-        if not self.loss and action == self.model.fallback:
-            return
-        if actions and action not in actions:
-            raise ValueError(f"{key}: {unknown(action, 'an action', actions)}")
+        is_open = self.classes_are_actions and not self.classes
+        is_fallback = not self.loss and action == self.model.fallback
+        if not (is_open or is_fallback or action in self.actions):
+            raise ValueError(f"{key}: {unknown(action, 'an action', self.actions)}")
 
     def check_class(self, key: str, name: str) -> None:
         """Refuse a label that the model can never learn."""
         if self.classes and canonical(name) not in map(canonical, self.classes):
             raise ValueError(f"{key}: {unknown(name, 'a class', self.classes)}")
 
-    def _check_covers(self, key: str, table: Iterable[str]) -> None:
+    def _check_covers(self, key: str, table: float | Mapping[str, Any]) -> None:
+        if not isinstance(table, Mapping):
+            return
         declared = {canonical(name): name for name in self.classes or ()}
         given = {canonical(name): name for name in table}
         if len(given) < len(list(table)):

@@ -102,7 +102,7 @@ class Metrics(Collector):
         self._gauges: dict[str, Series] = {}
         self._classes: set[str] = set()
         self._actions = {"", *(config.loss or ()), config.model.fallback}
-        self._classes_are_actions = not config.loss
+        self._classes_are_actions = config.classes_are_actions
         self._admit(config.classes or ())
 
     def add(self, sums: Sums) -> None:

@@ -113,7 +113,7 @@ def _statement_fields(config: Config, shape: EventsSection) -> dict[str, Schema]
 
 def _prediction_fields(config: Config) -> dict[str, Schema]:
     """What this config narrows in the message's own type, and the field that the server adds."""
-    actions = list(config.loss or config.classes or ())
+    actions = config.actions if config.classes else []
     decisions = [*actions, config.model.fallback] if actions else []
     return {
         "id": _ID,

@@ -43,7 +43,6 @@ class Policy:
         self._gaps, review = Gaps(), replica.config.review
         self._reviewing = review.actions if review else []
         self._audit_share = review.audit_share if review else 0.0
-        self._others = [name for name in self._config.loss or () if name not in self._reviewing]
 
     def apply(
         self, batch: Batch, features: Features, scored: list[Scored], early: Collection[int]
@@ -80,16 +79,21 @@ class Policy:
         return list(self._replica.model.loss.regrets(made.probabilities, amounts).clip(0).tolist())
 
     def _is_owed(self, decision: str | None, is_warming: bool) -> bool:
-        return decision is not None and (bool(self._others) or is_warming)
+        return decision is not None and (bool(self._others()) or is_warming)
+
+    def _others(self) -> list[str]:
+        """The actions that can take the place of a review."""
+        actions = self._replica.model.loss.actions if self._config.loss else ()
+        return [name for name in actions if name not in self._reviewing]
 
     def _refer_decisions(self, part: "_Part") -> None:
         """An event that got no decision needs a person too, and its label ends the warming up."""
-        made, asking, instead = part.made, _Asking(), {}
+        made, asking, instead, others = part.made, _Asking(), {}, self._others()
         for record, at in part.places.items():
             if (decision := made.decisions[at]) is None or decision in self._reviewing:
                 saving, is_warming = part.regrets[at], bool(made.warming_up[at])
-                if self._others and not is_warming:
-                    instead[record] = min(self._others, key=partial(part.risk, at))
+                if others and not is_warming:
+                    instead[record] = min(others, key=partial(part.risk, at))
                     saving = part.risk(at, instead[record]) - part.risk(at, decision)
                 is_owed = self._is_owed(decision, is_warming)
                 asking[record] = Referral("decision", part.regrets[at], is_owed), saving

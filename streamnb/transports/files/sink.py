@@ -110,7 +110,7 @@ def _columns(channel: Channel, config: Config) -> list[Column]:
     known: list[Column] = [(name,) for name in _FIRST_KEYS[channel]]
     if channel == "predictions" and config.classes:
         known += [("probabilities", name) for name in config.classes]
-        known += [("risks", action) for action in config.loss or config.classes]
+        known += [("risks", action) for action in config.actions]
     return known
 
 
