@@ -100,7 +100,7 @@ class Options(BaseModel):
         return settings
 
 
-NUMBER_VIEWS = ("bands", "pairs", "joint", "recent")
+NUMBER_VIEWS = ("bands", "pairs", "joint", "trees", "recent")
 
 
 class FeatureSpec(Options):

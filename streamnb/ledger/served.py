@@ -52,6 +52,8 @@ class Details(msgspec.Struct, array_like=True):
     reasons: list[list[Reason]] = []
     """For each event, under `output.reasons`."""
     classes_are_actions: bool = False
+    novelties: list[float | None] = []
+    """For each event, if the model has vectors."""
 
 
 class Block(msgspec.Struct, array_like=True):
@@ -158,6 +160,7 @@ def _details(replica: Replica, batch: Records, records: list[int], made: Predict
         rows.tobytes(),
         made.reasons,
         config.classes_are_actions,
+        made.novelties(),
     )
 
 
@@ -167,6 +170,7 @@ def _part(block: Block, start: int, stop: int) -> Block:
     if details := block.details:
         rows = np.frombuffer(details.rows, _details_type(len(details.actions)))[start:stop]
         own = structs.replace(details, rows=rows.tobytes(), reasons=details.reasons[start:stop])
+        own.novelties = details.novelties[start:stop]
         if stop - start == 1 and len(own.owners) > _REASONS:  # It need not name every feature.
             own.owners, rows = [own.owners[at] for at in rows["owners"][0]], rows.copy()
             rows["owners"] = range(_REASONS)
@@ -214,6 +218,7 @@ def without(store: Store, pointers: list[int]) -> Edit:
                 size = _details_type(len(details.actions)).itemsize
                 details.rows = _blanked(details.rows, place, size)
                 details.reasons[place : place + 1] = [[]] if details.reasons else []
+                details.novelties[place : place + 1] = [None] if details.novelties else []
     rows = {key: encode_block(blocks[int(key)]) if int(key) in blocks else b"" for key in stored}
     return Edit({SERVED: stored}, rows={SERVED: rows}) if stored else Edit()
 
@@ -251,6 +256,8 @@ def as_served(store: Store, names: list[str], entry: Entry) -> dict[str, Any] | 
         "decided_at": iso_time(details.at),
         "config_hash": details.config_hash,
     }
+    if details.novelties:
+        answer["novelty"] = details.novelties[0]
     if choice := entry.own and entry.decided:
         answer |= {"decision": choice.decision, "propensity": choice.propensity}
         answer |= {"explored": True, "instead_of": choice.instead_of} if choice.instead_of else {}

@@ -22,6 +22,8 @@ from streamnb.model.terms.term import TEXTBOOK, DerivedSpec, Term
 
 TABLES = ("calibration", "weights")
 
+_LATER = {TEXTBOOK, "trees"}
+"""The kinds of output that format 2 did not have."""
 _WIDTH, _REACH = 0.1, 120
 """The calibration's bins of squashed log odds: how wide each is, and how many lie on each side."""
 _CENTRES = np.arange(-_REACH, _REACH + 1) * _WIDTH
@@ -90,12 +92,12 @@ class EarlierFormats:
         return {name: {SUMMARY: row} for name, row in self._rows.items() if row}
 
     def _take(self, row: _Weights) -> None:
-        """Format 2 had the prior first, and lacked the textbook's outputs and the correlations."""
+        """Format 2 had the prior first, and no textbook's outputs, correlations or trees."""
         outputs = self._head.layout.outputs
-        places = [at for at in range(-1, len(outputs) - 1) if outputs[at].kind != TEXTBOOK]
+        places = [at for at in range(-1, len(outputs) - 1) if outputs[at].kind not in _LATER]
         derived = (t for t in self._terms if t.specs and isinstance(t.spec, DerivedSpec))
         names = [fingerprint(self._spec), [outputs[place][:2] for place in places]]
-        names += [list(term.specs) for term in derived if term.outputs]
+        names += [list(term.specs) for term in derived if {o.kind for o in term.outputs} - _LATER]
         linear = [term for term in self._terms if isinstance(term, Linear)]
         self._head.earlier = None
         for term in linear:

@@ -18,13 +18,16 @@ from streamnb.model.terms.discriminants import TOGETHER, Correlations, Linear, Q
 from streamnb.model.terms.meaning import Meaning, MeaningSpec
 from streamnb.model.terms.recent import RecentGaussians, RecentPrior
 from streamnb.model.terms.term import MOST_KEYS, Context, DerivedSpec, Term
+from streamnb.model.terms.trees import OWNER, Trees
 from streamnb.model.terms.words import Words
 from streamnb.options import FeatureSpec
 
 FEW_NUMBERS = 8
 """Up to so many, each pair of numbers is also cut into grids, and all are fitted together."""
 
-_DERIVED = (Words, Bands, Linear, Correlations, Quadratic, RecentGaussians, RecentPrior, Meaning)
+_ALONE = (Correlations, Quadratic, RecentPrior, Meaning, Trees)
+"""Terms that have an object each."""
+_DERIVED = (Words, Bands, Linear, RecentGaussians, *_ALONE)
 _BY_KIND: dict[str, Any] = {kind: term for term in _DERIVED for kind in term.kinds}
 
 
@@ -34,12 +37,16 @@ def terms_of(specs: Mapping[str, FeatureSpec], context: Context) -> list[Any]:
     for name, spec in specs.items():
         if isinstance(spec, DerivedSpec):
             kind = _BY_KIND[spec.kind]
-            alone = kind in (Correlations, Quadratic, RecentPrior, Meaning) and name
+            alone = kind in _ALONE and name
             groups[kind, alone, spec.half_life, kind is Words and spec.owner].append((name, spec))
         else:
             groups[module_of(spec.type).Likelihood, spec.stands_alone and name].append((name, spec))
     terms: list[Term[Any, Any]] = [
-        kind(dict(group[at : at + MOST_FEATURES]), context, *[from_fingerprint] * (kind is Bands))
+        kind(
+            dict(group[at : at + MOST_FEATURES]),
+            context,
+            *[from_fingerprint] * (kind in (Bands, Trees)),
+        )
         for (kind, *_), group in groups.items()
         for at in range(0, len(group), MOST_FEATURES)
     ]
@@ -61,7 +68,7 @@ def derived(spec: ModelSpec) -> dict[str, DerivedSpec]:
     # This name has no digest, so that the store refuses another encoder in the place of its own.
     for owner, encoder in spec.encoders.items():
         counted = spec.features[owner].fingerprint(owner)
-        source = [{key: counted[key] for key in ("type", "fields", "clean") if key in counted}]
+        source = [{key: counted[key] for key in counted if key in ("type", "fields", "clean")}]
         named[f"{owner}#meaning"] = MeaningSpec(
             kind="meaning",
             owner=owner,
@@ -74,33 +81,41 @@ def derived(spec: ModelSpec) -> dict[str, DerivedSpec]:
 
 
 def _implied(spec: ModelSpec) -> Iterator[DerivedSpec]:
-    paired, joint, recent = [], [], spec.model.recent
+    recent = spec.model.recent
     for name, feature in spec.features.items():
         if isinstance(feature, text.Spec):
             sources, limit = [feature.fingerprint(name)], min(feature.limit, MOST_KEYS)
             for kind in filter(feature.has_view, Words.kinds):
                 yield DerivedSpec(kind=kind, owner=name, sources=sources, limit=limit)
-        elif not feature.numeric:
-            paired += [feature.fingerprint(name)] * feature.has_view("pairs")
-        for field in feature.reads(name) if feature.numeric else ():
-            number = [{"type": "gaussian", "fields": [field]}]
+        for number in _sources(name, feature) if feature.numeric else ():
             for kind in ("coarse bands", "fine bands") * feature.has_view("bands"):
-                yield DerivedSpec(kind=kind, owner=name, sources=number)
+                yield DerivedSpec(kind=kind, owner=name, sources=[number])
             if recent and feature.has_view("recent"):
                 kind = "recent gaussian"
-                yield DerivedSpec(kind=kind, owner=name, sources=number, half_life=recent)
-            paired += number * (feature.has_view("pairs") and number[0] not in paired)
-            joint += number * (feature.has_view("joint") and number[0] not in joint)
-    yield from _joint(paired, joint)
+                yield DerivedSpec(kind=kind, owner=name, sources=[number], half_life=recent)
+    yield from _joint(*(_sharing(spec, view) for view in ("pairs", "joint", "trees")))
     for kind, half_life in (("latest label", 1), ("recent prior", 30)) if recent else ():
         yield DerivedSpec(kind=kind, owner="recent labels", half_life=half_life)
 
 
-def _joint(paired: list[Any], numbers: list[Any]) -> Iterator[DerivedSpec]:
+def _sources(name: str, feature: FeatureSpec) -> list[dict[str, Any]]:
+    """A number is read in the same way whatever its feature's type."""
+    if feature.numeric:
+        return [{"type": "gaussian", "fields": [field]} for field in feature.reads(name)]
+    return [feature.fingerprint(name)]
+
+
+def _sharing(spec: ModelSpec, view: str) -> list[dict[str, Any]]:
+    """The sources of a view of several fields."""
+    found: list[dict[str, Any]] = []
+    for name, feature in spec.features.items():
+        if feature.has_view(view) and not isinstance(feature, text.Spec):
+            found += [s for s in _sources(name, feature) if not (feature.numeric and s in found)]
     # In the order of their fields, so that moving a line of the config changes no term.
-    paired, numbers = (
-        sorted(some, key=lambda s: (s["fields"], str(s))) for some in (paired, numbers)
-    )
+    return sorted(found, key=lambda source: (source["fields"], str(source)))
+
+
+def _joint(paired: list[Any], numbers: list[Any], in_trees: list[Any]) -> Iterator[DerivedSpec]:
     if len(paired) > 1:
         kind = "pairs of fields"
         yield DerivedSpec(kind=kind, owner=kind, sources=paired[:MOST_PAIRS])
@@ -114,3 +129,6 @@ def _joint(paired: list[Any], numbers: list[Any]) -> Iterator[DerivedSpec]:
     if 1 < len(numbers) <= FEW_NUMBERS:
         for kind in ("coarse grid", "medium grid", "fine grid", "quadratic"):
             yield DerivedSpec(kind=kind, owner=TOGETHER, sources=numbers)
+    # Without two numbers, the pairs of fields say nearly all that trees would, for less work.
+    if sum(from_fingerprint(source).numeric for source in in_trees) > 1:
+        yield DerivedSpec(kind="trees", owner=OWNER, sources=in_trees)

@@ -21,7 +21,8 @@ class ZeroOneLoss:
 
     def __init__(self, classes: Classes, spec: ModelSpec) -> None:
         self._classes, loss = classes, spec.loss or {}
-        self._tables = [loss | own for own in ({}, *getattr(spec.tenants, "loss", {}).values())]
+        own = spec.tenants.loss.values() if spec.tenants else ()
+        self._tables = [loss, *(loss | table for table in own)]
         self.fixed = list(loss) if spec.classes_are_actions else []
         """The actions beside the classes, such as a review, whose cost is the same for all."""
         self._fixed_costs = np.array([[one[name] for name in self.fixed] for one in self._tables])

@@ -15,6 +15,7 @@ from streamnb import Classifier
 from streamnb.encoder import Encoder, load_encoder
 from streamnb.errors import ConfigError, InputError
 from streamnb.ledger.history import history
+from streamnb.model.analysis.information import summarise
 from tests.evaluation.support import write, write_config
 from tests.worker.rig import Rig, configured, erase, retract
 
@@ -255,6 +256,25 @@ def test_a_novel_event_goes_to_review():
         {"id": "none", "v": None},
     )
     assert [(one["id"], one["why"]) for one in rig.messages["reviews"]] == [("new", "novel")]
+
+
+def test_history_has_the_novelty_that_was_served():
+    rig = Rig(configured(features={"v": "vector"}, feedback={}))
+    rig.feed(*points(300))
+    answers = rig.feed({"id": "usual", "v": [1] + [0] * 7}, {"id": "new", "v": [0] * 7 + [1]})
+    erase(rig.config, rig.store, "usual")
+    assert history(rig.config, rig.store, "new", None).served["novelty"] == 1
+    assert [one["novelty"] < 0.5 for one in answers] == [True, False]
+
+
+def test_inspect_says_how_much_a_vector_tells():
+    rig = Rig(configured(features={"v": "vector", "noise": "vector"}))
+    noises = np.random.default_rng(1).normal(size=(600, 8)).tolist()
+    rig.feed(*(event | {"noise": one} for event, one in zip(points(600), noises, strict=True)))
+    found = summarise(rig.model)
+    assert found["v"].size == 8
+    assert found["v"].mutual_information > 1.3
+    assert found["noise"].mutual_information < 0.2
 
 
 @pytest.mark.parametrize("half_life", [None, 20])

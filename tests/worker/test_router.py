@@ -29,7 +29,7 @@ def test_doubtful_tickets_go_to_people_and_their_cost_is_counted():
     served = history(rig.config, rig.store, "b", None).served
     assert served["risks"] == pytest.approx(doubtful["risks"])
     rig.feed({"id": "a", "label": "login"}, {"id": "b", "label": "shipping"})
-    assert rig.verdicts[-1].realised_loss.tolist() == [1, 0.3]
+    assert [loss for one in rig.verdicts[-2:] for loss in one.realised_loss] == [1, 0.3]
     assert list(rig.feed(SURE | {"id": "c"})[0]["risks"]) == [*rig.counts(), "review"]
 
 

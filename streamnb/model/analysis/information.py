@@ -13,6 +13,8 @@ from streamnb.model.model import Model
 from streamnb.model.tables.arrays import Floats, log, log_sum
 from streamnb.model.tables.scoped import ScopedMoments
 from streamnb.model.tables.scopes import scope_of
+from streamnb.model.tables.vectors import Scatter
+from streamnb.model.terms.angles import SPHERE, Discriminant
 from streamnb.model.terms.frequencies import Frequencies
 from streamnb.model.terms.term import Likelihood
 
@@ -28,7 +30,7 @@ class FeatureSummary(Struct, omit_defaults=True):
 
     type: str
     size: int
-    """The tokens or values that it has seen; for moments, the fields."""
+    """The tokens or values that it has seen; for moments, the fields; for a vector, its numbers."""
     mutual_information: float | None
     """In bits. None if nothing is counted."""
     top_tokens: dict[str, list[str]] | None = None
@@ -132,6 +134,10 @@ def _summaries(likelihood: Likelihood[Any, Any]) -> Iterator[tuple[str, FeatureS
             had = moments.read(0, None)[0].weights[place]
             bits = _drawn(likelihood, place, had[:-1]) * float(had[-1]) / labels
             yield name, FeatureSummary(kind, len(spec.reads(name)), bits)
+        elif isinstance(likelihood, Discriminant) and (own := likelihood.scatters.get()):
+            had = own.age(likelihood.classes).dense(likelihood.classes.slots)[:, -1]
+            bits = _of_vectors(own, likelihood.classes.slots) * float(had.sum()) / labels
+            yield name, FeatureSummary(kind, own.size, bits)
         else:
             yield name, FeatureSummary(kind, 0, None)
 
@@ -155,6 +161,25 @@ def _drawn(likelihood: Likelihood[Any, Any], feature: int, weights: Floats) -> f
         joint -= log_sum(joint)
         gains = (np.exp(joint) * (joint - np.log(np.where(prior > 0, prior, 1)))).sum(axis=1)
         bits += float(gains @ (prior[some] / draws[some]) / np.log(2))
+    return min(max(bits, 0.0), entropy(weights))
+
+
+def _of_vectors(own: Scatter, slots: int) -> float:
+    """As `_drawn`, under Gaussians of one covariance. The term's cosines are no likelihood."""
+    sums = (sums := own.dense(slots))[sums[:, -1] > 0]
+    weights, means = sums[:, -1], sums[:, :-1] / sums[:, -1:]
+    within = own.all_products() - means.T * weights @ means + SPHERE * np.eye(own.size)
+    prior, random = weights / weights.sum(), np.random.default_rng(0)
+    means = (means - prior @ means) @ np.linalg.inv(np.linalg.cholesky(within)).T
+    means *= np.sqrt(weights.sum() + own.size)
+    # A mean of few vectors lies far out by chance alone, so it is drawn in as by James and Stein.
+    by_chance = own.size / weights / np.maximum((means**2).sum(axis=1), 1e-300)
+    means *= np.sqrt(np.maximum(1 - by_chance, 0))[:, None]
+    drawn = random.choice(len(prior), _DRAWS_AT_ONCE, p=prior)
+    values = means[drawn] + random.normal(size=(len(drawn), own.size))
+    joint = values @ means.T - (means**2).sum(axis=1) / 2 + np.log(prior)
+    joint -= log_sum(joint)
+    bits = float((np.exp(joint) * (joint - np.log(prior))).sum(axis=1).mean() / np.log(2))
     return min(max(bits, 0.0), entropy(weights))
 
 

@@ -18,7 +18,7 @@ from streamnb.model.tables.scopes import WIDTH, Scope
 from streamnb.model.tables.vectors import RECENT, SHARED, Scatter, Scatters, Vectors, unpacked
 from streamnb.model.terms.term import Evidence, Output, Spec, Term
 
-_SPHERE = 0.4
+SPHERE = 0.4
 """The total variance of the labels that the covariance imagines, one for each dimension."""
 _SCALES = np.array([12.0, 3.0])
 """Of the two cosines, so that the weights which suit a model with few labels are near 1."""
@@ -214,7 +214,7 @@ class Discriminant(Term[Spec, Vectors]):
         weights, texts = sums[:, -1], texts.reshape(-1, own.size)
         means = sums[weights > 0, :-1] / (held := weights[weights > 0])[:, None]
         within = own.all_products() + texts.T @ texts - means.T * held @ means
-        precision = np.asarray(np.linalg.inv(within + _SPHERE * np.eye(own.size)), np.float64)
+        precision = np.asarray(np.linalg.inv(within + SPHERE * np.eye(own.size)), np.float64)
         # The classes' own centre would leave two of them nothing but opposite directions.
         centre = means.sum(axis=0) / (len(means) + 1)
         clarity = np.sqrt(1 + _NOISE / np.maximum(weights, 1))

@@ -22,7 +22,7 @@ from streamnb.model.terms.term import Context, DerivedSpec
 
 MOST_PAIRS = 200
 
-_DIGIT, _BASE = ord("0"), 64
+DIGIT, _BASE = ord("0"), 64
 _KEY = 7
 """Digits in base 64: two for the pair's number, and five for a band or a hash of two values."""
 
@@ -74,7 +74,7 @@ class Bands(CountedKeys):
                     grains.append((self.kinds[spec.kind].bands, self.kinds[spec.kind].shift))
                 else:
                     self._categories.append(place)
-                    self._parsers.append(CachedParser(partial(_code, source)))
+                    self._parsers.append(CachedParser(partial(category_code, source)))
                 place += 1
         self._pairs, self._grains = np.array(pairs), np.array(grains, np.float64).reshape(-1, 2)
 
@@ -85,7 +85,7 @@ class Bands(CountedKeys):
         if len(fields := spec.reads("")) == 1:
             return None
         names = [f"{fields[i]} × {fields[j]}".encode() for i, j in pairs_of(len(fields))]
-        high, low = (keys.data[keys.spans[:, 0] + at].astype(np.int64) - _DIGIT for at in (0, 1))
+        high, low = (keys.data[keys.spans[:, 0] + at].astype(np.int64) - DIGIT for at in (0, 1))
         return Keys.of(names).only(high * _BASE + low)
 
     def read(self, batch: Extractor, fields: list[str]) -> Keys:
@@ -99,7 +99,7 @@ class Bands(CountedKeys):
         return Keys(data, spans, offsets, np.diff(offsets).reshape(-1, len(self.specs)) > 0)
 
 
-def _code(spec: Any, value: object) -> int:
+def category_code(spec: Any, value: object) -> int:
     """A category as a number; 0 if it is missing."""
     return xxh3_64_intdigest(key) >> 2 | 1 if (key := spec.key(value)) else 0
 
@@ -133,7 +133,7 @@ def _write_keys(codes: Ints, pairs: Ints, features: int) -> tuple[Bytes, Ints, I
                 digits, at = number << 30 | cell & (1 << 30) - 1, np.uint64(count * (_KEY + 1))
                 data[at] = feature
                 for digit in range(1, _KEY + 1):
-                    data[at + np.uint64(digit)] = _DIGIT + (digits >> 6 * (_KEY - digit) & 63)
+                    data[at + np.uint64(digit)] = DIGIT + (digits >> 6 * (_KEY - digit) & 63)
                 spans[count, 0], spans[count, 1] = at + 1 - prefix, at + 1 + _KEY
                 count += 1
             offsets[event * features + feature + 1] = count

@@ -51,7 +51,7 @@ class SmoothedSpec(FeatureSpec):
 class FrequenciesSpec(SmoothedSpec):
     """The options of a feature that counts keys."""
 
-    offers: ClassVar[tuple[str, ...]] = ("value", "pairs")
+    offers: ClassVar[tuple[str, ...]] = ("value", "pairs", "trees")
 
     p: dict[str, Share] | None = None
 
