@@ -49,12 +49,15 @@ def _class_names(config: Config) -> Iterator[tuple[Key, Collection[Any]]]:
     for key, loss in [(("loss",), config.loss), *((("tenants", "loss", t), one) for t, one in own)]:
         rows = (loss or {}).items()
         yield from (((*key, action), row) for action, row in rows if isinstance(row, dict))
-    yield ("feedback", "assume"), [*assume.values(), *(() if config.loss else assume)]
+    yield (
+        ("feedback", "assume"),
+        [*assume.values(), *(assume if config.classes_are_actions else ())],
+    )
     shapes = [(("events",), config.events), *((("inputs", t), s) for t, s in config.inputs.items())]
     for key, shape in shapes:
         if not isinstance(shape.label, str):
             yield (*key, "label"), [shape.label.value, *shape.label.map.values()]
-    if not config.loss:  # Then the actions are the classes.
+    if config.classes_are_actions:
         actions = config.explore.actions if config.explore else {}
         yield ("model", "fallback"), [model.fallback]
         yield ("review", "actions"), config.review.actions if config.review else ()

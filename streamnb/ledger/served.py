@@ -305,7 +305,7 @@ def _as_now_named(
         if now != slot and now in slots:
             probabilities[:, slots.index(now)] += probabilities[:, column]
             probabilities[:, column] = 0
-    if not model.spec.loss:  # Then the actions are the classes.
+    if model.spec.classes_are_actions:
         names = [classes.aliases.current(one or "") or one or "" for one in decisions]
         decisions = [name or None for name in classes.normalised(names)]
     return probabilities, decisions

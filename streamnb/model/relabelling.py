@@ -116,7 +116,7 @@ def follow_in_spec(spec: ModelSpec, change: ClassChange) -> ModelSpec:
         for name in (name for name in prior if class_key(name) == class_key(new)):
             prior[name] += sum(before.values()) - sum(prior.values())
         model["prior"] = {name: prior[name] / (sum(prior.values()) or 1) for name in prior}
-    if not spec.loss and class_key(model.get("fallback") or "") in change.keys:
+    if spec.classes_are_actions and class_key(model.get("fallback") or "") in change.keys:
         model["fallback"] = new or None
     tenants = (settings.get("tenants") or {}).get("loss", {})
     for loss in (settings.get("loss") or {}, *tenants.values()):
