@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -21,9 +22,13 @@ class EventClock:
     """The time of one source of records. It never goes back, and is 0 until a record has one."""
 
     def __init__(self, config: Config, now: float = 0.0) -> None:
-        bounds, self._codec, self.now = config.feedback or FeedbackSection(), Codec(config), now
+        bounds, self._config, self.now = config.feedback or FeedbackSection(), config, now
         self.step = bounds.step
         self._leap, self._doubted = 2 * bounds.window, 0.0
+
+    @cached_property
+    def _codec(self) -> Codec:
+        return Codec(self._config)
 
     def of(self, run: Run) -> list[float]:
         """The clock at each record of a run."""

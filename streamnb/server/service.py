@@ -78,6 +78,7 @@ class Service:
         self.replica, self.queue = worker.replica, worker.ledger.queue if worker.ledger else None
         self._pipeline, self.owners = worker.pipeline, Owners(self.config, store)
         self._from_memory = Pipeline(
+            worker.pipeline.codec,
             worker.writer,
             None,
             worker.commands,

@@ -17,6 +17,7 @@ from streamnb.errors import (
     UndeclaredClassError,
     quote,
 )
+from streamnb.events.codec import Codec
 from streamnb.events.rejects import Reject
 from streamnb.ledger import unsent
 from streamnb.ledger.commands import Commands
@@ -66,7 +67,9 @@ class Worker:
         self.writer = writer = Writer(self.replica, self._wait) if patient else Writer(self.replica)
         self.commands = commands = Commands(config, store)
         self.ledger = Ledger(writer, config.feedback, commands) if config.feedback else None
-        self.pipeline = Pipeline(writer, self.ledger, commands, source, sink, monitor, clock)
+        self.pipeline = Pipeline(
+            Codec(config), writer, self.ledger, commands, source, sink, monitor, clock
+        )
         self.stopping = False
         self._next_wait = 0.0
         self._awaited = ""

@@ -49,6 +49,7 @@ class Processed(NamedTuple):
 class Pipeline:
     """Takes a batch from its bytes to its messages. Each stage returns a new value."""
 
+    codec: Codec
     writer: Writer
     ledger: Ledger | None
     commands: Commands
@@ -68,7 +69,7 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         self._replica = self.writer.replica
-        self.codec, self._encoder = Codec(self._replica.config), Encoder(self._replica.config)
+        self._encoder = Encoder(self._replica.config)
         self._queue = self.ledger.queue if self.ledger else None
         store = self._replica.store if self.has_store else None
         self._policy, self._was_refused = Policy(self._replica, self._queue, store), False

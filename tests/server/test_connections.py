@@ -11,6 +11,7 @@ from streamnb.events.codec import Codec
 from streamnb.server import connections
 from tests.server.support import LESSONS, MAIL
 from tests.servers.support import wait_until
+from tests.servers.web import answering
 
 BODY = b'{"id": 7, "text": "free prize"}'
 # As the HttpClient of Java 17 sends it.
@@ -82,8 +83,11 @@ def test_a_forwarded_request_needs_the_token(start, token):
             assert reply_on(connection)[0] == (401 if token else 403 if of_nginx else 200)
 
 
-def test_no_request_builds_a_codec(start, monkeypatch):
-    ask = start(registry={"url": "https://127.0.0.1:1"}, **MAIL)
-    monkeypatch.delattr(Codec, "__init__")
-    ask("/v1/events", LESSONS)
-    assert ask("/v1/decide", BODY)["id"] == ask("/v1/explain", BODY)["id"] == 7
+def test_a_server_builds_its_codec_once(start, monkeypatch):
+    built, build = [], Codec.__init__
+    monkeypatch.setattr(Codec, "__init__", lambda *given: built.append(build(*given)))
+    with answering(lambda *_: (500, {})) as registry:
+        ask = start(registry={"url": registry}, **MAIL)
+        ask("/v1/events", LESSONS)
+        assert ask("/v1/decide", BODY)["id"] == ask("/v1/explain", BODY)["id"] == 7
+    assert len(built) == 1
