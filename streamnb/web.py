@@ -1,9 +1,9 @@
 """Asking a server for JSON over HTTP: a schema registry, or an issuer of tokens.
 
-Three requests are all that is made, and the libraries for them weigh more than they would save.
-confluent-kafka's registry client installs 16 packages (36 MB) and takes 0.3 s to import; httpx with
-Authlib, 12 packages (22 MB) and 0.3 s. The former also reads passwords and certificates only once,
-so they could not be rotated.
+The libraries for this weigh more than they would save. confluent-kafka 2.16 with its registry
+client is 16 packages (36 MB), and `registry.client` written on it took 108 lines against 111, since
+its settings and errors must be translated. Its OAuth client is private, and sends no audience.
+httpx with Authlib is 12 packages (22 MB), and would replace only this file and a form of 3 fields.
 """
 
 import ssl

@@ -1,14 +1,28 @@
 """A batch: decoded records as columns."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from streamnb.choice import Choice
 from streamnb.events.records import Records
 from streamnb.events.rejects import Rejects
+from streamnb.fields.parsing import BadValues
 from streamnb.fields.paths import Event
+
+
+class Change(NamedTuple):
+    """What Debezium says of a table's row, besides its values."""
+
+    op: str
+    """`c` for a new row, `u` for an update, `r` for a snapshot's read; empty if it does not say."""
+    table: str
+    """Its topic, or else the name that its envelope gives."""
+    unchanged: list[str]
+    """The kept fields that it gives no value for, since they are as they were."""
+    had_label: bool = False
+    """Whether it shows that the row had a label before."""
 
 
 class Batch(Struct, frozen=True):
@@ -35,6 +49,9 @@ class Batch(Struct, frozen=True):
     skipped: set[int] = set()
     lenient: set[int] = set()
     """The records whose bad values are to be taken as missing."""
+    bad_values: BadValues = {}
+    """Those that the model would take, but that their record shows to be something else."""
+    changes: dict[int, Change] = {}
     erased: set[int] = set()
     """The records of events that are erased, of which nothing may be kept or passed on."""
     struck: set[int] = set()

@@ -3,19 +3,21 @@
 import json
 import re
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from streamnb import limits
-from streamnb.config import Config
+from streamnb.config import Config, EventsSection
 from streamnb.errors import InputError
+from streamnb.events import connect
 from streamnb.events.records import Records
 from streamnb.events.rejects import Reject, Rejects
 from streamnb.fields.paths import Event
 from streamnb.fields.values import kind
-from streamnb.registry.framing import Transcoder, is_framed
+from streamnb.registry.framing import KEY_HEADER, VALUE_HEADER, Transcoder, is_framed
 
 _decode = msgspec.json.Decoder(dict).decode
 _UNDECODABLE = (msgspec.DecodeError, ValueError)
@@ -42,42 +44,77 @@ class Codec:
 
     def __init__(self, config: Config) -> None:
         self.config, self._transcoder = config, Transcoder(config)
+        self._fields = [*config.kept_fields, *config.output.copied]
 
     def decode(self, records: Records) -> Decoded:
         """Raises UnavailableError if it needs a schema, and the registry cannot say."""
         unreadable = {i: Reject("malformed", why) for i, why in records.unreadable.items()}
         decoded, values = Decoded([], {}, Rejects(unreadable), Rejects()), list(records.values)
-        tenants = self.config.tenants
-        for shape, stretch in records.by_shape(self.config):
-            is_json = shape.format == "json"
-            reads_key = any(map(_is_of_key, (*shape.fields, tenants.field if tenants else "")))
-            # The least of the values begins with a zero byte if any does.
-            if is_json and not reads_key and min(values, default=b"") >= b"\1":
-                continue
+        stretches = records.by_shape(self.config)
+        for shape, stretch in stretches:
+            self._transcode(records, shape, stretch, values, decoded)
+        events = _objects(values, decoded.rejects, decoded.damaged)
+        for shape, stretch in stretches if any("payload" in event for event in events) else ():
+            # Under a root, a field named `payload` is a column of the row.
+            outermost = [shape.root] if shape.root else [*shape.fields, *self._fields]
+            keeps_wrapper = _is_inside(tuple(connect.PARTS), *outermost)
             for index in stretch:
-                value, key = values[index], records.keys[index]
-                needs_transcoding = is_framed(value) if is_json else bool(value)
                 try:
-                    if needs_transcoding and len(value) <= limits.EVENT_BYTES:
-                        values[index] = self._transcoder.to_json(value, shape.format)
-                    if reads_key and key and (value or shape.on_delete == "erase"):
-                        decoded.keys[index] = self._key(key)
+                    event = connect.unwrapped(events[index], keeps_wrapper=keeps_wrapper)
+                    if event is None:  # Connect writes a null so, where it has a schema.
+                        events[index] = {"__deleted": True}
+                    elif isinstance(event, dict):
+                        events[index] = event
                 except InputError as error:
                     decoded.rejects.setdefault(index, Reject("malformed", str(error)))
-        return decoded._replace(events=_objects(values, decoded.rejects, decoded.damaged))
+        return decoded._replace(events=events)
 
-    def _key(self, key: bytes) -> object:
+    def _transcode(
+        self,
+        records: Records,
+        shape: EventsSection,
+        stretch: range,
+        values: list[bytes],
+        decoded: Decoded,
+    ) -> None:
+        """Turn the framed ones among the values into JSON, and read the keys that are needed."""
+        is_json, reads_key = shape.format == "json", self._reads(shape, "$key")
+        # The least of the values begins as a frame does if any does.
+        if is_json and not reads_key and min(values, default=b"") >= b"\2":
+            return
+        keeps_wrapper = reads_key and self._reads(shape, "$key.payload")
+        for index in stretch:
+            value, key, topic = values[index], records.keys[index], records.topics[index]
+            headers = dict(records.headers[index] or ())
+            try:
+                if value and len(value) <= limits.EVENT_BYTES:
+                    framed = value if is_json else (headers.get(VALUE_HEADER) or b"") + value
+                    if not is_json or is_framed(framed):
+                        subject = f"{topic}-value"
+                        values[index] = self._transcoder.to_json(framed, subject, shape.format)
+                if key and (reads_key if value else shape.on_delete == "erase"):
+                    found = self._key((headers.get(KEY_HEADER) or b"") + key, topic)
+                    decoded.keys[index] = connect.unwrapped(found, keeps_wrapper=keeps_wrapper)
+            except InputError as error:
+                decoded.rejects.setdefault(index, Reject("malformed", str(error)))
+
+    def _key(self, key: bytes, topic: str) -> object:
         """A key is plain text, unless it is framed, or is an object or a string in JSON."""
         try:
             if is_framed(key):
-                return msgspec.json.decode(self._transcoder.to_json(key, None))
+                return msgspec.json.decode(self._transcoder.to_json(key, f"{topic}-key", None))
             return msgspec.json.decode(key) if key[0] in b'{"' else key.decode()
         except (*_UNDECODABLE, RecursionError) as error:
             raise InputError(f"the key cannot be read: {error}") from None
 
+    def _reads(self, shape: EventsSection, name: str) -> bool:
+        """Whether the config has this field, or one inside it."""
+        return _is_inside((name,), *shape.fields, *self._fields)
 
-def _is_of_key(field: str) -> bool:
-    return field.partition(".")[0] == "$key"
+
+@lru_cache(maxsize=256)
+def _is_inside(names: tuple[str, ...], *fields: str) -> bool:
+    return any(f"{field}.".startswith(f"{name}.") for field in fields for name in names)
 
 
 def _objects(values: list[bytes], rejects: Rejects, damaged: Rejects) -> list[Event]:

@@ -101,14 +101,15 @@ def _read(
     batch: Batch, model: Model
 ) -> tuple[list[Event], Inputs, dict[int, list[str]], BadValues]:
     """See `Features` for the first three. Last come the bad values that are not ignored."""
-    problems: BadValues = {}
+    problems = dict(batch.bad_values)
     events = list(model.with_vectors(batch.events)) if model.meanings else batch.events
     inputs = model.read(events, problems)
     ignored: dict[int, list[str]] = {}
     for record, field in (one for one in problems if one[0] in batch.lenient):
         ignored.setdefault(record, []).append(field)
     if ignored:
-        events, problems = list(events), {}
+        events = list(events)
+        problems = {at: why for at, why in batch.bad_values.items() if at[0] not in ignored}
         for record, fields in ignored.items():
             events[record] = {**events[record], **dict.fromkeys(fields)}
         inputs = model.read(events, problems)

@@ -12,7 +12,7 @@ from streamnb import limits
 from streamnb.choice import Choice
 from streamnb.config import Config
 from streamnb.config.shapes import JOURNAL
-from streamnb.events.batch import Batch
+from streamnb.events.batch import Batch, Change
 from streamnb.events.rejects import Reject
 from streamnb.fields.paths import Event, lookup
 from streamnb.fields.values import mended
@@ -35,6 +35,7 @@ class _Envelope(Struct, rename=lambda name: f"~{name}"):
     origin: Origin | UnsetType | None = UNSET
     """Null if it was stored before it was written here, and so goes by its time alone."""
     row: Row | None = None
+    change: Change | None = None
     delete: bool = False
     served: dict[str, Any] | None = None
     decided: Choice | None = None
@@ -73,6 +74,7 @@ def write(
             if (at := batch.time_of(record)) != value["~at"]:
                 value[JOURNAL.labeled_at] = datetime.fromtimestamp(at, UTC)
         value |= {"~delete": True} if record in batch.erasures else {}
+        value |= {"~change": batch.changes[record]} if record in batch.changes else {}
         if is_stored:
             value["~origin"] = records.origins[record]
         if records.rows[record]:
@@ -125,6 +127,7 @@ def read(batch: Batch, events: list[Event], stretch: range, config: Config) -> N
             records.timestamps[record] = envelope.at
             records.misdated.discard(record)
         batch.erasures.update([record] * envelope.delete)
+        batch.changes.update({record: envelope.change} if envelope.change else {})
         if envelope.origin is not UNSET:
             records.origins[record] = envelope.origin
         _read_decision(batch, record, envelope)

@@ -77,6 +77,11 @@ class Records:
         return [f"{run.place}:{offset}" for run in self.runs for offset in run.offsets]
 
     @cached_property
+    def topics(self) -> list[str]:
+        """Empty for a record that is of none."""
+        return self._joined(lambda run: [run.place.rpartition(":")[0]] * len(run.values))
+
+    @cached_property
     def origins(self) -> list[Origin | None]:
         return self._joined(lambda run: run.log and [(run.log, at) for at in run.offsets])
 

@@ -10,7 +10,7 @@ from streamnb import limits
 from streamnb.config import Config, EventsSection
 from streamnb.config.shapes import JOURNAL, Derived
 from streamnb.errors import InputError, quote
-from streamnb.events import journal
+from streamnb.events import debezium, journal
 from streamnb.events.batch import Batch
 from streamnb.events.codec import Codec, Decoded
 from streamnb.events.journal import OWN
@@ -84,14 +84,38 @@ class _Stretch:
         if names.on_delete != "reject":
             for record in (record for record in records if not batch.records.values[record]):
                 batch.rejects.pop(record, None)
-                self._delete(record)
+                self._delete(record, "it is a tombstone")
+                self._events[record - records.start] = self._name_in(decoded.keys.get(record))
+        messages = self._events
         if names.root:
-            self._events = list(map(self._root, records, self._events))
+            self._events = list(map(self._root, records, messages))
         ambiguous: dict[int, str] = {}
         fields = _field_names((*names.fields, *config.kept_fields, *config.output.copied))
         self._events = list(fields.match(self._events, ambiguous))
         for place, why in ambiguous.items():
             self._reject(records[place], "bad_value", why)
+        is_flat = not names.root and names is not JOURNAL
+        if names.root or (is_flat and debezium.may_hold_changes(batch.records, records, messages)):
+            self._read_changes(debezium.Reader(config, names), messages)
+
+    def _read_changes(self, reader: debezium.Reader, messages: list[Event]) -> None:
+        batch = self._batch
+        for place, record in enumerate(self._records):
+            if debezium.is_deleted(row := self._events[place]):
+                self._delete(record, "the row is null, or marked as deleted")
+                continue
+            envelope = self._envelope(messages[place])
+            topic, headers = batch.records.topics[record], batch.records.headers[record]
+            self._events[place], change = reader.read(envelope, row, topic, headers)
+            if change is None:
+                continue
+            batch.changes[record] = change
+            self._events[place], problems = reader.with_times(self._events[place])
+            for field, why in problems.items():
+                if field in reader.own_times:
+                    self._reject(record, "bad_value", f"field {quote(field)}: {why}")
+                elif self._names.role != "feedback":
+                    batch.bad_values[record, field] = why
 
     def add_ids(self) -> None:
         batch, ids = self._batch, self._values(self._names.id)
@@ -173,8 +197,10 @@ class _Stretch:
             if any(self._value(record, field) is ... for field in fields if not field.isascii()):
                 batch.rejects.setdefault(record, batch.damaged[record])
 
-    def _delete(self, record: int) -> None:
-        if self._names.on_delete == "skip":
+    def _delete(self, record: int, sign: str) -> None:
+        if self._names.on_delete == "reject":
+            self._reject(record, "malformed", f'{sign}; to skip those, set on_delete = "skip"')
+        elif self._names.on_delete == "skip":
             self._batch.skipped.add(record)
         else:
             self._batch.erasures.add(record)
@@ -182,25 +208,31 @@ class _Stretch:
 
     def _root(self, record: int, message: Event) -> Event:
         root = self._names.root or ""
+        if not self._batch.records.values[record]:
+            return message
         if isinstance(event := lookup(message, root, ...), dict):
             return event
-        if not self._batch.records.values[record]:
-            return {}
-        if event is None and self._names.on_delete != "reject":
-            self._delete(record)
-            # Debezium has the row as it was under `before`. It serves only to say which it was.
-            before = message.get("before")
-            fields = (f for f in self._naming if f[0] != "$") if isinstance(before, dict) else ()
-            return {field: lookup(message["before"], field) for field in fields}
         if event is None:
-            why = f'{quote(root)} is null, as in a delete; to skip those, set on_delete = "skip"'
-            self._reject(record, "malformed", why)
-        elif event is ... and self._batch.records.from_file:
+            self._delete(record, f"{quote(root)} is null, as in a delete")
+            return self._name_in(self._envelope(message).get("before"))
+        if event is ... and self._batch.records.from_file:
             return message  # An export of a table has no envelope.
-        else:
-            found = "missing" if event is ... else kind(event)
-            self._reject(record, "malformed", f"the root {quote(root)} is {found}, not an object")
+        found = "missing" if event is ... else kind(event)
+        self._reject(record, "malformed", f"the root {quote(root)} is {found}, not an object")
         return {}
+
+    def _name_in(self, row: object) -> Event:
+        """The id and tenant of a deleted row, which Debezium has in its key and under `before`."""
+        if not isinstance(row, dict):
+            return {}
+        [named] = _field_names(tuple(self._naming)).match([row], {})
+        return {field: lookup(named, field) for field in self._naming if field[0] != "$"}
+
+    def _envelope(self, message: Event) -> Event:
+        """The object that holds the root."""
+        outer = (self._names.root or "").rpartition(".")[0]
+        envelope = lookup(message, outer) if outer else message
+        return envelope if isinstance(envelope, dict) else {}
 
     def _derived(
         self, source: str | Derived, parse: Callable[[Any], str], reason: Reason

@@ -167,6 +167,14 @@ class Entry(msgspec.Struct, omit_defaults=True, rename=_SHORT):
             standing = self.standing()
             self.statements.remove(min(self.statements, key=lambda s: (s in standing, _rank(s))))
 
+    def has_said(self, new: Statement) -> bool:
+        """Whether its labeler's last word is the same, and was said no later."""
+        own = (old for old in self.statements if class_key(old.labeler) == class_key(new.labeler))
+        last = max(own, key=_rank, default=None)
+        if last is None or last.weight != new.weight or _rank(last) > _rank(new):
+            return False
+        return class_key(last.given or last.label) == class_key(new.given or new.label)
+
     def standing(self) -> list[Statement]:
         """Each labeler's last word, with the one that holds at the end."""
         if len(said := self.statements) == 1:

@@ -142,6 +142,11 @@ class Planner:
         said = statement_of(batch, record)
         if (label := self._features.labels[record]) != said.label:
             said.label, said.given = label, said.label
+        # Each change of a row carries its label again, which must not overrule a later one.
+        if record in batch.changes and batch.changes[record].op and entry.has_said(said):
+            self.outcomes[record] = self._recount(opened)
+            self.touches_labels |= self.outcomes[record] != "repeated"
+            return
         if entry.fields is None:
             original = (
                 batch.records.values[record] if self._replica.config.output.originals else b""
@@ -210,6 +215,8 @@ class Planner:
         """
         entry, fields, records = opened.entry, self._fields(record), self._batch.records
         old, place = entry.fields or {}, (records.origins[record], records.timestamps[record])
+        change = self._batch.changes.get(record)
+        fields |= {name: old[name] for name in change.unchanged if name in old} if change else {}
         completes = is_whole and entry.provisional
         entry.provisional &= not is_whole
         entry.happened = entry.happened or self._batch.own_time(record)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from decimal import Decimal
 from io import BytesIO
 from typing import Any
 
@@ -11,16 +10,16 @@ from fastavro import _read_py
 from fastavro.read import LOGICAL_READERS
 
 from streamnb.errors import InputError, quote
+from streamnb.logical_types import NAMES, interpreted
 from streamnb.registry.client import Schema
-from streamnb.registry.decimals import decimal
 
-
-def _read_decimal(data: bytes, schema: Any, _: object) -> Decimal:
-    return decimal(data, schema.get("scale", 0))
-
-
-for _base in ("bytes", "fixed"):
-    LOGICAL_READERS[f"{_base}-bounded-decimal"] = _read_decimal
+# The library's own logical types refuse a whole record for one odd value, and lack Debezium's.
+# So each is renamed to one of ours, and keeps its real name under the key "~".
+_read_logical: Any = lambda data, own, _: interpreted(own["~"], data, own)  # noqa: E731
+for _base in ("int", "long", "float", "bytes", "fixed", "string", "record"):
+    LOGICAL_READERS[f"{_base}-streamnb"] = _read_logical
+_FLOAT = {"type": "float", "logicalType": "streamnb", "~": "float"}
+_CUT_SHORT = "it is cut short, or declares more than it holds"
 
 
 def reader(schema: Schema) -> Callable[[bytes], object]:
@@ -28,7 +27,7 @@ def reader(schema: Schema) -> Callable[[bytes], object]:
     named: dict[str, Any] = {}
     try:
         for text in (*schema.references.values(), schema.text):
-            parsed = fastavro.parse_schema(json.loads(text, object_hook=_bounding), named)
+            parsed = fastavro.parse_schema(json.loads(text, object_hook=_lenient), named)
         survey = _Survey(named)
         survey.takes_bytes(parsed)
     except Exception as error:  # The library raises many kinds.
@@ -40,12 +39,8 @@ def reader(schema: Schema) -> Callable[[bytes], object]:
         stream = BytesIO(payload)
         try:
             value = read_one(stream, parsed)
-        except EOFError:
-            raise InputError(
-                "the Avro message is cut short, or declares more than it holds"
-            ) from None
         except Exception as error:
-            why = quote(str(error), 100)
+            why = _CUT_SHORT if isinstance(error, EOFError) else quote(str(error), 100)
             raise InputError(f"the message does not fit its Avro schema: {why}") from None
         if stream.tell() < len(payload):
             raise InputError("the message does not fit its Avro schema: bytes are left over")
@@ -64,9 +59,20 @@ def writer(schema: dict[str, Any]) -> Callable[[object], bytes]:
     return write
 
 
-def _bounding(node: dict[str, Any]) -> dict[str, Any]:
-    is_decimal = node.get("logicalType") == "decimal"
-    return node | {"logicalType": "bounded-decimal"} if is_decimal else node
+def _lenient(node: dict[str, Any]) -> dict[str, Any]:
+    """A part of a schema with our logical types, and with no default, which reading never uses."""
+    node.pop("default", None)
+    names = node.pop("logicalType", None), node.get("connect.name")
+    if name := next((one for one in names if str(one) in NAMES), None):
+        node |= {"logicalType": "streamnb", "~": name}
+    if node.get("type") == "float" and "name" not in node:
+        return _FLOAT
+    for key in node.keys() & {"type", "items", "values"}:
+        if isinstance(node[key], list):
+            node[key] = [_FLOAT if one == "float" else one for one in node[key]]
+        elif node[key] == "float":
+            node[key] = _FLOAT
+    return node
 
 
 class _Survey:
@@ -86,9 +92,7 @@ class _Survey:
                 self.takes_bytes(inner)
             return True
         if node["type"] == "array" and not self.takes_bytes(node["items"]):
-            raise InputError(
-                "it has an array of items that hold nothing, whose length has no bound"
-            )
+            raise InputError("it has an array of empty items, whose length has no bound")
         if node["type"] not in ("record", "error"):
             return bool(node["type"] != "null" and node.get("size") != 0)
         if (name := node["name"]) not in self._records:

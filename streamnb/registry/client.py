@@ -1,9 +1,11 @@
-"""A Confluent-compatible schema registry, over its REST API."""
+"""A Confluent-compatible schema registry, over its REST API. `web` says why no library asks it."""
 
+import re
 import ssl
 from typing import Any, NamedTuple
 from urllib.parse import quote as in_path
 from urllib.parse import unquote, urlsplit
+from uuid import UUID
 
 import msgspec
 
@@ -37,12 +39,17 @@ class Registry:
         if url.scheme != "https" and (section.ssl_ca_file or section.ssl_cert_file):
             raise ConfigError("registry: http:// uses no certificates; begin url with https://")
 
-    def schema(self, number: int) -> Schema:
-        """Raises InputError if the registry does not know it."""
-        unknown = f"the registry does not know the schema id {number}"
-        if number >= 1 << 31:  # Ids are signed, and a registry fails on a larger one.
+    def schema(self, given: bytes, subject: str) -> Schema:
+        """By its id or GUID. Raises InputError if the registry does not know it."""
+        name = UUID(bytes=given) if len(given) == 16 else int.from_bytes(given)
+        unknown = f"the registry does not know the schema id {name}"
+        if isinstance(name, UUID):
+            found = self._get(unknown, f"/schemas/guids/{name}")
+        elif name >= 1 << 31:  # Ids are signed, and a registry fails on a larger one.
             raise InputError(unknown)
-        found = self._get(f"/schemas/ids/{number}", unknown)
+        else:  # The subject picks the context, but a producer may name its subjects otherwise.
+            path = f"/schemas/ids/{name}"
+            found = self._get(unknown, f"{path}?subject={in_path(subject)}", path)
         schema = Schema(found.get("schemaType", "AVRO").lower(), found["schema"], {})
         self._add_references(found, schema.references, set())
         return schema
@@ -61,23 +68,25 @@ class Registry:
         return int(reply["id"])
 
     def _add_references(self, found: dict[str, Any], texts: dict[str, str], met: set[str]) -> None:
+        context = re.match(r"(:\.[^:]*:)?", found.get("subject") or "")[0]  # type: ignore[index]
         for reference in found.get("references") or ():
             name, subject, version = (reference[key] for key in ("name", "subject", "version"))
             if name not in met and len(met) < _MOST_REFERENCES:
                 met.add(name)
+                subject = in_path(subject if subject.startswith(":.") else context + subject, "")
                 # A subject that was deleted softly still serves the messages that use it.
-                path = f"/subjects/{in_path(subject, safe='')}/versions/{version}?deleted=true"
-                inner = self._get(path, f"the registry lacks the reference {quote(name)}")
+                path = f"/subjects/{subject}/versions/{version}?deleted=true"
+                inner = self._get(f"the registry lacks the reference {quote(name)}", path)
                 self._add_references(inner, texts, met)
                 texts[name] = inner["schema"]
 
-    def _get(self, path: str, unknown: str) -> dict[str, Any]:
-        status, reply = self._ask(path)
-        if status == 404 and reply.get("error_code") in _NOT_FOUND:
-            raise InputError(unknown)
-        if status != 200 or "schema" not in reply:
-            raise self._refusal(status)
-        return reply
+    def _get(self, unknown: str, *paths: str) -> dict[str, Any]:
+        for status, reply in map(self._ask, paths):
+            if status == 200 and "schema" in reply:
+                return reply
+            if status != 404 or reply.get("error_code") not in _NOT_FOUND:
+                raise self._refusal(status)
+        raise InputError(unknown)
 
     def _ask(self, path: str, posted: bytes | None = None) -> tuple[int, dict[str, Any]]:
         body = ("application/vnd.schemaregistry.v1+json", posted) if posted else None

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import grpc_tools  # noqa: F401 - it is run below, and a missing extra must show at the start
+import regex
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from google.type import date_pb2
 
@@ -20,6 +21,15 @@ from streamnb.registry.client import Schema
 _MAIN = "streamnb-registered.proto"
 _SECONDS = 30
 _OWN_OPTIONS = ("--proto_path=", "--descriptor_set_in=")
+_OPTIONS = regex.compile(
+    r"""(?<keep> (?<quoted> "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' | //.* | /\*(?s:.*?)\*/ ) )
+    | \[ (?=[^\]]*\() (?<inside> (?: (?&quoted) | [\[{] (?&inside) [\]}] | [^\[\]{}] )*+ ) \]
+    | \boption \s* \( (?: (?&quoted) | \{ (?&inside) \} | [^;] )*+ ;
+    | (?<map> \bmap_entry (?=\s*=\s*true) )""",
+    regex.VERBOSE,
+)
+MAP_ENTRY = "no_standard_descriptor_accessor"
+"""An option that has no effect, and stands in for `map_entry`, which protoc lets no text set."""
 
 
 def compiled(schema: Schema) -> list[Any]:
@@ -39,7 +49,7 @@ def compiled(schema: Schema) -> list[Any]:
 
         for name, text in (schema.references | {_MAIN: schema.text}).items():
             if " " in text:
-                arguments.append(f"--proto_path={name}={path_of(text.encode())}")
+                arguments.append(f"--proto_path={name}={path_of(_standard(text).encode())}")
             else:  # Some registries keep what a serializer sent, which is a descriptor in base64.
                 serialized.file.append(FileDescriptorProto.FromString(b64decode(text)))
                 serialized.file[-1].name = name
@@ -51,6 +61,11 @@ def compiled(schema: Schema) -> list[Any]:
             serialized.file.extend(file for file in known if file.name not in given)
             arguments.append(f"--descriptor_set_in={path_of(serialized.SerializeToString())}")
         return _protoc([*arguments, _MAIN], opened)
+
+
+def _standard(text: str) -> str:
+    """Without custom options, which change no value, and which a registry needs no import for."""
+    return _OPTIONS.sub(lambda found: MAP_ENTRY if found["map"] else found["keep"] or "", text)
 
 
 def _protoc(arguments: list[str], opened: list[int]) -> list[Any]:

@@ -22,6 +22,7 @@ from streamnb.model.fingerprint import config_hash
 from streamnb.model.predictions import Predictions, by_name
 from streamnb.model.shares import Reason
 from streamnb.model.tables.arrays import Floats
+from streamnb.registry.framing import VALUE_HEADER
 from streamnb.replica.replica import Replica
 from streamnb.transports.protocol import Channel, Headers
 from streamnb.worker.avro_output import AvroOutput
@@ -262,5 +263,10 @@ def _addressed(batch: Batch, records: list[int], values: list[bytes]) -> Outgoin
     if None in keys:
         ids = id_bytes(list(map(batch.ids.__getitem__, records)))
         keys = [name if key is None else key for key, name in zip(keys, ids, strict=True)]
-    own = list(map(headers.__getitem__, records)) if any(headers) else None
+    own = [_passed_on(headers[record]) for record in records] if any(headers) else None
     return Outgoing(records, values, keys, own)
+
+
+def _passed_on(headers: Headers | None) -> Headers | None:
+    """Without the id of the event's schema, by which a consumer would read our message."""
+    return headers and [pair for pair in headers if pair[0] != VALUE_HEADER]

@@ -15,6 +15,7 @@ from streamnb.events.batch import Batch
 from streamnb.events.codec import Codec
 from streamnb.events.features import Features, read_features
 from streamnb.events.shape import batch_of
+from streamnb.ledger.changed_rows import pass_over_repeats
 from streamnb.ledger.commands import Commands
 from streamnb.ledger.entry import keys_of
 from streamnb.ledger.ledger import Ledger
@@ -94,15 +95,18 @@ class Pipeline:
                 records, features = batch.records, read_features(batch, model)
                 self.commands.screen(batch)
             with timed("store"):
+                repeats, receipts = pass_over_repeats(replica.store, batch, features)
                 rows = sift(replica.store, batch, features)
                 plan = (ledger.plan if ledger else count_each_label)(batch, features)
+                plan.outcomes |= dict.fromkeys(repeats, "repeated")
 
                 # 2. Store counts, ledger and position. After a crash from here on the records
                 #    come again, below the stored position, and are not learned twice.
                 moves = self.source.moves(runs, plan.records)
                 is_load = features.labelled and (rows.loaded_at or self.is_load)
                 draws = self.load.draws if is_load else None
-                evaluations = self._commit(plan, features, moves, rows.edit, draws, timed)
+                receipts |= rows.edit
+                evaluations = self._commit(plan, features, moves, receipts, draws, timed)
         except (ConflictError, UnavailableError):
             self._was_refused = True
             if ledger:

@@ -153,7 +153,8 @@ def test_a_registry_that_is_away_loses_nothing_and_makes_no_dead_letter(tmp_path
         rig = rig_for(url, "avro", registry=registry)
         assert len(rig.feed(*[b"\0\0\0\0\1\2x"] * 3)) == 3
     assert (rig.outages, rig.letters()) == (["registry"] * 4, [])
-    assert logins == [("/schemas/ids/1", f"Basic {b64encode(b'me:p@ss').decode()}")] * 5
+    login = f"Basic {b64encode(b'me:p@ss').decode()}"
+    assert logins == [("/schemas/ids/1?subject=events-value", login)] * 5
 
     rig.outage = lambda *_: rig.worker.stop()
     rig.feed(b"\0\0\0\0\2\2x")

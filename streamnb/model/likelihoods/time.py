@@ -1,5 +1,6 @@
 """A time, by its place in the day or the week: a category with 24, 7 or 168 values."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, available_timezones
@@ -11,6 +12,9 @@ from streamnb.fields.values import moment
 from streamnb.model.terms.frequencies import FrequenciesSpec, OneKey
 
 _DAYS = (b"mon", b"tue", b"wed", b"thu", b"fri", b"sat", b"sun")
+_TIME_OF_DAY = re.compile(
+    r"([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?(?P<zone>Z|[+-]\d\d:\d\d)?", re.ASCII
+)
 
 
 def _zone(name: str) -> str:
@@ -30,6 +34,12 @@ class Spec(FrequenciesSpec):
 
     def key(self, value: Any) -> bytes:
         """In `p`, any time stands for its hour or day."""
+        if isinstance(value, str) and (clock := _TIME_OF_DAY.fullmatch(value)):
+            if self.part != "hour":
+                raise InputError(f"{quote(value)} is a time of day, which has no weekday")
+            if not clock["zone"]:
+                return b"%b:00" % value[:2].encode()
+            value = f"2026-01-01T{value}"  # Any date serves, as long as it is always the same.
         if (at := moment(value)) is None:
             return b""
         try:
