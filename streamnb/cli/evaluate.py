@@ -16,6 +16,7 @@ from streamnb.evaluation import Dataset, Evaluation, cross_validate, hold_out, p
 from streamnb.evaluation.backtest import backtest
 from streamnb.evaluation.comparison import compare
 from streamnb.evaluation.figures import amount, percent
+from streamnb.evaluation.verdict import verdict
 from streamnb.transports.files import ReadOptions, output
 
 _MATRIX_CLASSES, _ROWS, _TITLE = 6, 10, b"streamnb evaluate</title>"
@@ -31,7 +32,7 @@ def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Labelled events; - for stdin.")],
     reading: ReadOptions,
     config_file: ConfigFile,
-    batch: Annotated[int | None, _option("N", "Learn N at a time (default: 1% so far).", 1)] = None,
+    batch: Annotated[int | None, _option("N", "Learn N at a time (default: 4% so far).", 1)] = None,
     delay: Annotated[int, _option("N", "Labels come N events late.", 0)] = 0,
     folds: Annotated[int | None, _option("K", "Cross-validate instead.", 2)] = None,
     test: Annotated[Path | None, _option("FILE", "Learn all, then predict this file.")] = None,
@@ -67,18 +68,21 @@ def command(
     evaluation = evaluated(config, (str(against), other) if other else None)
     if other:
         compare(evaluation, evaluated(other), str(against))
+    scores, judged = evaluation.scores, verdict(evaluation)
+    scores.verdict, scores.next_step = f"{judged.headline} {judged.reason}", judged.next_step
 
     if as_json:
-        print_json([evaluation.scores], indent=2)
+        print_json([scores], indent=2)
     else:
-        print_lines([*_overall(evaluation), "", *_by_class(evaluation)])
-    for note in evaluation.scores.notes:
+        print_lines([*_overall(evaluation), "", *_by_class(evaluation), ""])
+        print_lines([*textwrap.wrap(scores.verdict, 100), f"Next: {scores.next_step}"])
+    for note in scores.notes:
         say(note)
     if report:
         from streamnb.evaluation.report import render
 
         with output.atomic_write(report) as page:
-            page.write(render(evaluation).encode())
+            page.write(render(evaluation, str(config_file.path)).encode())
         say(f"The report is in {report}.")
 
 
@@ -118,6 +122,8 @@ def _overall(evaluation: Evaluation) -> Iterator[str]:
     yield from table([("", "accuracy", "mean loss"), *cells], "<>>")
     yield ""
     yield f"Log loss {amount(scores.log_loss)}, calibration error {scores.calibration_error:.4f}."
+    if scores.auc is not None:
+        yield f"AUC {scores.auc:.4f}, average precision {scores.average_precision:.4f}."
     if other:
         yield f"Log loss of {other.config}: {amount(other.log_loss)}."
         yield other.verdict
@@ -152,7 +158,9 @@ def _by_class(evaluation: Evaluation) -> Iterator[str]:
         counts = (f"{confusion[name][predicted]:,}" for predicted in columns)
         rows.append([name, f"{one.events:,}", *shares, *counts])
     yield from table(rows, "<>>>>" + ">" * len(columns))
-    if not columns and (mistakes := evaluation.confusions()[:_ROWS]):
+    mistakes, tied = evaluation.commonest_mistakes()
+    if mistakes and not columns:
         yield ""
         cells = ((truth, predicted, f"{count:,}") for truth, predicted, count in mistakes)
         yield from table([("commonest mistakes", "predicted as", "events"), *cells], "<<>")
+        yield from [f"{tied:,} more are as common as the last."] if tied else ()

@@ -35,7 +35,9 @@ def command(
         f"{proposal.records:,} records, {len(proposal.classes):,} classes, "
         f"{len(proposal.features):,} feature(s); {identity}."
     )
-    for column in proposal.left_out:
+    for check in proposal.checks:
+        say(f"Check ({check.kind}): {check.message}")
+    for column in (column for column in proposal.left_out if not column.leaks):
         say(f"Left out {quote(column.name)}: {column.why}.")
     for warning in proposal.warnings:
         say(f"Warning: {warning}.")

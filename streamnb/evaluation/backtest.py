@@ -12,7 +12,7 @@ import numpy as np
 
 from streamnb.config import Config
 from streamnb.errors import InputError, quote
-from streamnb.evaluation import notes
+from streamnb.evaluation import flaws, notes
 from streamnb.evaluation.dataset import Dataset, Past
 from streamnb.evaluation.outcome import Backtest, Shadow, Stretch
 from streamnb.evaluation.player import Player
@@ -64,6 +64,7 @@ def backtest(
             difference.verdict if difference else "cannot tell",
         )
         scores.backtest.shadow = Shadow(shadow[0], true, loss, difference, verdict)
+    scores.checks.extend(flaws.leaks(data))
     scores.notes.extend(notes.about(evaluation))
     if reporters.undated:
         field = quote(data.config.events.labeled_at)

@@ -9,7 +9,7 @@ import numpy as np
 from streamnb.evaluation.outcome import Stretch
 from streamnb.model.tables.arrays import Floats
 
-LEFT, TOP, HEIGHT = 52, 12, 220
+LEFT, TOP, HEIGHT = 68, 12, 220
 """The plotting area, in the units of the SVG."""
 _UNITS = ("days", 86_400), ("hours", 3_600), ("minutes", 60), ("seconds", 1)
 

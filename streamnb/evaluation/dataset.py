@@ -1,14 +1,21 @@
 """A file's labelled events, decoded as the worker decodes them."""
 
+import random
 import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
+from streamnb.checks.check import Field
+from streamnb.checks.duplicates import Repeats
+from streamnb.checks.order import Grouping, grouping
+from streamnb.checks.reservoir import Reservoir
 from streamnb.config import Config
 from streamnb.config.shapes import JOURNAL
 from streamnb.errors import InputError, quote
@@ -24,13 +31,14 @@ from streamnb.fields.values import mended
 from streamnb.ledger.entry import encode
 from streamnb.model.inputs import Inputs
 from streamnb.model.model import Model
-from streamnb.model.tables.arrays import Ints
+from streamnb.model.tables.arrays import Bools, Ints
 from streamnb.transports.files import Progress, ReadOptions, read_runs
-from streamnb.transports.files.paths import shown
+from streamnb.transports.files.paths import is_stream, shown
 from streamnb.transports.protocol import Run
 
 _CHUNK = 2_000
 _REJECTS_KEPT = 5
+_SAMPLE_RECORDS, _SAMPLE_BYTES, _PIPED_BYTES = 5_000, 2 << 20, 64 << 20
 
 
 class Examples(NamedTuple):
@@ -42,6 +50,10 @@ class Examples(NamedTuple):
     """The place of each in its file, from 0."""
     times: list[float]
     """When each label was given, if the model decays by that."""
+    contents: NDArray[np.uint64]
+    """A hash of each one's features."""
+    firsts: Bools
+    """Whether each is the first with those features."""
     events: Sequence[Event] = ()
     """What the inputs were read from. `take` leaves them out."""
 
@@ -51,7 +63,9 @@ class Examples(NamedTuple):
     def take(self, events: Sequence[int]) -> Self:
         labels = [self.labels[event] for event in events]
         times = self.times and [self.times[event] for event in events]
-        return type(self)(self.inputs.take(events), labels, self.records[list(events)], times)
+        rows = np.fromiter(events, np.int64, len(events))
+        marks = self.contents[rows], self.firsts[rows]
+        return type(self)(self.inputs.take(events), labels, self.records[rows], times, *marks)
 
 
 class Past(NamedTuple):
@@ -68,7 +82,7 @@ class Past(NamedTuple):
 
 
 class Dataset:
-    """One pass over a file, which also notes what the file held."""
+    """One pass over a file, which also notes what the file held; and after `shuffle`, another."""
 
     def __init__(
         self, path: Path, config: Config, options: ReadOptions, progress: Progress | None = None
@@ -82,12 +96,65 @@ class Dataset:
         self.labels = LabelsSeen()
         self.unlabelled = self.feedback = self.rejected = 0
         self.first_rejects: list[tuple[int, Reject]] = []
-        runs = read_runs(path, options, config, _CHUNK, progress)
+        self.fields = [
+            Field(field, spec.type, getattr(spec, "clean", None))
+            for name, spec in config.features.items()
+            for field in spec.reads(name)
+        ]
+        self.fields = list({field.name: field for field in self.fields}.values())
+        tenant = [Field(config.tenants.field, "categorical")] if config.tenants else []
+        self.repeats, self.is_shuffled = Repeats(self.fields + tenant), False
+        self._sample = Reservoir[tuple[Event, str]](_SAMPLE_RECORDS, _SAMPLE_BYTES)
+        self._read = partial(read_runs, path, options, config, _CHUNK, progress)
+        self._piped: list[Run] | None = None
+        """All that a pipe has given, since it cannot be read again; empty if that is too much."""
+        runs = self._holding(self._read()) if is_stream(path) else self._read()
         # Starting now refuses a bad test file before the training, not after it.
-        self._runs = chain(list(islice(runs, 1)), runs)
+        self._runs: Iterator[Run] = chain(list(islice(runs, 1)), runs)
 
     def __iter__(self) -> Iterator[Examples]:
         return (examples for _, examples, _ in self._batches())
+
+    def sample(self) -> tuple[list[Event], list[str]]:
+        """Some of the events, in the file's order, and their labels."""
+        pairs = [pair for _, pair in self._sample.in_order()]
+        return [event for event, _ in pairs], [label for _, label in pairs]
+
+    @cached_property
+    def grouping(self) -> Grouping | None:
+        """Once it is read: what it is sorted by, if that and not time puts its labels in runs."""
+        label = self.config.events.label_field or ""
+        return grouping(self.labels, label, self.fields, *self.sample())
+
+    @property
+    def needs_shuffling(self) -> bool:
+        forgets = self.config.model.half_life or self.config.model.recent
+        return bool(self.grouping and (forgets or not self.grouping.is_mild))
+
+    def shuffle(self) -> bool:
+        """If it is grouped, begin another pass in a fair order. That holds its records in memory.
+
+        The order is that of the events' own times, if they have any, and else a seeded shuffle.
+        """
+        if self.is_shuffled or not self.needs_shuffling or self._piped == []:
+            return False
+        chance, rows = random.Random(0), []
+        for run in self._piped or self._read():
+            batch = batch_of([run], self._codec, self._now)
+            for at in (
+                at for at, label in enumerate(batch.labels) if label and at not in batch.rejects
+            ):
+                rows.append((batch.own_time(at), chance.random(), run.offsets[at], run.values[at]))
+        rows.sort()
+        chunks = (
+            list(zip(*rows[at : at + _CHUNK], strict=True)) for at in range(0, len(rows), _CHUNK)
+        )
+        self._runs = (
+            Run(place=run.place, offsets=offsets, values=list(values), end=0, shape=run.shape)
+            for *_, offsets, values in chunks
+        )
+        self.repeats, self.is_shuffled = Repeats(self.repeats.fields), True
+        return True
 
     def history(self, other_fields: list[str]) -> Iterator[Past]:
         """Its events with their times, and with these fields beside the config's."""
@@ -112,6 +179,16 @@ class Dataset:
         self.rejected += len(rejects)
         self.first_rejects += sorted(rejects.items())[: _REJECTS_KEPT - len(self.first_rejects)]
 
+    def _holding(self, runs: Iterator[Run]) -> Iterator[Run]:
+        held, size = list[Run](), 0
+        for run in runs:
+            size += sum(map(len, run.values))
+            held.append(run)
+            if size > _PIPED_BYTES:
+                held.clear()
+            yield run
+        self._piped = held
+
     def _time_of(self, batch: Batch, record: int, place: int) -> float:
         if (at := batch.own_time(record)) and record not in batch.postdated:
             return at
@@ -132,14 +209,21 @@ class Dataset:
         classes.add(distinct := list(dict.fromkeys(given)), [0] * len(distinct))
         labels = classes.normalised(given)
 
-        self.labels.add(labels)
-        self.unlabelled += len(events.unlabelled) + len(events.skipped)
-        self.feedback += len(events.feedback)
-        self.reject({run.offsets[index]: why for index, why in events.rejects.items()})
         times = list(map(batch.decays_from, kept)) if classes.is_timed else []
-        places = np.array(kept, np.int64) + run.offsets[0] - 1
+        places = np.array(run.offsets, np.int64)[kept] - 1
         read = [events.events[index] for index in kept]
-        return Examples(events.inputs.take(kept), labels, places, times, read)
+        if not self.is_shuffled:
+            self.labels.add(labels)
+            self.unlabelled += len(events.unlabelled) + len(events.skipped)
+            self.feedback += len(events.feedback)
+            self.reject({run.offsets[index]: why for index, why in events.rejects.items()})
+            for index, event, label in zip(kept, read, labels, strict=True):
+                self._sample.offer(
+                    run.offsets[index], label, len(run.values[index]), (event, label)
+                )
+        keys = self.repeats.keys(read)
+        marks = np.array(keys, np.uint64), np.array(self.repeats.firsts(keys, labels), np.bool_)
+        return Examples(events.inputs.take(kept), labels, places, times, *marks, read)
 
     def _why_empty(self) -> str:
         if self.rejected > self.unlabelled:

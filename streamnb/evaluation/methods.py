@@ -2,14 +2,15 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamnb.errors import InputError
-from streamnb.evaluation import notes
+from streamnb.evaluation import flaws, notes
 from streamnb.evaluation.dataset import Dataset, Examples
-from streamnb.evaluation.result import Evaluation, conclude
+from streamnb.evaluation.result import Evaluation, conclude, repeats_of
 from streamnb.evaluation.scoreboard import Scoreboard
 from streamnb.model import learning
 from streamnb.model.decisions import predict, rivals
@@ -18,7 +19,7 @@ from streamnb.model.loading import Load, learn_all
 from streamnb.model.model import Model
 from streamnb.model.predictions import Predictions
 from streamnb.model.tables.arrays import Bools
-from streamnb.model.verdicts import judge
+from streamnb.model.verdicts import Verdicts, judge
 from streamnb.transports.files import Progress
 
 Judge = Callable[[Model, Examples, Predictions], None]
@@ -26,50 +27,81 @@ Judge = Callable[[Model, Examples, Predictions], None]
 
 def prequential(data: Dataset, batch: int | None = None, delay: int = 0) -> Evaluation:
     """Test, then train: predict each event before its label is learned, `delay` events later."""
-    board = Scoreboard(data.decoder.loss, delay)
-    predict_then_learn(Model(data.config), data, _onto(board, data), batch, delay)
+    while True:
+        board = Scoreboard(data.decoder.loss, delay, apart=True)
+        predict_then_learn(Model(data.config), data, _onto(board, data, learns=True), batch, delay)
+        if not data.shuffle():
+            break
     sizes = {None: "in growing batches", 1: "one event at a time"}
     method = f"test-then-train, {sizes.get(batch) or f'in batches of {batch:,}'}"
     if delay:
         method += f", with labels {delay:,} late"
-    return _noted(conclude(method, board, board, [data]))
+    return _checked(method, board, board, [data], flaws.has_copies(data, board))
 
 
 def hold_out(train: Dataset, test: Dataset) -> Evaluation:
     """Learn one file, and predict the other."""
-    model, test.decoder = Model(train.config), train.decoder
-    training, board, load = Scoreboard(model.loss), Scoreboard(model.loss), Load()
-    predict_then_learn(model, train, _onto(training), load=load)
+    while True:
+        model, load = Model(train.config), Load()
+        training = Scoreboard(model.loss, apart=True)
+        predict_then_learn(model, train, _onto(training), load=load)
+        if not train.shuffle():
+            break
     load.finish(model)
-    _test(model, test, _onto(board, test))
-    return _noted(conclude(f"after learning {train.name}", board, training, [train, test]))
+    test.decoder, test.repeats = train.decoder, train.repeats.continued()
+    _test(model, test, _onto(board := Scoreboard(model.loss, apart=True), test))
+    method, has_copies = f"after learning {train.name}", flaws.has_copies(test, board)
+    return _checked(method, board, training, [train, test], has_copies)
 
 
 def cross_validate(data: Dataset, folds: int, progress: Progress | None = None) -> Evaluation:
     """Predict each fold with a model of all the others. This holds the events in memory."""
     chunks = list(data)
-    filled = sorted({fold for chunk in chunks for fold in (chunk.records % folds).tolist()})
+    chunks = list(data) if data.shuffle() else chunks
+    training = Scoreboard(data.decoder.loss, apart=True)
+    predict_then_learn(Model(data.config), chunks, _onto(training))
+    # A copy in another fold would give a row's label away, so then the fold goes by the features.
+    has_copies = flaws.has_copies(data, training)
+    places = [
+        (chunk, (chunk.contents if has_copies else chunk.records) % folds) for chunk in chunks
+    ]
+    filled = sorted({fold for _, own in places for fold in own.tolist()})
     if len(filled) < 2 or folds > data.labels.counts.total():
         events = data.labels.counts.total()
         raise InputError(f"{data.name}: {events:,} labelled events cannot fill {folds:,} folds")
-    training, board = Scoreboard(data.decoder.loss), Scoreboard(data.decoder.loss, delay=None)
-    predict_then_learn(Model(data.config), chunks, _onto(training))
+    board = Scoreboard(data.decoder.loss, delay=None, apart=has_copies)
     for done, fold in enumerate(filled):
         if progress:
             progress(f"Cross-validating {data.name}", done, len(filled))
-        inside = [_where(chunk, chunk.records % folds == fold) for chunk in chunks]
-        outside = [_where(chunk, chunk.records % folds != fold) for chunk in chunks]
+        inside = [_where(chunk, own == fold) for chunk, own in places]
+        outside = [_where(chunk, own != fold) for chunk, own in places]
         model, inputs = Model(data.config), reduce(Inputs.followed_by, (x.inputs for x in outside))
         labels = [label for one in outside for label in one.labels]
         learn_all(model, inputs, labels, [time for one in outside for time in one.times])
         _test(model, inside, _onto(board, data))
-    for chunk in chunks:
-        board.baselines.add(chunk.labels, chunk.inputs.amounts, chunk.inputs.each_weight)
-    return _noted(conclude(f"{folds:,}-fold cross-validation", board, training, [data]))
+    board.baselines = training.baselines
+    if board.firsts and training.firsts:
+        board.firsts.baselines = training.firsts.baselines
+    return _checked(f"{folds:,}-fold cross-validation", board, training, [data], has_copies)
 
 
-def _noted(evaluation: Evaluation) -> Evaluation:
-    evaluation.scores.notes.extend([*notes.about(evaluation), *notes.of_open_loop(evaluation)])
+def _checked(
+    method: str, board: Scoreboard, training: Scoreboard, files: list[Dataset], has_copies: bool
+) -> Evaluation:
+    """Conclude, by the first occurrences if there are copies, and add the checks and notes."""
+    checks = [*flaws.leaks(files[0]), *flaws.order(files[0])]
+    if has_copies:
+        checks.append(
+            flaws.duplicates(files[-1], board, in_folds=len(files) == 1 and board is not training)
+        )
+    scored, learned = (
+        flaws.without_copies(one) if has_copies else one for one in (board, training)
+    )
+    evaluation = conclude(method, scored, learned, files)
+    evaluation = evaluation._replace(is_of_copies=has_copies and scored is board)
+    scores = evaluation.scores
+    scores.checks, scores.repeats = checks, repeats_of(board)
+    scores.notes.extend([*notes.about(evaluation), *notes.of_open_loop(evaluation)])
     return evaluation
 
 
@@ -77,16 +109,39 @@ def _where(examples: Examples, kept: Bools) -> Examples:
     return examples.take(np.flatnonzero(kept).tolist())
 
 
-def _onto(board: Scoreboard, scored: Dataset | None = None) -> Judge:
+def _judged(model: Model, examples: Examples, made: Predictions, *, is_learning: bool) -> Verdicts:
+    """The worker's verdicts, less two charges that come only of starting from nothing."""
+    verdicts = judge(model, made, examples.labels, examples.inputs)
+    if not model.spec.loss:  # With no costs to price a fallback, the prediction is what counts.
+        verdicts.realised_loss = verdicts.most_probable_loss
+        verdicts.expected_loss = 1 - verdicts.confidence
+    if is_learning and (unmet := set(verdicts.truths).difference(made.classes)):
+        # Laplace's chance of what has never happened. At the floor of 1e-15, the first event of
+        # a rare class would outweigh hundreds of others.
+        is_unmet = [truth in unmet for truth in verdicts.truths]
+        verdicts.log_loss[is_unmet] = np.log(model.classes.weights.sum() + 2)
+    return verdicts
+
+
+def _onto(board: Scoreboard, scored: Dataset | None = None, *, learns: bool = False) -> Judge:
+    """Without `scored`, the board is only for the learning curve."""
+
     def note(model: Model, examples: Examples, made: Predictions) -> None:
-        labels, amounts = examples.labels, examples.inputs.amounts
-        board.add(verdicts := judge(model, made, labels, examples.inputs), amounts)
-        if scored and scored.keeps_losses:
-            board.losses.append((examples.records, verdicts.realised_loss))
-        if examples.inputs.tenants is not None:
-            board.add_tenants(examples.inputs.tenants.tolist(), verdicts)
-        for name, rival in rivals(model, examples.inputs).items():
-            board.rivals[name].add(judge(model, rival, labels, examples.inputs), amounts)
+        labels, inputs = examples.labels, examples.inputs
+        judged = partial(_judged, model, examples, is_learning=learns)
+        simpler = rivals(model, inputs) if scored else {}
+        verdicts, theirs = judged(made), {name: judged(one) for name, one in simpler.items()}
+        for own in filter(None, (board, board.firsts)):
+            counted = examples.firsts if own is board.firsts else np.ones(len(labels), np.bool_)
+            weights = verdicts.weights * counted
+            ours = replace(verdicts, weights=weights)
+            own.add(ours, inputs.amounts, made if scored else None)
+            for name, rival in theirs.items():
+                own.rivals[name].add(replace(rival, weights=weights), inputs.amounts)
+            if scored and scored.keeps_losses:
+                own.losses.append((examples.records[counted], verdicts.realised_loss[counted]))
+            if inputs.tenants is not None:
+                own.add_tenants(inputs.tenants.tolist(), ours)
 
     return note
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from streamnb.errors import quote
 from streamnb.evaluation.dataset import Dataset
+from streamnb.evaluation.findings import Findings
 from streamnb.evaluation.result import Evaluation
 from streamnb.fields.labels_seen import doubts
 
@@ -11,6 +12,7 @@ _ROUNDING = 1e-12
 
 
 def about(evaluation: Evaluation) -> Iterator[str]:
+    yield from (check.message for check in evaluation.scores.checks)
     for file in evaluation.files:
         yield from _left_out(file)
     if uncosted := evaluation.uncosted:
@@ -23,10 +25,9 @@ def about(evaluation: Evaluation) -> Iterator[str]:
         [only] = learned.labels.counts
         yield f"Every label in {learned.name} is {quote(only)}: a model needs two classes."
         return
-    if learned.labels.is_sorted:
-        yield _sorted(learned, held_out=evaluation.held_out)
-    yield from _against_baselines(evaluation)
-    yield from _overconfidence(evaluation)
+    found = Findings.of(evaluation)
+    yield from _against_baselines(evaluation, found)
+    yield from _overconfidence(evaluation, found)
 
 
 def of_open_loop(evaluation: Evaluation) -> Iterator[str]:
@@ -50,26 +51,16 @@ def _left_out(file: Dataset) -> Iterator[str]:
         yield f"Record {record} is rejected ({reject.reason}): {reject.message}"
 
 
-def _sorted(file: Dataset, *, held_out: bool) -> str:
-    fact, section = f"{file.name} is sorted by label", file.config.model
-    if section.half_life or section.recent:
-        return f"{fact}, which misleads forgetting. Shuffle it, for `run` too."
-    if held_out:
-        return f"{fact}. That affects only the learning curve and repeating the last label."
-    return (
-        f"{fact}, so these figures say little about a real stream. Shuffle it, or use --folds 10."
-    )
-
-
-def _against_baselines(evaluation: Evaluation) -> Iterator[str]:
-    scores = evaluation.scores
+def _against_baselines(evaluation: Evaluation, found: Findings) -> Iterator[str]:
+    scores, section = evaluation.scores, evaluation.files[0].config.model
     constant, repeat = scores.baselines.best_constant, scores.baselines.repeat_last_label
     rivals = [(constant, f"always deciding {quote(constant.action)}", "")]
-    if not (evaluation.held_out or scores.backtest or evaluation.files[0].labels.is_sorted):
-        section = evaluation.files[0].config.model
+    if found.has_rare_class and found.ranks_well and not evaluation.has_costs:
+        rivals = []  # The verdict goes by the ranking.
+    if evaluation.is_stream:
         in_runs = repeat.accuracy > constant.accuracy and not (section.half_life or section.recent)
         remedy = "recent" if section.is_weighed else "half_life"
-        advice = f" Labels come in runs: try model.{remedy}." if in_runs else ""
+        advice = f" If new labels come in such runs too, try model.{remedy}." * in_runs
         rivals.append((repeat, "repeating the last label", advice))
     for baseline, name, advice in rivals:
         ours, theirs = scores.mean_loss, baseline.mean_loss
@@ -78,12 +69,12 @@ def _against_baselines(evaluation: Evaluation) -> Iterator[str]:
             yield f"The model does no better than {name}: {figures}.{advice}"
 
 
-def _overconfidence(evaluation: Evaluation) -> Iterator[str]:
+def _overconfidence(evaluation: Evaluation, found: Findings) -> Iterator[str]:
     realised, expected = evaluation.scores.mean_loss, evaluation.scores.expected_loss
     section = evaluation.files[0].config.model
     if not evaluation.has_costs or section.calibrate or section.is_weighed:
         return
-    if realised and expected is not None and realised > expected + abs(expected) / 4:
+    if found.overspends:
         yield (
             f"The model expected a loss of {expected:.3g} and incurred {realised:.3g}. "
             "Overconfidence defeats a loss matrix: take `weigh = false` out of the config."

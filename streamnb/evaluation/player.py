@@ -101,7 +101,7 @@ class Player(Monitor, Sink):
         served = replace(made, decisions=list(map(self.bounds.action_of, made.served)))
         verdicts = judge(self.model, served, [past.label for past in events], inputs)
         places, losses = np.array([past.place for past in events]), verdicts.realised_loss
-        self.board.add(verdicts, inputs.amounts)
+        self.board.add(verdicts, inputs.amounts, made)
         self.board.losses.append((places, losses * verdicts.weights))
         self.judged.append(Judged([past.at for past in events], verdicts, inputs.amounts))
         if inputs.tenants is not None:

@@ -1,18 +1,20 @@
 """An evaluation as one HTML page that needs no script and no other file."""
 
+from collections import defaultdict
+
 import jinja2
-from rich.cells import cell_len, set_cell_size
 
 from streamnb.errors import printable
 from streamnb.evaluation import charts
 from streamnb.evaluation.conclusions import conclusions
 from streamnb.evaluation.figures import amount, brief, percent
 from streamnb.evaluation.result import Evaluation
+from streamnb.evaluation.verdict import verdict
 
-_WIDTH = 400
+_WIDTH, _LISTED = 384, 3
 
 
-def render(evaluation: Evaluation) -> str:
+def render(evaluation: Evaluation, config_name: str) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -21,12 +23,15 @@ def render(evaluation: Evaluation) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(amount=amount, percent=percent, whole="{:,.0f}".format)
-    environment.filters.update(brief=brief, printable=printable, width=cell_len, cut=_cut)
+    environment.filters.update(brief=brief, printable=printable)
     events, hits, costed, losses = evaluation.curve.T
     unit = charts.ticks(0, 1)
     return environment.get_template("report.html").render(
         evaluation=evaluation,
         scores=evaluation.scores,
+        config_name=config_name,
+        verdict=verdict(evaluation),
+        costs=_costs(evaluation),
         conclusions=conclusions(evaluation),
         accuracy_curve=charts.learning_curve(events, events, hits, _WIDTH, from_zero=False),
         loss_curve=charts.learning_curve(events, costed, losses, _WIDTH, from_zero=True),
@@ -40,8 +45,24 @@ def render(evaluation: Evaluation) -> str:
     )
 
 
-def _cut(name: str, width: int) -> str:
-    return name if cell_len(name) <= width else set_cell_size(name, width - 1) + "…"
+def _costs(evaluation: Evaluation) -> dict[str, list[tuple[str, list[str]]]]:
+    """Each action's costs, with their classes. A cost that many share comes last, with none."""
+    found = {}
+    for action, row in (evaluation.files[0].config.loss or {}).items():
+        if not isinstance(row, dict):
+            found[action] = [(f"{row:,.10g}", list[str]())]
+            continue
+        classes = defaultdict[str, list[str]](list)
+        for name, cost in row.items():
+            if isinstance(cost, int | float):
+                classes[f"{cost:,.10g}"].append(name)
+            else:
+                classes[f"{cost.times:,.10g} × {cost.field} + {cost.plus:,.10g}"].append(name)
+        usual = max(classes, key=lambda cost: len(classes[cost]))
+        rest = [(usual, list[str]())] if len(classes[usual]) > _LISTED else []
+        omitted = usual if rest else "0"
+        found[action] = [one for one in classes.items() if one[0] != omitted] + rest
+    return found
 
 
 def _losses(evaluation: Evaluation) -> list[tuple[str, str, float]]:

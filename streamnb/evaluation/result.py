@@ -1,12 +1,15 @@
 """What an evaluation found."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
+from streamnb.checks.check import Check
 from streamnb.evaluation.dataset import Dataset
+from streamnb.evaluation.figures import amount
 from streamnb.evaluation.outcome import Backtest
 from streamnb.evaluation.scoreboard import Scoreboard
 from streamnb.model.tables.arrays import Floats, Ints
@@ -30,6 +33,8 @@ class Baseline(Struct, omit_defaults=True):
     accuracy: float
     mean_loss: float | None
     action: str | None = None
+    log_loss: float | None = None
+    """That of giving every event the classes' shares."""
 
 
 class Baselines(Struct):
@@ -47,6 +52,13 @@ class Rival(Struct):
     mean_loss: float | None
 
 
+class RepeatScores(Struct):
+    """How the events fared that repeat an earlier one's features."""
+
+    events: int
+    accuracy: float
+
+
 class Against(Struct):
     """Another config's figures, and how this one's mean loss differs from its."""
 
@@ -60,15 +72,24 @@ class Against(Struct):
     interval: tuple[float, float] | None
 
     @property
+    def is_better(self) -> bool:
+        """Whether the other config surely is."""
+        return self.interval is not None and self.interval[0] > 0
+
+    @property
     def verdict(self) -> str:
         if self.difference is None or self.interval is None:
             return f"There are too few events to tell this config from {self.config}."
-        low, high = self.interval
-        told = "better than" if high < 0 else "not surely different from"
-        told = "worse than" if low > 0 else told
+        if self.interval == (0, 0) and not self.difference:
+            return (
+                f"This config is not surely different from {self.config}: they cost just the same."
+            )
+        told = "better than" if self.interval[1] < 0 else "not surely different from"
+        told = "worse than" if self.is_better else told
+        by, low, high = (f"{'+' * (x > 0)}{amount(x)}" for x in (self.difference, *self.interval))
         return (
-            f"This config is {told} {self.config}: its mean loss differs by {self.difference:+.4f} "
-            f"(95% interval {low:+.4f} to {high:+.4f})."
+            f"This config is {told} {self.config}: its mean loss differs by {by} "
+            f"(95% interval {low} to {high})."
         )
 
 
@@ -92,13 +113,19 @@ class Scores(Struct, omit_defaults=True):
     most_probable_loss: float | None
     expected_accuracy: float
     calibration_error: float
+    auc: float | None
+    average_precision: float | None
     confusion: dict[str, dict[str, int]]
     per_class: dict[str, ClassScores]
     decisions: dict[str, int]
     baselines: Baselines
     unlabelled: int
     rejected: int
+    checks: list[Check]
     notes: list[str]
+    verdict: str = ""
+    next_step: str = ""
+    repeats: RepeatScores | None = None
     plain: Rival | None = None
     shared_alone: Rival | None = None
     each_alone: Rival | None = None
@@ -124,6 +151,15 @@ class Bin(NamedTuple):
     accuracy: float
 
 
+class Errors(NamedTuple):
+    """Standard errors."""
+
+    loss: float
+    excess: float
+    """Of the mean loss less the expected one."""
+    auc: float
+
+
 class Evaluation(NamedTuple):
     """All the figures of one evaluation."""
 
@@ -140,17 +176,41 @@ class Evaluation(NamedTuple):
     """The scored events that the losses leave out."""
     losses: tuple[Ints, Floats]
     """If they were kept: each scored event's place in its file, and its loss."""
+    errors: Errors
+    is_of_copies: bool = False
+    """Whether nearly all that was scored had been learned before."""
 
     @property
     def has_costs(self) -> bool:
         return self.files[0].config.loss is not None
 
-    def ranked(self) -> list[tuple[str, ClassScores, str, int]]:
-        """The classes from the lowest F1 up, each with what it is most taken for and how often."""
-        rivals = {truth: (rival, count) for truth, rival, count in reversed(self.confusions())}
+    @property
+    def is_sorted(self) -> bool:
+        """Whether the labels were learned one class after another."""
+        return self.files[0].labels.is_sorted and not self.files[0].is_shuffled
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether each label came at once and in order, so that repeating it is a fair rival."""
+        return not (self.held_out or self.scores.backtest or self.files[0].grouping)
+
+    def flaw(self, kind: str) -> list[Check]:
+        return [check for check in self.scores.checks if check.kind == kind]
+
+    def ranked(self) -> list[tuple[str, ClassScores, list[str], int]]:
+        """The classes by rising F1, each with those that it is most taken for, and how often."""
+        rivals, most = defaultdict[str, list[str]](list), dict[str, int]()
+        for truth, rival, count in self.confusions():
+            rivals[truth] += [rival] * (count == most.setdefault(truth, count))
         classes = self.scores.per_class.items()
         ranked = sorted(classes, key=lambda one: (not one[1].events, one[1].f1 or 0))
-        return [(name, scores, *rivals.get(name, ("", 0))) for name, scores in ranked]
+        return [(name, scores, rivals[name], most.get(name, 0)) for name, scores in ranked]
+
+    def commonest_mistakes(self) -> tuple[list[tuple[str, str, int]], int]:
+        """The first ten and those that tie with the tenth, up to thirty; and how many more tie."""
+        mistakes = self.confusions()
+        tied = [one for one in mistakes if one[2] >= mistakes[:10][-1][2]]
+        return tied[:30], len(tied[30:])
 
     def confusions(self) -> list[tuple[str, str, int]]:
         """Each kind of mistake as true class, predicted class and count; the commonest first."""
@@ -172,6 +232,8 @@ def conclude(
     events, costed = sums.total("calibration_labels"), sums.total("costed_labels")
     simple, (action, loss) = board.baselines, board.baselines.best_constant()
     constant = Baseline(max(simple.labels.values()) / events, _share(loss, costed), action)
+    constant.log_loss = sum(n * math.log(events / n) for n in simple.labels.values() if n) / events
+    ranks = board.ranking.ranks(simple.labels)
     repeat = Baseline(simple.repeat_hits / events, _share(simple.repeat_loss, costed))
     confusion = _confusion(board, files[0].decoder.classes.listed)
     scores = Scores(
@@ -183,6 +245,8 @@ def conclude(
         most_probable_loss=quality.most_probable_loss,
         expected_accuracy=sums.total("calibration_confidence") / events,
         calibration_error=quality.calibration_error or 0.0,
+        auc=ranks.auc if ranks else None,
+        average_precision=ranks.average_precision if ranks else None,
         confusion=confusion,
         per_class=_per_class(confusion),
         decisions=dict.fromkeys(files[0].config.loss or (), 0)
@@ -194,6 +258,7 @@ def conclude(
         baselines=Baselines(constant, repeat),
         unlabelled=sum(file.unlabelled for file in files),
         rejected=sum(file.rejected for file in files),
+        checks=[],
         notes=[],
     )
     for name, rival in board.rivals.items():
@@ -204,9 +269,24 @@ def conclude(
     records, each = zip((np.empty(0, np.int64), np.empty(0)), *board.losses, strict=True)
     losses = np.concatenate(records), np.concatenate(each)
     curve, held_out = learning.curve.stretches(), learning is not board
+    mean, expected = scores.mean_loss or 0, scores.expected_loss or 0
+    spreads = np.maximum(board.squares / (costed or 1) - np.square([mean, mean - expected]), 0)
+    loss_error, excess_error = np.sqrt(spreads / (costed or 1)).tolist()
+    errors = Errors(loss_error, excess_error, ranks.error if ranks else 0)
+    uncosted = round(events - costed)
     return Evaluation(
-        method, files, scores, _reliability(board), curve, held_out, round(events - costed), losses
+        method, files, scores, _reliability(board), curve, held_out, uncosted, losses, errors
     )
+
+
+def repeats_of(board: Scoreboard) -> RepeatScores | None:
+    """What is left of a board without its first occurrences."""
+    board.settle()
+    events, hits = (
+        board.sums.total(name) - (board.firsts or board).sums.total(name)
+        for name in ("calibration_labels", "calibration_hits")
+    )
+    return RepeatScores(round(events), hits / events) if round(events) else None
 
 
 def _worst_tenants(board: Scoreboard) -> list[TenantScores]:

@@ -1,10 +1,12 @@
 """Running sums of how a model and the baselines fare, in memory that does not grow."""
 
 from collections import defaultdict, deque
-from itertools import chain
+from itertools import chain, groupby
 
 import numpy as np
 
+from streamnb.evaluation.ranking import Ranking
+from streamnb.model.predictions import Predictions
 from streamnb.model.risk import LossMatrix, ZeroOneLoss
 from streamnb.model.tables.arrays import Floats, Ints
 from streamnb.model.verdicts import Verdicts
@@ -19,8 +21,10 @@ _STRETCHES = 80
 class Scoreboard:
     """With a `delay` of None, events come out of order, and the caller feeds the baselines."""
 
-    def __init__(self, loss: ZeroOneLoss, delay: int | None = 0) -> None:
+    def __init__(self, loss: ZeroOneLoss, delay: int | None = 0, *, apart: bool = False) -> None:
+        """With `apart`, it keeps a second board for the events that repeat no earlier one."""
         self.sums = Sums()
+        self.firsts = Scoreboard(loss, delay) if apart else None
         self.rivals = defaultdict[str, Scoreboard](lambda: Scoreboard(loss, delay=None))
         """How simpler models over the same counts fare."""
         self.losses: list[tuple[Ints, Floats]] = []
@@ -28,37 +32,53 @@ class Scoreboard:
         """The same four sums as `Curve` has."""
         self.decisions = defaultdict[str, float](float)
         self.baselines = Baselines(loss, delay or 0)
-        self.curve = Curve()
+        self.curve, self.ranking = Curve(), Ranking()
+        self.squares = np.zeros(2)
+        """The sums of squares of the events' losses, and of how far each exceeded its risk."""
         self._in_order = delay is not None
-        self._held: list[Verdicts] = []
-        self._amounts: list[Floats] = []
+        self._held: list[tuple[Verdicts, Floats, Predictions | None]] = []
         self._count = 0
 
     def add_tenants(self, tenants: list[str], verdicts: Verdicts) -> None:
         for tenant, sums in zip(tenants, _sums(verdicts), strict=True):
             self.tenants[tenant] += sums
 
-    def add(self, verdicts: Verdicts, amounts: Floats) -> None:
-        self._held.append(verdicts)
-        self._amounts.append(amounts)
+    def add(self, verdicts: Verdicts, amounts: Floats, made: Predictions | None = None) -> None:
+        """Only the predictions that are given are ranked."""
+        self._held.append((verdicts, amounts, made))
         self._count += len(amounts)
         if self._count >= _SUMMED_AT:
-            self.settle()
+            self._sum()
 
     def settle(self) -> None:
         """Bring the sums up to date."""
-        if not (held := self._held):
+        self._sum()
+        if self.firsts:
+            self.firsts.settle()
+
+    def _sum(self) -> None:
+        if not self._held:
             return
+        held = [verdicts for verdicts, *_ in self._held]
         self.sums.add(measure(Report(verdicts=held)))
         weights = np.concatenate([verdicts.weights for verdicts in held])
         decisions = chain.from_iterable(verdicts.decisions for verdicts in held)
         for decision, weight in zip(decisions, weights.tolist(), strict=True):
             self.decisions[decision or ""] += weight
+        realised = np.concatenate([verdicts.realised_loss for verdicts in held])
+        excess = realised - np.concatenate([verdicts.expected_loss for verdicts in held])
+        self.squares += np.nansum(weights * np.square([realised, excess]), axis=1)
+        ranked = ((verdicts, made) for verdicts, _, made in self._held if made)
+        for classes, alike in groupby(ranked, lambda one: one[1].classes):
+            parts = ((made.probabilities, own.truths, own.weights) for own, made in alike)
+            chances, labels, counts = zip(*parts, strict=True)
+            self.ranking.add(classes, np.vstack(chances), [*chain(*labels)], np.hstack(counts))
         if self._in_order:
             self.curve.add(np.concatenate([*map(_sums, held)]))
             truths = [truth for verdicts in held for truth in verdicts.truths]
-            self.baselines.add(truths, np.concatenate(self._amounts), weights)
-        self._held, self._amounts, self._count = [], [], 0
+            amounts = np.concatenate([amounts for _, amounts, _ in self._held])
+            self.baselines.add(truths, amounts, weights)
+        self._held, self._count = [], 0
 
 
 def _sums(verdicts: Verdicts) -> Floats:

@@ -15,6 +15,7 @@ from streamnb.errors import InputError, quote
 from streamnb.fields.lookalikes import lookalikes
 from streamnb.fields.values import MISSING_NUMBERS, canonical, moment, number
 from streamnb.inference.numbers import Numbers, histogram_edges, is_heavy_tailed
+from streamnb.model.tokens import mail
 
 _MOSTLY = 0.9
 _EARLIEST = 1e8
@@ -55,7 +56,13 @@ class Column:
     edges: list[float] = field(default_factory=list)
     part: str | None = None
     """Of a time."""
+    clean: str | None = None
+    """Of a text."""
     identifies: bool = False
+    leaks: bool = False
+    """If so it has a type, and is left out all the same."""
+    notes: list[str] = field(default_factory=list)
+    """The messages of checks, which go above it in the config."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -69,6 +76,8 @@ def describe(name: str, values: Sequence[Any], places: Sequence[int]) -> Column:
         if all(map(_is_words, present)):
             return Column(name, "text", "lists of ready tokens")
         return Column(name, None, "it holds objects, or lists that are not of words or codes")
+    if of_mail := _describe_mail(name, present):
+        return of_mail
     texts = [_text(value) for value in present]
     distinct = set(texts)
     unique = len(distinct) == len(values)
@@ -90,6 +99,16 @@ def as_number(value: object) -> float | None:
         return number(value)
     except InputError:
         return None
+
+
+def _describe_mail(name: str, values: list[Any]) -> Column | None:
+    texts = [one for one in values[:: len(values) // 300 + 1] if isinstance(one, str)]
+    found = {
+        "MIME words": sum(mail.decoded(text) != text for text in texts),
+        "quoted history": sum(mail.without_history(text).split() != text.split() for text in texts),
+    }
+    seen = " and ".join(what for what, count in found.items() if count > len(texts) / 50)
+    return Column(name, "text", f"mail, with {seen}", clean="email") if seen else None
 
 
 def _describe_numbers(

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
+from streamnb.checks.check import Check
 from streamnb.config import EventsSection
 from streamnb.errors import InputError, nearest, quote
 from streamnb.fields.labels_seen import doubts
@@ -12,9 +13,9 @@ from streamnb.fields.paths import field_values
 from streamnb.fields.values import fold
 from streamnb.inference.columns import Column, as_number, describe
 from streamnb.inference.exports import find_label, is_bookkeeping
-from streamnb.inference.leaks import gives_away
 from streamnb.inference.notation import make_plain
 from streamnb.inference.sample import Sample, class_of, draw
+from streamnb.inference.vetting import Vetting
 from streamnb.transports.files import Progress, Reader, ReadOptions
 from streamnb.transports.files.fields import Fields, leaves, parse_object
 from streamnb.transports.files.paths import Location
@@ -39,6 +40,7 @@ class Proposal:
     features: list[Column] = field(default_factory=list)
     left_out: list[Column] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
 
 
 def propose(
@@ -51,6 +53,12 @@ def propose(
         events = (parse_object(value) for records in first for value in records.values)
         label = find_label(next(filter(None, events), {"label": None}), label)
         sample = draw(chain(first, batches), label)
+        proposal = _proposed(reader, sample, label, options)
+        _vet(proposal, Vetting(sample, label, proposal.features), reader)
+    return proposal
+
+
+def _proposed(reader: Reader, sample: Sample, label: str, options: ReadOptions) -> Proposal:
     names = Counter(name for event in sample.events for name, _ in leaves(event) if name)
     try:
         _check_label(sample, label, list(names), is_table=reader.separator is not None)
@@ -63,7 +71,7 @@ def propose(
         wanted = [name for name in names if name in commonest and name != label]
         wanted = [name for name in wanted if not is_bookkeeping(name, label, names)]
         proposal.warnings += make_plain(sample.events, wanted, options, reader.separator)
-        _choose(proposal, _columns(sample, wanted, label))
+        _choose(proposal, _columns(sample, wanted))
     except InputError as error:
         raise InputError(f"{reader.name}: {error}") from None
     if len(names) > _MOST_FIELDS:
@@ -73,12 +81,20 @@ def propose(
             f"{sample.bad:,} record(s) will be rejected; the first: {sample.first_problem}"
         )
     proposal.warnings += doubts(classes)
-    proposal.drifts = sample.labels.drifts
     if len(classes) == 1:
         proposal.warnings.append("there is only one class, and a model needs two")
     elif len(classes) > max(10, sample.labels.counts.total() / 2):
         proposal.warnings.append(f"most values of {quote(label)} occur once, unlike a label's")
     return proposal
+
+
+def _vet(proposal: Proposal, vetting: Vetting, reader: Reader) -> None:
+    vetting.find_codes(proposal.features)
+    proposal.checks += [*vetting.leaks(proposal.features), *vetting.order()]
+    proposal.left_out += [column for column in proposal.features if column.leaks]
+    proposal.features = [column for column in proposal.features if not column.leaks]
+    proposal.checks += vetting.duplicates(proposal.features, reader)
+    proposal.drifts = vetting.drifts
 
 
 def _check_label(sample: Sample, label: str, names: list[str], *, is_table: bool) -> None:
@@ -115,18 +131,8 @@ def _is_own_value(name: str, sample: Sample) -> bool:
     return any(name in cell if isinstance(cell, list) else name == cell for cell in cells)
 
 
-def _columns(sample: Sample, names: list[str], label: str) -> list[Column]:
-    classes = [class_of(value) for value in field_values(sample.events, label)]
-    columns = []
-    for name in names:
-        values = field_values(sample.events, name)
-        column = describe(name, values, sample.numbers)
-        if column.type and gives_away(column, values, classes):
-            column.warnings.append(
-                "gives the label away; remove it unless it is known before the label is"
-            )
-        columns.append(column)
-    return columns
+def _columns(sample: Sample, names: list[str]) -> list[Column]:
+    return [describe(name, field_values(sample.events, name), sample.numbers) for name in names]
 
 
 def _choose(proposal: Proposal, columns: list[Column]) -> None:

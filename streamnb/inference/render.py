@@ -40,14 +40,7 @@ def _lines(proposal: Proposal) -> Iterator[str]:
     if proposal.id:
         yield f"id = {toml_string(proposal.id)}"
     yield f"label = {toml_string(proposal.label)}"
-    yield from ("", "[features]")
-    for column in proposal.features:
-        for warning in column.warnings:
-            yield _comment(f"Warning: {quote(column.name)} {warning}.")
-        yield f"{_key(column.name)} = {_feature(column)}  {_comment(column.why)}"
-        yield from _encoder(column, median(proposal.classes.values()))
-    for column in proposal.left_out:
-        yield _comment(f"Left out {quote(column.name)}: {column.why}.")
+    yield from ("", "[features]", *_features(proposal))
     if proposal.id:
         yield from ("", "# To label events later by id, and to correct or erase them, uncomment:")
         yield from ("# [feedback]", '# keep = "forever"')
@@ -57,10 +50,24 @@ def _lines(proposal: Proposal) -> Iterator[str]:
         yield from (f"# {line}".rstrip() for line in matrix(list(proposal.classes), review))
 
 
+def _features(proposal: Proposal) -> Iterator[str]:
+    for column in proposal.features:
+        for warning in column.warnings:
+            yield _comment(f"Warning: {quote(column.name)} {warning}.")
+        yield from map(_comment, column.notes)
+        yield f"{_key(column.name)} = {_feature(column)}  {_comment(column.why)}"
+        yield from _encoder(column, median(proposal.classes.values()))
+    for column in proposal.left_out:
+        yield _comment(f"Left out {quote(column.name)}: {column.why}.")
+        if column.leaks:
+            yield f"# {_key(column.name)} = {_feature(column)}  # Only if new events have it too."
+
+
 def _encoder(column: Column, labels: float) -> Iterator[str]:
     if column.type == "text" and labels < _FEW_LABELS:
         yield "# With so few labels, try the extra `embed` and an encoder. This one is English:"
-        yield f'# {_key(column.name)} = {{type = "text", encoder = "{_ENCODER}"}}'
+        clean = f', clean = "{column.clean}"' if column.clean else ""
+        yield f'# {_key(column.name)} = {{type = "text"{clean}, encoder = "{_ENCODER}"}}'
 
 
 def _name(proposal: Proposal) -> str:
@@ -73,6 +80,8 @@ def _name(proposal: Proposal) -> str:
 def _feature(column: Column) -> str:
     if column.part:
         return f'{{type = "{column.type}", part = "{column.part}"}}'
+    if column.clean:
+        return f'{{type = "{column.type}", clean = "{column.clean}"}}'
     if not column.edges:
         return f'"{column.type}"'
     edges = ", ".join(repr(edge).removesuffix(".0") for edge in column.edges)

@@ -1,13 +1,12 @@
 """One pass over a file: every class, and an even sample of the records."""
 
-import heapq
-import random
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from streamnb import limits
+from streamnb.checks.reservoir import Reservoir
 from streamnb.errors import InputError, quote
 from streamnb.fields.labels_seen import LabelsSeen
 from streamnb.fields.paths import lookup
@@ -54,10 +53,7 @@ def class_of(value: object) -> str:
 
 
 def draw(batches: Iterable[Records], label: str) -> Sample:
-    """Keep the records with the highest random priorities, so a sorted file is sampled fairly."""
-    sample, chance = Sample(), random.Random(0)
-    kept: list[tuple[float, int, bytes]] = []
-    size, floor = 0, 0.0
+    sample, kept = Sample(), Reservoir[bytes](SAMPLE_RECORDS, SAMPLE_BYTES)
     for records in batches:
         given = []
         for index, value in enumerate(records.values):
@@ -74,14 +70,9 @@ def draw(batches: Iterable[Records], label: str) -> Sample:
                 sample.bad += 1
                 problem = f"record {sample.records} has several labels, and an event takes one"
                 sample.first_problem = sample.first_problem or problem
-            if (priority := chance.random()) > floor:
-                heapq.heappush(kept, (priority, sample.records, value))
-                size += len(value)
-                while len(kept) > SAMPLE_RECORDS or size > SAMPLE_BYTES:
-                    floor, _, dropped = heapq.heappop(kept)
-                    size -= len(dropped)
+            kept.offer(sample.records, str(given[-1]), len(value), value)
         sample.count_labels(given, label)
-    for _, number, value in sorted(kept, key=lambda item: item[1]):
+    for number, value in kept.in_order():
         sample.numbers.append(number)
         sample.events.append(parse_object(value) or {})
     return sample

@@ -173,10 +173,11 @@ def test_a_table_without_a_header_is_told_to_name_its_columns(tmp_path, cells, l
     assert "--skip-rows" not in str(refusal.value)
 
 
-def test_a_column_can_earn_two_warnings(tmp_path):
+def test_a_column_can_earn_a_warning_and_a_check(tmp_path):
     rows = [f"{['paid', 'held'][n % 2]},{'ab'[n % 2]}" for n in range(60)]
-    warnings = proposal(tmp_path, ["state,label", *rows, "paid.,a"]).warnings
-    assert ["look alike" in warnings[0], "gives the label away" in warnings[1]] == [True, True]
+    found = proposal(tmp_path, ["state,label", *rows, "paid.,a"])
+    assert "look alike" in found.warnings[0]
+    assert "gives the label away" in found.checks[0].message
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def test_nested_fields_get_dotted_names(tmp_path):
     assert (config.feature_fields, config.events.label) == (["user.land"], "meta.y")
 
 
-def test_only_fields_that_give_the_label_away_are_warned_of(tmp_path):
+def test_only_fields_that_give_the_label_away_are_left_out(tmp_path):
     chance = random.Random(2)
     events = [
         {
@@ -130,8 +130,9 @@ def test_only_fields_that_give_the_label_away_are_warned_of(tmp_path):
         }
         for fraud in [False] * 290 + [True] * 10
     ]
-    warnings = from_events(tmp_path, events).warnings
-    assert [w.split(" gives the label away")[0] for w in warnings] == ["'outcome'", "'score'"]
+    proposal = from_events(tmp_path, events)
+    assert [check.fields for check in proposal.checks] == [["outcome"], ["score"], ["label"]]
+    assert parsed(proposal).feature_fields == ["telling", "usual"]
 
 
 def test_a_sorted_file_is_sampled_throughout_and_every_class_is_found(tmp_path, monkeypatch):
