@@ -20,7 +20,7 @@ class Retraction(Struct, forbid_unknown_fields=True):
     """Whose labels to withdraw."""
 
     labeler: Name
-    since: str | None = None
+    since: Name | None = None
     """Only those labelled from then, in ISO 8601."""
     dry_run: bool = False
 

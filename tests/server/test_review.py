@@ -192,6 +192,7 @@ def test_a_labeler_is_retracted_over_http_after_a_dry_run(desk):
     assert take(ask, answered=answered)["overruled"] == {}
     retract, counts = "/v1/review/retract", {"statements": 3, "removed": 2, "restored": 1}
     assert "ISO 8601" in ask(retract, {"labeler": "eve", "since": "noon"}, 422)["message"]
+    assert ask(retract, {"labeler": "eve", "since": " "}, 422)["reason"] == "malformed"
     assert ask(retract, {"labeler": "eve", "since": "2999-01-01"})["statements"] == 0
     for dry_run, spam, queued in ((True, 4, 0), (False, 1, 2)):
         told = ask(retract, {"labeler": "Eve", "dry_run": dry_run})

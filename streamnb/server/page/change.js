@@ -34,6 +34,7 @@ export function propose({ title, fields, verb, path, body, describe, done }) {
     count();
   };
   $("apply").onclick = async () => {
+    if (!form.reportValidity()) return; // A date that is half typed raises no input event.
     $("apply").disabled = $("change-fields").disabled = true;
     $("change-close").textContent = "Close";
     await fill($("counts"), () => run({ ...countedBody, dry_run: false }));
