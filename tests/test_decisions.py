@@ -90,16 +90,19 @@ def test_a_config_of_features_and_costs_beats_every_constant(public, tmp_path):
     assert scores.mean_loss < scores.baselines.best_constant.mean_loss < scores.plain.mean_loss
 
 
-def test_tenants_with_the_head_beat_either_alone(data_dir):
+def test_tenants_with_the_head_beat_either_alone_and_lose_little_by_hiding_rare_words(data_dir):
     tenants = {"tenants": {"field": "shop"}}
-    both, tenants_only, head_only = (
+    unhidden = {"tenants": {"field": "shop", "min_sharing": 1}}
+    both, tenants_only, head_only, sharing_all = (
         prequential(
             Dataset(
                 data_dir / "shops-zh.jsonl.gz",
                 Config.parse({"features": {"text": "text"}} | own),
                 ReadOptions(),
             )
-        ).scores.log_loss
-        for own in (tenants, tenants | {"model": {"weigh": False}}, {})
+        ).scores
+        for own in (tenants, tenants | {"model": {"weigh": False}}, {}, unhidden)
     )
-    assert both < min(tenants_only, head_only)
+    assert both.log_loss < min(tenants_only.log_loss, head_only.log_loss)
+    assert both.accuracy > sharing_all.accuracy - 0.005
+    assert tenants_only.shared_alone.accuracy == pytest.approx(0.888, abs=0.001)

@@ -281,7 +281,11 @@ def test_tenants_are_as_good_as_the_better_of_sharing_all_and_nothing(
         event["shop"] += f" {random.randrange(30)}" if change == "split" else ""
     (path := tmp_path / "shops.jsonl").write_text("\n".join(map(json.dumps, events)))
     config = Config.parse(
-        {"features": TEXT, "tenants": {"field": "shop"}, "model": {"weigh": False}}
+        {
+            "features": TEXT,
+            "tenants": {"field": "shop", "min_sharing": 1},
+            "model": {"weigh": False},
+        }
     )
     scores = prequential(Dataset(path, config, ReadOptions())).scores
     assert 100 * scores.accuracy >= with_tenants

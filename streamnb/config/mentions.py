@@ -45,6 +45,8 @@ def _class_names(config: Config) -> Iterator[tuple[Key, Collection[Any]]]:
     yield ("model", "classes"), model.classes or ()
     yield ("model", "prior"), model.prior if isinstance(model.prior, dict) else ()
     yield ("model", "descriptions"), model.descriptions
+    for tenant, texts in config.tenants.descriptions.items() if config.tenants else ():
+        yield ("tenants", "descriptions", tenant), texts
     own = config.tenants.loss.items() if config.tenants else ()
     for key, loss in [(("loss",), config.loss), *((("tenants", "loss", t), one) for t, one in own)]:
         rows = (loss or {}).items()

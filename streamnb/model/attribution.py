@@ -22,6 +22,8 @@ def shares_of(model: Model, inputs: Inputs, made: Predictions) -> Shares:
     places = {name: place for place, name in enumerate(made.classes)}
     first = np.array([places.get(name or "", 0) for name in made.predicted], np.int64)
     others = np.maximum(made.log_posterior, -1e308)
+    if made.known is not None:
+        others[~made.known] = -np.inf
     others[np.arange(len(first)), first] = -np.inf
     pairs = np.stack([first, others.argmax(axis=1)], axis=1)
 
@@ -29,7 +31,7 @@ def shares_of(model: Model, inputs: Inputs, made: Predictions) -> Shares:
     wholes, tokens = _parts(model, inputs, pairs, scope)
     own: dict[str | None, Floats] = {}
     if scope:
-        shared = _parts(model, inputs, pairs, None)[0] if scope.strength else {}
+        shared = _parts(model, inputs, pairs, scope.shared)[0] if scope.strength else {}
         with np.errstate(invalid="ignore"):
             named = inputs.names != ""
             own = {key: np.where(named, wholes[key] - shared.get(key, 0), 0) for key in wholes}
@@ -44,8 +46,8 @@ def _parts(model: Model, inputs: Inputs, pairs: Ints, scope: Scope | None) -> Pa
     weighed = (some := np.ones(len(inputs), np.bool_)) & weighed & model.context.weighed
     if scope and scope.known is not None:  # With no runner-up, nothing has had a say.
         some = scope.known.sum(axis=1) > 1
-    unnamed = inputs.names == "" if scope and not scope.strength else ~np.ones_like(some)
-    for own, events in ((scope, some & ~unnamed), (None, some & unnamed)):
+    unnamed = inputs.names == "" if scope and scope.is_alone else ~np.ones_like(some)
+    for own, events in ((scope, some & ~unnamed), (scope and scope.shared, some & unnamed)):
         if (events & ~weighed).any():
             _add_textbook(parts, model, inputs, pairs, own, events & ~weighed)
         if (events & weighed).any():
@@ -81,7 +83,7 @@ def _add_weighed(
     if scope and scope.strength:
         shared, own = np.split(weights, 2, axis=1)
         own = own * model.trust(scope)[:, None]
-        scopes = [(None, shared - own), (scope._replace(strength=0), own)]
+        scopes = [(scope.shared, shared - own), (scope._replace(strength=0), own)]
     for whose, weighed in scopes:
         start, level = 0, levelling(model.terms, inputs.columns, whose)
         for term, column in zip(model.terms, inputs.columns, strict=True):

@@ -26,28 +26,27 @@ def rivals(model: Model, inputs: Inputs) -> dict[str, Predictions]:
     """What simpler models over the same counts predict."""
     found = {}
     if model.context.weighed:
-        found["plain"] = model.posterior(inputs, textbook=True)
+        found["plain"] = decide(model, inputs, model.posterior(inputs, textbook=True))
     if model.tenants:
         unnamed = Inputs(inputs.columns, inputs.amounts, np.full(len(inputs), "", object))
-        found["shared_alone"] = model.posterior(unnamed)
-        found["each_alone"] = model.posterior(inputs, alone=True)
-    return {name: decide(model, inputs, posterior) for name, posterior in found.items()}
+        shared = model.posterior(unnamed, only="shared")
+        found["shared_alone"] = decide(model, inputs, shared, hides=False)
+        found["each_alone"] = decide(model, inputs, model.posterior(inputs, only="own"))
+    return found
 
 
-def decide(model: Model, inputs: Inputs, posterior: Posterior) -> Predictions:
+def decide(
+    model: Model, inputs: Inputs, posterior: Posterior, *, hides: bool = True
+) -> Predictions:
+    """With `hides`, an event is offered only the classes that reach its tenant."""
     classes, probabilities, known = model.classes, posterior.probabilities, None
     predicted = first_least(classes.listed, -probabilities)
     warming_up = np.zeros(len(inputs), np.bool_)
     warming_up.fill(classes.warming_up)
-    if model.tenants and not model.tenants.strength:
-        held = model.tenants.held(inputs.names)[:, classes.order]
-        held += (
-            classes.descriptions[classes.order]
-            if classes.declared and model.spec.descriptions
-            else 0
-        )
+    if hides and model.tenants and model.tenants.differ_in_classes:
+        held = model.tenants.within_reach(inputs.names)[:, classes.order]
         warming_up = (held >= max(classes.min_labels, not classes.declared)).sum(axis=1) < 2
-        if not classes.declared:
+        if not (classes.declared or held.all()):
             probabilities *= (known := held > 0)
             for event in np.flatnonzero(~known.any(axis=1)).tolist():
                 predicted[event] = None

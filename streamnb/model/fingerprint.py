@@ -37,6 +37,10 @@ def config_hash(spec: ModelSpec) -> str:
     model |= {"weigh": True} if spec.model.is_weighed else {}
     own = sorted(spec.tenants.loss.items()) if spec.tenants else []
     losses = [_costs(spec.loss or {}), *((name, _costs(table)) for name, table in own)]
+    if spec.tenants and spec.tenants.min_sharing > 1:
+        model["min_sharing"] = spec.tenants.min_sharing
+    if spec.tenants and spec.tenants.descriptions:
+        model["tenants' descriptions"] = spec.tenants.descriptions
     text = msgspec.json.encode([fingerprint(spec), model, *losses], order="sorted")
     return hashlib.sha256(text).hexdigest()[:12]
 

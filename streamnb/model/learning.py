@@ -132,12 +132,16 @@ def add_pairs(
         sources.append((places, classes.order, model.evidence_for_pairs(inputs.take(places))))
     is_apart = tenants and not tenants.strength
     held: Any = tenants.held(inputs.names) if tenants and is_apart else classes.labels[None]
+    differ = tenants and tenants.differ_in_classes and not classes.declared
+    reach = tenants.within_reach(inputs.names) if tenants and differ else None
     for places, slots, evidence in sources:
         if len(slots) > 1 and (rows := [at for at, place in enumerate(places) if place in offers]):
             own = [places[at] for at in rows]
             columns = dict(zip(slots.tolist(), range(len(slots)), strict=True))
             labels = np.array([columns.get(classes.slot(events.labels[at]), -1) for at in own])
-            known = held[own][:, slots] > 0 if is_apart and not classes.declared else None
+            known = None if reach is None else reach[own][:, slots] > 0
+            if known is not None:  # A class that is new to its tenant was not among the answers.
+                labels[~known[range(len(own)), labels]] = -1
             for place, leads in zip(own, leads_of(evidence[rows], labels, known), strict=True):
                 offers[place][1].leads = leads
     patience = math.inf if in_runs else 10 if model.spec.model.recent else 1

@@ -8,7 +8,8 @@ P(c|x) ∝ P(c) · Π P(x_f|c) over the features' own terms.
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from typing import Any
+from itertools import chain
+from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct, structs
@@ -26,6 +27,7 @@ from streamnb.model.risk import LossMatrix, ZeroOneLoss
 from streamnb.model.spec import ModelSpec
 from streamnb.model.tables.arrays import Bools, Bytes, Floats, Ints, Singles
 from streamnb.model.tables.classes import WEIGHT, Classes, class_key
+from streamnb.model.tables.descriptions import OwnDescriptions
 from streamnb.model.tables.moments import Moments
 from streamnb.model.tables.scoped import Added
 from streamnb.model.tables.scopes import Scope, scope_of
@@ -40,6 +42,9 @@ _MOST_CELLS, _FEW = 1 << 21, 8
 _MOST_FACTORS = 10
 """The textbook's overconfidence grows with each value and token. Its examples have fewer."""
 _CALIBRATION = [Output("", "squashed sum", "base"), Output("", "sum", "extra")]
+
+Only = Literal["own", "shared"] | None
+"""For a comparison: each tenant's own counts alone, or the shared ones with nothing hidden."""
 
 
 class Posterior(Struct, gc=False):
@@ -60,11 +65,14 @@ class Model:
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec, section = spec, spec.model
+        own = spec.tenants.descriptions if spec.tenants else {}
+        described = chain(*own.values(), spec.descriptions)
         self.classes = classes = Classes(
-            spec.classes or (), section.min_labels, section.half_life, spec.descriptions
+            spec.classes or (), section.min_labels, section.half_life, described
         )
         classes.scoped = bool(spec.tenants)
         self.context = Context(classes, section.alpha, section.is_weighed)
+        self.context.own_descriptions = OwnDescriptions(classes, own)
         self.context.shares = not spec.tenants or spec.tenants.shared
         self.likelihoods: list[Likelihood[Any, Any]] = terms_of(spec.features, self.context)
         self.features = [name for term in self.likelihoods for name in term.specs]
@@ -73,7 +81,7 @@ class Model:
         self.prior = Prior(section.prior, self.context)
         self.terms = [*self.likelihoods, *self.derived, self.prior]
         self.meanings = [term for term in self.derived if isinstance(term, Meaning)]
-        self.tenants = Tenants(spec.tenants, classes) if spec.tenants else None
+        self.tenants = Tenants(spec, self.context) if spec.tenants else None
         self.tables = [table for term in self.terms for table in term.tables]
         self.tables += self.tenants.tables if self.tenants else []
         self.loss = (ZeroOneLoss if spec.classes_are_actions else LossMatrix)(classes, spec)
@@ -163,18 +171,18 @@ class Model:
             term.learn(column, added)
 
     def posterior(
-        self, inputs: Inputs, *, keep: bool = False, textbook: bool = False, alone: bool = False
+        self, inputs: Inputs, *, keep: bool = False, textbook: bool = False, only: Only = None
     ) -> Posterior:
         """The head's answer where it has weights, and else the textbook's.
 
-        With `keep` the evidence is kept, and with `alone` no tenant draws on the shared counts.
+        With `keep` the evidence is kept.
         """
         if len(inputs) <= _FEW or len(split := self.split(inputs)) == 1:
-            scope = self.scope(inputs, alone)
+            scope = self.scope(inputs, only)
             if self.has_head and not textbook:
                 return self._weighed(inputs, scope, keep)
             return self.textbook(inputs, scope)
-        parts = [self.posterior(part, keep=keep, textbook=textbook, alone=alone) for part in split]
+        parts = [self.posterior(part, keep=keep, textbook=textbook, only=only) for part in split]
         logs, probabilities, lookups, *rest = zip(*map(structs.astuple, parts), strict=True)
         sums: Any = [one[0] if one[0] is None else sum(one) for one in zip(*lookups, strict=True)]
         kept: Any = [None if some[0] is None else np.concatenate(some) for some in rest]
@@ -240,6 +248,9 @@ class Model:
         if not self.earlier.calibrates:
             return plain
         probabilities = self.earlier.calibrated(plain.logs, self.classes.order)
+        if scope and scope.known is not None:
+            probabilities *= scope.known[:, self.classes.order]
+            probabilities /= np.maximum(probabilities.sum(axis=1, keepdims=True), 1e-300)
         logs = np.log(np.maximum(probabilities, 1e-300))
         return structs.replace(plain, logs=logs, probabilities=probabilities)
 
@@ -262,7 +273,7 @@ class Model:
 
     def evidence(self, inputs: Inputs, scope: Scope | None) -> tuple[Floats, list[Ints | None]]:
         """(events, outputs, listed classes): what the head weighs. Then the lookups."""
-        logs, lookups = self._gather(inputs, None if scope and scope.strength else scope)
+        logs, lookups = self._gather(inputs, scope.shared if scope and scope.strength else scope)
         if not self.context.weighed:
             total, _, lookups, *_ = structs.astuple(self.textbook(inputs, scope, observed=True))
             gaps = np.maximum(total - total.max(axis=1, keepdims=True, initial=-1e300), -WIDEST_GAP)
@@ -291,8 +302,10 @@ class Model:
         held = scope.weights.sum(axis=1)
         return np.asarray(held / (held + scope.strength))
 
-    def scope(self, inputs: Inputs, alone: bool = False) -> Scope | None:
-        return self.tenants.scope(inputs.names, alone=alone) if self.tenants else None
+    def scope(self, inputs: Inputs, only: Only = None) -> Scope | None:
+        if not self.tenants or only == "shared":
+            return None
+        return self.tenants.scope(inputs.names, alone=only == "own")
 
     def scopes(self, inputs: Inputs) -> Bytes | None:
         return self.tenants.scopes(inputs.names) if self.tenants else None
@@ -335,6 +348,7 @@ class Model:
 def _in_scope(score: Any, column: Any, inputs: Inputs, scope: Scope | None) -> Evidence:
     """Where tenants stand alone, an event that names none is scored by the shared counts."""
     evidence: Evidence = score(column, scope)
-    if scope and not scope.strength and len(unnamed := np.flatnonzero(inputs.names == "")):
-        evidence.logs[unnamed] = score(column[unnamed], None).logs
+    if scope and scope.is_alone and len(unnamed := np.flatnonzero(inputs.names == "")):
+        shared = scope.shared and scope.shared.take(unnamed)
+        evidence.logs[unnamed] = score(column[unnamed], shared).logs
     return evidence

@@ -37,7 +37,7 @@ class Predictions(Struct):
     evidence: Singles | None = None
     """See `Posterior`."""
     known: Bools | None = None
-    """(events, classes): where tenants share nothing, the classes that each event's has."""
+    """(events, classes): the classes that reach each event's tenant, unless all of them do."""
     reasons: list[list[Reason]] = []
     """For each event, if they were asked for."""
     shares: Floats | None = None

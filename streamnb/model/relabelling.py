@@ -118,8 +118,10 @@ def follow_in_spec(spec: ModelSpec, change: ClassChange) -> ModelSpec:
         model["prior"] = {name: prior[name] / (sum(prior.values()) or 1) for name in prior}
     if spec.classes_are_actions and class_key(model.get("fallback") or "") in change.keys:
         model["fallback"] = new or None
-    tenants = (settings.get("tenants") or {}).get("loss", {})
-    for loss in (settings.get("loss") or {}, *tenants.values()):
+    tenants = settings.get("tenants") or {}
+    for tenant, texts in (described := tenants.get("descriptions", {})).items():
+        described[tenant] = followed(texts)
+    for loss in (settings.get("loss") or {}, *tenants.get("loss", {}).values()):
         loss |= {action: followed(row) for action, row in loss.items() if isinstance(row, dict)}
     return spec if settings == spec.settings() else ModelSpec.parse(settings)
 

@@ -83,15 +83,20 @@ def cells(loss: Loss, classes: Iterable[str] = ("",)) -> list[tuple[str, str, Co
     ]
 
 
+_Tenant = Annotated[str, BeforeValidator(as_text), Field(min_length=1)]
+
+
 class TenantsSection(Options):
     """The config's `[tenants]`."""
 
     field: Annotated[str, Field(min_length=1)]
     strength: Annotated[float, Field(ge=1e-6, le=1e15)] = 100.0
     shared: bool = True
+    min_sharing: Annotated[int, Field(ge=1)] = 2
     max: Annotated[int, Field(ge=1)] = 100_000
     scoped_ids: bool = True
-    loss: dict[Annotated[str, BeforeValidator(as_text), Field(min_length=1)], Loss] = {}
+    loss: dict[_Tenant, Loss] = {}
+    descriptions: dict[_Tenant, dict[Name, Name]] = {}
 
 
 class ModelSpec(Options):
@@ -201,12 +206,19 @@ class ModelSpec(Options):
 
     @model_validator(mode="after")
     def _check_descriptions(self) -> Self:
-        if len(distinct(list(self.model.descriptions))) > limits.CLASSES:
-            raise ValueError(f"model.descriptions: a model has at most {limits.CLASSES:,} classes")
-        for name in self.model.descriptions:
-            self.check_class("model.descriptions", name)
-            if not self.encoders:
-                raise ValueError("model.descriptions needs a text feature with an `encoder`")
+        own = self.tenants.descriptions.items() if self.tenants else ()
+        tables = {f"tenants.descriptions.{tenant}": texts for tenant, texts in own}
+        described = set[str]()
+        for key, texts in {"model.descriptions": self.model.descriptions, **tables}.items():
+            described |= (names := set(map(canonical, texts)))
+            if len(names) < len(texts):
+                raise ValueError(f"{key}: a class is given twice")
+            if len(described) > limits.CLASSES:
+                raise ValueError(f"{key}: a model has at most {limits.CLASSES:,} classes")
+            if texts and not self.encoders:
+                raise ValueError(f"{key} needs a text feature with an `encoder`")
+            for name in texts:
+                self.check_class(key, name)
         return self
 
     def check_action(self, key: str, action: str) -> None:

@@ -30,6 +30,9 @@ class Replica(State):
         """The state of the store that this is a copy of; None until it is loaded."""
         self.epoch_is_stale = False
         """The store has lost writes, so model versions may repeat until the epoch is renewed."""
+        self.has_recounted = False
+        """Whether it has worked out what its tenants share, which the store still lacks."""
+        self._recounted_retired: list[Term[Any, Any]] = []
         self.lazy = config.store.read == "lazy"
         self._uncommitted: dict[str, list[bytes]] = {}
         self._sample_at: Head | None = None
@@ -50,7 +53,7 @@ class Replica(State):
 
     def sync(self, *inputs: Inputs) -> None:
         """Come up to the store's head, ready to learn or score these inputs."""
-        format_1 = self.schema.format_1
+        format_1, tenants = self.schema.format_1, self.model.tenants
         if self.lazy:
             asked = inputs or (self.model.read([], {}),)
             self._start_afresh(wanted := self._needs(asked))
@@ -60,6 +63,13 @@ class Replica(State):
         else:
             self._catch_up()
         self.schema.adopt()
+        if tenants and tenants.needs_recount and self.lazy:
+            whole = dict.fromkeys(name for table in self.model.tables for name in table.names)
+            self._start_afresh({**wanted, **whole})
+        if tenants and tenants.needs_recount:
+            self.fetch(retired := self.schema.retired(), None)  # They may return to the config.
+            tenants.recount([*self.model.terms, *retired])
+            self.has_recounted, self._recounted_retired = True, retired
         if inputs and format_1 != self.schema.format_1:
             raise ConflictError("the model was replaced by one that reads events differently")
 
@@ -93,14 +103,16 @@ class Replica(State):
 
     def take_changes(self) -> Tables:
         """The rows that have changed here. Unless `committed` follows, `sync` undoes them."""
-        tables = {name: rows for part in self._parts for name, rows in part.changes().items()}
+        retired, self._recounted_retired = self._recounted_retired * self.has_recounted, []
+        parts = [*self._parts, *(table for term in retired for table in term.tables)]
+        tables = {name: rows for part in parts for name, rows in part.changes().items()}
         for name, rows in tables.items():
             self._uncommitted.setdefault(name, []).extend(rows)
         return tables
 
     def committed(self, head: Head) -> None:
         self.head, self.epoch_is_stale, self._uncommitted = head, False, {}
-        self._sample_at = head
+        self._sample_at, self.has_recounted = head, False
 
     def _catch_up(self) -> None:
         # The log holds whole rows. So rows read at any time after a head, followed by the log from
@@ -145,7 +157,7 @@ class Replica(State):
             raise emptied(self.store, "though this worker had a model from it")
         if before and before.epoch == head.epoch and before.sequence > head.sequence:
             self.epoch_is_stale = True
-        self.is_whole = False
+        self.is_whole = self.has_recounted = False
         for table in self.model.tables:
             table.clear()
         self.load(tables)
@@ -153,6 +165,9 @@ class Replica(State):
 
     def _follow(self) -> None:
         for entry in self.store.follow(self.head) if self.head else ():
+            if self.has_recounted and self.model.tenants:  # The recount lacks these rows.
+                self.model.tenants.discard_recount(self.model.terms)
+                self.has_recounted = False
             self.load(entry.rows)
             self.head = entry.head
 

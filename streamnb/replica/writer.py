@@ -38,6 +38,8 @@ class Writer:
             with suppress(ConflictError):  # Another worker was first.
                 self._store.commit(None, Head.first(), self.replica.take_changes(), NO_EDIT, {})
         self.replica.sync()
+        if self.replica.has_recounted:
+            self.change(lambda: None)
 
     @contextmanager
     def transaction(self, *inputs: Inputs) -> Iterator[None]:
@@ -49,6 +51,8 @@ class Writer:
             try:
                 self.replica.sync(*inputs)
                 self.replica.sync_sample()
+                if self.replica.has_recounted:  # The block may read these rows from the store.
+                    self.commit()
                 yield
             except BaseException:
                 self.replica.take_changes()

@@ -159,4 +159,6 @@ def read_model(snapshot: Snapshot, spec: ModelSpec | None = None) -> State:
             tables[table] |= rows
     state.load(dict(tables))
     state.schema.adopt()
+    if (tenants := state.model.tenants) and tenants.needs_recount:
+        tenants.recount(state.model.terms)
     return state

@@ -92,8 +92,8 @@ class Policy:
         for record, at in part.places.items():
             if (decision := made.decisions[at]) is None or decision in self._reviewing:
                 saving, is_warming = part.regrets[at], bool(made.warming_up[at])
-                if others and not is_warming:
-                    instead[record] = min(others, key=partial(part.risk, at))
+                if not is_warming and (offered := part.offered(at, others)):
+                    instead[record] = min(offered, key=partial(part.risk, at))
                     saving = part.risk(at, instead[record]) - part.risk(at, decision)
                 is_owed = self._is_owed(decision, is_warming)
                 asking[record] = Referral("decision", part.regrets[at], is_owed), saving
@@ -215,6 +215,13 @@ class _Part(NamedTuple):
     """By record, for those that are to be published: its place among the predictions."""
     regrets: list[float]
     referrals: Referrals
+
+    def offered(self, place: int, actions: list[str]) -> list[str]:
+        """These actions, less the classes that do not reach an event's tenant."""
+        if self.made.known is None:
+            return actions
+        hidden = set(compress(self.made.classes, ~self.made.known[place]))
+        return [action for action in actions if action not in hidden]
 
     def risk(self, place: int, action: str | None) -> float:
         """An action that is not in the loss matrix, as a fallback may be, risks 1."""

@@ -10,6 +10,7 @@ from streamnb import Classifier
 from tests.formats.record import generated
 from tests.formats.released import FORMAT_1, FORMAT_2, Released
 from tests.formats.test_format_1 import write
+from tests.model import test_sharing as sharing
 
 pytestmark = pytest.mark.slow
 
@@ -67,6 +68,8 @@ def test_a_store_and_a_snapshot(streamnb, redis_url, kind):
     )
     then = [pytest.approx(row, abs=1e-9) for row in chances(said)]
     assert len(then) == 100
+    if kind == "tenants":  # This is the changelog's upgrade step.
+        Path("streamnb.toml").write_text(f"tenants.min_sharing = 1\n{config}")
 
     streamnb("import", "old.jsonl", *(imported := ("--store", "sqlite:///imported.db")))
     for store in ((), on_redis, imported):
@@ -88,6 +91,25 @@ def test_a_store_and_a_snapshot(streamnb, redis_url, kind):
     (fresh := Classifier.from_config("plain.toml")).learn_many(new, [one["label"] for one in new])
     expected = [pytest.approx(row, abs=1e-9) for row in fresh.predict_proba_many(probes)]
     assert Classifier.load("left.jsonl", "plain.toml").predict_proba_many(probes) == expected
+
+
+def test_what_the_tenants_of_format_2_share_is_worked_out(streamnb):
+    Path("streamnb.toml").write_text(
+        f'tenants = {{field = "account", strength = {sharing.STRENGTH}}}\n'
+        'features = {text = "text", plan = "categorical"}\n[feedback]\n'
+    )
+    events, probes = sharing.tickets(Random(0), 60), sharing.tickets(Random(1), 20)
+    Released(FORMAT_2).run_all(["run", "--input", write("old.jsonl", events)], ["export", "copy"])
+    expected = [sharing.by_formula(events, probe) for probe in probes]
+    assert Classifier.load("copy", "streamnb.toml").predict_proba_many(probes) == expected
+    assert chances(streamnb("explain", write("probes.jsonl", probes), "--json").out) == expected
+
+    undone = [{"id": e["id"], "account": e["account"], "retract": True} for e in events[:25]]
+    streamnb("run", "--input", write("undo.jsonl", undone))
+    streamnb("erase", "--tenant", "q")
+    left = [event for event in events[25:] if event["account"] != "q"]
+    expected = [sharing.by_formula(left, probe) for probe in probes]
+    assert chances(streamnb("explain", "probes.jsonl", "--json").out) == expected
 
 
 def test_a_worker_of_format_2_stops_and_says_so(streamnb):

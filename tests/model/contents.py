@@ -1,5 +1,7 @@
 """All that a model has counted, by class name and as of now, to hold against another model's."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -26,7 +28,7 @@ def contents(model, products):
         if isinstance(table, Scatters):
             found |= _vectors(table, names, products)
         elif table not in pooled or products:
-            has_classes = table not in pooled and "-sizes/" not in table.names[0]
+            has_classes = table not in pooled and not re.search("-(sizes|users)/", table.names[0])
             found |= _cells(table, names if has_classes else [""] * len(names))
     return found
 

@@ -59,7 +59,7 @@ def test_counts_follow_the_formula():
             prior * chance(label, "t", "a") ** 2 * chance(label, "t", "e") * chance(label, "c", "y")
         )
 
-    model = trained({"t": "text", "c": "categorical"}, events, {"strength": s})
+    model = trained({"t": "text", "c": "categorical"}, events, {"strength": s, "min_sharing": 1})
     found = model.predict_proba_one({"account": "p", "t": "a e a unknown", "c": "y"})
     assert found["m"] == pytest.approx(joint("m") / (joint("m") + joint("n")))
 
@@ -106,7 +106,7 @@ def test_moments_are_merged_with_so_many_shared_observations(kind):
 def test_a_new_tenant_and_an_event_with_none_get_the_shared_answer(kind, options):
     events, features = accounts(kind), features_of(kind)
     model, plain = (
-        trained(features, events, {"max": 9}, **options),
+        trained(features, events, {"min_sharing": 1}, **options),
         trained(features, events, **options),
     )
     for account in ("new", None):

@@ -74,7 +74,7 @@ def example(schema, document, mark, number, name=""):
 
 @pytest.mark.parametrize("scoped_ids", [True, False])
 def test_no_route_of_the_document_shows_or_changes_another_tenants_data(start, scoped_ids):
-    own, other = two_tenants(start, scoped_ids=scoped_ids, shared=False)
+    own, other = two_tenants(start, scoped_ids=scoped_ids)
     validate(document := own.document)
     before, answered, given = all_of(other, "secret"), set(), set()
     operations = [(path, one) for path, part in document["paths"].items() for one in part.values()]

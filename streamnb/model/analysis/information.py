@@ -83,7 +83,11 @@ def overview(model: Model, epoch: str, tenant: str | None = None) -> Overview:
 
 def _of_tenant(model: Model, tenant: str) -> Model:
     assert model.tenants, "only a model with tenants has any"
-    alone = Model(model.spec)
+    section: Any = model.spec.tenants
+    own = section.model_copy(
+        update={"descriptions": {tenant: section.descriptions.get(tenant, {})}}
+    )
+    alone = Model(model.spec.model_copy(update={"tenants": own}))
     alone.classes.load(model.classes.emptied())
     alone.classes.add_totals(*model.tenants.totals(scope_of(tenant)))
     alone.classes.version = model.classes.version

@@ -212,7 +212,8 @@ class Classes:
         self.labels += labels
         self.weights = np.where(self.labels > 0, np.maximum(self.weights + weights, 0), 0)
         self.version += int(np.abs(labels).sum())
-        for slot in np.flatnonzero(self.labels == 0) if not self.declared else ():
+        unused = np.flatnonzero(self.labels + self.descriptions == 0)
+        for slot in unused if not self.declared else ():
             del self._slots[class_key(self.names[slot])]
             self.names[slot] = f"(erased {self.version} {slot})"
         self._changed = True

@@ -1,7 +1,7 @@
 """How often each key came with each class."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,10 @@ class Lookup(Struct, gc=False):
         """(keys, slots): the counts as of now."""
         return _dense(self.table, self.cells, self.rows, self.slots, self.now, self.rate)
 
+    def sums(self) -> Floats:
+        """For each key, its count over all slots as it was last stored, before any decay."""
+        return _dense(self.table, self.cells, self.rows, 1, 0, 0.0)[:, 0]
+
     def nonzero(self) -> tuple[Ints, Ints, Floats]:
         """The counts as of now, each with the place of its key and its slot."""
         found = np.flatnonzero(self.rows >= 0)
@@ -63,6 +67,8 @@ class Counts(Table):
         self._limits = {place: most for place, most in enumerate(limits.values()) if most}
         self._least_limit = min(self._limits.values(), default=math.inf)
         self._work = 0
+        self.on_resize: Callable[[Keys, int], None] | None = None
+        """It is told of keys that get their first count, with 1, or lose their last, with −1."""
 
     @property
     def sizes(self) -> Floats:
@@ -93,6 +99,11 @@ class Counts(Table):
         self._widen(classes.slots)
         given = (keys.data, keys.spans, keys.offsets), labels, self.summaries
         largest = self._update(_add, len(keys.spans), *given, classes.now, classes.rate)
+        if self.on_resize:
+            growth = self._found[1, : len(keys.spans)]
+            for sign in (1, -1):
+                if len(changed := np.flatnonzero(growth == sign)):
+                    self.on_resize(keys.only(changed), sign)
         # A pass over the table waits until as much work was done, so it adds a constant to each.
         self._work += len(keys.spans) + len(labels)
         has_decayed = classes.rate and self._work >= self.vocabulary.size
@@ -133,10 +144,18 @@ class Counts(Table):
             slots = np.concatenate([np.full(len(slots), target), slots])
         self.add_each(self.vocabulary.keys(rows), slots, amounts, self.classes.clock)
 
+    def tally(self, keys: Keys, amount: int) -> None:
+        """Add the same amount to each key's count in the first slot, in a table of no classes."""
+        features, spans = len(self.names), keys.spans
+        owners = keys.data[spans[:, 0]] * (features > 1)
+        offsets = np.concatenate([[0], np.bincount(owners, minlength=features).cumsum()])
+        by_feature = spans[np.argsort(owners, kind="stable")]
+        as_one_event = Keys(keys.data, by_feature, offsets, np.ones((1, features), np.bool_))
+        self.add(as_one_event, np.array([[0.0, amount, 0]]))
+
     def has(self, keys: Keys) -> Bools:
         """For each key, whether any class has a count of it."""
-        matrix = self.matrix
-        return _dense(matrix.rows, matrix.cells, self.vocabulary.find(keys), 1, 0, 0.0)[:, 0] > 0
+        return self.look_up(keys).sums() > 0
 
     def _prune(self, feature: int, limit: int) -> None:
         rows = self.filled(feature)
@@ -155,6 +174,8 @@ class Counts(Table):
             summary[PRUNED] += removals
             self.revision += 1
             self._touched += [rows[rarest]] * self.tracked
+            if self.on_resize:
+                self.on_resize(self.vocabulary.keys(rows[rarest]), -1)
 
 
 @kernel
@@ -189,7 +210,10 @@ def _plus(count: float, weight: float) -> float:
 def _add(
     room: Room, keys: Any, labels: Labels, summaries: Floats, clock: int, rate: float
 ) -> tuple[Placed, int, float]:
-    """Count in place, as `Table._update` expects. Its result is the size of the largest feature."""
+    """Count in place, as `Table._update` expects. Its result is the size of the largest feature.
+
+    Each key's place in its row gives way to what the key has added to the table's size.
+    """
     (data, spans, offsets), (_, (table, cells, _), found, _) = keys, room
     placed = place(room, data, spans, offsets, labels)
     if placed[2][1] < len(spans):
@@ -211,11 +235,12 @@ def _add(
                 prefetch(cells, table[rows[min(key + AHEAD, last)], START], SLOT)
                 row = rows[key]
                 start, length = table[row, START], table[row, LENGTH]
-                cell = start + places[key]
+                cell, places[key] = start + places[key], 0
                 if weight < 0 and table[row, BORN] > tick:
                     continue
                 if not cells[cell, VALUE] and _is_empty(cells, start, length):
                     summary[SIZE] += 1
+                    places[key] += 1
                     table[row, BORN] = tick if summary[PRUNED] else 0
                 if table[row, STAMP] != now:
                     decay = 2.0 ** ((table[row, STAMP] - now) * rate)
@@ -227,6 +252,7 @@ def _add(
                 summary[total] = _plus(summary[total], cells[cell, VALUE] - before)
                 if not cells[cell, VALUE] and _is_empty(cells, start, length):
                     summary[SIZE] -= 1
+                    places[key] -= 1
                     table[row, STAMP] = table[row, BORN] = 0
         largest = max(largest, summary[SIZE])
     return placed, len(spans), largest

@@ -9,17 +9,16 @@ from typing import Any, Literal, Self
 import numpy as np
 from msgspec import Struct, structs
 
-from streamnb.model.tables.arrays import Bytes, Floats, Ints, kernel
+from streamnb.model.tables.arrays import Bools, Bytes, Floats, Ints
 from streamnb.model.tables.classes import CLASS, TICK, WEIGHT, Classes, Labels, with_rate
 from streamnb.model.tables.counts import Counts, Lookup
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.moments import Merged, Moments
 from streamnb.model.tables.outliers import outliers
-from streamnb.model.tables.scopes import WIDTH, Scope, as_keys, rows_of, scoped
-from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE
+from streamnb.model.tables.scopes import WIDTH, Scope, as_keys, rows_of, scoped, unscoped
+from streamnb.model.tables.sharing import Sharing
 from streamnb.model.tables.stored import Wanted
 from streamnb.model.tables.table import AS_OF, SIZE, TOTALS, Table
-from streamnb.model.tables.vocabulary import Vocabulary
 
 ONLY_DECAYED = 10**15
 """As a limit: nothing is removed for being rare, or a tenant could no longer be erased exactly."""
@@ -38,6 +37,8 @@ class Added(Struct, gc=False):
     scopes: Bytes = np.empty((0, WIDTH), np.uint8)
     weights: Floats | None = None
     """The labels' own weights, before any decay."""
+    public: Ints = np.empty(0, np.int64)
+    """Under `[tenants]`, the events whose labels are no tenant's, and so reach them all."""
 
 
 class ScopedCounts:
@@ -54,23 +55,20 @@ class ScopedCounts:
         self._totals = Counts(classes, f"{name}-totals", kept)
         self._sizes = Counts(with_rate(classes, 0), f"{name}-sizes", dict.fromkeys(limits))
         self._by_tenant = [self._own, self._totals, *[self._sizes] * sizes] * classes.scoped
-        self.tables: list[Table] = [self.shared, *self._by_tenant]
+        self.sharing = Sharing(classes, name, limits)
+        self._by_key = [self.shared, *self.sharing.tables * classes.scoped]
+        self.tables: list[Table] = [*self._by_key, *self._by_tenant]
+        self._own.on_resize = self._note_use
 
     def add(self, keys: Keys, added: Added) -> None:
         self.shared.add(keys, added.labels)
         if added.owned is None:
             return
+        if len(added.public):
+            self.sharing.public.add(keys[added.public], added.labels[added.public])
         keys, labels = scoped(self._own, keys[added.owned], added.scopes), added.labels[added.owned]
         wholes = as_keys(added.scopes, features := len(self._own.names))
-        if self._sizes in self._by_tenant:
-            first = np.unique(Vocabulary().add(keys), return_index=True)[1]
-            before = self._own.has(once := keys.only(first))
-            self._own.add(keys, labels)
-            changed = np.flatnonzero(growth := self._own.has(once).astype(np.float64) - before)
-            owners = wholes.only(keys.values()[first[changed]])
-            self._sizes.add_each(owners, 0 * changed, growth[changed], 0)
-        else:
-            self._own.add(keys, labels)
+        self._own.add(keys, labels)
         values = np.flatnonzero(lengths := np.diff(keys.offsets))
         own = labels[values // features]
         amounts, slots = own[:, WEIGHT] * lengths[values], own[:, CLASS].astype(np.int64)
@@ -84,6 +82,12 @@ class ScopedCounts:
         if scope is None:
             return self.shared.look_up(keys)
         own = self._own.look_up(scoped(self._own, keys, scope.tenants))
+        if scope.is_shared:
+            shared, none = self.shared.look_up(keys), np.zeros((1, own.slots))
+            seen = self.sharing.seen(keys, shared, own, scope.min_sharing, none)
+            seen.summaries = shared.summaries[:, : TOTALS + own.slots].copy()
+            seen.summaries[:, AS_OF], seen.summaries[:, TOTALS:] = own.now, shared.totals()
+            return seen
         wholes = as_keys(scope.tenants, features := len(self._own.names))
         summaries = np.zeros((len(wholes.spans), TOTALS + own.slots))
         summaries[:, AS_OF], summaries[:, TOTALS:] = own.now, self._totals.look_up(wholes).dense()
@@ -94,12 +98,14 @@ class ScopedCounts:
         by_feature = summaries.reshape(-1, features, TOTALS + own.slots)
         by_feature[:, :, TOTALS:] = shared.totals() + boost * by_feature[:, :, TOTALS:]
         by_feature[:, :, SIZE] = self.shared.sizes
-        table, cells = _added(structs.astuple(shared), structs.astuple(own), keys.offsets, boost)
-        return Lookup(table, cells, np.arange(len(table)), summaries, own.slots, own.now, 0.0)
+        seen = self.sharing.seen(keys, shared, own, scope.min_sharing, boost)
+        return structs.replace(seen, summaries=summaries)
 
     def wanted(self, keys: Keys, scopes: Bytes | None) -> Wanted:
         """The stored rows that adding or reading these keys needs."""
-        wanted = dict(self.shared.wanted(keys.to_bytes()))
+        wanted, given = dict[str, Any](), keys.to_bytes()
+        for table in self._by_key:
+            wanted |= table.wanted(given)
         if scopes is None:
             return wanted
         for table in self._by_tenant:
@@ -118,6 +124,16 @@ class ScopedCounts:
         for table in self._by_tenant:
             drop_rows(table, scope)
 
+    def recount_sharing(self, public_slots: Bools) -> None:
+        self.sharing.recount(self.shared, self._own, public_slots)
+
+    def _note_use(self, keys: Keys, sign: int) -> None:
+        """Count the keys that tenants have begun, or have ceased, to have counts of."""
+        self.sharing.users.tally(unscoped(self._own, keys), sign)
+        if self._sizes in self._by_tenant:
+            wholes = keys.spans[:, :1] + np.array([0, len(self._own.prefixes[0]) + WIDTH])
+            self._sizes.tally(structs.replace(keys, spans=wholes), sign)
+
     def move(self, sources: list[int], target: int | None, scope: str) -> None:
         """Give some slots' counts to another, or with None to none: all, or just a tenant's."""
         rows = rows_in(own := self._own, scope)
@@ -125,14 +141,10 @@ class ScopedCounts:
             shared = self.shared.vocabulary.find(rows_of(own, scope)[1])
             self.shared.move(shared, sources, target, own.at(rows))
         else:
-            self.shared.move(self.shared.filled(), sources, target)
-        keys = own.vocabulary.keys(rows)
+            for table in (self.shared, self.sharing.public):
+                table.move(table.filled(), sources, target)
         own.move(rows, sources, target)
         self._totals.move(rows_in(self._totals, scope), sources, target)
-        if self._sizes in self._by_tenant:
-            gone = keys.only(np.flatnonzero(~own.has(keys))).to_bytes()
-            owners = Keys.of([key[: len(own.prefixes[0]) + WIDTH] for key in gone])
-            self._sizes.add_each(owners, np.zeros(len(gone), np.int64), -np.ones(len(gone)), 0)
 
 
 def rows_in(table: Table, scope: str) -> Ints:
@@ -173,7 +185,7 @@ class ScopedMoments:
         The shared ones are the same object until they change.
         """
         shared, classes = self.shared, self.shared.classes
-        if scope is not None:
+        if scope is not None and not scope.is_shared:
             rows, groups = self._rows(scope.tenants)
             return self._merge(self._own, rows, values), groups
         state = shared.revision, classes.now * bool(classes.rate), classes.slots
@@ -232,29 +244,3 @@ class ScopedMoments:
 
 
 Counted = list[ScopedCounts | ScopedMoments]
-
-
-@kernel
-def _added(shared: Any, own: Any, offsets: Ints, boost: Floats) -> tuple[Ints, Floats]:
-    """A row for each key, as `SparseRows` has them, with shared + boost · own as of now."""
-    most = 1
-    for theirs, _, rows, _, _, _, _ in (shared, own):
-        for row in rows:
-            most += theirs[row, LENGTH] if row >= 0 else 0
-    table, cells = np.zeros((len(rows), 4), np.int64), np.zeros((most, 2))
-    used, places = 0, np.full(boost.shape[1], -1)
-    for value in range(len(offsets) - 1):
-        for key in range(offsets[value], offsets[value + 1]):
-            table[key, START] = first = used
-            for is_own, (theirs, pool, rows, _, _, now, rate) in enumerate((shared, own)):
-                row = rows[key]
-                start, length = theirs[row, START], theirs[row, LENGTH] * (row >= 0)
-                decay = 2.0 ** ((theirs[row, STAMP] - now) * rate) if rate else 1.0
-                for cell in range(start, start + length):
-                    slot = int(pool[cell, SLOT])
-                    if places[slot] < first:
-                        places[slot], cells[used, SLOT], used = used, slot, used + 1
-                    factor = boost[value % len(boost), slot] if is_own else 1.0
-                    cells[places[slot], VALUE] += pool[cell, VALUE] * decay * factor
-            table[key, LENGTH] = used - first
-    return table, cells

@@ -31,10 +31,24 @@ class Scope(NamedTuple):
     """(events, slots): what the tenant's labels weigh."""
     known: Bools | None = None
     """(events, slots): the classes that the tenant has, if those are not all that are listed."""
+    min_sharing: int = 1
+    """A key's shared counts reach a tenant once so many others have used it."""
+    is_shared: bool = False
+    """Then the tenants say only which of the shared counts each event may see."""
+    shared: "Scope | None" = None
+    """The scope in which the same events are scored by the shared counts alone."""
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether each event is scored by its tenant's own counts alone."""
+        return not (self.strength or self.is_shared)
 
     def take(self, events: Ints) -> "Scope":
         known = None if self.known is None else self.known[events]
-        return Scope(self.tenants[events], self.strength, self.weights[events], known)
+        shared, tenants = self.shared and self.shared.take(events), self.tenants[events]
+        return self._replace(
+            tenants=tenants, weights=self.weights[events], known=known, shared=shared
+        )
 
 
 @lru_cache(maxsize=65_536)
@@ -64,12 +78,21 @@ def scoped(table: Table, keys: Keys, scopes: Bytes) -> Keys:
     return Keys(*written, keys.offsets, keys.present)
 
 
+def unscoped(table: Table, keys: Keys) -> Keys:
+    """These keys of a table without their scopes."""
+    data, starts = keys.data, keys.spans[:, 0]
+    if table.prefixes[0]:  # The number of the feature moves to the scope's last byte.
+        data = data.copy()
+        data[starts + WIDTH] = keys.data[starts]
+    return Keys(data, keys.spans + np.array([WIDTH, 0]), keys.offsets, keys.present)
+
+
 def rows_of(table: Table, scope: str) -> tuple[Ints, Keys]:
     """The rows that a tenant has in a table, and their keys without the scope."""
     rows, cut, words = table.filled(), len(table.prefixes[0]), table.vocabulary
     for place, byte in enumerate(scope.encode(), cut):
         rows = rows[words.text[words.bounds[rows] + place] == byte]
-    return rows, Keys.of([key[:cut] + key[cut + WIDTH :] for key in words.keys(rows).to_bytes()])
+    return rows, unscoped(table, words.keys(rows))
 
 
 @kernel

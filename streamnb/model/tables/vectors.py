@@ -1,6 +1,7 @@
 """Sums of vectors by class, and of their products: all that discriminant analysis needs."""
 
 from collections.abc import Iterator
+from copy import copy
 from typing import Any, Self
 
 import msgspec
@@ -163,11 +164,21 @@ class Scatters:
         self.classes, self.names = classes, [VECTORS + feature]
         self.tables = [self]
         self.tracked, self.whole = False, True
+        self.revision = 0
+        """Rises with every change, for those who keep what they derive from the table."""
         self.clear()
 
     def clear(self) -> None:
         self._rows: dict[bytes, Scatter] = {}
         self._touched: set[bytes] = set()
+        self.revision += 1
+
+    def mirror(self, other: Self, keys: list[bytes]) -> None:
+        """Hold these of another table's rows, to read until that changes, with fits of its own."""
+        self._rows = {key: copy(row) for key in keys if (row := other.get(key))}
+        for row in self._rows.values():
+            row.fit = None, None
+        self.revision = other.revision
 
     def get(self, key: bytes = SHARED) -> Scatter | None:
         return self._rows[key].age(self.classes) if key in self._rows else None
@@ -225,6 +236,7 @@ class Scatters:
         for key, stored in tables.get(self.names[0], {}).items():
             self._rows.pop(key, None)
             self._rows |= {key: Scatter.of(stored)} if stored else {}
+            self.revision += 1
 
     def changes(self) -> Tables:
         touched, self._touched = self._touched, set()
@@ -239,3 +251,4 @@ class Scatters:
         if not own.sums:
             del self._rows[key]
         self._touched.update([key] * self.tracked)
+        self.revision += 1

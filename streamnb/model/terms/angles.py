@@ -150,7 +150,7 @@ class Discriminant(Term[Spec, Vectors]):
 
     def _groups(self, events: int, scope: Scope | None) -> Iterator[tuple[Ints, bytes]]:
         """The events, by the row that scores them."""
-        if scope is None:
+        if scope is None or scope.is_shared:
             yield np.arange(events), SHARED
             return
         tenants = np.ascontiguousarray(scope.tenants).view(f"S{WIDTH}").ravel()

@@ -102,7 +102,8 @@ class Linear(Numbers):
             within = axes * np.maximum(variances, 0)[:, None] @ axes.swapaxes(1, 2)
             sums[:, own, own] = within * merged.weights[:, -1, None, None]
             labels = max(labels, merged.weights[:, -1].max(initial=0))
-        if self.earlier is not None and scope is None and labels < _ENOUGH_LABELS:
+        is_shared = scope is None or scope.is_shared
+        if self.earlier is not None and is_shared and labels < _ENOUGH_LABELS:
             sums += self.earlier
         return sums
 

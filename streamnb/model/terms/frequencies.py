@@ -153,7 +153,7 @@ class Frequencies(Likelihood[_Spec, Keys], Generic[_Spec]):
 
     def smoothing(self, found: Lookup | None, scope: Scope | None) -> Floats:
         """A row for each feature or, where a tenant stands alone, for each value."""
-        alone = scope if scope and not scope.strength else None
+        alone = scope if scope and scope.is_alone else None
         sizes = found.summaries[:, SIZE] if found and alone else self.counts.shared.sizes
         if self._shares:  # A value that `p` lists is known, even before it is seen.
             counts = self.counts.read(self.listed_keys(len(sizes)), alone).dense()

@@ -69,7 +69,7 @@ class Lift:
         if outliers is NO_MOMENTS:
             return found
         usual = self.lengths[0].read(events, scope, "usual")[0]
-        own, summaries = groups if scope else [0], found.summaries.copy()
+        own, summaries = groups if scope and not scope.is_shared else [0], found.summaries.copy()
         excess, rest = (
             (weights * means[..., 0])[:, :-1].reshape(-1, len(self._peaks) * found.slots)[own]
             for weights, means, *_ in (outliers, usual)

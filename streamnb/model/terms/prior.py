@@ -39,7 +39,7 @@ class Prior(Term[Any, Floats]):
             return self._latest[1]
         own = scope.weights[:, classes.order]
         if scope.strength:
-            shared = self.log_prior(None, observed=observed)
+            shared = self.log_prior(scope.shared, observed=observed)
             if prior not in ("smoothed", "empirical") or not shared.size:
                 return shared
             return log(own + scope.strength * np.exp(shared - log_sum(shared)))

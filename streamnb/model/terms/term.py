@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from streamnb.model.shares import Tokens
 from streamnb.model.tables.arrays import Bools, Bytes, Floats, Ints, kernel
 from streamnb.model.tables.classes import Classes
+from streamnb.model.tables.descriptions import OwnDescriptions
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.scoped import Added, Counted, Values
 from streamnb.model.tables.scopes import Scope
@@ -46,6 +47,7 @@ class Context:
     """False if nothing may pass between tenants."""
     as_stored: Callable[[], bool] = bool
     """Whether the weights are still those of format 2, which were fitted with outliers left in."""
+    own_descriptions: OwnDescriptions = field(init=False)
 
     @property
     def usual(self) -> Values:
@@ -100,7 +102,7 @@ class Term(ABC, Generic[Spec, Column]):
 
     def __init__(self, specs: dict[str, Spec], context: Context) -> None:
         self.specs, self.context, self.classes = specs, context, context.classes
-        self.fields = [field for name, spec in specs.items() for field in spec.reads(name)]
+        self.fields = [one for name, spec in specs.items() for one in spec.reads(name)]
         self._derived: tuple[object, Any] = None, None
         self.counted = self.make_tables()
         self.tables = [table for part in self.counted for table in part.tables]
