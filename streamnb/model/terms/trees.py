@@ -126,7 +126,7 @@ def _nodes(values: Floats, is_number: Any, cuts: Ints) -> tuple[Bytes, Ints, Int
                     branch = (-log if value < 0 else log) + cuts[tree, cut, 3] >> cuts[tree, cut, 2]
                 else:
                     branch = int(value)
-                node = mix(node + branch)
+                node = mix(np.int64(node) + branch)
                 if cut + 1 == _DEPTHS[level]:
                     digits, at = (tree * _LEVELS + level) << 12 | node & 4095, count * _KEY
                     for digit in range(_KEY):
