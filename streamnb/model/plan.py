@@ -93,7 +93,11 @@ def _implied(spec: ModelSpec) -> Iterator[DerivedSpec]:
             if recent and feature.has_view("recent"):
                 kind = "recent gaussian"
                 yield DerivedSpec(kind=kind, owner=name, sources=[number], half_life=recent)
-    yield from _joint(*(_sharing(spec, view) for view in ("pairs", "joint", "trees")))
+    paired, numbers, in_trees = (_together(spec, view) for view in ("pairs", "joint", "trees"))
+    if spec.tenants and spec.tenants.shared and spec.tenants.min_sharing > 1:
+        # Nodes share short hashes, so a tenant's own category could show through a common node.
+        in_trees = [source for source in in_trees if from_fingerprint(source).numeric]
+    yield from _joint(paired, numbers, in_trees)
     for kind, half_life in (("latest label", 1), ("recent prior", 30)) if recent else ():
         yield DerivedSpec(kind=kind, owner="recent labels", half_life=half_life)
 
@@ -105,7 +109,7 @@ def _sources(name: str, feature: FeatureSpec) -> list[dict[str, Any]]:
     return [feature.fingerprint(name)]
 
 
-def _sharing(spec: ModelSpec, view: str) -> list[dict[str, Any]]:
+def _together(spec: ModelSpec, view: str) -> list[dict[str, Any]]:
     """The sources of a view of several fields."""
     found: list[dict[str, Any]] = []
     for name, feature in spec.features.items():

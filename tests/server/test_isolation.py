@@ -22,6 +22,7 @@ SECTIONS = {
         "there": {"type": "text", "field": "text", "event_model": "bernoulli"},
         "plan": "categorical",
         "size": "gaussian",
+        "age": "gaussian",
     },
     "feedback": {},
     "review": {"actions": ["review"]},
@@ -38,7 +39,8 @@ def twin(value):
 
 def ticket(random, words=(), plan=None):
     text = " ".join([*random.choices(COMMON, k=3), *words])
-    return {"text": text, "plan": plan or random.choice(["free", "gold"]), "size": random.random()}
+    numbers = {"size": random.random(), "age": 100 * random.random()}
+    return {"text": text, "plan": plan or random.choice(["free", "gold"]), **numbers}
 
 
 def scores(explained):
