@@ -10,6 +10,7 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from streamnb.checks.check import Check, Field
+from streamnb.checks.edits import Originals
 from streamnb.errors import quote
 from streamnb.fields.paths import Event
 
@@ -34,26 +35,31 @@ class Repeats:
         self.fields = timeless if len(timeless) >= _ENOUGH_FIELDS else fields
         self.rows, self.repeats = Counter[str](), Counter[str]()
         """Both are by class."""
+        self._unedited = Counter[str]()
+        """Of the repeats. Edited ones abound in real streams, so only their effect counts them."""
         self._labels: dict[int, str] = {}
-        self._contradicted = 0
+        self._originals, self._contradicted = Originals(), 0
 
-    def firsts(self, keys: Sequence[int], labels: Sequence[str]) -> list[bool]:
-        """Note more rows. Returns whether each is the first with its features."""
-        found, seen = [], self._labels
+    def note(self, events: Sequence[Event], labels: Sequence[str]) -> tuple[list[int], list[bool]]:
+        """Returns a hash that each row shares with its copies, and whether it is the first."""
+        keys, firsts, seen = [], [], self._labels
         self.rows.update(labels)
-        for key, label in zip(keys, labels, strict=True):
-            found.append(is_first := key not in seen)
-            if not is_first:
+        for (own, text), label in zip(self._contents(events), labels, strict=True):
+            keys.append(key := self._originals.of(own, text))
+            firsts.append(key not in seen)
+            if key in seen:
                 self.repeats[label] += 1
+                self._unedited[label] += own in seen
                 self._contradicted += seen[key] != label
-            elif len(seen) < _MOST_REMEMBERED:
-                seen[key] = label
-        return found
+            if len(seen) < _MOST_REMEMBERED:
+                seen.setdefault(key, label)
+                seen.setdefault(own, label)
+        return keys, firsts
 
     def continued(self) -> "Repeats":
         """For another file, whose rows may also repeat this one's."""
         other = Repeats(self.fields)
-        other._labels = self._labels
+        other._labels, other._originals = self._labels, self._originals
         return other
 
     def are_copies(self, sample: Sequence[Event]) -> bool:
@@ -61,7 +67,9 @@ class Repeats:
         rows, repeats = self.rows.total(), self.repeats.total()
         if len(self._labels) < _FEWEST_FIRSTS or self._contradicted >= _CONTRADICTED * repeats:
             return False
-        each = list(dict(zip(self.keys(sample), sample, strict=True)).values())
+        each = list(
+            dict(zip((key for key, _ in self._contents(sample)), sample, strict=True)).values()
+        )
         if len(self.fields) == 1 and not _are_phrases(self.fields[0], each):
             return False  # With one value to a row, nothing tells a copy from a coincidence.
         alike = math.prod(_chance_of_match(field, field.values(each)) for field in self.fields)
@@ -70,7 +78,7 @@ class Repeats:
 
     @property
     def are_many(self) -> bool:
-        return self.repeats.total() >= _MANY * self.rows.total() or bool(self._oversampled())
+        return self._unedited.total() >= _MANY * self.rows.total() or bool(self._oversampled())
 
     def check(self, sequel: str) -> Check:
         repeats, rows = self.repeats.total(), self.rows.total()
@@ -81,21 +89,23 @@ class Repeats:
 
     def _oversampled(self) -> str | None:
         """A class that has far more than its share of them."""
-        rows, repeats = self.rows.total(), self.repeats.total()
-        for name, own in self.repeats.most_common(1) if len(self.rows) > 1 else ():
+        rows, repeats = self.rows.total(), self._unedited.total()
+        for name, own in self._unedited.most_common(1) if len(self.rows) > 1 else ():
             elsewhere = (repeats - own) / (rows - self.rows[name])
             if own >= _FEWEST_FIRSTS and own / self.rows[name] > max(5 * elsewhere, 2 * _MANY):
                 return name
         return None
 
-    def keys(self, events: Sequence[Event]) -> list[int]:
-        """A hash of each event's features."""
-        texts = [map(_letters, one.values(events)) for one in self.fields if one.type == "text"]
+    def _contents(self, events: Sequence[Event]) -> list[tuple[int, str]]:
+        """A hash of each event's features, and its text if that alone can make it a copy."""
+        texts = [one.values(events) for one in self.fields if one.type == "text"]
         others = [one.values(events) for one in self.fields if one.type != "text"]
         blank = [b""] * len(events)
-        joined = map(b"".join, zip(blank, *texts, strict=True))
+        joined = (
+            " ".join(str(part or "") for part in row) for row in zip(blank, *texts, strict=True)
+        )
         rows = zip(joined, zip(blank, *others, strict=True), strict=True)
-        return [_key(text, rest) for text, rest in rows]
+        return [_content(text, rest) for text, rest in rows]
 
 
 def distinct(
@@ -103,19 +113,17 @@ def distinct(
 ) -> tuple[list[Event], list[str]]:
     """Without their copies, which would make any value seem a sure sign of its class."""
     repeats = Repeats(fields)
-    firsts = repeats.firsts(repeats.keys(events), labels)
+    firsts = repeats.note(events, labels)[1]
     if not repeats.are_copies(events):
         return events, labels
     return list(compress(events, firsts)), list(compress(labels, firsts))
 
 
-def _key(text: bytes, rest: tuple[Any, ...]) -> int:
-    words = text.translate(None, string.digits.encode())
-    return xxh3_64_intdigest(words if len(words) >= _DISTINCTIVE else text + ascii(rest).encode())
-
-
-def _letters(value: object) -> bytes:
-    return str(value or "").lower().encode(errors="replace").translate(None, _UNHEEDED)
+def _content(text: str, rest: tuple[Any, ...]) -> tuple[int, str]:
+    letters = text.lower().encode(errors="replace").translate(None, _UNHEEDED)
+    if len(words := letters.translate(None, string.digits.encode())) < _DISTINCTIVE:
+        return xxh3_64_intdigest(letters + ascii(rest).encode()), ""
+    return xxh3_64_intdigest(words), text
 
 
 def _are_phrases(field: Field, events: Sequence[Event]) -> bool:

@@ -221,8 +221,8 @@ class Dataset:
                 self._sample.offer(
                     run.offsets[index], label, len(run.values[index]), (event, label)
                 )
-        keys = self.repeats.keys(read)
-        marks = np.array(keys, np.uint64), np.array(self.repeats.firsts(keys, labels), np.bool_)
+        keys, firsts = self.repeats.note(read, labels)
+        marks = np.array(keys, np.uint64), np.array(firsts, np.bool_)
         return Examples(events.inputs.take(kept), labels, places, times, *marks, read)
 
     def _why_empty(self) -> str:

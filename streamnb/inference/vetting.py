@@ -68,7 +68,7 @@ class Vetting:
             yield self._grouping.check("That is not drift, and `evaluate` will shuffle them.")
 
     def duplicates(self, features: list[Column], reader: Reader) -> Iterator[Check]:
-        (repeats := _repeats(features)).firsts(repeats.keys(self._events), self._labels)
+        (repeats := _repeats(features)).note(self._events, self._labels)
         if not repeats.are_copies(self._events):
             return
         # A row's copy is in the sample only as often as any row is.
@@ -79,7 +79,7 @@ class Vetting:
             for records in reader.read(checking=True):
                 events = filter(None, map(parse_object, records.values))
                 labelled, labels = _labelled(events, self._label)
-                repeats.firsts(repeats.keys(labelled), labels)
+                repeats.note(labelled, labels)
         if repeats.are_many and repeats.are_copies(self._events):
             yield repeats.check("`evaluate` will score them apart, but `run` would learn each.")
 

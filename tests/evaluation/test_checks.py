@@ -198,6 +198,19 @@ def test_the_copies_in_a_file_longer_than_the_sample_are_all_counted(proposed, m
     assert check.message.startswith("1,500 of 3,000 rows repeat")
 
 
+def test_copies_with_a_word_dropped_are_scored_apart_and_a_long_footer_makes_none(tried):
+    chance, rows = Random(0), []
+    for row in tickets(300) * 3:
+        words = f"{row['text']} {row['text'][::-1]}".split()
+        del words[chance.randrange(len(words))]
+        rows.append(row | {"text": " ".join(words)})
+    summary = tried(rows)[1]
+    assert (kinds(summary), summary["events"]) == (["duplicates"], 300)
+    footer = " ".join(WORDS[:60])
+    signed = [row | {"text": f"{row['text']} {footer}"} for row in tickets(600)]
+    assert kinds(tried(signed)[1]) == []
+
+
 def test_rows_that_repeat_by_chance_are_no_copies(tried):
     rows = [{k: v if k == "label" else round(v) for k, v in row.items()} for row in loans(900)]
     assert kinds(tried(rows)[1]) == []
