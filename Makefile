@@ -9,7 +9,7 @@ IN_PARALLEL = --numprocesses 4 --dist loadfile
 # The tests start hundreds of processes, and each would otherwise compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench dashboard demo quick soak test test-bounds test-faults lint
+.PHONY: bench dashboard demo quick soak test test-bounds test-faults test-postgres lint
 
 demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/streamnb demo
@@ -29,14 +29,18 @@ test-faults: $(VENV)/.installed
 test-bounds: $(VENV)/.installed
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(PYTEST) tests/model -m 'not slow'
 
+# Every test that takes a store, of which `make test` runs only some on PostgreSQL.
+test-postgres: $(VENV)/.installed
+	STORES=postgres $(PYTEST) $(IN_PARALLEL) --ignore tests/faults -k postgres
+
 quick: $(VENV)/.installed
 	$(PYTEST) $(IN_PARALLEL) -m 'not slow' $(ARGS)
 
 # It takes up to an hour on two cores. SEED=N repeats an earlier run's order of faults.
-soak: $(VENV)/.installed
+soak: $(VENV)/.installed $(if $(ARGS),,test-postgres)
 	$(PYTEST) -s tests/faults/soak.py $(ARGS)
 
-# ARGS may name parts: quality, loop, meaning, tables, library, weighed, pipeline, formats, tenants, latency, serving, growth, ledger, startup.
+# ARGS may name parts: quality, loop, meaning, tables, library, weighed, pipeline, formats, tenants, latency, serving, growth, ledger, postgres, startup.
 bench: $(BENCH_VENV)/.installed
 	$(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
 
@@ -56,14 +60,14 @@ $(DEMO_VENV)/.installed: pyproject.toml | $(DEMO_VENV)/bin/pip
 # pip reads dependency groups from 25.1 on.
 $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/python -m pip install --quiet 'pip>=25.1'
-	$(VENV)/bin/pip install --quiet --no-compile --editable '.[fast,avro,protobuf,serve,embed,files]' --group test --group lint
+	$(VENV)/bin/pip install --quiet --no-compile --editable '.[fast,avro,protobuf,serve,embed,files,postgres]' --group test --group lint
 	touch $@
 
 # Quix Streams asks for an older confluent-kafka than streamnb needs, so the second install raises it.
 $(BENCH_VENV)/.installed: pyproject.toml | $(BENCH_VENV)/bin/pip
 	$(BENCH_VENV)/bin/python -m pip install --quiet 'pip>=25.1'
 	$(BENCH_VENV)/bin/pip install --quiet --group bench
-	$(BENCH_VENV)/bin/pip install --quiet --no-warn-conflicts --editable '.[fast,avro,protobuf,serve,embed,files]'
+	$(BENCH_VENV)/bin/pip install --quiet --no-warn-conflicts --editable '.[fast,avro,protobuf,serve,embed,files,postgres]'
 	touch $@
 
 %/bin/pip:

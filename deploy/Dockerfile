@@ -7,7 +7,7 @@ FROM base AS build
 WORKDIR /usr/src/streamnb
 COPY . .
 RUN python3 -m venv --without-pip /opt/streamnb
-RUN pip --python /opt/streamnb/bin/python install --quiet --no-cache-dir '.[fast,avro,protobuf,serve,embed,files]'
+RUN pip --python /opt/streamnb/bin/python install --quiet --no-cache-dir '.[fast,avro,protobuf,serve,embed,files,postgres]'
 # Compiles the kernels that most models use, so that a worker starts without that wait.
 RUN streamnb demo --rate 0 --events 3000
 

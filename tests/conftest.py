@@ -7,8 +7,10 @@ from hypothesis import HealthCheck, settings
 
 from streamnb.cli import main
 from tests.programs import program
+from tests.servers.postgres import PostgresServer
 from tests.servers.redis import plain_redis
 from tests.servers.support import unavailable
+from tests.stores.kinds import empty_store
 
 pytest_plugins = ["tests.servers.kafka", "tests.servers.registry"]
 
@@ -59,12 +61,22 @@ def redis_url(redis_server):
     return redis_server.url
 
 
-@pytest.fixture(params=["memory", "sqlite", "redis"])
+@pytest.fixture(scope="session")
+def postgres_server():
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    postgres_server.empty()
+    return postgres_server.url
+
+
+@pytest.fixture(params=os.environ.get("STORES", "memory,sqlite,redis").split(","))
 def store_url(request, tmp_path):
-    """An empty store of each kind."""
-    if request.param == "redis":
-        return request.getfixturevalue("redis_url")
-    return "memory://" if request.param == "memory" else f"sqlite:///{tmp_path / 'streamnb.db'}"
+    """An empty store of each kind. `make test-postgres` runs the same tests on PostgreSQL."""
+    return empty_store(request, tmp_path)
 
 
 @pytest.fixture(scope="module")

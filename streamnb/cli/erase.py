@@ -60,7 +60,7 @@ def command(
         lines.append(
             f"Not in the ledger: {counted(unknown, 'id')}. Should one come, it is not kept."
         )
-    print_lines([*lines, "Topics, earlier snapshots and Redis's own files keep what they have."])
+    print_lines([*lines, "Topics, earlier snapshots and a server's own files keep what they have."])
     fail_on([*_beyond_reach(found, order, unknown), *problems])
 
 

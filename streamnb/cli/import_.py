@@ -13,8 +13,8 @@ from streamnb.cli.options import ConfigFile, DryRunOption, reads_config
 from streamnb.cli.printing import counted, say
 from streamnb.config import Config
 from streamnb.errors import ConfigError
+from streamnb.fields.digests import digest
 from streamnb.ledger.commands import Command
-from streamnb.ledger.digests import digest
 from streamnb.ledger.queues import Totals
 from streamnb.ledger.upgrade import old_entries
 from streamnb.model.tables.classes import read_classes

@@ -13,10 +13,10 @@ import msgspec
 
 from streamnb.config import Config
 from streamnb.events.batch import Batch
+from streamnb.fields.digests import digest
 from streamnb.fields.values import as_text, canonical, iso_time, label_text
 from streamnb.ledger.digests import (
     Owner,
-    digest,
     key_of,
     labeler_digest,
     subject_digest,

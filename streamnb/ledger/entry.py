@@ -11,8 +11,8 @@ from streamnb.model.tables.aliases import Aliases
 from streamnb.model.tables.classes import class_key
 from streamnb.model.terms.meaning import VECTOR
 from streamnb.positions import Origin
+from streamnb.stores.protocol import ENTRIES as ENTRIES
 
-ENTRIES = "entries"
 KEY_BYTES = 12
 """An entry's key is a digest of its id, so a long id costs no more than a short one. The chance
 that any two of a billion remembered ids share a key is below 1e-11."""

@@ -7,25 +7,44 @@ from typing import Any
 
 from streamnb.config import Config
 from streamnb.errors import ConflictError
+from streamnb.ledger.commands import Command
 from streamnb.ledger.digests import owner_of
 from streamnb.ledger.editing import Entries
 from streamnb.ledger.entry import ENTRIES, Entry, decode_entry
 from streamnb.ledger.progress import present
+from streamnb.ledger.queues import split
 from streamnb.ledger.recount import Recount
 from streamnb.ledger.upgrade import old_entries
 from streamnb.model.tables.scopes import scope_of
 from streamnb.model.terms.term import Term
 from streamnb.replica.writer import Writer
-from streamnb.stores.protocol import Store
+from streamnb.stores.protocol import Rows, Store
+
+IDS_AT_ONCE = 2_000
 
 
 def pages(store: Store, config: Config, tenant: str | None = None) -> Iterator[dict[bytes, Entry]]:
     """The whole ledger, in either format, or one tenant's part of it."""
-    scanned = ({k: decode_entry(row) for k, row in page.items()} for page in store.scan(ENTRIES))
-    for page in chain(old_entries(store), scanned):
+    for page in chain(old_entries(store), map(_decoded, store.scan(ENTRIES))):
         if tenant:
             page = {k: e for k, e in page.items() if owner_of(e, config).tenant == scope_of(tenant)}
         yield page
+
+
+def pages_for(store: Store, config: Config, command: Command) -> Iterator[dict[bytes, Entry]]:
+    """Every entry that a command may be about, and every one of an earlier format. Some repeat."""
+    if command.kind != "erase" or command.is_about_tenant:
+        return pages(store, config)
+    keys = split(command.keys)
+    named = (
+        Entries.read(store, keys[start : start + IDS_AT_ONCE]).stored
+        for start in range(0, len(keys), IDS_AT_ONCE)
+    )
+    return chain(old_entries(store), map(_decoded, chain(named, store.search(command.subject))))
+
+
+def _decoded(rows: Rows) -> dict[bytes, Entry]:
+    return {key: decode_entry(row) for key, row in rows.items() if row}
 
 
 def rewrite(

@@ -22,7 +22,7 @@ from streamnb.ledger.entry import KEY_BYTES, Entry
 from streamnb.ledger.progress import stored_time
 from streamnb.ledger.queues import COUNTED, split
 from streamnb.ledger.recount import Recount
-from streamnb.ledger.rewriting import pages, rewrite, with_retired
+from streamnb.ledger.rewriting import IDS_AT_ONCE, pages_for, rewrite, with_retired
 from streamnb.ledger.upgrade import upgrade
 from streamnb.model.relabelling import Relabelling
 from streamnb.model.tables.classes import class_key, read_classes
@@ -33,7 +33,6 @@ from streamnb.replica.writer import Writer
 from streamnb.stores.layout import COUNTERS
 from streamnb.stores.protocol import Store
 
-_IDS_AT_ONCE = 2_000
 _KEYS_BYTES = 20_000 * KEY_BYTES
 """In one command, which so stays well within a broker's default limit."""
 _CLAIM_SECONDS = 60
@@ -121,14 +120,15 @@ def _survey(replica: Replica, command: Command) -> Survey:
     replica.sync()
     whole, named = replace(command, until=math.inf, ends={}), set(split(command.keys))
     seen, recount = set[bytes](), Recount(replica)
-    for page in pages(replica.store, config):
+    for page in pages_for(replica.store, config, command):
         for key, entry in ((key, entry) for key, entry in page.items() if key not in seen):
-            seen.add(key)
             older += bool(entry.counted) and not (entry.kept or entry.receipt or entry.pending)
             owner, before = owner_of(entry, config), list(entry.statements)
             if len(found.labelers) < 1_000:
                 found.labelers.update(said.labeler for said in before if said.labeler)
             is_named = key in named or command.is_about(owner)
+            # An entry that adds to no figure may come twice, so its key need not take memory.
+            seen.update([key] * bool(is_named or before or entry.counted or command.subject))
             if command.subject and command.tenant in ("", owner.tenant):
                 found.unattributed += owner.subject is None
             if receipt := entry.receipt:
@@ -181,11 +181,10 @@ def carry_out_due(writer: Writer, commands: Commands, *, patient: bool = False) 
 def _carry_out(writer: Writer, command: Command) -> None:
     store, config = writer.replica.store, writer.replica.config
     keys, rest = split(command.keys) if config.feedback else [], list[bytes]()
-    for start in range(0, len(keys), _IDS_AT_ONCE):
-        _amend(writer, keys[start : start + _IDS_AT_ONCE], command, is_named=True)
-    for page in (
-        pages(store, config) if command.labeler or command.subject or command.tenant else ()
-    ):
+    for start in range(0, len(keys), IDS_AT_ONCE):
+        _amend(writer, keys[start : start + IDS_AT_ONCE], command, is_named=True)
+    is_by_id = not (command.labeler or command.subject or command.tenant)
+    for page in () if is_by_id else pages_for(store, config, command):
         if found := {key: e for key, e in page.items() if _change(e, command, config)}:
             _amend(writer, list(found), command)
         if command.is_about_tenant:
@@ -214,8 +213,8 @@ def _erase_rest(writer: Writer, command: Command, rest: list[bytes]) -> None:
     if newer:
         _amend(writer, newer, command, is_named=True)
     if writer.change(partial(_subtract, writer, command.tenant)):
-        for start in range(0, len(rest), _IDS_AT_ONCE):
-            receipts = Entries.read(replica.store, rest[start : start + _IDS_AT_ONCE])
+        for start in range(0, len(rest), IDS_AT_ONCE):
+            receipts = Entries.read(replica.store, rest[start : start + IDS_AT_ONCE])
             for key in receipts.stored:
                 receipts.open(key)
                 receipts[key] = Entry(erased=True)

@@ -9,7 +9,7 @@ from typing import TextIO
 from streamnb.config.sections import LogSection
 from streamnb.errors import printable
 
-_CLIENTS = ("kafka", "confluent_kafka", "redis")
+_CLIENTS = ("kafka", "confluent_kafka", "redis", "psycopg")
 
 
 def configure(section: LogSection) -> None:

@@ -80,6 +80,9 @@ class _Watched:
     def scan(self, table: str) -> Iterator[Rows]:
         return iter(partial(self._waiting, next, self._store.scan(table), None), None)
 
+    def search(self, subject: str) -> Iterator[Rows]:
+        return iter(partial(self._waiting, next, self._store.search(subject), None), None)
+
     @contextmanager
     def lock(self) -> Iterator[None]:
         self._waiting((stack := ExitStack()).enter_context, self._store.lock())

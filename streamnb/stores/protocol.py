@@ -21,6 +21,9 @@ from streamnb.errors import ConflictError, quote
 from streamnb.positions import Moves, Positions, PositionStore
 from streamnb.stores.lock import WriteLock
 
+ENTRIES = "entries"
+"""The bulk table with a row for each remembered id."""
+
 Rows = dict[bytes, bytes]
 """Whole values by key, never increments. An empty value means that there is no such row."""
 
@@ -138,6 +141,14 @@ class Store(PositionStore, Protocol):
 
         Each page is current when it is yielded. A row that exists throughout comes at least once.
         """
+
+    def search(self, subject: str) -> Iterator[Rows]:
+        """Pages of ENTRIES for an erasure, without those that an index rules out.
+
+        Never left out are those of an earlier format; nor, given the digest of a `subject`, those
+        that are about it or that do not say whom they are about.
+        """
+        return self.scan(ENTRIES)
 
     def replace(
         self, previous: Head | None, pages: Pages, positions: Positions | None, force: bool

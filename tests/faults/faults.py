@@ -89,20 +89,20 @@ def restart_redis(trial):
 
 
 def restore_an_older_dump(trial):
-    dump = trial.redis.dump()
+    dump = trial.store.dump()
     move_on(trial)
     with trial.proving(LOST_WRITES):
-        trial.redis.restart(dump)
+        trial.store.restart(dump)
 
 
 def blackout(trial):
     """No worker survives to remember how far the store had got."""
-    dump = trial.redis.dump()
+    dump = trial.store.dump()
     move_on(trial)
     with trial.proving(LOST_WRITES):
         while trial.running:
             trial.running.pop().kill()
-        trial.redis.restart(dump)
+        trial.store.restart(dump)
         trial.heal()
 
 
@@ -202,7 +202,7 @@ def move_on(trial):
 
 
 def _flush(trial):
-    trial.redis.call("FLUSHALL")
+    trial.store.empty()
     _expect_all_to_stop(trial, "is empty")
     trial.start_worker()
     _expect_all_to_stop(trial, "has committed offsets")

@@ -17,6 +17,7 @@ from tests.faults.traffic import CLASSES, FEATURES, POISON_KEY, Events
 from tests.faults.trial import Trial
 from tests.formats.released import FORMAT_1, Released
 from tests.servers.deployment import spawn
+from tests.servers.postgres import PostgresServer
 from tests.servers.support import free_port
 
 _OF_WORKERS = ("kill ", "pause before-store", "pause after-acks", "rebalance", "stop_all")
@@ -123,6 +124,36 @@ class Sqlite(OptionTrial):
 
     def configure(self, sections):
         sections["store"] = {"url": "sqlite:///model.db"}
+
+
+class Postgres(OptionTrial):
+    """Its server is also crashed, emptied and put back, and workers fail within its transactions."""
+
+    with_ledger, store = True, None
+    suffers = (*_OF_WORKERS, *_OF_REDIS, "blackout", "flush_and_import", "retract")
+
+    def configure(self, sections):
+        self.store = self.enter_context(PostgresServer())
+        sections["store"] = {"url": self.store.url}
+
+    def own_faults(self):
+        def crash_the_store(trial):
+            trial.store.kill()
+            trial.until(lambda: all(one.waits_for("store") for one in trial.running), "all to wait")
+            assert all(one.get("/healthz")[0] == 200 for one in trial.running)
+            trial.store.start()
+
+        return super().own_faults() | {
+            "crash the store": crash_the_store,
+            "kill in-store": partial(faults.kill, point="in-store"),
+            "pause in-store": partial(faults.outlive_the_session, point="in-store"),
+        }
+
+
+class BarePostgres(Postgres):
+    """Without a ledger, which would take a doubled record for a repeat."""
+
+    with_ledger = False
 
 
 class Valkey(OptionTrial):
@@ -249,3 +280,4 @@ class Upgrade(OptionTrial):
 
 
 OPTIONS = [Tenants, Upgrade, Serve, Forgetting, Assume, Avro, Sqlite, Valkey, Promotion]
+OPTIONS += [Postgres, BarePostgres]

@@ -6,8 +6,9 @@ from collections import Counter
 import pytest
 
 from tests.faults import faults
-from tests.faults.campaign import run_campaign
+from tests.faults.campaign import run_campaign, suffer
 from tests.faults.checker import check_counts, check_published
+from tests.faults.options import BarePostgres
 from tests.faults.trial import Trial
 
 SEED = int(os.environ.get("SEED", "1"))
@@ -17,6 +18,14 @@ SEED = int(os.environ.get("SEED", "1"))
 def test_every_fault_leaves_the_model_exact_and_every_event_answered(kafka_server, tmp_path):
     results = run_campaign(kafka_server, tmp_path, SEED, events=10_000, rounds=1)
     assert all(result["records"] >= 10_000 for result in results.values())
+
+
+def test_faults_of_postgresql_lose_nothing_and_double_nothing(kafka_server, tmp_path):
+    names = "crash the store", "kill in-store", "pause in-store", "lose_a_reply"
+    with BarePostgres(kafka_server, tmp_path, SEED, "confluent", "at_least_once") as trial:
+        trial.begin()
+        suffer(trial, {name: trial.own_faults()[name] for name in names}, 500)
+        assert trial.judge()["records"] >= 2_000
 
 
 def test_the_checker_fails_without_the_position_check(kafka_server, tmp_path):

@@ -15,6 +15,7 @@ from streamnb.errors import UnavailableError
 from tests.faults import checker
 from tests.faults.launch import Fork
 from tests.faults.traffic import CLASSES, FEATURES, Events, Traffic
+from tests.servers import postgres
 from tests.servers.deployment import PATIENCE, QUICK_GROUP, Deployment
 from tests.servers.redis import RedisServer
 from tests.servers.running_kafka import PASSWORD
@@ -103,6 +104,11 @@ class Trial(ExitStack):
         self.traffic = Traffic(address, self.topic, self.events, self.encoded, trickle)
         self.callback(self.traffic.stop)
         self.heal()
+
+    @property
+    def store(self):
+        """The server that holds the model."""
+        return self.redis
 
     def configure(self, sections):
         """Change the config before it is written."""
@@ -201,7 +207,7 @@ class Trial(ExitStack):
 
         assert self.traffic.aborted
         text = self.site.printed()
-        assert not [word for word in (REDIS_PASSWORD, PASSWORD) if word in text]
+        assert not [word for word in (REDIS_PASSWORD, postgres.PASSWORD, PASSWORD) if word in text]
         lines = "".join(command.log for command in self.site.commands).splitlines()
         assert not [line for line in lines if "no progress for" in line], "a worker stalled"
         assert not [line for line in lines if not _OWN_LINE.match(line) or "Traceback" in line]

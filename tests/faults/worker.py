@@ -13,14 +13,16 @@ from pathlib import Path
 
 import confluent_kafka
 import kafka
+import psycopg
 import redis
 
 from streamnb.cli import main
 from streamnb.errors import ConflictError
 from streamnb.replica.writer import Writer
+from streamnb.stores.postgres.connection import Connection
 from streamnb.stores.redis import link, scripts
 from streamnb.stores.redis.store import RedisStore
-from streamnb.stores.sqlite.store import SqliteStore
+from streamnb.stores.sql import SqlStore
 from streamnb.transports.kafka.checkpoints import Checkpoints
 from streamnb.transports.kafka.confluent.producer import ConfluentProducer
 from streamnb.transports.kafka.kafka_python.producer import PythonProducer
@@ -33,14 +35,14 @@ def witness(fact):
     sys.stderr.flush()
 
 
-def reach(point):
+def reach(point, error=redis.ConnectionError):
     trap = Path(f"trap-{point}")
     with suppress(FileNotFoundError):
         action = trap.readlink().name
         trap.rename(f"sprung-{os.getpid()}")
         witness(f"sprung at {point}")
         if action == "hang up":
-            raise redis.ConnectionError("Connection closed by server.")
+            raise error("Connection closed by server.")
         os.kill(os.getpid(), signal.Signals[action])
 
 
@@ -85,7 +87,7 @@ def watch_the_commits():
             witness(f"refused by the {'position' if 'position' in str(refusal) else 'head'}")
             raise
 
-    for store in (RedisStore, SqliteStore):
+    for store in (RedisStore, SqlStore):
         around(store, "commit")(watched)
 
 
@@ -97,6 +99,16 @@ def watch_the_replies():
         reply = ask(connection, command)
         if command[:2] == ("EVALSHA", scripts.load("commit").digest):
             reach("store-reply")
+        return reply
+
+    @around(Connection, "execute")
+    def _(execute, self, query, *values):
+        reply = execute(self, query, *values)
+        if query.startswith("INSERT INTO heads"):
+            self.is_committing = True
+            reach("in-store")  # Its transaction is open, and keeps every other writer out.
+        elif query == "COMMIT" and vars(self).pop("is_committing", False):
+            reach("store-reply", psycopg.OperationalError)
         return reply
 
     @around(Writer, "_landed")

@@ -195,6 +195,8 @@ def test_after_an_erasure_nothing_of_the_tenant_is_left(
         repr(copy_store(rig.store)).encode(),
         *(file.read_bytes() for file in tmp_path.iterdir()),
     ]
+    if store_url.startswith("postgres"):
+        stored += request.getfixturevalue("postgres_server").files()
     if store_url.startswith("redis"):
         with closing(request.getfixturevalue("redis_server").client()) as redis:
             stored += redis.lrange("streamnb:{default}:log", 0, -1)

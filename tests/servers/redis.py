@@ -95,6 +95,9 @@ class RedisServer:
         self.process.kill()
         self.process.wait()
 
+    def empty(self):
+        self.call("FLUSHALL")
+
     def dump(self):
         """The present contents, for `restart`."""
         self.call("SAVE")

@@ -1,5 +1,6 @@
 """What every store promises."""
 
+import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,9 +14,15 @@ from streamnb.positions import Move, Position
 from streamnb.stores import lock
 from streamnb.stores.layout import LOG_BYTES
 from streamnb.stores.protocol import Edit, Entry, Head, LogEndedError
+from tests.stores.kinds import KINDS, empty_store
 from tests.stores.steps import contents, move, numbered, state, use_every_step, write
 
-shared = pytest.mark.parametrize("store_url", ["sqlite", "redis"], indirect=True)
+shared = pytest.mark.parametrize("store_url", ["sqlite", "redis", "postgres"], indirect=True)
+
+
+@pytest.fixture(params=KINDS)
+def store_url(request, tmp_path):
+    return empty_store(request, tmp_path)
 
 
 @pytest.fixture
@@ -77,6 +84,15 @@ def test_large_commits_reads_and_scans(store):
     assert contents(store) == {"a": rows}
     write(store, bulk={"a": numbered(20_000, b"")})
     assert contents(store) == {"a": {b"20000": b"value"}}
+
+
+def test_long_keys_that_begin_alike_are_apart(store):
+    start = random.Random(0).randbytes(5_000)
+    rows = {start[:size] + end: end for size in (1_023, 1_024, 5_000) for end in (b"a", b"b")}
+    write(store, {"a": rows})
+    assert store.read({"a": list(rows)})[1] == contents(store) == {"a": rows}
+    write(store, {"a": {start + b"a": b""}})
+    assert contents(store)["a"].keys() == rows.keys() - {start + b"a"}
 
 
 def test_a_scan_misses_no_lasting_row_while_the_table_grows(store):
@@ -289,7 +305,7 @@ def test_writers_that_take_turns_are_never_refused(connect, store_url):
 
 @shared
 def test_a_hot_writer_goes_behind_one_that_waits(store, connect, store_url, monkeypatch):
-    monkeypatch.setattr(f"{type(store).__module__}.CLAIM_SECONDS", 30)
+    monkeypatch.setattr(f"{store._take_lock.__module__}.CLAIM_SECONDS", 30)
     other, order, waiting, sleep = connect(store_url), [], threading.Event(), time.sleep
     monkeypatch.setattr(lock.time, "sleep", lambda seconds: (waiting.set(), sleep(seconds)))
 

@@ -29,7 +29,16 @@ def test_urls_are_read(url, nodes, db, password):
 @pytest.mark.parametrize(
     "url",
     [
-        "postgres://me:{}@db",
+        "mysql://me:{}@db",
+        "postgresql://me:{}",
+        "postgresql://me:1/{}@db",
+        "postgresql://me:x@{}@db",
+        "postgresql://me:{}%zz@db",
+        "postgresql://me:{}%ff@db",
+        "postgresql://me:{}@[::1",
+        "postgresql://db?password=x@{}",
+        "postgresql://db/a?password=x&{}",
+        "postgresql://db/a?connect_timeout={}",
         "me:{}@db:6379",
         "redis",
         "sqlite://a.db",
@@ -54,6 +63,7 @@ def test_urls_are_read(url, nodes, db, password):
 )
 def test_a_bad_url_is_refused_without_being_shown(connect, url, monkeypatch):
     monkeypatch.setattr("streamnb.stores.redis.link.Link.call", lambda *_: pytest.fail("accepted"))
+    monkeypatch.setattr("psycopg.Connection.connect", lambda *_, **__: pytest.fail("accepted"))
     with pytest.raises(ConfigError, match=r"^store\.url: ") as raised:
         connect(url.format(SECRET))
     assert SECRET not in "".join(traceback.format_exception(raised.value))

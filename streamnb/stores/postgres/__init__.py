@@ -1,0 +1,1 @@
+"""The store for a ledger that is larger than memory."""
