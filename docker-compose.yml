@@ -11,7 +11,7 @@ x-streamnb: &streamnb
   volumes:
     - ./streamnb/demo/streamnb.toml:/etc/streamnb/streamnb.toml:ro
   environment: &environment
-    STREAMNB_STORE__URL: redis://redis:6379/0
+    STREAMNB_STORE__URL: ${STORE_URL:-redis://redis:6379/0}
     STREAMNB_KAFKA__BOOTSTRAP_SERVERS: kafka:19092
     STREAMNB_KAFKA__CREATE_TOPICS: "true"  # The journal and the compacted commands topic too.
     STREAMNB_METRICS__PORT: "9108"
@@ -19,6 +19,7 @@ x-streamnb: &streamnb
   depends_on:
     kafka: {condition: service_healthy}
     redis: {condition: service_healthy}
+    postgres: {condition: service_healthy, required: false}
 
 services:
   worker:
@@ -105,6 +106,18 @@ services:
       interval: 5s
       start_period: 30s
 
+  # STORE_URL=postgresql://streamnb:demo@postgres/streamnb docker compose --profile postgres up
+  postgres:
+    image: postgres:17.6-alpine3.22
+    profiles: [postgres]
+    environment: {POSTGRES_USER: streamnb, POSTGRES_PASSWORD: demo}
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    restart: unless-stopped
+    healthcheck:
+      test: [CMD, pg_isready, -q, -h, 127.0.0.1, -U, streamnb]
+      interval: 5s
+      start_period: 30s
+
   prometheus:
     image: prom/prometheus:v3.5.0
     ports: ["127.0.0.1:9090:9090"]
@@ -140,5 +153,6 @@ services:
 volumes:
   grafana:
   kafka:
+  postgres:
   prometheus:
   redis:

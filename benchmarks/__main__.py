@@ -18,6 +18,7 @@ PARTS = (
     "serving",
     "growth",
     "ledger",
+    "postgres",
     "startup",
 )
 PACKAGES = "scikit-learn vowpalwabbit river quixstreams kafka-python confluent-kafka numba numpy"

@@ -157,6 +157,14 @@ class Config(ModelSpec):
         return self._folder
 
     @property
+    def needs_replica(self) -> str | None:
+        """The first option that a lazy replica cannot serve, if there is one."""
+        for name, spec in self.features.items():
+            if option := spec.needs_replica(forgets=self.model.half_life is not None):
+                return f"features.{name} with {option}"
+        return None
+
+    @property
     def store_files(self) -> list[Path]:
         """The store's file, if it has one, which no output may overwrite."""
         scheme, _, place = self.store.url.get_secret_value().strip().partition(":///")
@@ -275,12 +283,11 @@ class Config(ModelSpec):
             raise ValueError("serve.tenant_header needs a [tenants] section")
         if self.output.format == "avro" and not self.registry:
             raise ValueError('output.format: "avro" needs a [registry]')
-        for name, spec in self.features.items() if self.store.read == "lazy" else ():
-            if option := spec.needs_replica(forgets=self.model.half_life is not None):
-                raise ValueError(
-                    f'store.read: "lazy" cannot serve features.{name} with {option}, '
-                    'which needs the whole table; use "replica"'
-                )
+        if self.store.read == "lazy" and self.needs_replica:
+            raise ValueError(
+                f'store.read: "lazy" cannot serve {self.needs_replica}, '
+                'which needs the whole table; use "replica"'
+            )
         return self
 
     def _check_review(self) -> None:

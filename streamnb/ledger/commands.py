@@ -107,6 +107,11 @@ class Command(msgspec.Struct, omit_defaults=True):
         return self.kind == "erase" and bool(self.tenant) and not self.subject
 
     @property
+    def is_about_events(self) -> bool:
+        """Whether it erases some ids or a subject."""
+        return self.kind == "erase" and not self.is_about_tenant
+
+    @property
     def shortfall(self) -> str:
         """What a model that was rebuilt from the topics is told of an import."""
         return (

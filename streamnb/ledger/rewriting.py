@@ -33,7 +33,7 @@ def pages(store: Store, config: Config, tenant: str | None = None) -> Iterator[d
 
 def pages_for(store: Store, config: Config, command: Command) -> Iterator[dict[bytes, Entry]]:
     """Every entry that a command may be about, and every one of an earlier format. Some repeat."""
-    if command.kind != "erase" or command.is_about_tenant:
+    if not command.is_about_events:
         return pages(store, config)
     keys = split(command.keys)
     named = (

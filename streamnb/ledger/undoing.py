@@ -90,7 +90,9 @@ def give(
     """Date a new command, have it published, and carry it out. Returns what it found to do."""
     if command.action:
         return Survey(relabelling=give_change(config, store, command, publish, dry_run=dry_run))
-    writer = Writer(Replica(config, store))
+    # A few events need only their own rows of the model, which may take seconds to load whole.
+    is_lazy = command.is_about_events and not config.needs_replica
+    writer = Writer(replica_of(config, store, "lazy" if is_lazy else config.store.read))
     found = _survey(writer.replica, command) if store.head() else Survey()
     if dry_run:
         return found

@@ -5,6 +5,7 @@ import re
 import runpy
 from importlib.metadata import version
 from itertools import combinations
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
@@ -12,6 +13,8 @@ import yaml
 from streamnb.config import load_config
 from tests.deploy.files import DASHBOARD, DEPLOY, alerts, panels, read_yaml, services
 from tests.programs import ROOT, output
+
+_RELEASE = r":v?\d+\.\d+\.\d+|^postgres:\d+\.\d+"  # PostgreSQL's versions have two parts.
 
 
 def test_prometheus_accepts_its_config_and_the_alerts_pass_their_tests():
@@ -69,11 +72,22 @@ def test_no_two_panels_share_an_id_a_title_or_a_place():
 
 
 def test_compose_publishes_on_loopback_only_and_pins_and_checks_what_it_runs():
-    for name, service in services().items():
+    for name, service in services(COMPOSE_PROFILES="postgres").items():
         assert {port["host_ip"] for port in service.get("ports", ())} <= {"127.0.0.1"}, name
         assert "network_mode" not in service, name
-        assert "build" in service or re.search(r":v?\d+\.\d+\.\d+", service["image"]), name
+        assert "build" in service or re.search(_RELEASE, service["image"]), name
         assert "healthcheck" in service or name == "producer"
+
+
+def test_the_profile_postgres_has_the_login_that_its_command_gives():
+    [url] = re.findall(r"STORE_URL=(\S+)", (ROOT / "docker-compose.yml").read_text())
+    stack, given = services(COMPOSE_PROFILES="postgres", STORE_URL=url), urlsplit(url)
+    login = {"POSTGRES_USER": given.username, "POSTGRES_PASSWORD": given.password}
+    assert (stack[given.hostname]["environment"], given.path) == (login, f"/{given.username}")
+    for name in ("worker", "server"):
+        assert stack[name]["environment"]["STREAMNB_STORE__URL"] == url
+        assert given.hostname in stack[name]["depends_on"]
+    assert given.hostname not in services()
 
 
 def test_compose_workers_can_be_scaled_and_prometheus_finds_them():

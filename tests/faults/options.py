@@ -127,7 +127,7 @@ class Sqlite(OptionTrial):
 
 
 class Postgres(OptionTrial):
-    """Its server is also crashed, emptied and put back, and workers fail within its transactions."""
+    """Its server is also crashed, emptied and put back, and workers fail in its transactions."""
 
     with_ledger, store = True, None
     suffers = (*_OF_WORKERS, *_OF_REDIS, "blackout", "flush_and_import", "retract")

@@ -5,6 +5,7 @@ import pytest
 from streamnb.positions import Position
 from streamnb.snapshots.backup import copy_store
 from streamnb.transports.protocol import SourceStatus
+from tests.stores.kinds import on_every_store
 from tests.worker.rig import Rig, configured, fresh_fit, retract
 
 LOSS = {"approve": {"legit": 0, "fraud": {"field": "size"}}, "block": {"legit": 50, "fraud": 0}}
@@ -24,6 +25,7 @@ def later(rig, seconds):
 
 
 @pytest.mark.parametrize("read", ["replica", "lazy"])
+@on_every_store
 def test_only_an_unlabelled_event_with_that_decision_is_assumed_and_only_once(store_url, read):
     rig = assuming(store_url, read)
     rig.feed(*(SMALL | {"id": n} for n in range(4)), LARGE | {"id": 4})

@@ -8,6 +8,7 @@ import pytest
 from streamnb.ledger.queues import Totals
 from streamnb.snapshots.backup import copy_store
 from tests.evaluation.support import write, write_config
+from tests.stores.kinds import on_every_store
 from tests.worker.rig import Message, Rig, configured, fresh_fit
 
 TEXT = {"text": "text"}
@@ -86,6 +87,7 @@ def test_debeziums_delete_erases_the_row_that_it_names():
     assert "needs the id" in rig.letters()[0][1]
 
 
+@on_every_store
 def test_erase_by_id_leaves_nothing_and_says_what_it_cannot_reach(streamnb, store_url, tmp_path):
     url = store_url.replace("memory://", f"sqlite:///{tmp_path}/other.db")
     write_config(store={"url": url}, feedback={}, review={"audit_share": 1})

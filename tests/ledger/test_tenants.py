@@ -13,6 +13,7 @@ from streamnb.model.tables.scopes import scope_of
 from streamnb.snapshots.backup import copy_store
 from tests.model.test_tenants import BY_ACCOUNT, trained
 from tests.server.support import LESSONS, MAIL, serving
+from tests.stores.kinds import on_every_store
 from tests.worker.rig import Message, Rig, configured, erase
 
 COUNTED = {"text": "text", "colour": "categorical", "shape": "categorical"}
@@ -167,6 +168,7 @@ def test_a_class_that_only_an_erased_tenant_had_loses_its_name(weigh):
 
 
 @pytest.mark.parametrize("interrupted", [False, True])
+@on_every_store
 def test_after_an_erasure_nothing_of_the_tenant_is_left(
     store_url, tmp_path, monkeypatch, request, interrupted
 ):

@@ -19,12 +19,14 @@ from tests.server.support import LESSONS, MAIL, Client
 from tests.servers.deployment import PATIENCE, Deployment
 from tests.servers.redis import RedisServer
 from tests.servers.support import free_port, wait_until
+from tests.stores.kinds import on_every_store
 from tests.worker.rig import Rig, close_to, configured, fresh_fit
 
 TEXT = {"features": {"text": "text"}}
 PROBE = {"id": 7, "text": "free lunch prize", "size": 2}
 
 
+@on_every_store
 def test_it_gives_the_workers_answers_and_learns_nothing_by_deciding(start, store_url):
     ask, worker = (
         start(store_url, **MAIL),

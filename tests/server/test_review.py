@@ -13,6 +13,7 @@ from streamnb.ledger.entry import Statement
 from streamnb.ledger.review_queue import ITEMS, LEASE_SECONDS, MESSAGES
 from streamnb.ledger.undoing import give
 from tests.server.support import LESSONS, MAIL
+from tests.stores.kinds import on_every_store
 from tests.worker.rig import Rig
 
 
@@ -35,6 +36,7 @@ def leased(rig, reviewer="ann", count=100, held=(), skipped=(), later=0):
     return [json.loads(one.message)["id"] for one in given]
 
 
+@on_every_store
 def test_the_costliest_doubt_comes_first_and_goes_to_one_reviewer_at_a_time(store_url):
     rig = worker(store_url)
     rig.feed(*doubtful(3), {"id": "sure", "text": "lunch at noon " * 9}, *doubtful(2, 4))

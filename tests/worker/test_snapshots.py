@@ -11,6 +11,7 @@ from streamnb.snapshots.backup import copy_store, restore
 from streamnb.snapshots.format import open_snapshot, write_snapshot
 from streamnb.stores import open_store
 from tests.model.kinds import KINDS, events_of, unlabelled
+from tests.stores.kinds import on_every_store
 from tests.worker.rig import Rig, close_to, configured
 
 HAM, SPAM = {"id": 1, "text": "see you", "label": "ham"}, {"id": 2, "text": "win", "label": "spam"}
@@ -38,6 +39,7 @@ def contents(store):
     return positions, {key: value for key, value in rows.items() if value}
 
 
+@on_every_store
 def test_a_model_of_every_type_moves_between_stores_unchanged(store_url, path):
     features = {
         name: {"type": spec, "field": name} if isinstance(spec, str) else spec | {"field": name}
@@ -71,6 +73,7 @@ def test_a_snapshot_is_readable(path):
     assert {"table": "counts/text", "key": "see", "by_class": {"ham": 2}} in lines
 
 
+@on_every_store
 def test_an_export_is_consistent_while_a_worker_writes(store_url):
     rig = Rig(configured(store_url, feedback={"max_events": 5}))
     rig.feed(HAM, SPAM)
