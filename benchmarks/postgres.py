@@ -40,6 +40,8 @@ DISK_BYTES = 8e9 + 800 * LARGE
 
 
 def main():
+    if LARGE < 20_000:
+        sys.exit("IDS must be at least 20,000")
     if shutil.disk_usage(tempfile.gettempdir()).free < DISK_BYTES:
         sys.exit(f"{LARGE:,} ids need {DISK_BYTES / 1e9:.0f} GB of disk; set IDS to fewer")
     with start() as cluster, PostgresServer(*SERVER) as server:
@@ -159,6 +161,7 @@ class Ledger:
         numbers = range(lessons + 1_000, lessons + self.size)
         self._events, size, tags = numbers.stop, block_size(rig.model), Tags(self._config)
         with closing(rig.store) as store, psycopg.connect(self._url, autocommit=True) as db:
+            before = store.memory()[0]
             block = max(store.read({SERVED: None})[1][SERVED].values(), key=len)
             ids = dict(db.execute("SELECT name, id FROM streamnb.tables"))
             first, starts = WINDOW.numbers(read_counters(store)).stop, range(0, len(numbers), size)
@@ -176,7 +179,7 @@ class Ledger:
             store.advance({}, Edit(sums={SIZE: len(numbers), QUEUES[WINDOW.table]: len(starts)}))
             db.execute("VACUUM ANALYZE")
             assert Totals.read(store).unlabelled == self.size
-            self.bytes_an_id = store.memory()[0] / Totals.read(store).size
+            self.bytes_an_id = (store.memory()[0] - before) / len(numbers)
 
 
 def _sample(workers):

@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 from collections import Counter
+from contextlib import closing
 from functools import partial
 from urllib.request import Request, urlopen
 
@@ -18,6 +19,7 @@ from tests.faults.trial import Trial
 from tests.formats.released import FORMAT_1, Released
 from tests.servers.deployment import spawn
 from tests.servers.postgres import PostgresServer
+from tests.servers.proxy import Proxy
 from tests.servers.support import free_port
 
 _OF_WORKERS = ("kill ", "pause before-store", "pause after-acks", "rebalance", "stop_all")
@@ -134,7 +136,8 @@ class Postgres(OptionTrial):
 
     def configure(self, sections):
         self.store = self.enter_context(PostgresServer())
-        sections["store"] = {"url": self.store.url}
+        self.proxy = self.enter_context(closing(Proxy(self.store.port)))
+        sections["store"] = {"url": self.store.url.replace(self.store.address, self.proxy.address)}
 
     def own_faults(self):
         def crash_the_store(trial):
@@ -143,7 +146,15 @@ class Postgres(OptionTrial):
             assert all(one.get("/healthz")[0] == 200 for one in trial.running)
             trial.store.start()
 
+        def stop_in_silence(trial):
+            """A worker that is told to stop while the store says nothing gives up on it."""
+            with trial.proxy.cut():
+                (leaving := trial.running.pop()).signal(signal.SIGTERM)
+                assert leaving.process.wait(120) in (0, 1)
+                assert all(one.get("/healthz")[0] == 200 for one in trial.running)
+
         return super().own_faults() | {
+            "stop in silence": stop_in_silence,
             "crash the store": crash_the_store,
             "kill in-store": partial(faults.kill, point="in-store"),
             "pause in-store": partial(faults.outlive_the_session, point="in-store"),

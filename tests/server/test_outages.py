@@ -12,6 +12,8 @@ import pytest
 from streamnb.server import connections, recent, service
 from tests.server.support import LESSONS, MAIL, Client
 from tests.servers.deployment import Deployment
+from tests.servers.postgres import PASSWORD
+from tests.servers.proxy import Proxy
 from tests.servers.redis import RedisServer
 from tests.servers.support import free_port, wait_until
 from tests.worker.rig import Rig, configured
@@ -63,6 +65,20 @@ def test_sigterm_stops_it_while_the_store_is_paused(redis, tmp_path):
         server.signal(signal.SIGTERM)
         assert server.process.wait(60) == 0
         assert "1 records did not reach the store" in server.log
+
+
+def test_it_answers_and_stops_while_postgresql_is_silent(postgres_url, postgres_server, tmp_path):
+    with closing(Proxy(postgres_server.port)) as proxy:
+        store = {"url": postgres_url.replace(postgres_server.address, proxy.address)}
+        with closing(Deployment(tmp_path, None, store=store, **MAIL)) as site:
+            server = site.launch("serve", "--port", port := free_port())
+            (ask := Client(port).wait())("/v1/events", LESSONS)
+            with proxy.cut():
+                assert ask("/v1/decide", PROBE)["stale"]
+                assert [ask.raw(path)[0] for path in ("/healthz", "/metrics")] == [200] * 2
+                server.signal(signal.SIGTERM)
+                assert server.process.wait(120) == 0
+            assert PASSWORD not in server.log
 
 
 @pytest.mark.parametrize("feedback", [{"feedback": {}}, {}])

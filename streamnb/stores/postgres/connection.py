@@ -2,18 +2,20 @@
 
 import re
 import selectors
+import struct
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import psycopg
 from psycopg.abc import Buffer
 from psycopg.adapt import Dumper, Loader
 from psycopg.pq import Format
-from psycopg.types.array import ListBinaryDumper
 
 REPLY_SECONDS = 15.0
+
+_pack_integer = struct.Struct("!i").pack
 
 
 class Connection:
@@ -22,7 +24,7 @@ class Connection:
     def __init__(self, parameters: dict[str, Any]) -> None:
         self._driver = _Bounded.connect(**parameters, autocommit=True, client_encoding="utf8")
         adapters = self._driver.adapters
-        adapters.register_dumper(list, ListBinaryDumper)
+        adapters.register_dumper(list, _ArrayDumper)
         adapters.register_dumper(str, _TextDumper)
         adapters.register_loader("text", _TextLoader)
 
@@ -58,6 +60,24 @@ class _Bounded(psycopg.Connection[Any]):
         except psycopg.errors._WaitTimeout:
             self.close()
             raise psycopg.OperationalError(f"no reply in {self.reply_seconds:g} s") from None
+
+
+class _ArrayDumper(Dumper):
+    """Packs a list of integers, or of bytes, for a statement that casts it to an array.
+
+    psycopg's own visits each item in Python, while other writers wait.
+    """
+
+    format = Format.BINARY
+
+    def dump(self, obj: list[Any]) -> bytes:
+        are_numbers = isinstance(obj[0], int)
+        items = list(map(_pack_integer, obj)) if are_numbers else obj
+        kind = psycopg.postgres.types["integer" if are_numbers else "bytea"].oid
+        # One dimension, no nulls, the items' type, their number, and the first one's index.
+        header = struct.pack("!5i", 1, 0, kind, len(items), 1)
+        sized = zip(map(_pack_integer, map(len, items)), items, strict=True)
+        return header + b"".join(chain.from_iterable(sized))
 
 
 class _TextDumper(Dumper):

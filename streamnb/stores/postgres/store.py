@@ -70,13 +70,13 @@ class PostgresStore(SqlStore):
             )
         if kept := [row for row in given if row[2]]:
             entries = ids.get(ENTRIES)
-            tags = [self._tags.of(value) if id_ == entries else None for id_, _, value in kept]
+            tags = [self._tags.of(value) if id_ == entries else b"" for id_, _, value in kept]
             db.execute(
-                "INSERT INTO rows SELECT * FROM"
-                " unnest(?::integer[], ?::bytea[], ?::bytea[], ?::bytea[])"
-                " ON CONFLICT (table_id, indexed(key))"
+                "INSERT INTO rows SELECT id, key, value, nullif(tag, '')"
+                " FROM unnest(?::integer[], ?::bytea[], ?::bytea[], ?::bytea[])"
+                " AS given (id, key, value, tag) ON CONFLICT (table_id, indexed(key))"
                 " DO UPDATE SET value = excluded.value, tag = excluded.tag",
-                [*map(list, zip(*kept, strict=True)), tags if entries else None],
+                [*map(list, zip(*kept, strict=True)), tags],
             )
 
     def _begin_staging(self, db: Session) -> None:
