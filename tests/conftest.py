@@ -63,7 +63,7 @@ def redis_url(redis_server):
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    with PostgresServer() as server:
+    with PostgresServer("autovacuum = off") as server:  # It would hold deleted rows now and then.
         yield server
 
 

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+import signal
 from collections import Counter
 from contextlib import closing
 from functools import partial

@@ -83,7 +83,8 @@ class Database:
             with self._connected() as db:
                 (size,) = db.execute(f"SELECT pg_total_relation_size('{table}')").fetchone()
                 if size <= _REWRITTEN_BYTES:
-                    db.execute("SET lock_timeout = '1s'")  # A backup may hold the table for hours.
+                    # Autovacuum yields after a second, but a backup may hold the table for hours.
+                    db.execute("SET lock_timeout = '2s'")
                     with suppress(psycopg.errors.LockNotAvailable):
                         db.execute(f"VACUUM FULL {table}")
                     db.execute(_SETTINGS)
