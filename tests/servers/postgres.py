@@ -41,7 +41,7 @@ class PostgresServer:
         self._user = {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}
 
     def __enter__(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="streamnb-postgres-"))
+        self.folder = Path(tempfile.mkdtemp("-postgres", dir="/tmp" if self._user else None))
         self.data = self.folder / "data"
         try:
             if self._user:
