@@ -32,7 +32,7 @@ from tests.worker.rig import Rig, configured, erase
 LARGE = int(os.environ.get("IDS", 10_000_000))
 SMALL = min(100_000, LARGE // 2)
 ROUNDS = int(os.environ.get("ROUNDS", 3))
-EVENTS, WARM_SECONDS, SECONDS = 400_000, 3, 15
+EVENTS, WARM_SECONDS, SECONDS = 800_000, 2, 15
 LABEL_DELAY, EVENTS_A_SUBJECT = 5_000, 10
 SERVER = "fsync = on", "shared_buffers = 2GB", "max_wal_size = 4GB"
 DISK_BYTES = 8e9 + 800 * LARGE
@@ -94,14 +94,15 @@ class Ledger:
         kafka |= {"input_topics": [source], "predictions_topic": sink, "create_topics": True}
         sections = {"features": {"text": "text"}, "model": {"weigh": weigh}, "kafka": kafka}
         sections |= {"store": {"url": self._url}, "feedback": self._feedback}
+        self._produce(source)
         with closing(Deployment(cluster.folder / name, cluster.kafka, **sections)) as site:
             workers = [site.start() for _ in range(count)]
             wait_until(
                 lambda: all(one.ready and " took " in one.log for one in workers), timeout=600
             )
-            self._produce(source)
             time.sleep(WARM_SECONDS)
             first = last = _sample(workers)
+            assert first[1] < 0.7 * EVENTS, "the backlog is too short for this machine"
             while last[0] - first[0] < SECONDS and last[1] < 0.8 * EVENTS:
                 time.sleep(0.5)
                 last = _sample(workers)
