@@ -9,7 +9,7 @@ IN_PARALLEL = --numprocesses 4 --dist loadfile
 # The tests start hundreds of processes, and each would otherwise compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench dashboard demo quick soak test test-bounds test-faults test-postgres lint
+.PHONY: bench dashboard demo docs quick soak test test-bounds test-faults test-postgres lint
 
 demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/streamnb demo
@@ -46,6 +46,9 @@ bench: $(BENCH_VENV)/.installed
 
 dashboard: $(VENV)/.installed
 	$(VENV)/bin/python deploy/grafana/dashboard.py
+
+docs: $(VENV)/.installed
+	$(VENV)/bin/python docs/generate.py
 
 lint: $(VENV)/.installed
 	$(VENV)/bin/ruff check

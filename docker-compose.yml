@@ -1,4 +1,4 @@
-# A whole stack on one machine, fed with generated payments. See docs/deployment.md.
+# A whole stack on one machine, fed with generated payments. See docs/operations.md.
 #   docker compose up --build    then open http://localhost:3000 and http://localhost:8080
 name: streamnb
 

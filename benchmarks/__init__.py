@@ -1,1 +1,1 @@
-"""streamnb beside its peers. Run `make bench`; docs/performance.md gives the method."""
+"""streamnb beside its peers. Run `make bench`; docs/measurements.md gives the method."""

@@ -16,7 +16,7 @@ STREAMNB = [sys.executable, "-m", "streamnb"]
 
 def load(name):
     if not (folder := os.environ.get("STREAMNB_DATA")):
-        sys.exit("set STREAMNB_DATA to the folder of public data sets: see docs/performance.md")
+        sys.exit("set STREAMNB_DATA to the folder of public data sets: see docs/measurements.md")
     with gzip.open(Path(folder) / f"{name}.jsonl.gz") as file:
         return [json.loads(line) for line in file]
 

@@ -115,7 +115,10 @@ class FeatureSpec(Options):
 
     type: str
     field: Annotated[str, Field(min_length=1)] | None = None
+    """Default: the feature's name. `a.b` reaches into an object, unless a key is spelt just so. In
+    a list, `a.0` is the first item, and `a.b` is every item's `b`."""
     views: Annotated[list[str], Commas] | None = None
+    """Which derived terms to count. Default: all that the type has."""
 
     @model_validator(mode="after")
     def _check_views(self) -> Self:

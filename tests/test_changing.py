@@ -71,7 +71,7 @@ def test_try_shadow_promote_and_roll_back(
         return printed
 
     trying, shadowing, promoting, rolling_back = re.findall(
-        r"```sh\n(.*?)```", PAGE.read_text(), re.S
+        r"```sh\n(.*?)```", PAGE.read_text().partition("## Replace a live model")[2], re.S
     )
     write_config("live.toml", model={"name": name}, kafka=kafka, feedback={}, **shared)
     traffic()

@@ -1,12 +1,7 @@
-import re
-from pathlib import Path
-
 import pytest
-from pydantic import BaseModel
 
-from streamnb.config import Config, load_config
+from streamnb.config import load_config
 from streamnb.errors import ConfigError
-from streamnb.model.likelihoods import TYPES, module_of
 
 FEATURES = '[features]\nText = "text"\n'
 
@@ -89,27 +84,6 @@ def test_secrets_come_from_files_and_are_never_shown(load, tmp_path):
 def test_a_mistake_is_named(load, text, message):
     with pytest.raises(ConfigError, match=message):
         load(FEATURES + text)
-
-
-def test_the_manual_lists_every_key_and_no_other():
-    page = (Path(__file__).parents[1] / "docs/configuration.md").read_text(encoding="utf-8")
-    documented = {}
-    for section in re.split(r"^## ", page, flags=re.MULTILINE)[1:]:
-        first_cells = " ".join(re.findall(r"^\| (`[^|]+)\|", section, flags=re.MULTILINE))
-        documented[section.split("\n")[0]] = set(re.findall(r"`(\w+)`", first_cells))
-    options = {key for name in TYPES for key in module_of(name).Spec.model_fields}
-    expected = {
-        "`[features]`": options | set(TYPES),
-        "`[loss]`": {"field", "times", "plus", "default"},
-    }
-    for name, field in Config.model_fields.items():
-        for kind in getattr(field.annotation, "__args__", [field.annotation]):
-            if isinstance(kind, type) and issubclass(kind, BaseModel):
-                expected[f"`[{name}]`"] = {
-                    one.alias or key for key, one in kind.model_fields.items()
-                }
-    del expected["`[inputs]`"]  # It has the keys of [events].
-    assert {name: keys for name, keys in documented.items() if keys} == expected
 
 
 @pytest.mark.parametrize(

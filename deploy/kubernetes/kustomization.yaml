@@ -1,4 +1,4 @@
-# Workers and servers only: Kafka and Redis are yours. See docs/deployment.md.
+# Workers and servers only: Kafka and Redis are yours. See docs/operations.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [base]

@@ -47,18 +47,24 @@ _Duration = Annotated[float, BeforeValidator(seconds), Field(gt=0)]
 
 
 class FeedbackSection(Options):
-    """The config's `[feedback]`: the bounds of the ledger."""
+    """The ledger of events by id. Without this section, no event is remembered."""
 
     window: _Duration = 30 * 86_400.0
+    """How long an event waits for its label."""
     keep: Annotated[Annotated[float, Field(gt=0)] | None, BeforeValidator(_unless_forever)] = None
-    """See `keep_seconds`."""
+    """How long a labelled event can be corrected. Default: `window` if set, else `"forever"`."""
     max_events: Annotated[int, Field(ge=1)] = 1_000_000
+    """Past so many waiting events, the oldest are forgotten."""
     max_kept: Annotated[int, Field(ge=1)] = 1_000_000
+    """Past so many labelled events, the oldest leave only a receipt."""
     subject: Text | None = None
+    """The field that says whose data an event is, for `erase --subject`."""
     assume: dict[Name, Name] = {}
     """By decision: the label of an event that gets none."""
     features: Literal["first", "latest"] = "latest"
+    """Which fields hold when an id comes again."""
     blocked_labelers: Annotated[list[Name], Commas] = []
+    """Their labels and retractions are skipped from now on, in replays too."""
 
     def action_of(self, decision: str | None) -> str | None:
         """An event that got no decision is taken to have had the first action of `assume`."""
@@ -81,52 +87,65 @@ class FeedbackSection(Options):
 
 
 class ReviewSection(Options):
-    """The config's `[review]`: which events go to a person."""
+    """Which events go to a person."""
 
     actions: Annotated[list[Name], Commas] = []
+    """These decisions go to review. So do the events that get none while warming up."""
     audit_share: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """This share of all other events goes too, chosen by a hash of the id."""
     fields: Annotated[list[Text] | Literal["all", "configured"], BeforeValidator(_fields)] = (
         "configured"
     )
+    """The fields of the event in a review message, which may also be a list."""
     max_queue: Annotated[int, Field(ge=0, le=100_000)] = 10_000
+    """The size of the review page's queue, which needs `[feedback]`. 0 keeps none."""
     capacity: Annotated[Capacity | None, PlainValidator(_capacity)] = None
+    """How many reviews can be done, such as `"600/d"`, `"40/h"` or `"2000/7d"`."""
     deadline: _Duration | None = None
+    """After so long, an item leaves the queue. Default: `feedback.window`."""
     novel: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """An event whose `novelty` is above this goes to review, and keeps its decision."""
 
 
 class ExploreSection(Options):
-    """The config's `[explore]`: which decisions are sometimes not followed, in order to learn."""
+    """Which decisions are sometimes not followed, in order to learn."""
 
     actions: Annotated[dict[Name, Name], Field(min_length=1)]
     """By the action of least risk: the one to take in its place."""
     share: Annotated[float, Field(ge=1e-4, le=0.5)] = 0.05
+    """The share of those decisions that are replaced, on average."""
 
 
 class OutputSection(Options):
-    """The config's `[output]`: what messages hold besides the answer."""
+    """What messages hold besides the answer."""
 
     copied: Annotated[list[Text], Commas, Field(alias="copy")] = []
+    """A prediction carries these fields of its event, in `fields`."""
     reasons: Annotated[int, Field(ge=0, le=100)] = 0
+    """A prediction carries so many of the largest shares of `explain`."""
     stamp: bool = False
+    """A prediction carries `decided_at` and `config_hash`."""
     originals: bool = False
+    """A dead letter carries its record's bytes, with every field."""
     format: Literal["json", "avro"] = "json"
 
 
 class WorkerSection(Options):
-    """The config's `[worker]`."""
+    """A worker takes whatever has arrived as a batch, and never waits to fill one."""
 
     batch_size: Annotated[int, Field(ge=1, le=100_000)] = 2_000
+    """The most records in a batch, which also ends at 2 MiB."""
 
 
 class MetricsSection(Options):
-    """The config's `[metrics]`."""
+    """Where a worker on Kafka serves its metrics and probes. The port 0 starts no server."""
 
     host: Text = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65_535)] = 9108
 
 
 class LogSection(Options):
-    """The config's `[log]`."""
+    """Logs go to standard error. `debug` adds the messages of the servers' clients."""
 
     format: Literal["plain", "json"] = "plain"
     level: Literal["debug", "info", "warning", "error"] = "info"

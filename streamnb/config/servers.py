@@ -78,21 +78,26 @@ _HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 
 
 class ServeSection(_WithSecrets):
-    """The config's `[serve]`."""
+    """The HTTP server. Any host but loopback needs a token."""
 
     host: Text = "127.0.0.1"
     port: Annotated[int, Field(ge=1, le=65_535)] = 8080
     token: SecretStr | None = None
     token_file: Path | None = None
     labeler_header: _HeaderName | None = None
+    """The header in which a proxy names the user that it has signed in."""
     tenant_header: _HeaderName | None = None
+    """The header in which a proxy names the tenant, to whose data every route then keeps."""
 
 
 class StoreSection(_Secured):
-    """The config's `[store]`."""
+    """Where the model is kept. A login that is given here takes precedence over the URL's."""
 
     url: SecretStr = SecretStr("sqlite:///streamnb.db")
     read: Literal["replica", "lazy"] = "replica"
+    """`"lazy"` keeps no table in the worker, and fetches what each batch needs. It refuses
+    `max_vocabulary`, `event_model = "bernoulli"`, and `half_life` over text or undeclared
+    categories. It never removes a key from a derived term or a tenant, however rare or old."""
     username: str | None = None
     password: SecretStr | None = None
     password_file: Path | None = None
@@ -102,7 +107,7 @@ class StoreSection(_Secured):
 
 
 class RegistrySection(_Secured):
-    """The config's `[registry]`: a Confluent-compatible schema registry."""
+    """A schema registry with Confluent's API."""
 
     url: WebAddress
     username: str | None = None
@@ -111,12 +116,13 @@ class RegistrySection(_Secured):
 
 
 class KafkaSection(_Secured):
-    """The config's `[kafka]`."""
+    """The cluster, its topics, and how to log in."""
 
     bootstrap_servers: Annotated[list[Text], Commas, Field(min_length=1)] = ["localhost:9092"]
     group_id: Text | None = None
+    """Default: `streamnb-` and the model's name."""
     input_topics: Annotated[list[Topic], Commas] = ["streamnb.events"]
-    """See `Config.input_topics`, which adds those of `[inputs]`."""
+    """They are read besides those of `[inputs]`. With `[inputs]`, the default is none."""
     predictions_topic: Topic = "streamnb.predictions"
     metrics_topic: Topic = "streamnb.metrics"
     dead_letter_topic: Topic = "streamnb.dead-letters"
@@ -124,8 +130,11 @@ class KafkaSection(_Secured):
     journal_topic: Topic = "streamnb.journal"
     commands_topic: Topic = "streamnb.commands"
     shadow_topic: Topic | None = None
+    """Where a shadow publishes its predictions."""
     create_topics: bool = False
+    """Make missing topics with the broker's defaults, and a `max.message.bytes` of 2 MiB."""
     start: Literal["earliest", "latest"] = "earliest"
+    """Where a model begins on a topic new to it. A partition added later is read from its start."""
     delivery: Literal["at_least_once", "exactly_once"] = "at_least_once"
     client: Literal["kafka-python", "confluent"] = "kafka-python"
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
@@ -134,11 +143,17 @@ class KafkaSection(_Secured):
     sasl_password: SecretStr | None = None
     sasl_password_file: Path | None = None
     sasl_token_url: WebAddress | None = None
+    """Under `OAUTHBEARER`, tokens are fetched here by client credentials, and renewed at half their
+    life: `exp`, or `expires_in`, or five minutes. If that fails, the old one serves on."""
     sasl_client_id: str | None = None
     sasl_client_secret: SecretStr | None = None
     sasl_client_secret_file: Path | None = None
     sasl_scope: str | None = None
     sasl_audience: str | None = None
     sasl_token_file: Path | None = None
+    """Or else the token is read from this file, each time that a client asks for one."""
     sasl_extensions: dict[Text, Text] = {}
+    """A table for the broker, such as Confluent Cloud's `logicalCluster` and `identityPoolId`."""
     settings: Annotated[dict[str, Any], Field(repr=False)] = {}
+    """Further client settings, in which `_` may stand for `.`. One that would break a guarantee,
+    such as `acks` or `isolation.level`, is refused, as is one that the client lacks."""

@@ -30,20 +30,29 @@ FieldOrDerived = Annotated[str | Derived, Options.either(table=Derived, otherwis
 
 
 class EventsSection(Options):
-    """The config's `[events]`, or that with one topic's `[inputs]` laid over it."""
+    """Where a record has its event, id and label. `[inputs."TOPIC"]` takes the same keys."""
 
     format: Literal["json", "avro", "protobuf"] = "json"
     root: Text | None = None
+    """The field that holds the event, if the message is an envelope."""
     role: Literal["any", "events", "feedback"] = "any"
+    """`"events"` never reads a label. `"feedback"` reads no features, and skips a blank label."""
     on_delete: Literal["reject", "skip", "erase"] = "reject"
+    """What a tombstone, a null root or a row marked `__deleted` does."""
     on_bad_value: Literal["reject", "missing"] = "reject"
+    """`"missing"` drops the value, decides anyway, and lists the feature in `ignored`."""
     id: Text = "id"
+    """A field, `"$key"`, `"$key.FIELD"` or `"$header.NAME"`. Label and labeler may be so too."""
     label: FieldOrDerived = "label"
+    """Also `{value = "fraud"}`, or `{field = "verdict", map = {lost = "fraud"}}`, which skips a
+    record with any other value. `labeler` takes these forms too."""
     retract: Text = "retract"
     labeler: FieldOrDerived = "labeler"
     labeled_at: Text = "labeled_at"
     time: Text | None = None
+    """The field with the event's own time, which windows, half-lives and deadlines then go by."""
     weight: Text = "~weight"
+    """The field that says how many times a label counts, from 0 to 1,000,000."""
 
     @property
     def label_field(self) -> str | None:

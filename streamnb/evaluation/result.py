@@ -70,6 +70,8 @@ class Against(Struct):
     difference: float | None
     """Below zero, this config is the better."""
     interval: tuple[float, float] | None
+    """At 95%, from the means of ten equal stretches of the file, since neighbours are alike. It is
+    too narrow if the stream stays in one state for longer, and null under 30 events."""
 
     @property
     def is_better(self) -> bool:
@@ -103,19 +105,30 @@ class TenantScores(Struct):
 
 
 class Scores(Struct, omit_defaults=True):
-    """What `evaluate --json` prints. Losses are None if no event's costs are known."""
+    """What `evaluate --json` prints. Losses are null if no event's costs are known."""
 
     events: int
+    """The labelled events that were scored. Every count and mean goes by any weights."""
     accuracy: float
     log_loss: float
+    """The mean of −ln P(true class), with P at least 1e-15. In test-then-train, a class that none
+    of the n labels so far had gets P = 1 / (n + 2)."""
     mean_loss: float | None
+    """What the decisions cost. With no `[loss]`, a wrong `predicted` costs 1."""
     expected_loss: float | None
+    """The mean risk of the decisions."""
     most_probable_loss: float | None
+    """What it would have cost to act as if `predicted` were certain."""
     expected_accuracy: float
+    """The mean probability of the predicted class."""
     calibration_error: float
+    """The mean gap between confidence and accuracy, over ten equal bins."""
     auc: float | None
+    """For the rarer of two classes, or else the mean of each against the rest. Like the average
+    precision, it comes from histograms, and so may be off in the third digit."""
     average_precision: float | None
     confusion: dict[str, dict[str, int]]
+    """By true class, and then by predicted class, which is `""` while none is known."""
     per_class: dict[str, ClassScores]
     decisions: dict[str, int]
     baselines: Baselines
@@ -127,9 +140,13 @@ class Scores(Struct, omit_defaults=True):
     next_step: str = ""
     repeats: RepeatScores | None = None
     plain: Rival | None = None
+    """Plain naive Bayes, beside a weighed model."""
     shared_alone: Rival | None = None
+    """With tenants: the shared model alone, with nothing hidden."""
     each_alone: Rival | None = None
+    """With tenants: each of them alone."""
     worst_tenants: list[TenantScores] | None = None
+    """Up to ten that have at least 20 events, by mean loss."""
     against: Against | None = None
     backtest: Backtest | None = None
 

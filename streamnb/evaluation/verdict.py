@@ -1,4 +1,9 @@
-"""The one thing that an evaluation comes to, and the step that follows from it."""
+"""The one thing that an evaluation comes to, and the step that follows from it.
+
+The first of these that holds is the verdict: it cannot tell; the other config is better; it ranks
+well; it does not beat a constant; it got worse; it is too sure, or not sure enough; repeating the
+last label costs less; it can be trusted.
+"""
 
 from typing import Literal, NamedTuple
 

@@ -1,4 +1,9 @@
-"""The journal's records: what came in by another door than a topic, in one flat JSON shape."""
+"""The journal's records: what came in by another door than a topic, in one flat JSON shape.
+
+Beside the event's configured fields, a record has ~id, ~label, ~labeler, ~labeled_at, ~retract,
+~time and ~weight as an event would, ~vector:FEATURE from an encoder, and the keys of `_Envelope`,
+each after a ~.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -5,15 +5,15 @@ from typing import Literal, NamedTuple
 from streamnb.fields.parsing import Problems
 
 Reason = Literal[
-    "too_large",
-    "not_utf8",
-    "malformed",
-    "bad_value",
-    "unknown_label",
-    "no_features",
-    "feedback_off",
-    "unmatched_feedback",
-    "out_of_reach",
+    "too_large",  # It is past the limit on size or nesting.
+    "not_utf8",  # It is not UTF-8 where it is read.
+    "malformed",  # It is a delete, is no object in its format, or has the wrong number of cells.
+    "bad_value",  # A value is of the wrong kind, out of range or undeclared, or a cost lacks one.
+    "unknown_label",  # Its label is undeclared, cannot be a class, or would be one too many.
+    "no_features",  # It has none of the configured fields, a sign of the wrong config or topic.
+    "feedback_off",  # It is feedback, and the config has no `[feedback]`.
+    "unmatched_feedback",  # It is feedback whose event did not come within the window.
+    "out_of_reach",  # It would change a label whose event is no longer kept.
 ]
 
 

@@ -26,6 +26,7 @@ class Said(Struct):
     """Null for a retraction."""
     labeled_at: str
     state: Literal["holds", "overruled", "replaced", "retracted", "undo"]
+    """Another labeler overrules it, the same one replaces it, and the command retracts it."""
 
 
 class History(Struct):
@@ -33,11 +34,14 @@ class History(Struct):
 
     id: str
     state: Literal["labelled", "unlabelled", "awaited", "receipt", "erased"]
+    """An id is awaited if only its feedback has come."""
     event: dict[str, Any] | None
     """Its configured fields."""
     received_at: str | None
     served: dict[str, Any] | None
-    """The prediction as it went out, with its reasons and the hash of the config."""
+    """The prediction as it went out. Without `output.reasons`, its reasons are the three largest
+    features, since finding the words takes ten times as long as a prediction. It is null for an
+    event that came labelled, was met only in a replay or as a shadow, or predates format 3."""
     statements: list[Said]
     label: str | None
     """The one that is in the counts."""

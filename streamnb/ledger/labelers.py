@@ -14,12 +14,13 @@ from streamnb.stores.protocol import Store
 
 
 class Labeler(Struct):
-    """One line of `streamnb labelers`. A share is None where there is nothing to compare."""
+    """One line of `streamnb labelers`. A share is null where there is nothing to compare."""
 
     labeler: str
     statements: int
     classes: dict[str, int]
     agrees_with_model: float | None
+    """The share that match the prediction that was served, or was made just before learning."""
     agrees_with_others: float | None
     overruled: int
     suspect: bool

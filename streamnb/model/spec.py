@@ -47,22 +47,32 @@ def _half_life(value: object) -> float | timedelta | None:
 
 
 class ModelSection(Options):
-    """The config's `[model]`."""
+    """What the model is called, and how it learns."""
 
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")] = "default"
+    """Names the model in the store, in predictions and in metrics."""
     classes: Annotated[list[Name], Field(min_length=2), AfterValidator(distinct)] | None = None
+    """Any other label is rejected. Default: those of `[loss]` or `prior`, or else any label."""
     alpha: Amount = 1.0
+    """Smoothing: 1 is Laplace's rule, 0 maximum likelihood, and any other value Lidstone's."""
     prior: Prior = "smoothed"
+    """`"smoothed"`, `"empirical"`, `"uniform"`, or a table: `{legit = 0.99, fraud = 0.01}`."""
     min_labels: Annotated[int, Field(ge=0)] = 1
+    """`status` is `warming_up` until two classes have this many labels each."""
     fallback: Name | None = None
+    """The decision while warming up. With `[loss]`, it is one of those actions."""
     calibrate: bool = False
+    """Learn honest probabilities for the textbook's model, at less cost than weighing."""
     half_life: Annotated[float | timedelta | None, PlainValidator(_half_life)] = None
-    """In labels, or in the time of the labels."""
+    """A label weighs half after this many later labels, or after a duration such as `"7d"`."""
     shadow: bool = False
+    """Learn and be measured beside a live model, without publishing."""
     weigh: bool | None = None
+    """Learn how far to trust each piece of evidence. Default: true, unless `calibrate` is."""
     recent: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
-    """The half-life, in labels, of the terms that follow drift."""
+    """Add terms that follow drift, with this half-life in labels. Try 20."""
     descriptions: dict[Name, Name] = {}
+    """By class: a text for the encoder. A declared class's default is its name."""
 
     @property
     def is_weighed(self) -> bool:
@@ -87,16 +97,24 @@ _Tenant = Annotated[str, BeforeValidator(as_text), Field(min_length=1)]
 
 
 class TenantsSection(Options):
-    """The config's `[tenants]`."""
+    """A model for each tenant, which starts from what all have taught."""
 
     field: Annotated[str, Field(min_length=1)]
+    """A field, `"$key"`, `"$key.FIELD"` or `"$header.NAME"`."""
     strength: Annotated[float, Field(ge=1e-6, le=1e15)] = 100.0
+    """The shared model weighs as much as this many of a tenant's own labels."""
     shared: bool = True
+    """With `false`, nothing passes between tenants."""
     min_sharing: Annotated[int, Field(ge=1)] = 2
+    """A word, a value or an undeclared class reaches a tenant once so many others have used it."""
     max: Annotated[int, Field(ge=1)] = 100_000
+    """Past so many, new tenants use the shared model."""
     scoped_ids: bool = True
+    """Each tenant has ids of its own, so feedback names the tenant too."""
     loss: dict[_Tenant, Loss] = {}
+    """By tenant: its costs for some or all of the actions of `[loss]`."""
     descriptions: dict[_Tenant, dict[Name, Name]] = {}
+    """By tenant: descriptions of classes for it alone."""
 
 
 class ModelSpec(Options):

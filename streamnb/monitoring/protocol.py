@@ -21,15 +21,21 @@ Outcome = Literal[
     "repeated",  # Feedback changed nothing: a repeat, or older than the statement that holds.
     "waiting",  # Feedback came before its event.
     "replayed",  # The record was dealt with before, and is only being read again.
-    "skipped",  # A skipped delete, or feedback that is empty, blocked, retracted or erased.
-    "rejected",
+    "skipped",  # A delete, another stream's record, or a label that is empty, barred or undone.
+    "rejected",  # It became a dead letter.
 ]
 """What became of a record. Each has exactly one."""
 
 Lag = dict[tuple[str, int], int]
 """Records still to do, by topic and partition."""
 
-Stage = Literal["decode", "store", "learn", "score", "publish"]
+Stage = Literal[
+    "decode",  # Parsing, checking and tokenising the records.
+    "store",  # The ledger, the wait for the write lock, catching up, and the write.
+    "learn",  # Judging and counting labels.
+    "score",  # Predicting.
+    "publish",  # Encoding messages and handing them over, without the wait for the broker.
+]
 
 
 class Report(Struct):

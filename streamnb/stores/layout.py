@@ -1,4 +1,20 @@
-"""What every store keeps in the same way."""
+"""What every store keeps in the same way.
+
+A model's tables, with what each has a row for:
+
+    schema, classes, class-changes      how the terms count; the classes; their changes
+    heads, pairs                        a head's weights; a pair of its sample
+    calibration, weights                the same from formats 1 and 2, which are only read
+    counts/, moments/, vectors/FEATURE  a token, band or model; a derived term is OWNER#KIND#DIGEST
+    tenants/, tenant-counts/FEATURE     the same of one tenant, under its digest
+    tenant-users/, tenant-public/       a key: the tenants that used it; its counts with no tenant
+    entries, served                     a remembered id; a block of predictions
+    expiry, kept, window                ids that came together; were labelled together; a total
+    commands, commands-started          what a command covers; whether it is carried out
+    files, file-rows                    a path that was loaded; a row of one
+    review, review-messages, policy     an item's rank and lease; its message; a period of capacity
+    progress, dead-letters, claims      a partition's time; letters still to publish; who will
+"""
 
 from collections.abc import Iterable
 

@@ -35,26 +35,38 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Prediction(msgspec.Struct, gc=False):
-    """The message that answers an event."""
+    """The message that answers an event. The fields from `tenant` on are there only if needed."""
 
     id: Any
+    """As given; or else `topic:partition:offset`, or a file's short hash and a record's number."""
     status: str
+    """`ok`, or `warming_up` until two classes have `min_labels` labels each."""
     predicted: str | None
+    """The most probable class. It is not called `label`, so feeding it back trains nothing."""
     decision: str | None
+    """The action to take. A tie goes to the first listed, or else the first in sort order."""
     probabilities: Any
-    """This and the next are numbers by name, in a form that is written as a JSON object."""
+    """By class."""
     risks: Any
+    """By action: its expected cost for this event."""
     model: str
     model_epoch: str
+    """Renewed whenever versions may repeat: after an import, or a loss of data."""
     model_version: int
+    """How many label changes the model had taken."""
     tenant: str | UnsetType | None = UNSET
     ignored: list[str] | UnsetType = UNSET
+    """The features, or a cost's field, whose values were dropped under `on_bad_value`."""
     fields: dict[str, Any] | UnsetType = UNSET
+    """Those of `output.copy`. They are null if they would take the message past 950,000 bytes."""
     reasons: list[Reason] | UnsetType = UNSET
     decided_at: str | UnsetType = UNSET
     config_hash: str | UnsetType = UNSET
+    """It changes with `[model]`, `[features]` and `[loss]`."""
     novelty: float | UnsetType | None = UNSET
+    """The share of recent labelled events that lay nearer to a class; null until there are ten."""
     propensity: float | UnsetType = UNSET
+    """Under `[explore]`, the chance that the event had of getting this decision."""
     explored: bool | UnsetType = UNSET
     instead_of: str | UnsetType = UNSET
 

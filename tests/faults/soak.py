@@ -1,4 +1,9 @@
-"""`make soak`: the fault tests at length. Only that target collects this file."""
+"""`make soak`: the fault tests at length. Only that target collects this file.
+
+The trials run on one broker, on three, and with each option; `OPTIONS=Serve,Avro` chooses among
+those. Seeded histories through every way in are then each rebuilt from the topics. `SEED=N` repeats
+the order of faults, though not their timing.
+"""
 
 import os
 import secrets

@@ -202,7 +202,8 @@ def test_promtool_accepts_the_output_whatever_the_classes_are_called():
 
 
 def test_the_manual_lists_every_metric_label_and_value():
-    page = (ROOT / "docs/metrics.md").read_text(encoding="utf-8")
+    pages = ("reference/metrics.md", "reference/output.md", "operations.md")
+    page = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in pages)
     metrics = {f"{name}_total": entry for name, entry in COUNTERS.items()} | HISTOGRAMS | GAUGES
     rows = re.findall(r"^\| `streamnb_(\w+)` \|(.*?)\|", page, re.MULTILINE)
     assert {name: re.findall(r"`(\w+)`", labels) for name, labels in rows} == {

@@ -16,7 +16,7 @@ from tests.stores.steps import move, state, use_every_step, write
 pytestmark = pytest.mark.slow
 
 SECRET = "hunter2"
-_MANUAL = (Path(__file__).parents[2] / "docs" / "stores.md").read_text("utf-8")
+_MANUAL = (Path(__file__).parents[2] / "docs" / "operations.md").read_text("utf-8")
 KEYS, READING, WRITING = map(str.split, re.search(r">PASSWORD (.*)\n(.*)\n(.*)", _MANUAL).groups())
 
 

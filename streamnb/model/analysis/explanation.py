@@ -17,7 +17,7 @@ class Token(Struct):
     """One token's part in a feature's share."""
 
     token: str | None
-    """None stands for the known tokens that are absent, where the event model counts those."""
+    """Null stands for the known tokens that are absent, where the event model counts those."""
     count: int
     share: float
 
@@ -38,6 +38,7 @@ class Explanation(Struct):
     """One prediction's log odds and their causes. Without smoothing, a share may be infinite."""
 
     against: str | None
+    """The runner-up; null while fewer than two classes are known."""
     log_odds: float | None
     contributions: list[Contribution]
 

@@ -32,7 +32,9 @@ class FeatureSummary(Struct, omit_defaults=True):
     size: int
     """The tokens or values that it has seen; for moments, the fields; for a vector, its numbers."""
     mutual_information: float | None
-    """In bits. None if nothing is counted."""
+    """In bits; null if nothing is counted. For Gaussians, Poisson and text it is estimated from
+    10,000 seeded draws. Each feature is judged alone and on what it was trained on, so two copies
+    both rank high, and a feature with very many values looks better than it is."""
     top_tokens: dict[str, list[str]] | None = None
     text_rules: str | None = None
     """`format 1` for a text that is still normalised and cut as it was trained to be."""

@@ -19,9 +19,11 @@ class Spec(FrequenciesSpec):
     counted_by = frozenset({"case_sensitive"})
 
     values: Annotated[list[Name], Field(min_length=1)] | None = None
+    """Any other value is rejected. Default: those that are seen."""
     unseen: Literal["skip", "smooth"] = "skip"
     case_sensitive: bool = False
     max_vocabulary: Annotated[int, Field(ge=1)] | None = None
+    """Past so many values, the rarest go. Default: 100,000."""
 
     @cached_property
     def allowed(self) -> set[str]:

@@ -31,6 +31,7 @@ class Spec(FrequenciesSpec):
     counted_by = frozenset({"edges"})
 
     edges: Annotated[list[float], Field(min_length=1, max_length=10_000), AfterValidator(_rising)]
+    """Bins are closed on the left, with one below the first edge and one from the last."""
 
     @cached_property
     def bins(self) -> list[bytes]:

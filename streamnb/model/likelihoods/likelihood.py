@@ -1,4 +1,7 @@
-"""Another model's log-likelihood for each class, taken as it is. Nothing is counted."""
+"""Another model's log-likelihood for each class, taken as it is. Nothing is counted.
+
+The field is an object by class. For a neural network, give its log posterior minus its log prior.
+"""
 
 import math
 from contextlib import suppress

@@ -14,6 +14,7 @@ class Spec(NormalSpec):
     """The options of several numbers that vary together."""
 
     fields: Annotated[list[str], Field(min_length=1, max_length=MOST_FIELDS)]
+    """Up to 64, in place of `field`. Only complete rows are learned, but any are scored."""
 
     def reads(self, name: str) -> list[str]:
         return self.fields

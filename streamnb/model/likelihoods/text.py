@@ -29,13 +29,25 @@ class Spec(FrequenciesSpec):
     offers = ("words", "pairs", "runs", "length")
 
     tokenizer: Tokenizer = "words"
+    """`"words"` takes runs of letters and digits. In scripts with no spaces, and in Korean, it
+    takes each character and each pair. `"symbols"` also takes punctuation and emoji."""
     ngrams: Annotated[int, Field(ge=1, le=8)] = 1
+    """Count runs of up to this many tokens."""
     event_model: Literal["multinomial", "binary", "bernoulli", "positional"] = "multinomial"
+    """`"binary"` takes each token once in an event, `"bernoulli"` also counts its absence, and
+    `"positional"` counts it apart at each position."""
     unseen: Literal["skip", "smooth"] = "skip"
+    """`"smooth"` scores an unknown token as one more, which was counted zero times."""
     case_sensitive: bool = False
     max_vocabulary: Annotated[int, Field(ge=1)] | None = None
+    """Past so many tokens, the rarest go. Default: 2,000,000. A derived term keeps at most
+    1,000,000."""
     encoder: Annotated[str, Field(min_length=1)] | None = None
+    """A name on the Hugging Face hub, or a folder. It has `model_quantized.onnx` or `model.onnx`,
+    at the top or in `onnx/`; `tokenizer.json`; `tokenizer_config.json`; and any
+    `1_Pooling/config.json`. A text is cut at its `model_max_length`, and at 20,000 characters."""
     clean: Literal["email"] | None = None
+    """Decode MIME words, and drop quoted history, unless the text is all history."""
 
     def fingerprint(self, name: str) -> dict[str, Any]:
         """`clean` is there only if it is set, as in the stores that were written without it."""

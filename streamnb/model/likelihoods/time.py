@@ -31,6 +31,7 @@ class Spec(FrequenciesSpec):
 
     part: Literal["hour", "weekday", "hour_of_week"] = "hour"
     zone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    """Whose hours and days, such as `"Europe/Oslo"`."""
 
     def key(self, value: Any) -> bytes:
         """In `p`, any time stands for its hour or day."""

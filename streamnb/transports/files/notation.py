@@ -1,4 +1,10 @@
-"""Numbers and times in local notation, which is told from a whole column and never guessed."""
+"""Numbers and times in local notation, which is told from a whole column and never guessed.
+
+A cell that has only one reading settles its column, and failing that the table's other columns do.
+On a pipe, only the rows that have arrived can. Where nothing does, 1.234 has a decimal point unless
+the separator is a semicolon, and 04.03.2025 has the day first. Otherwise the message asks for
+--decimal or --dates.
+"""
 
 import re
 from collections import defaultdict
