@@ -45,6 +45,29 @@ def main():
         ]
         aucs.append(roc_auc_score(~np.isin(truths, known), novelties))
     target("novelty's AUC, in percent", 100 * np.mean(aucs), at_least=86)
+    added = [_added(train, test, classes, seed) for seed in range(DRAWS)]
+    table(
+        "Classes added by name alone",
+        ["", "Recall", "Precision"],
+        [["Percent", *100 * np.mean(added, axis=0)]],
+    )
+
+
+def _added(train, test, classes, seed):
+    """Five classes are declared after the others have had 30 labels each."""
+    new = random.Random(seed).sample(classes, 5)
+    old = [name for name in classes if name not in new]
+    rig = Rig(configured(features=FEATURES, model={"classes": old}))
+    events = _some(train, old, 30, seed)
+    rig.feed(*random.Random(seed).sample(events, len(events)))
+    answers = rig.restarted(configured(features=FEATURES, model={"classes": classes})).feed(
+        *({key: event[key] for key in event if key != "label"} for event in test)
+    )
+    said, truths = (
+        np.array([one["predicted"] for one in answers]),
+        np.array([e["label"] for e in test]),
+    )
+    return [(said == truths)[np.isin(side, new)].mean() for side in (truths, said)]
 
 
 def _some(events, classes, each, seed):

@@ -34,7 +34,7 @@ def test_names_alone_decide_and_a_shadow_learns_what_came_by_either_door(
             for event in LABELLED[1::3]:
                 answer = client("/v1/decide", {"id": event["id"], "text": event["text"]})
                 assert answer["decision"] == event["label"]
-                client("/v1/events", {"id": event["id"], "label": event["label"]})
+                client("/v1/events", {"id": event["id"], "label": event["label"]}, 202)
             assert "~vector" not in json.dumps(client(f"/v1/events/{LABELLED[1]['id']}"))
         probes = tmp_path / "probes.jsonl"
         probes.write_text("".join(json.dumps({"text": e["text"]}) + "\n" for e in LABELLED[2::3]))
