@@ -36,6 +36,7 @@ def test_names_alone_decide_and_a_shadow_learns_what_came_by_either_door(
                 assert answer["decision"] == event["label"]
                 client("/v1/events", {"id": event["id"], "label": event["label"]}, 202)
             assert "~vector" not in json.dumps(client(f"/v1/events/{LABELLED[1]['id']}"))
+        streamnb("run", "--drain")
         probes = tmp_path / "probes.jsonl"
         probes.write_text("".join(json.dumps({"text": e["text"]}) + "\n" for e in LABELLED[2::3]))
         live = streamnb("explain", probes.name, "--json").out
