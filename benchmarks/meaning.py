@@ -2,12 +2,13 @@
 
 import random
 import time
+from functools import partial
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.measure import load, table, target, timed
+from benchmarks.measure import load, medians, table, target, timed
 from streamnb import Classifier
 from streamnb.encoder import load_encoder
 from streamnb.model.model import Model
@@ -15,6 +16,7 @@ from streamnb.model.spec import ModelSpec
 from tests.worker.rig import Rig, configured
 
 FEATURES = {"text": {"type": "text", "encoder": "Xenova/all-MiniLM-L6-v2"}}
+ROUNDS = 9
 DRAWS, TARGETS = 3, {0: 0.58, 1: 0.66, 3: 0.77, 10: 0.85, 30: 0.895, 1_000: 0.925}
 
 
@@ -107,8 +109,17 @@ def _speed(events):
     rig = Rig(configured(features=FEATURES, model={"classes": classes}))
     rig.now, rig.publish = time.time(), lambda *_: None
     rig.feed(*events[::10], {"text": "to compile what scoring needs"})
-    bare = timed(lambda: load_encoder(FEATURES["text"]["encoder"]).encode(texts))[1]
-    rig.feed({"text": "to make the encoder forget that batch"})
-    worker = timed(lambda: rig.feed(*({"text": text} for text in texts)))[1]
+    encoder = load_encoder(FEATURES["text"]["encoder"])
+
+    def trial(work):
+        encoder.encode(["to make it forget the last batch"])
+        return {"seconds": timed(work)[1]}
+
+    works = {
+        "bare": lambda: encoder.encode(texts),
+        "worker": lambda: rig.feed(*({"text": text} for text in texts)),
+    }
+    found = medians({name: partial(trial, work) for name, work in works.items()}, ROUNDS)
+    bare, worker = (found[name]["seconds"] for name in works)
     print(f"The encoder alone: {len(texts) / bare:,.0f} texts a second")
     target("a worker's rate over the encoder's", bare / worker, at_least=0.8)

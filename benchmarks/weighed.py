@@ -8,6 +8,7 @@ from benchmarks import peers
 from benchmarks.library import ROUNDS, split_of, task_of, trial_of
 from benchmarks.measure import medians, table, target
 from streamnb.model.terms.lift import CountedKeys
+from streamnb.model.terms.trees import Trees
 
 _PAIR_BITS = 4
 """Vowpal Wabbit's table is made this much larger, to hold its pairs."""
@@ -48,10 +49,11 @@ def main():
 
 def _memory(name, labels, model):
     keys, used = Counter(), 0
-    for view in (term for term in model.derived if isinstance(term, CountedKeys)):
-        for spec, size in zip(view.specs.values(), view.counts.shared.sizes, strict=True):
+    for view in (term for term in model.derived if isinstance(term, CountedKeys | Trees)):
+        counts = view.counted[0].shared
+        for spec, size in zip(view.specs.values(), counts.sizes, strict=True):
             keys[spec.kind] += size
-        words, matrix = view.counts.shared.vocabulary, view.counts.shared.matrix
+        words, matrix = counts.vocabulary, counts.matrix
         arrays = words.text, words.bounds, words.index, matrix.rows, matrix.cells
         used += sum(array.nbytes for array in arrays)
     title = f"{name}: keys of each term after {labels:,} labels, at {used / keys.total():.0f} bytes"
