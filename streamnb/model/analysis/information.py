@@ -164,10 +164,15 @@ def _drawn(likelihood: Likelihood[Any, Any], feature: int, weights: Floats) -> f
             return 0.0
         # The floor stands for "impossible", which would otherwise give 0 · ∞.
         joint = np.maximum(score(column, None).logs[:, feature] + log(prior), -1e300)
-        joint -= log_sum(joint)
-        gains = (np.exp(joint) * (joint - np.log(np.where(prior > 0, prior, 1)))).sum(axis=1)
-        bits += float(gains @ (prior[some] / draws[some]) / np.log(2))
+        bits += float(_divergences(joint, prior) @ (prior[some] / draws[some]))
     return min(max(bits, 0.0), entropy(weights))
+
+
+def _divergences(joint: Floats, prior: Floats) -> Floats:
+    """In bits, of each row's posterior from the prior. `joint` has the logs of P(x, c)."""
+    logs = joint - log_sum(joint)
+    gains = np.exp(logs) * (logs - np.log(np.where(prior > 0, prior, 1)))
+    return np.asarray(gains.sum(axis=1) / np.log(2))
 
 
 def _of_vectors(own: Scatter, slots: int) -> float:
@@ -184,8 +189,7 @@ def _of_vectors(own: Scatter, slots: int) -> float:
     drawn = random.choice(len(prior), _DRAWS_AT_ONCE, p=prior)
     values = means[drawn] + random.normal(size=(len(drawn), own.size))
     joint = values @ means.T - (means**2).sum(axis=1) / 2 + np.log(prior)
-    joint -= log_sum(joint)
-    bits = float((np.exp(joint) * (joint - np.log(prior))).sum(axis=1).mean() / np.log(2))
+    bits = float(_divergences(joint, prior).mean())
     return min(max(bits, 0.0), entropy(weights))
 
 
