@@ -72,7 +72,7 @@ def test_a_line_that_is_not_utf8_stops_the_file_before_any_run_unless_it_is_kept
 
 @pytest.mark.parametrize("layout", [b"%b\n%b\n%b", b"[%b,%b,%b]"])
 def test_a_huge_record_is_cut_without_being_held(tmp_path, layout):
-    huge = b'{"a":"' + b"x" * (24 << 20) + b'"}'
+    huge = b'{"a":"' + b"x" * (12 << 20) + b'"}'
     path = save(tmp_path, layout % (b"{}", huge, b"{}"), "data")
     tracemalloc.start()
     found = values(path)

@@ -17,7 +17,7 @@ from streamnb.transports.files.records import Records
 from streamnb.transports.files.text import as_bytes, split_lines
 
 _FIRST_RECORDS = 200
-_OPEN_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*'
+_OPEN_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+'
 _INSIDE = re.compile(
     rf'(?:[^"\[\]{{}}]+|{_OPEN_STRING}")*(?:({_OPEN_STRING}(\\?))|(.?))', re.DOTALL
 )

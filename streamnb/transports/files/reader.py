@@ -17,7 +17,6 @@ from streamnb.config import Config
 from streamnb.errors import InputError
 from streamnb.positions import Position
 from streamnb.transports.files import binary, text
-from streamnb.transports.files.digest import Digest
 from streamnb.transports.files.fields import Fields
 from streamnb.transports.files.formats import recognise
 from streamnb.transports.files.header import find_header
@@ -25,7 +24,7 @@ from streamnb.transports.files.jsonfiles import json_array, json_lines, json_rec
 from streamnb.transports.files.notation import Notation
 from streamnb.transports.files.options import Progress, ReadOptions
 from streamnb.transports.files.paths import Location, extension, is_standard, is_stream, shown
-from streamnb.transports.files.records import Backlog, Records
+from streamnb.transports.files.records import Backlog, Digest, Records
 from streamnb.transports.files.rows import RowSplitter
 from streamnb.transports.files.table import Table
 from streamnb.transports.protocol import Run
@@ -160,11 +159,9 @@ class Reader:
         notation.converts = not checking
         if header:
             first = options.skip_rows + header.end + 1
-            rows = RowSplitter(header.separator, options.quotes, len(header.keys), first).split(
-                lines
-            )
+            rows = RowSplitter(header.separator, options.quotes, len(header.keys), first)
             table = Table(header, fields, piped=self.piped, lenient=self.lenient)
-            yield from table.records(rows, notation, self._warn)
+            yield from table.records(rows.split(lines), notation, self._warn)
         else:
             values = (json_array if form == "array" else json_lines)(chunks)
             yield from json_records(values, fields, notation, self._warn)

@@ -1,10 +1,12 @@
-"""Records on their way from a parser to a run."""
+"""Records on their way from a parser to a run, and knowing a file again by them."""
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
+from hashlib import sha256
 from itertools import accumulate
 
 from streamnb import limits
+from streamnb.positions import Position
 from streamnb.transports.protocol import Run
 
 
@@ -64,3 +66,32 @@ class Backlog:
         run = Run(place=self._place, offsets=offsets, values=values, end=offsets.stop)
         run.problems = problems
         return run, contents
+
+
+class Digest:
+    """A running hash of records."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.opening = ""
+        """A short hash of the first record."""
+        self._hash = sha256()
+
+    def is_at(self, position: Position) -> bool:
+        return position.identity.startswith(self.identity())
+
+    def update(self, contents: list[bytes]) -> None:
+        if contents:
+            self.opening = self.opening or sha256(contents[0]).hexdigest()[:16]
+            self._hash.update(b"\n".join([*contents, b""]))
+            self.count += len(contents)
+
+    def hex(self) -> str:
+        return self._hash.hexdigest()[:32]
+
+    def identity(self, more: list[bytes] | None = None) -> str:
+        """The identity of a position after these records, and after `more` if it is given."""
+        ahead = Digest()
+        ahead.opening, ahead._hash = self.opening, self._hash.copy()
+        ahead.update(more or [])
+        return f"{ahead.opening}-{ahead.hex()}"

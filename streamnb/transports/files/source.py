@@ -16,9 +16,8 @@ from msgspec.structs import replace
 
 from streamnb.errors import UnsafeError
 from streamnb.positions import Move, Moves, Position, PositionStore, Row
-from streamnb.transports.files.digest import Digest
 from streamnb.transports.files.reader import PLACE_DIGITS, Reader, random_place
-from streamnb.transports.files.records import Backlog, Records
+from streamnb.transports.files.records import Backlog, Digest, Records
 from streamnb.transports.protocol import Clock, Run, Source
 
 _PREFIX = "file/"
