@@ -20,7 +20,7 @@ _TIME_NAME = re.compile(
     r"time|dat(e|um)|fecha|epoch|created|stamp|日期|时间|日時|(^|[\W_])(ts|t|at|on|day|zeit)$",
     re.IGNORECASE,
 )
-"""Only its name tells a rising number that is a time from one that is an id."""
+_OTHER_WORDS = re.compile(r"(?i)sentiment|centimet|multimedia|candidate|validate|mandate")
 _FEWEST_TIMES, _FEWEST_NAMES = 5, 10
 _DISPLACED = 0.05
 """A class's rows may lie this share of the file, on average, from their places in time order."""
@@ -53,7 +53,16 @@ def grouping(
     elif seen.come_in_runs:
         sorted_by = (field.name for field in fields if _is_alphabetical(field, events))
         found = next((Grouping(name, is_label=False) for name in sorted_by), None)
-    return None if found and _time_column(events, labels) else found
+    return None if found and _time_column(events, label, labels) else found
+
+
+def names_time(field: str) -> bool:
+    """Only its name tells a number that is a time from one that is an id or an amount.
+
+    >>> [names_time(name) for name in ("orderDate", "validated_at", "sentiment", "candidate_id")]
+    [True, True, False, False]
+    """
+    return bool(_TIME_NAME.search(_OTHER_WORDS.sub(" ", field)))
 
 
 def _is_alphabetical(field: Field, events: Sequence[Event]) -> bool:
@@ -66,13 +75,14 @@ def _is_alphabetical(field: Field, events: Sequence[Event]) -> bool:
     return len(names) >= _FEWEST_NAMES and min(falls, len(names) - falls) <= len(names) / 10
 
 
-def _time_column(events: Sequence[Event], labels: Sequence[str]) -> str | None:
+def _time_column(events: Sequence[Event], label: str, labels: Sequence[str]) -> str | None:
     """A field whose times rise or fall all along these events, which are in their file's order.
 
     Two exports, one pasted under the other, each rise as well. So it goes by each row's rank.
     """
     classes = np.unique(labels, return_inverse=True)[1]
-    for name in dict.fromkeys(name for event in events[:50] for name, _ in leaves(dict(event))):
+    names = dict.fromkeys(name for event in events[:50] for name, _ in leaves(dict(event)))
+    for name in (name for name in names if fold(name) != fold(label)):
         for times in _readings(name, field_values(events, name)):
             known = np.flatnonzero(~np.isnan(times))
             if len(known) < 0.9 * len(times) or len(np.unique(times[known])) < _FEWEST_TIMES:
@@ -87,7 +97,7 @@ def _time_column(events: Sequence[Event], labels: Sequence[str]) -> str | None:
 
 def _readings(name: str, values: list[Any]) -> Iterator[Any]:
     """The column in seconds, with the day first and with the month first; NaN for no time."""
-    is_named = bool(_TIME_NAME.search(name))
+    is_named = names_time(name)
     for order in ("day-first", "month-first"):
         if any(_seconds(value, order, is_named) is not None for value in values[:20]):
             yield np.array([_seconds(value, order, is_named) for value in values], np.float64)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from streamnb.errors import quote
@@ -36,6 +37,10 @@ class FieldNames:
         """Whether these are dicts that are known to need no other names."""
         is_flat = not self._inside and {dict}.issuperset(map(type, events))
         return is_flat and all(map(self._plain.issuperset, events))
+
+    def are_known(self, keys: set[str]) -> bool:
+        """The same, of dicts that have only these keys."""
+        return not self._inside and self._plain >= keys
 
     def match(self, events: Sequence[Event], problems: dict[int, str]) -> Sequence[Event]:
         """The events under the fields' own names. `problems` gets those that are ambiguous."""
@@ -124,9 +129,13 @@ def cells_of(events: Sequence[Event], fields: Sequence[str]) -> list[Any]:
     """
     if len(fields) == 1:
         return field_values(events, fields[0])
-    if "." in "".join(fields):
+    if not fields or "." in "".join(fields):
         return [lookup(event, field) for event in events for field in fields]
-    cells: list[Any] = []
-    for event in events:
-        cells += map(event.get, fields)
+    cells, all_of = list[Any](), itemgetter(*fields)
+    try:
+        for event in events:
+            cells += all_of(event)
+    except KeyError:  # That is the quicker way only until a field is absent.
+        for event in events[len(cells) // len(fields) :]:
+            cells += map(event.get, fields)
     return cells

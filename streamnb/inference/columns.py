@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 
 from streamnb import limits
+from streamnb.checks.check import Field
+from streamnb.checks.order import names_time
 from streamnb.errors import InputError, quote
 from streamnb.fields.lookalikes import lookalikes
 from streamnb.fields.values import MISSING_NUMBERS, canonical, moment, number
-from streamnb.inference.numbers import Numbers, histogram_edges, is_heavy_tailed
+from streamnb.inference.numbers import histogram_edges, is_heavy_tailed
+from streamnb.model.tables.arrays import Floats
 from streamnb.model.tokens import mail
 
 _MOSTLY = 0.9
@@ -32,7 +35,6 @@ _RANDOM_CODE = re.compile(r"([a-z]+_)?(?=.*[0-9])(?=.*[a-z])([0-9a-f-]{16,}|[0-9
 _NUMBERED = re.compile(r"(.*[^0-9])([0-9]{1,18})")
 _LINK = re.compile(r"([a-z]+://|www\.)\S+")
 _CODE_NAME = re.compile(r"(?i:(.*[\W_])?(id|zip|zipcode|postcode|code))|.*[a-z](Id|ID|Code)")
-_TIME_NAME = re.compile(r"time|date|epoch|created|updated|(^|[\W_])(ts|at)$", re.IGNORECASE)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|[a-z]{3,4}|[-+]\d\d(:?\d\d)?)?"
 _DATE = (
@@ -53,17 +55,19 @@ class Column:
     """None if it is left out."""
     why: str
     """What it holds: the reason for its type, or for leaving it out."""
-    edges: list[float] = field(default_factory=list)
-    part: str | None = None
-    """Of a time."""
-    clean: str | None = None
-    """Of a text."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Those of its feature, beside the type."""
     identifies: bool = False
     leaks: bool = False
     """If so it has a type, and is left out all the same."""
     notes: list[str] = field(default_factory=list)
     """The messages of checks, which go above it in the config."""
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def checked(self) -> Field:
+        """It as the checks take it."""
+        return Field(self.name, self.type or "", self.options.get("clean"))
 
 
 def describe(name: str, values: Sequence[Any], places: Sequence[int]) -> Column:
@@ -108,7 +112,7 @@ def _describe_mail(name: str, values: list[Any]) -> Column | None:
         "quoted history": sum(mail.without_history(text).split() != text.split() for text in texts),
     }
     seen = " and ".join(what for what, count in found.items() if count > len(texts) / 50)
-    return Column(name, "text", f"mail, with {seen}", clean="email") if seen else None
+    return Column(name, "text", f"mail, with {seen}", {"clean": "email"}) if seen else None
 
 
 def _describe_numbers(
@@ -133,7 +137,8 @@ def _describe_numbers(
     span = f"numbers from {values.min():g} to {values.max():g}"
     column = Column(name, "gaussian", span)
     if is_heavy_tailed(values):
-        column = Column(name, "histogram", f"{span}, far from a bell", histogram_edges(values))
+        edges = histogram_edges(values)
+        column = Column(name, "histogram", f"{span}, far from a bell", {"edges": edges})
     if others:
         column.warnings.append(
             f"holds numbers, but {len(others)} sampled value(s) such as {quote(others[0])} "
@@ -152,13 +157,13 @@ def _describe_times(name: str, values: list[Any]) -> Column:
         return Column(name, None, "it is a timestamp, but not in ISO 8601 or seconds since 1970")
     days, hours = np.ptp(times) / 86_400, len(np.unique(times // 3_600 % 24))
     if days >= 2 and hours > 2:
-        return Column(name, "time", "times; add `zone` for local hours", part="hour")
+        return Column(name, "time", "times; add `zone` for local hours", {"part": "hour"})
     if days >= 14:
-        return Column(name, "time", "dates", part="weekday")
+        return Column(name, "time", "dates", {"part": "weekday"})
     return Column(name, None, "it is a timestamp, and spans too little time to learn from")
 
 
-def _are_codes(name: str, values: Numbers, texts: list[str]) -> bool:
+def _are_codes(name: str, values: Floats, texts: list[str]) -> bool:
     """Whether whole numbers stand for things, or for a few grades, and are not amounts."""
     distinct = len(np.unique(values))
     are_grades = distinct <= 6 and len(values) >= 10 * distinct and np.ptp(values) <= 10
@@ -167,7 +172,7 @@ def _are_codes(name: str, values: Numbers, texts: list[str]) -> bool:
     return bool(are_grades or are_accounts or are_padded or _CODE_NAME.fullmatch(name))
 
 
-def _is_serial(values: Numbers, places: list[int]) -> bool:
+def _is_serial(values: Floats, places: list[int]) -> bool:
     """Whether different whole numbers count the records, rather than measure anything."""
     count, span = len(values), np.ptp(values) + 1
     in_step = count >= 4 and np.ptp(values - places) == 0
@@ -176,10 +181,10 @@ def _is_serial(values: Numbers, places: list[int]) -> bool:
     return bool(in_step or rising or (count >= 50 and count * count > 40 * span))
 
 
-def _is_epoch(name: str, values: Numbers) -> bool:
+def _is_epoch(name: str, values: Floats) -> bool:
     """Seconds (or finer) since 1970, or a date such as 20240131."""
     low, high = values.min(), values.max()
-    named = bool(_TIME_NAME.search(name))
+    named = names_time(name)
     if named and low >= 19_000_101 and high <= 21_001_231:
         return True
     first, last = (6e8, 4.2e9) if named else (1.2e9, 2.2e9)

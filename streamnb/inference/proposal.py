@@ -14,7 +14,7 @@ from streamnb.fields.values import fold
 from streamnb.inference.columns import Column, as_number, describe
 from streamnb.inference.exports import find_label, is_bookkeeping
 from streamnb.inference.notation import make_plain
-from streamnb.inference.sample import Sample, class_of, draw
+from streamnb.inference.sample import Sample, class_of
 from streamnb.inference.vetting import Vetting
 from streamnb.transports.files import Progress, Reader, ReadOptions
 from streamnb.transports.files.fields import Fields, leaves, parse_object
@@ -52,9 +52,9 @@ def propose(
         first = list(islice(batches, 2))  # The reader may refuse a short file at its end.
         events = (parse_object(value) for records in first for value in records.values)
         label = find_label(next(filter(None, events), {"label": None}), label)
-        sample = draw(chain(first, batches), label)
+        sample = Sample(chain(first, batches), label)
         proposal = _proposed(reader, sample, label, options)
-        _vet(proposal, Vetting(sample, label, proposal.features), reader)
+        _vet(proposal, Vetting(sample, proposal.features), reader)
     return proposal
 
 
@@ -71,7 +71,8 @@ def _proposed(reader: Reader, sample: Sample, label: str, options: ReadOptions) 
         wanted = [name for name in names if name in commonest and name != label]
         wanted = [name for name in wanted if not is_bookkeeping(name, label, names)]
         proposal.warnings += make_plain(sample.events, wanted, options, reader.separator)
-        _choose(proposal, _columns(sample, wanted))
+        columns = (describe(n, field_values(sample.events, n), sample.numbers) for n in wanted)
+        _choose(proposal, list(columns))
     except InputError as error:
         raise InputError(f"{reader.name}: {error}") from None
     if len(names) > _MOST_FIELDS:
@@ -129,10 +130,6 @@ def _lacks_header(sample: Sample, label: str, names: list[str]) -> bool:
 def _is_own_value(name: str, sample: Sample) -> bool:
     cells = field_values(sample.events, name)
     return any(name in cell if isinstance(cell, list) else name == cell for cell in cells)
-
-
-def _columns(sample: Sample, names: list[str]) -> list[Column]:
-    return [describe(name, field_values(sample.events, name), sample.numbers) for name in names]
 
 
 def _choose(proposal: Proposal, columns: list[Column]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from streamnb.errors import printable, quote
 from streamnb.fields.values import canonical
@@ -12,8 +13,6 @@ from streamnb.inference.columns import Column
 from streamnb.inference.proposal import Proposal
 
 _MOST_IN_MATRIX = 10
-
-
 _FEW_LABELS, _ENCODER = 200, "Xenova/all-MiniLM-L6-v2"
 
 
@@ -55,19 +54,14 @@ def _features(proposal: Proposal) -> Iterator[str]:
         for warning in column.warnings:
             yield _comment(f"Warning: {quote(column.name)} {warning}.")
         yield from map(_comment, column.notes)
-        yield f"{_key(column.name)} = {_feature(column)}  {_comment(column.why)}"
-        yield from _encoder(column, median(proposal.classes.values()))
+        yield f"{_feature(column)}  {_comment(column.why)}"
+        if column.type == "text" and median(proposal.classes.values()) < _FEW_LABELS:
+            yield "# With so few labels, try the extra `embed` and an encoder. This one is English:"
+            yield f"# {_feature(column, encoder=_ENCODER)}"
     for column in proposal.left_out:
         yield _comment(f"Left out {quote(column.name)}: {column.why}.")
         if column.leaks:
-            yield f"# {_key(column.name)} = {_feature(column)}  # Only if new events have it too."
-
-
-def _encoder(column: Column, labels: float) -> Iterator[str]:
-    if column.type == "text" and labels < _FEW_LABELS:
-        yield "# With so few labels, try the extra `embed` and an encoder. This one is English:"
-        clean = f', clean = "{column.clean}"' if column.clean else ""
-        yield f'# {_key(column.name)} = {{type = "text"{clean}, encoder = "{_ENCODER}"}}'
+            yield f"# {_feature(column)}  # Only if new events have it too."
 
 
 def _name(proposal: Proposal) -> str:
@@ -77,15 +71,17 @@ def _name(proposal: Proposal) -> str:
     return "-".join([*words, blake2b(about.encode(), digest_size=3).hexdigest()])[-60:].lstrip("-")
 
 
-def _feature(column: Column) -> str:
-    if column.part:
-        return f'{{type = "{column.type}", part = "{column.part}"}}'
-    if column.clean:
-        return f'{{type = "{column.type}", clean = "{column.clean}"}}'
-    if not column.edges:
-        return f'"{column.type}"'
-    edges = ", ".join(repr(edge).removesuffix(".0") for edge in column.edges)
-    return f'{{type = "{column.type}", edges = [{edges}]}}'
+def _feature(column: Column, **more: str) -> str:
+    if not (options := column.options | more):
+        return f'{_key(column.name)} = "{column.type}"'
+    inline = ", ".join(f"{key} = {_value(value)}" for key, value in options.items())
+    return f'{_key(column.name)} = {{type = "{column.type}", {inline}}}'
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(repr(number).removesuffix('.0') for number in value)}]"
+    return toml_string(value)
 
 
 def _matrix(classes: list[str], review: str) -> Iterator[str]:
@@ -94,12 +90,10 @@ def _matrix(classes: list[str], review: str) -> Iterator[str]:
     yield "Labels outside these classes are then rejected."
     yield ""
     yield "[loss]"
-    rows: dict[str, list[float]] = {
-        action: [int(action != name) for name in classes] for action in classes
-    }
+    rows = {action: [float(action != name) for name in classes] for action in classes}
     rows[review] = [0.3] * len(classes)
     for action, costs in rows.items():
-        cells = (f"{_key(name)} = {cost}" for name, cost in zip(classes, costs, strict=True))
+        cells = (f"{_key(name)} = {cost:g}" for name, cost in zip(classes, costs, strict=True))
         yield f"{_key(action)} = {{{', '.join(cells)}}}"
 
 

@@ -1,9 +1,7 @@
 """One pass over a file: every class, and an even sample of the records."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
 
 from streamnb import limits
 from streamnb.checks.reservoir import Reservoir
@@ -18,30 +16,47 @@ SAMPLE_RECORDS = 5_000
 SAMPLE_BYTES = 8 << 20
 
 
-@dataclass
 class Sample:
     """Some of a file's events, from which `init` infers the types."""
 
-    events: list[dict[str, Any]] = field(default_factory=list)
-    """In the file's order."""
-    numbers: list[int] = field(default_factory=list)
-    """Each sampled event's number in the file."""
-    records: int = 0
-    bad: int = 0
-    first_problem: str = ""
-    labels: LabelsSeen = field(default_factory=LabelsSeen)
-    """The whole file's, in canonical form."""
-    spellings: dict[str, str] = field(default_factory=dict)
+    def __init__(self, batches: Iterable[Records], label: str) -> None:
+        self.label, self.records, self.bad, self.first_problem = label, 0, 0, ""
+        self.labels, self.spellings = LabelsSeen(), dict[str, str]()
+        """The whole file's labels in canonical form, and how each was first written."""
+        self._kept = Reservoir[bytes](SAMPLE_RECORDS, SAMPLE_BYTES)
+        for records in batches:
+            self._count(list(self._labels_of(records)))
+        kept = self._kept.in_order()
+        self.events = [parse_object(value) or {} for _, value in kept]
+        self.numbers = [number for number, _ in kept]
+        """Each sampled event's number in the file, whose order they keep."""
 
-    def count_labels(self, values: list[object], label: str) -> None:
-        names = list(map(class_of, values))
+    def _labels_of(self, records: Records) -> Iterator[object]:
+        """Each record is offered to the sample on the way."""
+        for index, value in enumerate(records.values):
+            self.records += 1
+            problem = records.problems.get(index)
+            event = None if problem or len(value) > limits.EVENT_BYTES else parse_object(value)
+            if event is None:
+                self._reject(problem or f"record {self.records} is too long or not a JSON object")
+                continue
+            yield (given := lookup(event, self.label))
+            if isinstance(given, list) and len(set(map(class_of, given)) - {""}) > 1:
+                self._reject(f"record {self.records} has several labels, and an event takes one")
+            self._kept.offer(self.records, str(given), len(value), value)
+
+    def _reject(self, problem: str) -> None:
+        self.bad, self.first_problem = self.bad + 1, self.first_problem or problem
+
+    def _count(self, labels: list[object]) -> None:
+        names = list(map(class_of, labels))
         self.labels.add([name for name in names if name])
-        for name, value in zip(names, values, strict=True):
+        for name, value in zip(names, labels, strict=True):
             if name and name not in self.spellings:
                 self.spellings[name] = label_text(value)
         if len(self.spellings) > limits.CLASSES:
             raise InputError(
-                f"{quote(label)} has more than {limits.CLASSES:,} different values, which is "
+                f"{quote(self.label)} has more than {limits.CLASSES:,} different values, which is "
                 "too many classes; pass --label the field that holds the class"
             )
 
@@ -50,29 +65,3 @@ def class_of(value: object) -> str:
     with suppress(InputError):
         return canonical(label_text(value))
     return ""
-
-
-def draw(batches: Iterable[Records], label: str) -> Sample:
-    sample, kept = Sample(), Reservoir[bytes](SAMPLE_RECORDS, SAMPLE_BYTES)
-    for records in batches:
-        given = []
-        for index, value in enumerate(records.values):
-            sample.records += 1
-            problem = records.problems.get(index)
-            event = None if problem or len(value) > limits.EVENT_BYTES else parse_object(value)
-            if event is None:
-                sample.bad += 1
-                problem = problem or f"record {sample.records} is too long or not a JSON object"
-                sample.first_problem = sample.first_problem or problem
-                continue
-            given.append(lookup(event, label))
-            if isinstance(given[-1], list) and len(set(map(class_of, given[-1])) - {""}) > 1:
-                sample.bad += 1
-                problem = f"record {sample.records} has several labels, and an event takes one"
-                sample.first_problem = sample.first_problem or problem
-            kept.offer(sample.records, str(given[-1]), len(value), value)
-        sample.count_labels(given, label)
-    for number, value in kept.in_order():
-        sample.numbers.append(number)
-        sample.events.append(parse_object(value) or {})
-    return sample

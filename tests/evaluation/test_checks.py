@@ -123,6 +123,17 @@ def test_sorting_is_not_taken_for_drift(proposed, rows):
     assert ([check.kind for check in proposal.checks], proposal.drifts) == (["sorted"], False)
 
 
+@pytest.mark.parametrize(
+    ("label", "other"), [("sentiment", "n"), ("delivery_time", "n"), ("label", "candidate_id")]
+)
+def test_a_name_that_only_looks_like_a_time_does_not_vouch_for_sorting(tmp_path, label, other):
+    rows = enumerate(in_pages(tickets(500, labels="12345"), 500))
+    file = table(
+        tmp_path / "old.csv", [{other: n, "text": r["text"], label: r["label"]} for n, r in rows]
+    )
+    assert [check.kind for check in propose(file, label, ReadOptions()).checks] == ["sorted"]
+
+
 @pytest.mark.parametrize("labels", ["ab", "abcdefgh"])
 def test_short_sorted_pages_are_shuffled_only_for_a_model_that_forgets(tried, streamnb, labels):
     said, scores = tried(in_pages(tickets(600, labels=labels), 40))
