@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.evaluation.outcome import Stretch
+from streamnb.evaluation.scores import Stretch
 from streamnb.model.tables.arrays import Floats
 
 LEFT, TOP, HEIGHT = 68, 12, 220

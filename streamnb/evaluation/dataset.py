@@ -94,14 +94,15 @@ class Dataset:
         self.keeps_losses = False
         """Whether each event's loss is kept, to be compared with another config's."""
         self.labels = LabelsSeen()
-        self.unlabelled = self.feedback = self.rejected = 0
+        self.unlabelled = self.skipped = self.feedback = self.rejected = 0
         self.first_rejects: list[tuple[int, Reject]] = []
+        read = (
+            (field, spec) for name, spec in config.features.items() for field in spec.reads(name)
+        )
         self.fields = [
             Field(field, spec.type, getattr(spec, "clean", None))
-            for name, spec in config.features.items()
-            for field in spec.reads(name)
+            for field, spec in dict(read).items()
         ]
-        self.fields = list({field.name: field for field in self.fields}.values())
         tenant = [Field(config.tenants.field, "categorical")] if config.tenants else []
         self.repeats, self.is_shuffled = Repeats(self.fields + tenant), False
         self._sample = Reservoir[tuple[Event, str]](_SAMPLE_RECORDS, _SAMPLE_BYTES)
@@ -141,10 +142,10 @@ class Dataset:
         chance, rows = random.Random(0), []
         for run in self._piped or self._read():
             batch = batch_of([run], self._codec, self._now)
-            for at in (
-                at for at, label in enumerate(batch.labels) if label and at not in batch.rejects
-            ):
-                rows.append((batch.own_time(at), chance.random(), run.offsets[at], run.values[at]))
+            for at, label in enumerate(batch.labels):
+                if label and at not in batch.rejects:
+                    place = batch.own_time(at), chance.random()
+                    rows.append((*place, run.offsets[at], run.values[at]))
         rows.sort()
         chunks = (
             list(zip(*rows[at : at + _CHUNK], strict=True)) for at in range(0, len(rows), _CHUNK)
@@ -214,23 +215,24 @@ class Dataset:
         read = [events.events[index] for index in kept]
         if not self.is_shuffled:
             self.labels.add(labels)
-            self.unlabelled += len(events.unlabelled) + len(events.skipped)
+            self.unlabelled += len(events.unlabelled)
+            self.skipped += len(events.skipped)
             self.feedback += len(events.feedback)
             self.reject({run.offsets[index]: why for index, why in events.rejects.items()})
-            for index, event, label in zip(kept, read, labels, strict=True):
-                self._sample.offer(
-                    run.offsets[index], label, len(run.values[index]), (event, label)
-                )
+            for at, event, label in zip(kept, read, labels, strict=True):
+                self._sample.offer(run.offsets[at], label, len(run.values[at]), (event, label))
         keys, firsts = self.repeats.note(read, labels)
         marks = np.array(keys, np.uint64), np.array(firsts, np.bool_)
         return Examples(events.inputs.take(kept), labels, places, times, *marks, read)
 
     def _why_empty(self) -> str:
-        if self.rejected > self.unlabelled:
+        if self.rejected > self.unlabelled + self.skipped:
             record, reject = self.first_rejects[0]
             return f"{self.rejected:,} rejected, first record {record}: {reject.message}"
         if self.feedback:
             return "its labels are feedback by id; join them to their events first"
+        if self.skipped:
+            return f"{self.skipped:,} skipped, as by a weight of 0 or a blocked labeler"
         if self.unlabelled:
             field = quote(self.config.events.label_field)
             return f"no record has a value for {field}; events.label names the label's field"

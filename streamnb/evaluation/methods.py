@@ -8,9 +8,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamnb.errors import InputError
-from streamnb.evaluation import flaws, notes
+from streamnb.evaluation import flaws
 from streamnb.evaluation.dataset import Dataset, Examples
-from streamnb.evaluation.result import Evaluation, conclude, repeats_of
+from streamnb.evaluation.result import Evaluation
 from streamnb.evaluation.scoreboard import Scoreboard
 from streamnb.model import learning
 from streamnb.model.decisions import predict, rivals
@@ -36,7 +36,7 @@ def prequential(data: Dataset, batch: int | None = None, delay: int = 0) -> Eval
     method = f"test-then-train, {sizes.get(batch) or f'in batches of {batch:,}'}"
     if delay:
         method += f", with labels {delay:,} late"
-    return _checked(method, board, board, [data], flaws.has_copies(data, board))
+    return flaws.checked(method, board, board, [data], flaws.has_copies(data, board))
 
 
 def hold_out(train: Dataset, test: Dataset) -> Evaluation:
@@ -51,7 +51,7 @@ def hold_out(train: Dataset, test: Dataset) -> Evaluation:
     test.decoder, test.repeats = train.decoder, train.repeats.continued()
     _test(model, test, _onto(board := Scoreboard(model.loss, apart=True), test))
     method, has_copies = f"after learning {train.name}", flaws.has_copies(test, board)
-    return _checked(method, board, training, [train, test], has_copies)
+    return flaws.checked(method, board, training, [train, test], has_copies)
 
 
 def cross_validate(data: Dataset, folds: int, progress: Progress | None = None) -> Evaluation:
@@ -82,27 +82,7 @@ def cross_validate(data: Dataset, folds: int, progress: Progress | None = None) 
     board.baselines = training.baselines
     if board.firsts and training.firsts:
         board.firsts.baselines = training.firsts.baselines
-    return _checked(f"{folds:,}-fold cross-validation", board, training, [data], has_copies)
-
-
-def _checked(
-    method: str, board: Scoreboard, training: Scoreboard, files: list[Dataset], has_copies: bool
-) -> Evaluation:
-    """Conclude, by the first occurrences if there are copies, and add the checks and notes."""
-    checks = [*flaws.leaks(files[0]), *flaws.order(files[0])]
-    if has_copies:
-        checks.append(
-            flaws.duplicates(files[-1], board, in_folds=len(files) == 1 and board is not training)
-        )
-    scored, learned = (
-        flaws.without_copies(one) if has_copies else one for one in (board, training)
-    )
-    evaluation = conclude(method, scored, learned, files)
-    evaluation = evaluation._replace(is_of_copies=has_copies and scored is board)
-    scores = evaluation.scores
-    scores.checks, scores.repeats = checks, repeats_of(board)
-    scores.notes.extend([*notes.about(evaluation), *notes.of_open_loop(evaluation)])
-    return evaluation
+    return flaws.checked(f"{folds:,}-fold cross-validation", board, training, [data], has_copies)
 
 
 def _where(examples: Examples, kept: Bools) -> Examples:
@@ -127,21 +107,18 @@ def _onto(board: Scoreboard, scored: Dataset | None = None, *, learns: bool = Fa
     """Without `scored`, the board is only for the learning curve."""
 
     def note(model: Model, examples: Examples, made: Predictions) -> None:
-        labels, inputs = examples.labels, examples.inputs
+        inputs, places = (
+            examples.inputs,
+            examples.records if scored and scored.keeps_losses else None,
+        )
         judged = partial(_judged, model, examples, is_learning=learns)
         simpler = rivals(model, inputs) if scored else {}
         verdicts, theirs = judged(made), {name: judged(one) for name, one in simpler.items()}
         for own in filter(None, (board, board.firsts)):
-            counted = examples.firsts if own is board.firsts else np.ones(len(labels), np.bool_)
-            weights = verdicts.weights * counted
-            ours = replace(verdicts, weights=weights)
-            own.add(ours, inputs.amounts, made if scored else None)
+            weights = verdicts.weights * (examples.firsts if own is board.firsts else 1)
+            own.add(replace(verdicts, weights=weights), inputs, made if scored else None, places)
             for name, rival in theirs.items():
-                own.rivals[name].add(replace(rival, weights=weights), inputs.amounts)
-            if scored and scored.keeps_losses:
-                own.losses.append((examples.records[counted], verdicts.realised_loss[counted]))
-            if inputs.tenants is not None:
-                own.add_tenants(inputs.tenants.tolist(), ours)
+                own.rivals[name].add(replace(rival, weights=weights), inputs)
 
     return note
 

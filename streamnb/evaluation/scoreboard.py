@@ -6,6 +6,7 @@ from itertools import chain, groupby
 import numpy as np
 
 from streamnb.evaluation.ranking import Ranking
+from streamnb.model.inputs import Inputs
 from streamnb.model.predictions import Predictions
 from streamnb.model.risk import LossMatrix, ZeroOneLoss
 from streamnb.model.tables.arrays import Floats, Ints
@@ -15,7 +16,7 @@ from streamnb.monitoring.sums import Sums, measure
 
 _SUMMED_AT = 2_000
 """Events. Summing a batch of one would cost more than scoring it."""
-_STRETCHES = 80
+_STRETCHES, _FEWEST_FIRSTS = 80, 30
 
 
 class Scoreboard:
@@ -27,7 +28,8 @@ class Scoreboard:
         self.firsts = Scoreboard(loss, delay) if apart else None
         self.rivals = defaultdict[str, Scoreboard](lambda: Scoreboard(loss, delay=None))
         """How simpler models over the same counts fare."""
-        self.losses: list[tuple[Ints, Floats]] = []
+        self.losses: list[tuple[Ints, Floats, Floats]] = []
+        """If they are kept: events' places in their file, their losses, and their weights."""
         self.tenants = defaultdict[str, Floats](lambda: np.zeros(4))
         """The same four sums as `Curve` has."""
         self.decisions = defaultdict[str, float](float)
@@ -39,22 +41,39 @@ class Scoreboard:
         self._held: list[tuple[Verdicts, Floats, Predictions | None]] = []
         self._count = 0
 
-    def add_tenants(self, tenants: list[str], verdicts: Verdicts) -> None:
-        for tenant, sums in zip(tenants, _sums(verdicts), strict=True):
-            self.tenants[tenant] += sums
-
-    def add(self, verdicts: Verdicts, amounts: Floats, made: Predictions | None = None) -> None:
-        """Only the predictions that are given are ranked."""
-        self._held.append((verdicts, amounts, made))
-        self._count += len(amounts)
+    def add(
+        self,
+        verdicts: Verdicts,
+        inputs: Inputs,
+        made: Predictions | None = None,
+        places: Ints | None = None,
+    ) -> None:
+        """Ranks and tenants are followed only with `made`, and each loss kept with `places`."""
+        if places is not None:
+            self.losses.append((places, verdicts.realised_loss, verdicts.weights))
+        if made and inputs.tenants is not None:
+            for tenant, sums in zip(inputs.tenants.tolist(), _sums(verdicts), strict=True):
+                self.tenants[tenant] += sums
+        self._held.append((verdicts, inputs.amounts, made))
+        self._count += len(verdicts.truths)
         if self._count >= _SUMMED_AT:
             self._sum()
 
     def settle(self) -> None:
         """Bring the sums up to date."""
         self._sum()
-        if self.firsts:
-            self.firsts.settle()
+        for board in filter(None, (self.firsts, *self.rivals.values())):
+            board.settle()
+
+    @property
+    def accuracy(self) -> float:
+        return self.sums.quality().accuracy or 0
+
+    @property
+    def without_copies(self) -> "Scoreboard":
+        """The board of the first occurrences, if there are enough of those to go by."""
+        firsts = self.firsts
+        return firsts if firsts and firsts.sums.quality().labels >= _FEWEST_FIRSTS else self
 
     def _sum(self) -> None:
         if not self._held:

@@ -28,7 +28,7 @@ class Verdict(NamedTuple):
 
 def verdict(evaluation: Evaluation) -> Verdict:
     """The first finding that stands in the way of deploying, or else that none does."""
-    found = Findings.of(evaluation)
+    found = Findings(evaluation)
     if blind := _cannot_tell(evaluation, found):
         return blind
     if (other := evaluation.scores.against) and other.is_better:
@@ -39,47 +39,6 @@ def verdict(evaluation: Evaluation) -> Verdict:
     if not found.beats_constant:
         return _no_better(evaluation, found)
     return _better(evaluation, found)
-
-
-def savings(evaluation: Evaluation, found: Findings) -> str:
-    """The model's loss beside the best constant's."""
-    constant, ours = evaluation.scores.baselines.best_constant, evaluation.scores.mean_loss or 0
-    costs = "Under the config's costs" if evaluation.has_costs else "With each mistake costing 1"
-    said = (
-        f"{costs}, its decisions cost {amount(ours)} an event, against "
-        f"{amount(constant.mean_loss)} for always deciding {quote(constant.action)}, "
-        "the best constant"
-    )
-    if not found.saving or found.saving < 0:
-        return f"{said}."
-    less = f"{found.saving / (ours + found.saving):.0%}" if ours >= 0 else amount(found.saving)
-    return f"{said}: {less} less{'' if found.beats_constant else ', which may be chance'}."
-
-
-def confidence(evaluation: Evaluation, found: Findings) -> str:
-    """What the model expected, beside what it got."""
-    scores = evaluation.scores
-    said = (
-        f"On average it was {scores.expected_accuracy:.1%} sure and {scores.accuracy:.1%} right, "
-        f"and a probability was off by {100 * scores.calibration_error:.1f} points."
-    )
-    if _is_worse_than_shares(evaluation):
-        ours, theirs = amount(scores.log_loss), amount(scores.baselines.best_constant.log_loss)
-        said += f" Its log loss is {ours}, against {theirs} for the classes' shares alone."
-    if not found.overspends:
-        return said
-    cost, expected = amount(scores.mean_loss), amount(scores.expected_loss)
-    return f"It expected a cost of {expected}, and incurred {cost}. {said}"
-
-
-def is_too_sure(evaluation: Evaluation, found: Findings) -> bool:
-    scores = evaluation.scores
-    is_high = found.overspends or scores.expected_accuracy > scores.accuracy
-    return found.is_honest is False and (is_high or _is_worse_than_shares(evaluation))
-
-
-def _is_worse_than_shares(evaluation: Evaluation) -> bool:
-    return evaluation.scores.log_loss > (evaluation.scores.baselines.best_constant.log_loss or 0)
 
 
 def _cannot_tell(evaluation: Evaluation, found: Findings) -> Verdict | None:
@@ -110,9 +69,9 @@ def _cannot_tell(evaluation: Evaluation, found: Findings) -> Verdict | None:
 
 
 def _no_better(evaluation: Evaluation, found: Findings) -> Verdict:
-    reason, constant = savings(evaluation, found), "a constant decision"
-    step = _mend(evaluation, found) if is_too_sure(evaluation, found) else None
-    if found.has_rare_class and found.ranks_well and not evaluation.has_costs:
+    reason, constant = found.savings, "a constant decision"
+    step = _mend(evaluation, found) if found.is_too_sure else None
+    if found.needs_costs:
         headline = "It ranks well, and costs would put that to use."
         return Verdict("mixed", headline, _ranking(evaluation), _COSTS)
     if found.ranks_well and evaluation.has_costs:
@@ -134,7 +93,7 @@ def _no_better(evaluation: Evaluation, found: Findings) -> Verdict:
 
 
 def _better(evaluation: Evaluation, found: Findings) -> Verdict:
-    scores, reason = evaluation.scores, savings(evaluation, found)
+    scores, reason = evaluation.scores, found.savings
     if found.has_rare_class and (found.saving or 0) < (scores.mean_loss or 0):
         reason += f" {_ranking(evaluation)}"
     beats, repeat = "It beats a constant decision", scores.baselines.repeat_last_label.mean_loss
@@ -143,9 +102,8 @@ def _better(evaluation: Evaluation, found: Findings) -> Verdict:
         step = _follow_drift(evaluation) or "Find out what changed in the last third of the events."
         return Verdict("mixed", f"{beats}, but it got worse towards the end.", reason, step)
     if found.is_honest is False:
-        fault = "too sure" if is_too_sure(evaluation, found) else "not sure enough"
-        reason, step = f"{reason} {confidence(evaluation, found)}", _mend(evaluation, found)
-        return Verdict("mixed", f"{beats}, but it is {fault}.", reason, step)
+        reason, step = f"{reason} {found.confidence}", _mend(evaluation, found)
+        return Verdict("mixed", f"{beats}, but it is {found.fault}.", reason, step)
     if evaluation.is_stream and repeat is not None and repeat < (scores.mean_loss or 0):
         reason = f"{reason} Repeating the last label costs only {amount(repeat)}."
         step = _follow_drift(evaluation) or "Add features, or decide by the last label."
@@ -171,7 +129,7 @@ def _ranking(evaluation: Evaluation) -> str:
 
 def _mend(evaluation: Evaluation, found: Findings) -> str:
     """What to do about probabilities that cannot be trusted."""
-    if not evaluation.files[0].config.model.is_weighed:
+    if not evaluation.config.model.is_weighed:
         more = " It was still improving, so more labels will help too."
         more *= bool(found.trend and found.trend.sign > 0)
         return f"Set model.weigh = true, and evaluate again.{more}"
@@ -191,7 +149,7 @@ def _improve(evaluation: Evaluation, found: Findings) -> str | None:
 
 
 def _follow_drift(evaluation: Evaluation) -> str | None:
-    section = evaluation.files[0].config.model
+    section = evaluation.config.model
     if section.recent or section.half_life or evaluation.files[0].grouping:
         return None
     return f"The events may drift: try model.{'recent' if section.is_weighed else 'half_life'}."

@@ -52,3 +52,24 @@ def test_events_that_only_one_can_score_and_too_few_are_told_of(streamnb):
     said = streamnb("evaluate", "in.jsonl", "--against", "other.toml")
     assert "too few events to tell" in said.out
     assert "over the 20 events that both" in said.err
+
+
+@pytest.mark.parametrize("method", [(), ("--folds", 3), ("--backtest",)])
+def test_the_difference_goes_by_the_weights_as_the_losses_do(streamnb, method):
+    events = [
+        event | {"weight": 9 if event["label"] == "b" else 1, "at": 1_700_000_000 + 600 * n}
+        for n, event in enumerate(stream(120))
+    ]
+    shared = {
+        "events": {"time": "at", "weight": "weight"},
+        "feedback": {},
+        "model": {"weigh": False},
+    }
+    write_config(**shared)
+    write_config("poor.toml", features={"amount": "categorical"}, **shared)
+    said = streamnb(
+        "evaluate", write("in.jsonl", events), "--json", "--against", "poor.toml", *method
+    )
+    against = (ours := json.loads(said.out))["against"]
+    assert against["difference"] == pytest.approx(ours["mean_loss"] - against["mean_loss"])
+    assert np.mean(against["interval"]) == pytest.approx(against["difference"])

@@ -129,3 +129,11 @@ def test_users_text_stays_text_and_the_report_stands_alone(evaluate, classes):
 def test_odd_results_still_give_a_table_and_a_report(evaluate, events, flags, config):
     assert "accuracy" in evaluate(events, "--report", "page.html", *flags, **config).out
     assert "nan" not in Path("page.html").read_text()
+
+
+def test_labels_that_are_skipped_are_not_said_to_be_missing(streamnb):
+    write_config(events={"weight": "weight"})
+    weightless = [event | {"weight": 0} for event in stream(5)]
+    assert "5 skipped" in streamnb("evaluate", write("in.jsonl", weightless), status=1).err
+    said = streamnb("evaluate", write("in.jsonl", weightless + stream(20))).err
+    assert "left out: 5 that a worker would skip too." in said

@@ -9,7 +9,7 @@ from random import Random
 import pytest
 from pypdf import PdfReader
 
-from streamnb.evaluation.result import Against
+from streamnb.evaluation.scores import Against
 from tests.evaluation.support import stream, write, write_config
 from tests.evaluation.test_evaluate import Page
 
