@@ -8,7 +8,8 @@ P(c|x) ∝ P(c) · Π P(x_f|c) over the features' own terms.
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from itertools import chain
+from itertools import chain, repeat
+from operator import contains
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +22,7 @@ from streamnb.model.draws import Labelled
 from streamnb.model.earlier_formats import EarlierFormats, squashed_odds
 from streamnb.model.head import SHARED, Head
 from streamnb.model.inputs import Inputs
+from streamnb.model.likelihoods import from_fingerprint
 from streamnb.model.plan import derived, terms_of
 from streamnb.model.posterior import leads, posterior, softmax
 from streamnb.model.risk import LossMatrix, ZeroOneLoss
@@ -71,7 +73,7 @@ class Model:
             spec.classes or (), section.min_labels, section.half_life, described
         )
         classes.scoped = bool(spec.tenants)
-        self.context = Context(classes, section.alpha, section.is_weighed)
+        self.context = Context(classes, section.alpha, section.is_weighed, from_fingerprint)
         self.context.own_descriptions = OwnDescriptions(classes, own)
         self.context.shares = not spec.tenants or spec.tenants.shared
         self.likelihoods: list[Likelihood[Any, Any]] = terms_of(spec.features, self.context)
@@ -335,7 +337,7 @@ class Model:
     def fieldless(self, events: Sequence[Event]) -> Problems:
         """The events that have no feature's field even as a key: a sign of a wrong config."""
         first = (fields := self.spec.feature_fields)[0]
-        if len(events) == 1 and first in events[0]:
+        if all(map(contains, events, repeat(first))):
             return {}
         some = ", ".join(map(quote, fields[:5])) + (", …" if len(fields) > 5 else "")
         return {

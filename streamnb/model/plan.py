@@ -42,11 +42,7 @@ def terms_of(specs: Mapping[str, FeatureSpec], context: Context) -> list[Any]:
         else:
             groups[module_of(spec.type).Likelihood, spec.stands_alone and name].append((name, spec))
     terms: list[Term[Any, Any]] = [
-        kind(
-            dict(group[at : at + MOST_FEATURES]),
-            context,
-            *[from_fingerprint] * (kind in (Bands, Trees)),
-        )
+        kind(dict(group[at : at + MOST_FEATURES]), context)
         for (kind, *_), group in groups.items()
         for at in range(0, len(group), MOST_FEATURES)
     ]

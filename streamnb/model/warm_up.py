@@ -21,5 +21,7 @@ def compile_kernels(spec: ModelSpec) -> None:
         apply(model, Changes(inputs, [label]))
     model.notes_shares = True
     model.posterior(inputs, keep=True)
-    vocabulary = Vocabulary()  # It compiles more when it first grows, and when its keys are stored.
+    for table in model.tables:
+        table.whole_rows()
+    vocabulary = Vocabulary()  # It compiles more when it first grows, and when its keys are read.
     vocabulary.keys(vocabulary.add(Keys.of([b"%d" % number for number in range(100)]))).to_bytes()

@@ -58,12 +58,14 @@ def inline(function: _Function) -> _Function:
 def _prefetch(_: Any, matrix: Any, row: Any, column: Any) -> tuple[Any, Any]:
     """In a kernel, `prefetch(matrix, row, column)` starts bringing a cell into the cache.
 
-    It is only a hint, so the cell need not exist.
+    It is only a hint, so the cell need not exist. A flat array has no column to heed.
     """
 
     def generate(context: Any, builder: Any, _: Any, arguments: list[Any]) -> None:
         array = context.make_array(matrix)(context, builder, arguments[0])
-        cell = cgutils.get_item_pointer(context, builder, matrix, array, arguments[1:])
+        cell = cgutils.get_item_pointer(
+            context, builder, matrix, array, arguments[1:][: matrix.ndim]
+        )
         # For reading, in every level of the cache, as data.
         given = [builder.bitcast(cell, cgutils.voidptr_t), *map(ir.IntType(32), (0, 3, 1))]
         kind = ir.FunctionType(ir.VoidType(), [value.type for value in given])

@@ -7,10 +7,19 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from streamnb.model.tables.arrays import AHEAD, Bools, Floats, Ints, inline, kernel, prefetch
+from streamnb.model.tables.arrays import Bools, Floats, Ints, inline, kernel
 from streamnb.model.tables.classes import CLASS, RESIDUE, TICK, WEIGHT, Classes, Labels
 from streamnb.model.tables.keys import Keys
-from streamnb.model.tables.sparse import BORN, LENGTH, SLOT, STAMP, START, VALUE, contents_of
+from streamnb.model.tables.sparse import (
+    BORN,
+    LENGTH,
+    SLOT,
+    STAMP,
+    START,
+    VALUE,
+    contents_of,
+    row_of,
+)
 from streamnb.model.tables.table import AS_OF, PRUNED, SIZE, TOTALS, Placed, Room, Table, place
 
 DECAYED = 1e-3
@@ -97,17 +106,15 @@ class Counts(Table):
         """Count each event's keys under its label, or take them away."""
         classes = self.classes
         self._widen(classes.slots)
-        given = (keys.data, keys.spans, keys.offsets), labels, self.summaries
-        largest = self._update(_add, len(keys.spans), *given, classes.now, classes.rate)
+        growth, most = self._update(_add, keys, labels, self.summaries, classes.now, classes.rate)
         if self.on_resize:
-            growth = self._found[1, : len(keys.spans)]
             for sign in (1, -1):
                 if len(changed := np.flatnonzero(growth == sign)):
                     self.on_resize(keys.only(changed), sign)
         # A pass over the table waits until as much work was done, so it adds a constant to each.
         self._work += len(keys.spans) + len(labels)
         has_decayed = classes.rate and self._work >= self.vocabulary.size
-        if self.whole and (has_decayed or largest > self._least_limit):
+        if self.whole and (has_decayed or most > self._least_limit):
             for feature, limit in self._limits.items():
                 if has_decayed or self.sizes[feature] > limit:
                     self._prune(feature, limit)
@@ -181,10 +188,9 @@ class Counts(Table):
 @kernel
 def _dense(table: Ints, cells: Floats, rows: Ints, slots: int, clock: int, rate: float) -> Floats:
     """(rows, slots). The last slot also takes the counts of any that come after it."""
-    dense, last = np.zeros((len(rows), slots)), len(rows) - 1
-    for key, row in enumerate(rows):
-        prefetch(table, rows[min(key + 2 * AHEAD, last)], START)
-        prefetch(cells, table[max(rows[min(key + AHEAD, last)], 0), START], SLOT)
+    dense = np.zeros((len(rows), slots))
+    for key in range(len(rows)):
+        row = row_of(table, cells, rows, key)
         if row >= 0 and slots:
             decay = 2.0 ** ((table[row, STAMP] - clock) * rate) if rate else 1.0
             for cell in range(table[row, START], table[row, START] + table[row, LENGTH]):
@@ -209,17 +215,16 @@ def _plus(count: float, weight: float) -> float:
 @kernel
 def _add(
     room: Room, keys: Any, labels: Labels, summaries: Floats, clock: int, rate: float
-) -> tuple[Placed, int, float]:
+) -> tuple[Placed, float]:
     """Count in place, as `Table._update` expects. Its result is the size of the largest feature.
 
     Each key's place in its row gives way to what the key has added to the table's size.
     """
-    (data, spans, offsets), (_, (table, cells, _), found, _) = keys, room
-    placed = place(room, data, spans, offsets, labels)
+    (_, spans, offsets), (_, (table, cells, _), (rows, places), _) = keys, room
+    placed = place(room, keys, labels)
     if placed[2][1] < len(spans):
-        return placed, len(spans), 0.0
-    rows, places = found[0], found[1]
-    now, features, last, largest = clock if rate else 0, len(summaries), len(spans) - 1, 0.0
+        return placed, 0.0
+    now, features, largest = clock if rate else 0, len(summaries), 0.0
     for feature in range(features):
         summary = summaries[feature]
         if summary[AS_OF] != now:
@@ -231,16 +236,14 @@ def _add(
             value, total = event * features + feature, TOTALS + int(labels[event, CLASS])
             weight, tick = labels[event, WEIGHT], int(labels[event, TICK])
             for key in range(offsets[value], offsets[value + 1]):
-                prefetch(table, rows[min(key + 2 * AHEAD, last)], START)
-                prefetch(cells, table[rows[min(key + AHEAD, last)], START], SLOT)
-                row = rows[key]
+                row, own = np.uint64(row_of(table, cells, rows, key)), np.uint64(key)
                 start, length = table[row, START], table[row, LENGTH]
-                cell, places[key] = start + places[key], 0
+                cell, places[own] = np.uint64(start + places[own]), 0
                 if weight < 0 and table[row, BORN] > tick:
                     continue
                 if not cells[cell, VALUE] and _is_empty(cells, start, length):
                     summary[SIZE] += 1
-                    places[key] += 1
+                    places[own] += 1
                     table[row, BORN] = tick if summary[PRUNED] else 0
                 if table[row, STAMP] != now:
                     decay = 2.0 ** ((table[row, STAMP] - now) * rate)
@@ -252,7 +255,7 @@ def _add(
                 summary[total] = _plus(summary[total], cells[cell, VALUE] - before)
                 if not cells[cell, VALUE] and _is_empty(cells, start, length):
                     summary[SIZE] -= 1
-                    places[key] -= 1
+                    places[own] -= 1
                     table[row, STAMP] = table[row, BORN] = 0
         largest = max(largest, summary[SIZE])
-    return placed, len(spans), largest
+    return placed, largest

@@ -1,15 +1,17 @@
 """A batch's tokens or values as spans of one buffer, with no Python object for each."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from msgspec import Struct
 
-from streamnb.model.tables.arrays import Bools, Bytes, Ints, kernel
+from streamnb.model.tables.arrays import Bools, Bytes, Ints, inline, kernel
 
 END = 0xFF
 """Ends each text in a buffer. UTF-8 never holds this byte."""
+WORD = 8
+"""The bytes that a kernel reads or writes at once."""
 _END, _BYTE = bytearray((END,)), np.dtype(np.uint8)
 
 
@@ -81,6 +83,38 @@ class Keys(Struct):
         return _gather(self.data, self.spans).tobytes().split(_END)[:-1]
 
 
+@inline
+def word_of(data: Bytes, start: int, end: int) -> int:
+    """The first eight bytes of a span as one number, filled up with END."""
+    word: Any = 0
+    length = max(min(end - start, WORD), 0)
+    if 0 <= start <= len(data) - WORD:
+        for byte in range(WORD):  # This compiles to one load.
+            word |= np.int64(data[np.uint64(start) + np.uint64(byte)]) << 8 * byte
+    else:
+        for byte in range(length):
+            word |= np.int64(data[start + byte]) << 8 * byte
+    filling = np.int64(-1) << 4 * length << 4 * length  # One shift by 64 would be undefined.
+    return int(word | filling)
+
+
+@inline
+def write_word(word: int, into: Bytes, at: int) -> None:
+    for byte in range(WORD):  # This compiles to one store.
+        into[np.uint64(at) + np.uint64(byte)] = word >> 8 * byte & 0xFF
+
+
+@inline
+def copy(data: Bytes, start: int, end: int, into: Bytes, at: int) -> int:
+    """Copy a span, and return where the copy ends. A WORD beyond that may be overwritten."""
+    write_word(word_of(data, start, end), into, at)
+    done = WORD
+    while done < end - start:
+        write_word(word_of(data, start + done, end), into, at + done)
+        done += WORD
+    return at + end - start
+
+
 @kernel
 def _split(data: Bytes, spans: Ints, offsets: Ints, present: Bools) -> int:
     """Fill in the other three from the joined values. Returns the number of keys."""
@@ -108,9 +142,10 @@ def _take(spans: Ints, offsets: Ints, events: Ints, features: int) -> tuple[Ints
     new_spans = np.empty((new_offsets[-1], 2), np.int64)
     keys = 0
     for event in events:
-        for key in range(offsets[event * features], offsets[(event + 1) * features]):
-            new_spans[keys, 0], new_spans[keys, 1] = spans[key, 0], spans[key, 1]
-            keys += 1
+        own = spans[offsets[event * features] : offsets[(event + 1) * features]]
+        into, keys = new_spans[keys:], keys + len(own)
+        for key in range(len(own)):
+            into[key, 0], into[key, 1] = own[key, 0], own[key, 1]
     return new_spans, new_offsets
 
 
@@ -119,12 +154,8 @@ def _gather(data: Bytes, spans: Ints) -> Bytes:
     size = 0
     for key in range(len(spans)):
         size += spans[key, 1] - spans[key, 0] + 1
-    joined = np.empty(size, np.uint8)
-    size = 0
+    joined, at = np.empty(size + WORD, np.uint8), 0
     for key in range(len(spans)):
-        for at in range(spans[key, 0], spans[key, 1]):
-            joined[size] = data[at]
-            size += 1
-        joined[size] = END
-        size += 1
-    return joined
+        at = copy(data, spans[key, 0], spans[key, 1], joined, at) + 1
+        joined[at - 1] = END
+    return joined[:size]

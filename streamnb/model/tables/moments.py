@@ -29,7 +29,7 @@ _DEPTH = 7
 _KEY = 15
 """The bytes of a key: the two fields and their two bands, as in `000 001 135 136`."""
 _ZERO, _SPACE, _LETTER = b"0 A"
-_NO_SCOPES = np.empty((0, 0), np.uint8)
+_NO_SCOPES, _UNREAD = np.empty((0, 0), np.uint8), np.empty((0, 0), np.bool_)
 _LIGHTEST = 1e-250
 """A weight that has decayed below this is dropped before it can underflow."""
 
@@ -67,9 +67,9 @@ class Moments(Table):
         A feature leaves out the events that lack any of its fields. With `scopes`, each event's
         keys have that row of it after their feature's number.
         """
-        classes, most_keys = self.classes, values.size * (self.fields + 1) // 2
-        given = values, scopes, self.fields, like.summaries
-        self._update(_add, most_keys, given, labels, classes.now, classes.rate)
+        data, spans, offsets, pairs = _pairs(values, scopes, self.fields, like.summaries)
+        keys, classes = Keys(data, spans, offsets, _UNREAD), self.classes
+        self._update(_add, keys, labels, pairs, classes.now, classes.rate)
 
     def add_groups(self, keys: Keys, contents: Contents, sign: int) -> None:
         """Merge in, or take out, what the rows of these keys hold in another table."""
@@ -235,11 +235,12 @@ def _pairs(
 
 
 @kernel
-def _add(room: Room, given: Any, labels: Labels, now: int, rate: float) -> tuple[Placed, int, int]:
+def _add(
+    room: Room, keys: Any, labels: Labels, pairs: Floats, now: int, rate: float
+) -> tuple[Placed, int]:
     """Merge in place, as `Table._update` expects."""
-    data, spans, offsets, pairs = _pairs(*given)
-    placed, (_, (table, cells, _), found, _) = place(room, data, spans, offsets, labels), room
-    rows, places = found[0], found[1]
+    (_, spans, offsets), (_, (table, cells, _), (rows, places), _) = keys, room
+    placed = place(room, keys, labels)
     for event in range(len(labels) if placed[2][1] == len(spans) else 0):
         for pair in range(offsets[event], offsets[event + 1]):
             row, start = rows[pair], table[rows[pair], START]
@@ -252,7 +253,7 @@ def _add(room: Room, given: Any, labels: Labels, now: int, rate: float) -> tuple
                 table[row, STAMP] = now
             x, y = (pairs[pair, 0], 0.0), (pairs[pair, 1], 0.0)
             _merge(cells[start + places[pair]], VALUE, labels[event, WEIGHT], x, y, (0.0, 0.0))
-    return placed, len(spans), 0
+    return placed, 0
 
 
 @kernel

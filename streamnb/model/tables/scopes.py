@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamnb.model.tables.arrays import Bools, Bytes, Floats, Ints, kernel
-from streamnb.model.tables.keys import Keys
+from streamnb.model.tables.keys import WORD, Keys, copy
 from streamnb.model.tables.table import Table
 
 WIDTH = 12
@@ -98,14 +98,10 @@ def rows_of(table: Table, scope: str) -> tuple[Ints, Keys]:
 @kernel
 def _scoped(data: Bytes, spans: Ints, events: Ints, scopes: Bytes, cut: int) -> tuple[Bytes, Ints]:
     size = (spans[:, 1] - spans[:, 0]).sum() + len(spans) * WIDTH
-    written, new_spans, at = np.empty(size, np.uint8), np.empty(spans.shape, np.int64), 0
+    written, new_spans, at = np.empty(size + WORD, np.uint8), np.empty(spans.shape, np.int64), 0
+    flat = scopes.reshape(-1)
     for key, event in enumerate(events):
         new_spans[key, 0], written[at] = at, data[spans[key, 0]]
-        for byte in range(WIDTH):
-            written[at + cut + byte] = scopes[event, byte]
-        at += cut + WIDTH
-        for byte in range(spans[key, 0] + cut, spans[key, 1]):
-            written[at] = data[byte]
-            at += 1
-        new_spans[key, 1] = at
+        at = copy(flat, event * WIDTH, (event + 1) * WIDTH, written, at + cut)
+        new_spans[key, 1] = at = copy(data, spans[key, 0] + cut, spans[key, 1], written, at)
     return written, new_spans

@@ -15,7 +15,7 @@ from streamnb.model.tables.classes import RESIDUE, Classes, with_rate
 from streamnb.model.tables.counts import DECAYED, Counts, Lookup
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.scopes import unscoped
-from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE
+from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE, row_of
 from streamnb.model.tables.stored import Wanted
 from streamnb.model.tables.table import BANDS
 
@@ -108,7 +108,7 @@ def _add_row(part: Any, key: int, factors: Floats, feature: int, into: Any, used
     """Add a key's counts in one part, each times its slot's factor. Returns the cells in use."""
     theirs, pool, rows, _, _, now, rate = part
     table, cells, places = into
-    row = rows[key]
+    row = row_of(theirs, pool, rows, key)
     if row >= 0:
         decay = 2.0 ** ((theirs[row, STAMP] - now) * rate) if rate else 1.0
         for cell in range(theirs[row, START], theirs[row, START] + theirs[row, LENGTH]):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.model.tables.arrays import AHEAD, Floats, Ints, grown, kernel, prefetch
+from streamnb.model.tables.arrays import AHEAD, Floats, Ints, grown, inline, kernel, prefetch
 
 STAMP = 0
 """The column of `rows` with the time as of which the weights hold. They decay when next used."""
@@ -90,6 +90,15 @@ def _ranges(starts: Ints, lengths: Ints) -> Ints:
     return numbers + np.arange(len(numbers))
 
 
+@inline
+def row_of(table: Ints, cells: Floats, rows: Ints, key: int) -> int:
+    """A key's row, in a loop over the keys. What later ones need starts on its way to the cache."""
+    if key + 2 * AHEAD < len(rows):
+        prefetch(table, rows[np.uint64(key + 2 * AHEAD)], START)
+        prefetch(cells, table[np.uint64(max(rows[np.uint64(key + AHEAD)], 0)), START], SLOT)
+    return int(rows[np.uint64(key)])
+
+
 @kernel
 def locate(
     pool: Pool, rows: Ints, offsets: Ints, slots: Floats, places: Ints, first: int
@@ -100,16 +109,16 @@ def locate(
     the pool is full, and returns the keys done and the cells in use.
     """
     table, cells, used = pool
-    features, last = (len(offsets) - 1) // max(len(slots), 1), len(rows) - 1
+    features = (len(offsets) - 1) // max(len(slots), 1)
     for event, slot in enumerate(slots):
         for key in range(max(offsets[event * features], first), offsets[(event + 1) * features]):
-            prefetch(table, rows[min(key + 2 * AHEAD, last)], START)
-            prefetch(cells, table[rows[min(key + AHEAD, last)], START], SLOT)
-            row = rows[key]
-            start, length, place = table[row, START], table[row, LENGTH], 0
-            while place < length and cells[start + place, SLOT] != slot:
+            row = np.uint64(row_of(table, cells, rows, key))
+            start, length = table[row, START], table[row, LENGTH]
+            # The first step takes no branch, since the processor cannot foresee a label.
+            place = int((length > 0) & (cells[np.uint64(start), SLOT] != slot))
+            while place < length and cells[np.uint64(start + place), SLOT] != slot:
                 place += 1
-            places[key] = place
+            places[np.uint64(key)] = place
             if place < length:
                 continue
             if length == 0 or (length >= _LEAST_ROOM and length & (length - 1) == 0):  # It is full.

@@ -10,8 +10,8 @@ from streamnb.model.tables.arrays import Bytes, Floats, Ints, grown, kernel
 from streamnb.model.tables.classes import CLASS, Classes, Labels
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.sparse import Pool, SparseRows, locate
-from streamnb.model.tables.stored import SUMMARY, Tables, Wanted, pack, unpack
-from streamnb.model.tables.vocabulary import SEED, Index, Vocabulary, look_up
+from streamnb.model.tables.stored import SUMMARY, Tables, Wanted, packed_rows, unpack
+from streamnb.model.tables.vocabulary import Index, Vocabulary, look_up
 
 MOST_FEATURES = 255
 """In one table, since one byte, which is never END, tells their keys apart."""
@@ -21,8 +21,8 @@ SIZE, PRUNED, AS_OF, BANDS, TOTALS = range(5)
 
 Progress = tuple[int, int]
 """How many keys have their rows, and how many their cells."""
-Room = tuple[Index, Pool, Ints, Progress]
-"""What `place` works in. The third gets each key's row, and then its cell's place in that."""
+Room = tuple[Index, Pool, tuple[Ints, Ints], Progress]
+"""What `place` works in. The third gets each key's row, and its cell's place in that."""
 Placed = tuple[int, int, Progress]
 """The rows and the cells in use, and the progress."""
 
@@ -64,7 +64,6 @@ class Table:
         """False when rows are fetched only as they are needed."""
         self.revision = 0
         """Rises with every change, for those who keep what they derive from the table."""
-        self._found: Ints = np.empty((2, 0), np.int64)
         self.clear()
 
     def clear(self) -> None:
@@ -115,15 +114,13 @@ class Table:
         return self._packed(self.filled())
 
     def _packed(self, rows: Ints) -> Tables:
-        rows = rows[np.argsort(self._features_of(rows), kind="stable")]
-        keys = self.vocabulary.keys(rows)
-        keys.spans[:, 0] += len(self.prefixes[0])
-        pairs = list(zip(keys.to_bytes(), pack(self.matrix.get(rows)), strict=True))
-        starts = self._features_of(rows).searchsorted(range(len(self.names) + 1)).tolist()
-        return {
-            name: dict(pairs[starts[at] : starts[at + 1]]) | {SUMMARY: self._summary(at)}
-            for at, name in enumerate(self.names)
-        }
+        features, words, cut = self._features_of(rows), self.vocabulary, len(self.prefixes[0])
+        tables: Tables = {}
+        for at, name in enumerate(self.names):
+            own = rows[features == at]
+            tables[name] = packed_rows(self.matrix, own, words.text, words.bounds, cut)
+            tables[name][SUMMARY] = self._summary(at)
+        return tables
 
     def _features_of(self, rows: Ints) -> Ints:
         first_bytes = self.vocabulary.text[self.vocabulary.bounds[rows]]
@@ -146,24 +143,27 @@ class Table:
         self.summaries[feature] = numbers + [0] * (self.summaries.shape[1] - len(numbers))
         self.revision += 1
 
-    def _update(self, update: Callable[..., Any], most_keys: int, *arguments: Any) -> Any:
-        """Run a kernel that begins with `place`, again whenever it stops for lack of room."""
+    def _update(
+        self, update: Callable[..., Any], keys: Keys, labels: Labels, *arguments: Any
+    ) -> tuple[Ints, Any]:
+        """Run a kernel that begins with `place`, again whenever it stops for lack of room.
+
+        Returns what it has left in the keys' places, and its result.
+        """
         if self.vocabulary.size + self.matrix.used >= self._compact_at:
             self._compact()
-        vocabulary, matrix = self.vocabulary, self.matrix
-        if self._found.shape[1] < most_keys:
-            self._found = np.empty((2, most_keys), np.int64)
-        found, progress = self._found, (0, 0)
+        vocabulary, matrix, count = self.vocabulary, self.matrix, len(keys.spans)
+        found, progress = (vocabulary.known_rows(keys), np.empty(count, np.int64)), (0, 0)
+        given = (keys.data, keys.spans, keys.offsets), labels, *arguments
         while True:
-            index = SEED, vocabulary.index, vocabulary.text, vocabulary.bounds, vocabulary.size
-            room = index, (matrix.rows, matrix.cells, matrix.used), found, progress
-            (vocabulary.size, matrix.used, progress), keys, result = update(room, *arguments)
-            if progress[1] == keys:
+            room = vocabulary.stored, (matrix.rows, matrix.cells, matrix.used), found, progress
+            (vocabulary.size, matrix.used, progress), result = update(room, *given)
+            if progress[1] == count:
                 self.revision += 1
                 if self.tracked:
-                    self._touched.append(found[0, :keys].copy())
-                return result
-            if progress[0] < keys:
+                    self._touched.append(found[0])
+                return found[1], result
+            if progress[0] < count:
                 vocabulary.grow()
                 matrix.reserve(len(vocabulary.bounds))
             else:
@@ -186,11 +186,11 @@ class Table:
 
 
 @kernel
-def place(room: Room, data: Bytes, spans: Ints, offsets: Ints, labels: Labels) -> Placed:
+def place(room: Room, keys: tuple[Bytes, Ints, Ints], labels: Labels) -> Placed:
     """Find or make each key's row, and the cell in it for its event's label, while room lasts."""
-    vocabulary, pool, found, progress = room
-    rows, located, used = found[0, : len(spans)], 0, pool[2]
+    (vocabulary, pool, (rows, places), progress), (data, spans, offsets) = room, keys
+    located, used = 0, pool[2]
     looked_up, size = look_up(data, spans, rows, progress[0], True, vocabulary)
     if looked_up == len(spans):
-        located, used = locate(pool, rows, offsets, labels[:, CLASS], found[1], progress[1])
+        located, used = locate(pool, rows, offsets, labels[:, CLASS], places, progress[1])
     return size, used, (looked_up, located)

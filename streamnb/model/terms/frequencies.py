@@ -9,13 +9,12 @@ from msgspec import structs
 from pydantic import Field, model_validator
 
 from streamnb.fields.parsing import BadValues, CachedParser, parse_cells
-from streamnb.fields.paths import cells_of
-from streamnb.model.tables.arrays import AHEAD, Bytes, Floats, Ints, inline, kernel, prefetch
+from streamnb.model.tables.arrays import Bytes, Floats, Ints, inline, kernel
 from streamnb.model.tables.counts import Lookup
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.scoped import Added, Counted, ScopedCounts, Values
 from streamnb.model.tables.scopes import Scope
-from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE
+from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE, row_of
 from streamnb.model.tables.stored import Wanted
 from streamnb.model.tables.table import AS_OF, SIZE, TOTALS
 from streamnb.model.terms.extractor import Extractor
@@ -196,7 +195,7 @@ class OneKey(Frequencies[_Spec], Generic[_Spec]):
         return tables
 
     def read(self, batch: Extractor, fields: list[str]) -> Keys:
-        keys = parse_cells(cells_of(batch.events, fields), self._parsers, fields, batch.problems)
+        keys = parse_cells(batch.cells(fields), self._parsers, fields, batch.problems)
         self.check(keys, batch.problems)
         return Keys.of(keys, len(fields))
 
@@ -234,7 +233,6 @@ def _log_sums(
     # That leaves 1 where the count is 0, so only the cells that exist need a visit. A key with no
     # pseudo-count rules out the classes that lack it: `work` counts those that each class has.
     table, cells, rows, summaries, slots, clock, rate = lookup
-    last = len(rows) - 1
     sums = np.zeros(((len(offsets) - 1) // features, features, slots))
     lookups, work = np.zeros((features, 2), np.int64), np.empty((4, slots))
     for feature in range(features):
@@ -252,12 +250,10 @@ def _log_sums(
             for slot in range(slots):
                 work[0, slot], work[1, slot], work[2, slot] = 1.0, 0.0, 0.0
             for key in range(offsets[value], offsets[value + 1]):
-                prefetch(table, rows[min(key + 2 * AHEAD, last)], START)
-                prefetch(cells, table[max(rows[min(key + AHEAD, last)], 0), START], SLOT)
                 listed = len(own_pseudo) > 0 and own_pseudo[key] >= 0
                 pseudo = own_pseudo[key] if listed else usual
                 scale = 1 / (pseudo or 1.0) if listed else usual_scale
-                row, seen = rows[key], False
+                row, seen = row_of(table, cells, rows, key), False
                 if row >= 0:
                     decay = 2.0 ** ((table[row, STAMP] - clock) * rate) if rate else 1.0
                     for cell in range(table[row, START], table[row, START] + table[row, LENGTH]):

@@ -12,17 +12,18 @@ import numpy as np
 from msgspec import structs
 
 from streamnb.model.shares import Tokens
-from streamnb.model.tables.arrays import AHEAD, Bools, Floats, Ints, kernel, prefetch
+from streamnb.model.tables.arrays import Bools, Floats, Ints, inline, kernel
 from streamnb.model.tables.classes import WEIGHT
 from streamnb.model.tables.counts import Lookup
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.scoped import NO_MOMENTS, Added, Counted, ScopedCounts, ScopedMoments
 from streamnb.model.tables.scopes import Scope
-from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE
+from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE, row_of
 from streamnb.model.tables.table import AS_OF, TOTALS
 from streamnb.model.terms.term import Context, DerivedSpec, Evidence, Output, Term
 
 _MOST_LIFT = 1e15
+_PRODUCT, _LOG, _PEAK = range(3)
 
 
 class Rule(NamedTuple):
@@ -158,47 +159,54 @@ def _scales(summaries: Floats, smoothing: Floats, slots: int) -> Floats:
     return scales
 
 
+@inline
+def _multiply(work: Floats, cell: Floats, scales: Floats, weight: float, usual: float) -> None:
+    """Take a cell's lift into its slot's product, logarithm and peak, which `work` holds."""
+    slot = np.uint64(np.int64(cell[SLOT]))
+    lift = 1 + min(cell[VALUE] * weight * scales[slot], _MOST_LIFT)
+    work[slot, _PRODUCT] *= lift
+    work[slot, _PEAK] = max(work[slot, _PEAK], lift * usual)
+    if work[slot, _PRODUCT] > 1e250:  # A logarithm costs many multiplications, so few are taken.
+        work[slot, _LOG] += math.log(work[slot, _PRODUCT])
+        work[slot, _PRODUCT] = 1.0
+
+
 @kernel
 def _evidence(
     lookup: Any, offsets: Ints, smoothing: Floats, several: Bools, peaks: Ints
 ) -> tuple[Floats, Ints]:
     table, cells, rows, summaries, slots, clock, rate = lookup
-    features, scales, last = len(peaks), _scales(summaries, smoothing, slots), len(rows) - 1
+    features, scales = len(peaks), _scales(summaries, smoothing, slots)
     logs = np.zeros(((len(offsets) - 1) // features, max(features, peaks.max() + 1), slots))
-    lookups, products, largest = np.zeros((features, 2), np.int64), np.ones(slots), np.ones(slots)
-    for event in range(len(logs)):
-        for feature in range(features):
-            value, known = event * features + feature, 0
-            own = value % len(scales)
-            for key in range(offsets[value], offsets[value + 1]):
-                prefetch(table, rows[min(key + 2 * AHEAD, last)], START)
-                prefetch(cells, table[max(rows[min(key + AHEAD, last)], 0), START], SLOT)
-                row = rows[key]
-                if row < 0:
-                    continue
-                decay = 2.0 ** ((table[row, STAMP] - clock) * rate) if rate else 1.0
-                start, end, held = table[row, START], table[row, START] + table[row, LENGTH], 0.0
-                for cell in range(start, end):
-                    held += cells[cell, VALUE]
-                usual = 1 / (1 + held * decay / smoothing[feature])
-                for cell in range(start, end):
-                    slot = int(cells[cell, SLOT])
-                    lift = min(cells[cell, VALUE] * decay * scales[own, slot], _MOST_LIFT)
-                    # A logarithm costs many multiplications, so one is taken only when needed.
-                    products[slot] *= 1 + lift
-                    largest[slot] = max(largest[slot], (1 + lift) * usual)
-                    if products[slot] > 1e250:
-                        logs[event, feature, slot] += math.log(products[slot])
-                        products[slot] = 1.0
-                known += held > 0
-            lookups[feature, 0] += offsets[value + 1] - offsets[value]
-            lookups[feature, 1] += offsets[value + 1] - offsets[value] - known
-            divisor = math.sqrt(known + 1) if several[feature] else 1.0
-            for slot in range(slots if known else 0):
-                if products[slot] > 1:
-                    logs[event, feature, slot] += math.log(products[slot])
-                logs[event, feature, slot] /= divisor
-                if peaks[feature] >= 0 and largest[slot] > 1:
-                    logs[event, peaks[feature], slot] = math.log(largest[slot])
-                products[slot] = largest[slot] = 1.0
+    lookups, work = np.zeros((features, 2), np.int64), np.empty((slots, 3))
+    for event, feature in np.ndindex((len(logs), features)):
+        value, known = event * features + feature, 0
+        own, smooth, has_peak = scales[value % len(scales)], smoothing[feature], peaks[feature] >= 0
+        for slot in range(slots):
+            work[slot, _PRODUCT], work[slot, _LOG], work[slot, _PEAK] = 1.0, 0.0, 1.0
+        for key in range(offsets[value], offsets[value + 1]):
+            row = row_of(table, cells, rows, key)
+            if row < 0 or not table[np.uint64(row), LENGTH]:
+                continue
+            start, length = table[np.uint64(row), START], table[np.uint64(row), LENGTH]
+            decay = 2.0 ** ((table[row, STAMP] - clock) * rate) if rate else 1.0
+            # A lone cell is taken twice, once with no weight, which spares an unforeseeable branch.
+            first, second = cells[np.uint64(start)], cells[np.uint64(start + (length > 1))]
+            held = first[VALUE] + second[VALUE] * (length > 1)
+            for cell in range(start + 2, start + length):
+                held += cells[np.uint64(cell), VALUE]
+            usual = smooth / (smooth + held * decay) if has_peak else 0.0
+            _multiply(work, first, own, decay, usual)
+            _multiply(work, second, own, decay * (length > 1), usual)
+            for cell in range(start + 2, start + length):
+                _multiply(work, cells[np.uint64(cell)], own, decay, usual)
+            known += held > 0
+        lookups[feature, 0] += offsets[value + 1] - offsets[value]
+        lookups[feature, 1] += offsets[value + 1] - offsets[value] - known
+        divisor = math.sqrt(known + 1) if several[feature] else 1.0
+        for slot in range(slots if known else 0):
+            rest = math.log(work[slot, _PRODUCT]) if work[slot, _PRODUCT] > 1 else 0.0
+            logs[event, feature, slot] = (work[slot, _LOG] + rest) / divisor
+            if work[slot, _PEAK] > 1:
+                logs[event, peaks[feature], slot] = math.log(work[slot, _PEAK])
     return logs, lookups

@@ -43,6 +43,8 @@ class Context:
     classes: Classes
     alpha: float
     weighed: bool
+    feature_of: Callable[[Any], Any]
+    """Gives the options of the feature that has a fingerprint."""
     shares: bool = True
     """False if nothing may pass between tenants."""
     as_stored: Callable[[], bool] = bool

@@ -6,25 +6,22 @@ is in effect as deep as the labels near an event allow.
 """
 
 import math
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
 from msgspec import structs
 from xxhash import xxh3_64_intdigest
 
-from streamnb.fields.parsing import CachedParser, parse_cells
-from streamnb.fields.paths import cells_of
-from streamnb.model.tables.arrays import AHEAD, Bytes, Floats, Ints, kernel, prefetch
+from streamnb.model.tables.arrays import Bools, Bytes, Floats, Ints, inline, kernel
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.scoped import Counted, ScopedCounts
 from streamnb.model.tables.scopes import Scope
-from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE
+from streamnb.model.tables.sparse import LENGTH, SLOT, STAMP, START, VALUE, row_of
 from streamnb.model.tables.vocabulary import mix
-from streamnb.model.terms.bands import DIGIT, category_code
-from streamnb.model.terms.extractor import Extractor
-from streamnb.model.terms.term import Context, DerivedSpec, Evidence, Output, Term
+from streamnb.model.terms.bands import in_base_64
+from streamnb.model.terms.extractor import Extractor, Sources
+from streamnb.model.terms.term import DerivedSpec, Evidence, Output, Term
 
 OWNER = "fields together"
 
@@ -37,6 +34,8 @@ _KEY = 4
 at most 2¹⁹ keys, and none is ever removed for being rare."""
 
 _LEVELS = len(_DEPTHS)
+_BLOCK = 64
+"""So many events go down each tree together."""
 _SMOOTHING = 0.5
 """The imagined labels that a node takes from its parent."""
 _LEAST_LIFT, _MOST_LIFT = 1e-4, 1e9
@@ -50,16 +49,9 @@ class Trees(Term[DerivedSpec, Keys]):
 
     kinds = {"trees": None}
 
-    def __init__(
-        self, specs: dict[str, DerivedSpec], context: Context, feature_of: Callable[[Any], Any]
-    ) -> None:
-        """`feature_of` gives the options of the feature that has a fingerprint."""
-        super().__init__(specs, context)
-        sources = [feature_of(source) for source in self.spec.sources]
-        self._is_number = np.array([source.numeric for source in sources])
-        self._parsers = [CachedParser(partial(category_code, s)) for s in sources if not s.numeric]
-
     def make_tables(self) -> Counted:
+        self._sources = Sources(list(map(self.context.feature_of, self.spec.sources)))
+        self._is_number = np.isin(range(len(self.fields)), self._sources.numbers)
         self._counts = ScopedCounts(
             self.classes, "counts", dict.fromkeys(self.specs, self.spec.limit)
         )
@@ -70,14 +62,13 @@ class Trees(Term[DerivedSpec, Keys]):
         return [Output(OWNER, "trees", "extra")] * (_LEVELS + 1)
 
     def read(self, batch: Extractor, fields: list[str]) -> Keys:
-        values, names = np.empty((len(batch.events), len(fields))), np.array(fields, object)
-        values[:, self._is_number] = batch.numbers(names[self._is_number].tolist())
-        if own := names[~self._is_number].tolist():
-            parsed = parse_cells(cells_of(batch.events, own), self._parsers, own, {})
-            codes = np.array(parsed, np.int64).reshape(-1, len(own))
-            values[:, ~self._is_number] = np.where(codes, codes >> 10, np.nan)  # As a float holds.
-        data, spans, offsets = _nodes(values, self._is_number, _cuts(len(fields)))
-        return Keys(data, spans, offsets, np.diff(offsets)[:, None] > 0)
+        (numbers, codes), sources = batch.mixed(fields, self._sources), self._sources
+        values = np.empty((len(fields), len(numbers)))
+        values[sources.numbers] = numbers.T
+        values[sources.categories] = np.where(codes, codes >> 10, np.nan).T  # As a float holds.
+        present = np.asarray(~np.isnan(values).all(axis=0))
+        data, spans, offsets = _nodes(values, present, self._is_number, _cuts(len(fields)))
+        return Keys(data, spans, offsets, present[:, None])
 
     def evidence(self, column: Keys, scope: Scope | None) -> Evidence:
         found = self._counts.read(column, scope)
@@ -105,66 +96,72 @@ def _cuts(fields: int) -> Ints:
     return cuts
 
 
+@inline
+def _descend(nodes: Ints, values: Floats, is_number: bool, cut: Ints) -> None:
+    """Take some events one cut further down a tree, which the processor does several at a time."""
+    scale, width, offset = np.int64(cut[1]).view(np.float64), cut[2], cut[3]
+    for event in range(len(nodes)):
+        value = 0.0 if math.isnan(values[event]) else values[event]
+        # A float's bits are nearly its logarithm, and are the same on every machine.
+        log = np.float64(1 + abs(value) * scale).view(np.int64) - _ONE
+        branch = (-log if value < 0 else log) + offset >> width if is_number else int(value)
+        nodes[event] = mix(nodes[event] + (1 << 62 if math.isnan(values[event]) else branch))
+
+
 @kernel
-def _nodes(values: Floats, is_number: Any, cuts: Ints) -> tuple[Bytes, Ints, Ints]:
-    """The keys of each event's nodes, as `Keys` has them. An event with no value has none."""
-    most, count = len(values) * _TREES * _LEVELS, 0
-    data, spans = np.empty(most * _KEY + 8, np.uint8), np.empty((most, 2), np.int64)
-    offsets = np.zeros(len(values) + 1, np.int64)
-    for event in range(len(values)):
-        for tree in range(0 if np.isnan(values[event]).all() else _TREES):
-            node, level = tree, 0
-            for cut in range(cuts.shape[1]):
+def _nodes(
+    values: Floats, present: Bools, is_number: Bools, cuts: Ints
+) -> tuple[Bytes, Ints, Ints]:
+    """The keys of each event's nodes, as `Keys` has them. `values` is (fields, events)."""
+    words, block = np.empty((len(present), _TREES * _LEVELS), np.uint32), np.empty(_BLOCK, np.int64)
+    for first in range(0, len(present), _BLOCK):
+        nodes = block[: len(present) - first]
+        for key in range(_TREES * _LEVELS):
+            tree, level = divmod(key, _LEVELS)
+            if not level:
+                nodes[:] = tree
+            for cut in range(_DEPTHS[level - 1] if level else 0, _DEPTHS[level]):
                 field = cuts[tree, cut, 0]
-                value = values[event, field]
-                if math.isnan(value):
-                    branch = 1 << 62
-                elif is_number[field]:
-                    # A float's bits are nearly its logarithm, and are the same on every machine.
-                    scale = np.int64(cuts[tree, cut, 1]).view(np.float64)
-                    log = np.float64(1 + abs(value) * scale).view(np.int64) - _ONE
-                    branch = (-log if value < 0 else log) + cuts[tree, cut, 3] >> cuts[tree, cut, 2]
-                else:
-                    branch = int(value)
-                node = mix(np.int64(node) + branch)
-                if cut + 1 == _DEPTHS[level]:
-                    digits, at = (tree * _LEVELS + level) << 12 | node & 4095, count * _KEY
-                    for digit in range(_KEY):
-                        data[at + digit] = DIGIT + (digits >> 6 * (_KEY - 1 - digit) & 63)
-                    spans[count, 0], spans[count, 1] = at, at + _KEY
-                    count, level = count + 1, level + 1
-        offsets[event + 1] = count
-    return data, spans[:count], offsets
+                _descend(nodes, values[field, first:], is_number[field], cuts[tree, cut])
+            for event in range(len(nodes)):
+                word = in_base_64(key << 12 | nodes[event] & 4095, _KEY)
+                words[np.uint64(first + event), key] = word
+    offsets = np.zeros(len(present) + 1, np.int64)
+    offsets[1:] = present.cumsum() * words.shape[1]
+    spans = np.empty((offsets[-1], 2), np.int64)
+    for event in range(len(present)):
+        own = spans[offsets[event] : offsets[event + 1]]
+        for key in range(len(own)):
+            own[key, 0] = (event * words.shape[1] + key) * _KEY
+            own[key, 1] = own[key, 0] + _KEY
+    return words.reshape(-1).view(np.uint8), spans, offsets
 
 
 @kernel
 def _evidence(lookup: Any, offsets: Ints, totals: Floats) -> Floats:
     """A lift is a class's share of a node over its share of all the labels, which `totals` has."""
     table, cells, rows, _, slots, clock, rate = lookup
-    logs, last = np.zeros((len(offsets) - 1, _LEVELS + 1, slots)), len(rows) - 1
+    logs = np.zeros((len(offsets) - 1, _LEVELS + 1, slots))
+    scales = totals.sum(axis=1).reshape(-1, 1) / np.maximum(totals, 1e-300)
     lifts, held, own = np.empty(slots), np.empty(slots), np.zeros(slots)
     for event in range(len(logs)):
-        root, out = totals[event % len(totals)], logs[event]
+        root, scale, out = totals[event % len(totals)], scales[event % len(totals)], logs[event]
         if offsets[event] == offsets[event + 1] or root.sum() <= 0:
             continue
-        scales, out[:_LEVELS] = root.sum() / np.maximum(root, 1e-300), 1.0
+        out[:_LEVELS] = 1.0
         for key in range(offsets[event], offsets[event + 1]):
-            prefetch(table, rows[min(key + 2 * AHEAD, last)], START)
-            prefetch(cells, table[max(rows[min(key + AHEAD, last)], 0), START], SLOT)
-            row, level, size = rows[key], key % _LEVELS, 0.0
+            row, level, size = row_of(table, cells, rows, key), key % _LEVELS, _SMOOTHING
             if row >= 0:
                 decay = 2.0 ** ((table[row, STAMP] - clock) * rate) if rate else 1.0
                 for cell in range(table[row, START], table[row, START] + table[row, LENGTH]):
-                    own[int(cells[cell, SLOT])] = cells[cell, VALUE] * decay
+                    own[int(cells[np.uint64(cell), SLOT])] = cells[np.uint64(cell), VALUE] * decay
             for slot in range(slots):
                 # A node holds no more than its parent. Any excess is another's with the same hash.
                 held[slot], own[slot] = min(own[slot], held[slot] if level else root[slot]), 0.0
                 size += held[slot]
             for slot in range(slots):
                 parent = lifts[slot] if level else 1.0
-                lifts[slot] = (held[slot] * scales[slot] + _SMOOTHING * parent) / (
-                    size + _SMOOTHING
-                )
+                lifts[slot] = (held[slot] * scale[slot] + _SMOOTHING * parent) / size
                 lift = min(lifts[slot] + _LEAST_LIFT, _MOST_LIFT)
                 out[level, slot] *= lift
                 out[_LEVELS, slot] += lift * (level == _LEVELS - 1)

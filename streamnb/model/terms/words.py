@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamnb.model.tables.arrays import Bytes, Ints, inline, kernel
-from streamnb.model.tables.keys import END, Keys
+from streamnb.model.tables.keys import END, WORD, Keys, copy
 from streamnb.model.tables.vocabulary import distinct
 from streamnb.model.terms.extractor import NO_FIELD, Extractor
 from streamnb.model.terms.lift import CountedKeys, Rule
@@ -47,8 +47,13 @@ class Words(CountedKeys):
         cut = batch.tokens(field, tokenizer, source["case_sensitive"], source.get("clean"))
         pairs = zip(self.specs.values(), fields, strict=True)
         kinds = np.array([-1 if own == NO_FIELD else self.kinds[spec.kind] for spec, own in pairs])
-        written = _write_keys(cut.data, cut.spans, cut.offsets, kinds)
-        return distinct(Keys(*written, cut.present & (kinds >= 0)))
+        text, events = np.maximum(cut.data, _SPACE), len(cut.present)  # Tabs and line ends go.
+        # NumPy asks for large pages, whose first use costs less than that of a kernel's arrays.
+        most = 2 * len(cut.spans) + min(len(text), events * MOST_RUNS) + 2 * events
+        size = 3 * (cut.spans[:, 1] - cut.spans[:, 0]).sum() + RUN * (len(text) + events) + 4 * most
+        data, spans = np.empty(size + WORD, np.uint8), np.empty((most, 2), np.int64)
+        offsets = _write_keys(text, cut.spans, cut.offsets, kinds, data, spans)
+        return distinct(Keys(data, spans, offsets, cut.present & (kinds >= 0)), in_place=True)
 
 
 class _Out(NamedTuple):
@@ -63,18 +68,9 @@ class _Out(NamedTuple):
 @inline
 def _begin(out: _Out, count: int) -> int:
     """Start a key where the last one ended. Returns where its text goes."""
-    out.spans[count, 0] = at = out.spans[count - 1, 1] if count else 0
-    out.data[at] = out.prefix
+    out.spans[np.uint64(count), 0] = at = out.spans[np.uint64(count - 1), 1] if count else 0
+    out.data[np.uint64(at)] = out.prefix & END
     return int(at + (out.prefix >= 0))
-
-
-@inline
-def _copy(data: Bytes, start: int, end: int, into: Bytes, at: int) -> int:
-    """Tabs and line ends become spaces."""
-    for byte in range(start, end):
-        into[np.uint64(at)] = max(data[np.uint64(byte)], _SPACE)
-        at += 1
-    return at
 
 
 @inline
@@ -90,7 +86,7 @@ def _next(data: Bytes, at: int) -> int:
 def _words(data: Bytes, tokens: Ints, out: _Out, count: int) -> int:
     for token in range(len(tokens)):
         at = _begin(out, count + token)
-        out.spans[count + token, 1] = _copy(data, tokens[token, 0], tokens[token, 1], out.data, at)
+        out.spans[count + token, 1] = copy(data, tokens[token, 0], tokens[token, 1], out.data, at)
     return count + len(tokens)
 
 
@@ -101,7 +97,7 @@ def _pairs(data: Bytes, tokens: Ints, out: _Out, count: int) -> int:
         at = _begin(out, count + token)
         for word in (token - 1, token):
             if 0 <= word < len(tokens):
-                at = _copy(data, tokens[word, 0], tokens[word, 1], out.data, at)
+                at = copy(data, tokens[word, 0], tokens[word, 1], out.data, at)
             else:
                 out.data[at], at = _FIRST if word < 0 else _LAST, at + 1
             out.data[at], at = _SPACE, at + 1
@@ -112,7 +108,7 @@ def _pairs(data: Bytes, tokens: Ints, out: _Out, count: int) -> int:
 @inline
 def _runs(text: Bytes, padded: Bytes, out: _Out, count: int) -> int:
     """Of the text with a space on each side."""
-    stop = _copy(text, 0, min(len(text), len(padded) - 3), padded, 1)
+    stop = copy(text, 0, min(len(text), 4 * (MOST_RUNS + RUN)), padded, 1)
     padded[0] = padded[stop] = padded[stop + 1] = _SPACE
     head = tail = 0
     for characters in range(1, MOST_RUNS + RUN):
@@ -120,7 +116,7 @@ def _runs(text: Bytes, padded: Bytes, out: _Out, count: int) -> int:
             break
         tail = _next(padded, tail)
         if characters >= RUN:
-            out.spans[count, 1] = _copy(padded, head, tail, out.data, _begin(out, count))
+            out.spans[np.uint64(count), 1] = copy(padded, head, tail, out.data, _begin(out, count))
             head, count = _next(padded, head), count + 1
     return count
 
@@ -134,16 +130,16 @@ def _length(text: Bytes, out: _Out, count: int) -> int:
 
 
 @kernel
-def _write_keys(data: Bytes, tokens: Ints, offsets: Ints, kinds: Ints) -> tuple[Bytes, Ints, Ints]:
-    """Write out the keys of each kind for each text, as `Keys` has them."""
+def _write_keys(
+    data: Bytes, tokens: Ints, offsets: Ints, kinds: Ints, written: Bytes, spans: Ints
+) -> Ints:
+    """Write out the keys of each kind for each text, as `Keys` has them. Returns the offsets."""
     events, start, count = len(offsets) - 1, 0, 0
-    most = 2 * len(tokens) + min(len(data), events * MOST_RUNS) + 2 * events
-    size = 3 * (tokens[:, 1] - tokens[:, 0]).sum() + RUN * (len(data) + events) + 4 * most
-    written, spans = np.empty(size + 8, np.uint8), np.empty((most, 2), np.int64)
     ends = np.zeros(events * len(kinds) + 1, np.int64)
-    padded = np.empty(4 * (MOST_RUNS + RUN) + 3, np.uint8)
+    padded = np.empty(4 * (MOST_RUNS + RUN) + 2 * WORD, np.uint8)
     for event in range(events):
-        own, end = tokens[offsets[event] : offsets[event + 1]], start
+        own = tokens[offsets[event] : offsets[event + 1]]
+        end = own[-1, 1] if len(own) else start
         while data[end] != END:
             end += 1
         for feature, kind in enumerate(kinds):
@@ -158,4 +154,4 @@ def _write_keys(data: Bytes, tokens: Ints, offsets: Ints, kinds: Ints) -> tuple[
                 count = _length(data[start:end], out, count)
             ends[event * len(kinds) + feature + 1] = count
         start = end + 1
-    return written[: (spans[count - 1, 1] if count else 0) + 8], spans[:count], ends
+    return ends

@@ -1,7 +1,6 @@
 """What part each Unicode character plays under each tokenizer."""
 
 import unicodedata
-from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -42,10 +41,15 @@ _UNSPACED = regex.compile(r"[\p{lb=SA}\p{lb=ID}\p{lb=AK}\p{lb=AS}]")
 those above."""
 
 
-@cache
+_tables: dict[tuple[Tokenizer, bool], Bytes] = {}
+
+
 def parts(tokenizer: Tokenizer, format_1: bool) -> Bytes:
     """The part of every code point, as far as they are sorted."""
-    return np.zeros(0x110000, np.uint8)
+    if (key := (tokenizer, format_1)) in _tables:
+        return _tables[key]
+    # `functools.cache` may give two threads that come at once a table each, and this cannot.
+    return _tables.setdefault(key, np.zeros(0x110000, np.uint8))
 
 
 def sort_block(tokenizer: Tokenizer, format_1: bool, code: int) -> None:
