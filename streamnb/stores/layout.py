@@ -17,11 +17,12 @@ A model's tables, with what each has a row for:
 """
 
 from collections.abc import Iterable
+from itertools import compress
 
 from msgspec import msgpack
 
 from streamnb.errors import UnsafeError, quote
-from streamnb.stores.protocol import Edit, Entry, Head, LogEndedError, Tables
+from streamnb.stores.protocol import Edit, Entry, Head, LogEndedError, Rows, Tables
 
 FORMAT = 3
 """The version of the stored layout, which any write sets. A later one raises UnsafeError."""
@@ -36,6 +37,13 @@ QUEUES = {"expiry": b"next", "kept": b"next-kept"}
 
 def sums_of(edit: Edit) -> dict[bytes, int]:
     return edit.sums | {QUEUES[name]: len(rows) for name, rows in edit.appended.items() if rows}
+
+
+def parted(rows: Rows) -> tuple[Rows, list[bytes]]:
+    """The rows to write, and the keys of those to delete."""
+    if all(rows.values()):
+        return rows, []
+    return dict(compress(rows.items(), rows.values())), [key for key in rows if not rows[key]]
 
 
 def unknown_format(store: str, found: int | str) -> UnsafeError:

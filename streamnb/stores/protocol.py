@@ -13,13 +13,15 @@ may not have happened, but never in part.
 
 import secrets
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Protocol, Self
+from itertools import islice
+from typing import Protocol, Self, TypeVar
 
 from msgspec import Struct
 
 from streamnb.errors import ConflictError, quote
 from streamnb.positions import Moves, Positions, PositionStore
 from streamnb.stores.lock import WriteLock
+from streamnb.stores.pin import Pin
 
 ENTRIES = "entries"
 """The bulk table with a row for each remembered id."""
@@ -29,6 +31,14 @@ Rows = dict[bytes, bytes]
 
 Tables = dict[str, Rows]
 Pages = Iterable[tuple[str, Rows]]
+_Item = TypeVar("_Item")
+
+
+def batched(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
+    """Lists of up to `size` items each, as `itertools` has it from Python 3.12 on."""
+    remaining = iter(items)
+    while some := list(islice(remaining, size)):
+        yield some
 
 
 class Edit(Struct):
@@ -52,16 +62,19 @@ class Edit(Struct):
         """Both edits as one."""
         sums = {key: self.sums.get(key, 0) + amount for key, amount in other.sums.items()}
         appended = {name: self.appended.get(name, []) + own for name, own in other.appended.items()}
-        tables = (_merged(getattr(self, part), getattr(other, part)) for part in _TABLE_PARTS)
-        expected, new, rows = tables
-        return Edit(expected, new, rows, self.sums | sums, self.appended | appended)
+        return Edit(
+            _merged(self.expected, other.expected),
+            _merged(self.new, other.new),
+            _merged(self.rows, other.rows),
+            self.sums | sums,
+            self.appended | appended,
+        )
 
 
 def _merged(first: Tables, second: Tables) -> Tables:
     return first | second | {name: first[name] | second[name] for name in first.keys() & second}
 
 
-_TABLE_PARTS = "expected", "new", "rows"
 NO_EDIT = Edit()
 
 
@@ -115,6 +128,7 @@ class Store(PositionStore, Protocol):
         return self.read({})[0]
 
     lock: WriteLock
+    pin: Pin
 
     def commit(
         self, previous: Head | None, head: Head, rows: Tables, edit: Edit, moves: Moves
@@ -124,8 +138,11 @@ class Store(PositionStore, Protocol):
         Raises ConflictError unless the head is `previous`, and all else is as expected too.
         """
 
-    def advance(self, moves: Moves, edit: Edit = NO_EDIT) -> None:
-        """Move positions and make an edit, as one step that needs no lock and is not logged."""
+    def advance(self, moves: Moves, edit: Edit = NO_EDIT, head: Head | None = None) -> None:
+        """Move positions and make an edit, as one step that needs no lock and is not logged.
+
+        Given a `head`, it raises ConflictError if there has been a commit since.
+        """
 
     def follow(self, head: Head) -> list[Entry]:
         """Every entry after `head`, oldest first. Raises LogEndedError."""
@@ -135,6 +152,14 @@ class Store(PositionStore, Protocol):
 
         Every table and key asked for is in the answer, a missing row with an empty value.
         """
+
+    def rows(self, table: str, keys: Iterable[bytes] | None = None) -> Rows:
+        """As `read`, for one table and without the head."""
+        wanted = None if keys is None else list(keys)
+        return {} if wanted == [] else self.read({table: wanted})[1][table]
+
+    def row(self, table: str, key: bytes) -> bytes:
+        return self.rows(table, [key])[key]
 
     def scan(self, table: str) -> Iterator[Rows]:
         """A table in pages of bounded size, without holding writers up.

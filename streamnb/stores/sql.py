@@ -13,10 +13,23 @@ from streamnb.stores.layout import (
     QUEUES,
     encode_entry,
     entries_after,
+    parted,
     sums_of,
 )
 from streamnb.stores.lock import CLAIM_SECONDS, WriteLock
-from streamnb.stores.protocol import NO_EDIT, Edit, Entry, Head, Pages, Rows, Store, Tables
+from streamnb.stores.pin import Pin
+from streamnb.stores.protocol import (
+    ENTRIES,
+    NO_EDIT,
+    Edit,
+    Entry,
+    Head,
+    Pages,
+    Rows,
+    Store,
+    Tables,
+    batched,
+)
 
 PAGE_ROWS = 4_000
 _VALUES_PER_QUERY = 500
@@ -35,9 +48,13 @@ class Database(Protocol):
     """One connection, whose errors are streamnb's."""
 
     name: str
+    pin: Pin
 
     def transaction(self, *, write: bool = False) -> AbstractContextManager[Session]:
         """One consistent view. Those that `write` to a model run one after the other."""
+
+    def rewrite(self) -> None:
+        """Leave nothing in the files of the rows that were deleted."""
 
     def close(self) -> None: ...
 
@@ -49,8 +66,8 @@ class SqlStore(Store):
     """The expression of a key by which `rows` is indexed."""
 
     def __init__(self, database: Database, model: str) -> None:
-        self._transaction, self._close = database.transaction, database.close
-        self.name, self._model = database.name, model
+        self._database, self._transaction = database, database.transaction
+        self.name, self.pin, self._model = database.name, database.pin, model
         self.lock = WriteLock(self._take_lock, self._release_lock)
 
     def commit(
@@ -107,7 +124,7 @@ class SqlStore(Store):
         try:
             for table, rows in pages:
                 with self._transaction() as db:
-                    self._stage(db, table, {key: value for key, value in rows.items() if value})
+                    self._stage(db, table, parted(rows)[0])
             with self._transaction(write=True) as db:
                 present = self._head(db)
                 if present != previous and not force:
@@ -127,16 +144,19 @@ class SqlStore(Store):
         with self._transaction() as db:
             return self._positions(db, streams)
 
-    def advance(self, moves: Moves, edit: Edit = NO_EDIT) -> None:
+    def advance(self, moves: Moves, edit: Edit = NO_EDIT, head: Head | None = None) -> None:
         with self._transaction(write=True) as db:
-            if self._head(db) is None:
+            if (present := self._head(db)) is None:
                 raise self.conflict("empty")
+            if head not in (None, present):
+                raise self.conflict("head")
             self._move(db, moves)
             self._edit(db, edit)
 
     def purge(self) -> None:
         with self._transaction(write=True) as db:
             db.execute("DELETE FROM log WHERE model = ?", (self._model,))
+        self._database.rewrite()
 
     def tables(self) -> Collection[str]:
         with self._transaction() as db:
@@ -144,15 +164,18 @@ class SqlStore(Store):
             return {name for (name,) in found}
 
     def close(self) -> None:
-        self._close()
+        self._database.close()
 
     @abstractmethod
     def _fetch(self, db: Session, keys: Mapping[int, Sequence[bytes]]) -> dict[int, Rows]:
         """By the id of each table, those of these rows that exist."""
 
     @abstractmethod
-    def _put(self, db: Session, ids: Mapping[str, int], tables: Tables) -> None:
-        """Write these rows, and delete those that are empty."""
+    def _put(self, db: Session, rows: Mapping[int, Rows], entries: int | None) -> None:
+        """Write these rows, by the id of their table. `entries` is that of ENTRIES."""
+
+    @abstractmethod
+    def _delete(self, db: Session, keys: Mapping[int, Sequence[bytes]]) -> None: ...
 
     @abstractmethod
     def _begin_staging(self, db: Session) -> None:
@@ -186,7 +209,7 @@ class SqlStore(Store):
         if streams is None:
             found = db.execute(query, (self._model,))
         else:
-            found = among(db, f"{query} AND stream", self._model, list(streams))
+            found = among(db, f"{query} AND stream", self._model, streams)
         return {stream: Position(offset, identity) for stream, offset, identity in found}
 
     def _set_positions(self, db: Session, positions: Mapping[str, Position]) -> None:
@@ -221,7 +244,7 @@ class SqlStore(Store):
 
     def _ids(self, db: Session, tables: Iterable[str]) -> dict[str, int]:
         query = "SELECT name, id FROM tables WHERE model = ? AND name"
-        return dict(among(db, query, self._model, list(tables)))
+        return dict(among(db, query, self._model, tables))
 
     def _read(self, db: Session, keys: Mapping[str, Sequence[bytes] | None]) -> Tables:
         ids = self._ids(db, keys)
@@ -239,7 +262,9 @@ class SqlStore(Store):
         if new := [(self._model, table) for table in tables if table not in ids]:
             db.executemany("INSERT INTO tables (model, name) VALUES (?, ?)", new)
             ids = self._ids(db, tables)
-        self._put(db, ids, tables)
+        parts = {ids[table]: parted(rows) for table, rows in tables.items()}
+        self._delete(db, {id_: gone for id_, (_, gone) in parts.items() if gone})
+        self._put(db, {id_: kept for id_, (kept, _) in parts.items() if kept}, ids.get(ENTRIES))
 
     def _log(self, db: Session, head: Head, entry: bytes) -> None:
         (start,) = db.execute(
@@ -289,10 +314,9 @@ class SqlStore(Store):
         db.execute("DELETE FROM turns WHERE model = ? AND writer = ?", (self._model, writer))
 
 
-def among(db: Session, query: str, first: object, values: Sequence[object]) -> list[Any]:
+def among(db: Session, query: str, first: object, values: Iterable[object]) -> list[Any]:
     """The rows of a query that has one parameter, and ends in a column that has one of `values`."""
     found = []
-    for start in range(0, len(values), _VALUES_PER_QUERY):
-        some = values[start : start + _VALUES_PER_QUERY]
+    for some in batched(values, _VALUES_PER_QUERY):
         found += db.execute(f"{query} IN ({','.join('?' * len(some))})", (first, *some)).fetchall()
     return found

@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 from streamnb.config import StoreSection
 from streamnb.errors import ConfigError, ConflictError, StreamnbError, UnavailableError, printable
 from streamnb.stores.layout import FORMAT, unknown_format
+from streamnb.stores.pin import Pin
 from streamnb.stores.postgres import address, connection
 from streamnb.stores.postgres.connection import Connection
 
@@ -52,7 +53,7 @@ class Database:
         self._parameters = address.parameters(section)
         self.name = address.name_of(self._parameters)
         self._model_lock = xxh3_64_intdigest(f"streamnb {model}".encode()) >> 1
-        self._lock = threading.RLock()
+        self._lock, self.pin = threading.RLock(), Pin()
         self._connection: Connection | None = None
         try:
             with self._connected() as db:
@@ -114,6 +115,7 @@ class Database:
                 raise
 
     def _connect(self) -> Connection:
+        self.pin.check_before_connecting(self.name)
         with suppress(ConfigError):  # A secret's file may be rotated, and be away for that instant.
             self._parameters = address.parameters(self._section)
         return Connection(self._parameters)

@@ -1,13 +1,15 @@
 """What the SQL store does in PostgreSQL's own way: any number of rows in one statement."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain
 
 from streamnb.config import Config
+from streamnb.stores.layout import parted
 from streamnb.stores.postgres.connection import Connection
 from streamnb.stores.postgres.database import Database
 from streamnb.stores.postgres.tags import Tags
-from streamnb.stores.protocol import ENTRIES, Rows, Store, Tables
+from streamnb.stores.protocol import ENTRIES, Rows, Store, batched
 from streamnb.stores.sql import PAGE_ROWS, Session, SqlStore
 from streamnb.stores.sqlite.store import SqliteStore
 
@@ -27,7 +29,7 @@ class PostgresStore(SqlStore):
 
     def __init__(self, database: Database, config: Config) -> None:
         super().__init__(database, config.model.name)
-        self._database, self._tags = database, Tags(config)
+        self._tags = Tags(config)
 
     def search(self, subject: str) -> Iterator[Rows]:
         query = f"SELECT key FROM rows WHERE tag BETWEEN ? AND ? LIMIT {MOST_FOUND + 1}"
@@ -36,14 +38,8 @@ class PostgresStore(SqlStore):
         if max(map(len, found)) > MOST_FOUND:
             yield from self.scan(ENTRIES)
             return
-        keys = [key for some in found for (key,) in some]
-        for start in range(0, len(keys), PAGE_ROWS):
-            rows = self.read({ENTRIES: keys[start : start + PAGE_ROWS]})[1][ENTRIES]
-            yield {key: row for key, row in rows.items() if row}
-
-    def purge(self) -> None:
-        super().purge()
-        self._database.rewrite()
+        for keys in batched((key for some in found for (key,) in some), PAGE_ROWS):
+            yield parted(self.rows(ENTRIES, keys))[0]
 
     def memory(self) -> tuple[int, None]:
         query = "SELECT pg_total_relation_size('rows') + pg_total_relation_size('log')"
@@ -51,33 +47,32 @@ class PostgresStore(SqlStore):
             return db.execute(query).fetchone()[0], None
 
     def _fetch(self, db: Session, keys: Mapping[int, Sequence[bytes]]) -> dict[int, Rows]:
-        ids = [id_ for id_, some in keys.items() for _ in some]
-        asked, found = [key for some in keys.values() for key in some], defaultdict[int, Rows](dict)
+        found = defaultdict[int, Rows](dict)
         query = (
             f"SELECT id, key, value FROM {_ASKED}, LATERAL (SELECT value {_ITS_ROW} LIMIT 1) own"
         )
-        for id_, key, value in db.execute(query, (ids, asked)).fetchall() if ids else ():
+        for id_, key, value in db.execute(query, _columns(keys)).fetchall() if keys else ():
             found[id_][key] = value
         return found
 
-    def _put(self, db: Session, ids: Mapping[str, int], tables: Tables) -> None:
-        given = [(ids[table], *row) for table, rows in tables.items() for row in rows.items()]
-        if gone := [row[:2] for row in given if not row[2]]:
-            db.execute(
-                "DELETE FROM rows WHERE ctid ="
-                f" ANY(ARRAY(SELECT (SELECT ctid {_ITS_ROW}) FROM {_ASKED}))",
-                list(map(list, zip(*gone, strict=True))),
-            )
-        if kept := [row for row in given if row[2]]:
-            entries = ids.get(ENTRIES)
-            tags = [self._tags.of(value) if id_ == entries else b"" for id_, _, value in kept]
+    def _put(self, db: Session, rows: Mapping[int, Rows], entries: int | None) -> None:
+        values, tags = list[bytes](), list[bytes]()
+        for id_, own in rows.items():
+            values += own.values()
+            tags += map(self._tags.of, own.values()) if id_ == entries else [b""] * len(own)
+        if rows:
             db.execute(
                 "INSERT INTO rows SELECT id, key, value, nullif(tag, '')"
                 " FROM unnest(?::integer[], ?::bytea[], ?::bytea[], ?::bytea[])"
                 " AS given (id, key, value, tag) ON CONFLICT (table_id, indexed(key))"
                 " DO UPDATE SET value = excluded.value, tag = excluded.tag",
-                [*map(list, zip(*kept, strict=True)), tags],
+                (*_columns(rows), values, tags),
             )
+
+    def _delete(self, db: Session, keys: Mapping[int, Sequence[bytes]]) -> None:
+        if keys:
+            found = f"SELECT (SELECT ctid {_ITS_ROW}) FROM {_ASKED}"
+            db.execute(f"DELETE FROM rows WHERE ctid = ANY(ARRAY({found}))", _columns(keys))
 
     def _begin_staging(self, db: Session) -> None:
         db.execute(
@@ -106,6 +101,11 @@ class PostgresStore(SqlStore):
 
     def _now(self, db: Session) -> float:
         return float(db.execute("SELECT extract(epoch FROM clock_timestamp())").fetchone()[0])
+
+
+def _columns(keys: Mapping[int, Collection[bytes]]) -> tuple[list[int], list[bytes]]:
+    """Each key's table, and the keys."""
+    return [id_ for id_, some in keys.items() for _ in some], list(chain(*keys.values()))
 
 
 def open_postgres(config: Config, *, create: bool) -> Store:

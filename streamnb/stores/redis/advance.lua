@@ -2,10 +2,13 @@
 -- Move positions and make an edit. The head stays, but for its format.
 --
 -- KEYS  head, positions, then those of an edit
--- ARGV  format, list of moves, edit
+-- ARGV  format, the head that is expected if any (3), list of moves, edit
 
-if read_head()[1] == '' then
+local present, expected = read_head(), take_head()
+if present[1] == '' then
   refuse('empty')
+elseif expected[1] ~= '' and not same_head(present, expected) then
+  refuse('head')
 end
 require_permission('HSET', HEAD)
 local move = check_moves(KEYS[2])

@@ -5,7 +5,6 @@
 -- Offsets and rows stay strings: Lua's numbers are floats.
 
 local HEAD, FORMAT = KEYS[1], ARGV[1]
-local CHUNK = 4000 -- unpack fails at 8,000 values. Even, so that pairs stay together.
 
 local used = 1
 
@@ -15,12 +14,24 @@ local function take()
   return ARGV[used]
 end
 
--- The next list of arguments, which is given as its length and then its items: its first and
--- last index in ARGV.
+-- The next list, in chunks that are each small enough for one command.
 local function take_list()
-  local length = tonumber(take())
-  used = used + length
-  return used - length + 1, used
+  local chunks = {}
+  for index = 1, tonumber(take()) do
+    chunks[index] = cmsgpack.unpack(take())
+  end
+  return chunks
+end
+
+-- The next list, in one piece.
+local function take_items()
+  local items = {}
+  for _, chunk in ipairs(take_list()) do
+    for _, item in ipairs(chunk) do
+      items[#items + 1] = item
+    end
+  end
+  return items
 end
 
 local function refuse(reason, detail)
@@ -91,12 +102,11 @@ local function same_head(one, other)
   return one[1] == other[1] and one[2] == other[2] and one[3] == other[3]
 end
 
--- Run a command on the arguments from `first` to `last`, a chunk at a time. Gives every reply.
-local function call_in_chunks(command, key, first, last)
+-- Run a command on each chunk of a list. Gives every reply.
+local function call_in_chunks(command, key, chunks)
   local replies = {}
-  for start = first, last, CHUNK do
-    local stop = math.min(start + CHUNK - 1, last)
-    replies[#replies + 1] = redis.call(command, key, unpack(ARGV, start, stop))
+  for index, chunk in ipairs(chunks) do
+    replies[index] = redis.call(command, key, unpack(chunk))
   end
   return replies
 end
@@ -105,34 +115,32 @@ end
 local function check_moves(positions)
   require_writable(positions, 'hash', 'HSET')
   require_kept(positions)
-  local first, last = take_list()
-  for at = first, last, 3 do
-    if (redis.call('HGET', positions, ARGV[at]) or '') ~= ARGV[at + 1] then
-      refuse('position', (at - first) / 3)
+  local moves = take_items()
+  for at = 1, #moves, 3 do
+    if (redis.call('HGET', positions, moves[at]) or '') ~= moves[at + 1] then
+      refuse('position', (at - 1) / 3)
     end
   end
   return function()
-    for at = first, last, 3 do
-      redis.call('HSET', positions, ARGV[at], ARGV[at + 2])
+    for at = 1, #moves, 3 do
+      redis.call('HSET', positions, moves[at], moves[at + 2])
     end
-    if last > first then
+    if #moves > 0 then
       note_kept(positions)
     end
   end
 end
 
--- Check that the keys from `first` to `last`, every second argument, hold the values that follow
--- them or, with `absent`, nothing.
-local function check_rows(key, first, last, absent)
-  for start = first, last, CHUNK do
-    local fields, count = {}, 0
-    for at = start, math.min(start + CHUNK - 1, last), 2 do
-      count = count + 1
-      fields[count] = ARGV[at]
+-- Check that a list's keys hold the values that follow them or, with `absent`, nothing.
+local function check_rows(key, chunks, absent)
+  for _, chunk in ipairs(chunks) do
+    local fields = {}
+    for index = 1, #chunk / 2 do
+      fields[index] = chunk[2 * index - 1]
     end
     local found = redis.call('HMGET', key, unpack(fields))
-    for index = 1, count do
-      if (found[index] or '') ~= (absent and '' or ARGV[start + 2 * index - 1]) then
+    for index = 1, #fields do
+      if (found[index] or '') ~= (absent and '' or chunk[2 * index]) then
         refuse('row')
       end
     end
@@ -157,23 +165,23 @@ local function check_edit(first_key)
     names[key] = take()
     local counter = take()
     check_rows(key, take_list())
-    local first_new, last_new = take_list()
-    check_rows(key, first_new, last_new, true)
-    writes[#writes + 1] = {'HSET', key, first_new, last_new}
+    local new = take_list()
+    check_rows(key, new, true)
+    writes[#writes + 1] = {'HSET', key, new}
     writes[#writes + 1] = {'HSET', key, take_list()}
     writes[#writes + 1] = {'HDEL', key, take_list()}
-    appends[key] = {counter, take_list()}
+    appends[key] = {counter, take_items()}
   end
 
   names[counters] = take()
-  local first_sum, last_sum = take_list()
-  local sums = {}
-  if last_sum > first_sum then
+  local amounts, sums = take_items(), {}
+  if #amounts > 0 then
     require_writable(counters, 'hash', 'HSET')
     require_kept(counters)
   end
-  for at = first_sum, last_sum, 2 do
-    sums[ARGV[at]] = tonumber(redis.call('HGET', counters, ARGV[at]) or 0) + tonumber(ARGV[at + 1])
+  for at = 1, #amounts, 2 do
+    local counter = amounts[at]
+    sums[counter] = tonumber(redis.call('HGET', counters, counter) or 0) + tonumber(amounts[at + 1])
   end
 
   return function()
@@ -185,10 +193,10 @@ local function check_edit(first_key)
       written[counters] = redis.call('HSET', counters, counter, string.format('%d', sum))
     end
     for queue, append in pairs(appends) do
-      local counter, first_row, last_row = unpack(append)
-      for at = first_row, last_row do
-        local number = string.format('%d', sums[counter] - (last_row - at) - 1)
-        written[queue] = redis.call('HSET', queue, number, ARGV[at])
+      local counter, rows = unpack(append)
+      for at, row in ipairs(rows) do
+        local number = string.format('%d', sums[counter] - (#rows - at) - 1)
+        written[queue] = redis.call('HSET', queue, number, row)
       end
     end
     for key in pairs(written) do

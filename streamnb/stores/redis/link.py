@@ -17,6 +17,7 @@ from redis.retry import Retry
 
 from streamnb.config import StoreSection
 from streamnb.errors import ConfigError, StreamnbError, UnavailableError, UnsafeError, printable
+from streamnb.stores.pin import Pin
 from streamnb.stores.redis.address import Address, Node
 from streamnb.stores.redis.scripts import Script
 
@@ -40,7 +41,7 @@ class Link:
 
     def __init__(self, section: StoreSection, key: str) -> None:
         """`key` is any key of the model: a cluster routes by it."""
-        self.connections_made = 0
+        self.connections_made, self.pin = 0, Pin()
         self._section, self._address = section, Address(section)
         self.name = self._address.name
         self._key = key
@@ -112,6 +113,7 @@ class Link:
                 if not self._connection.can_read():
                     return self._connection
             self.close()
+        self.pin.check_before_connecting(self.name)
         failures = []
         with suppress(ConfigError):  # A secret's file may be rotated, and be away for that instant.
             self._address = Address(self._section)

@@ -5,10 +5,9 @@
 -- ARGV  format, list of commands
 
 local missing = {}
-local first, last = take_list()
-for at = first, last do
-  if not permitted(ARGV[at]:upper(), HEAD) then
-    missing[#missing + 1] = ARGV[at]
+for _, command in ipairs(take_items()) do
+  if not permitted(command:upper(), HEAD) then
+    missing[#missing + 1] = command
   end
 end
 return missing

@@ -19,10 +19,11 @@ from streamnb.stores.layout import (
     LOG_BYTES,
     encode_entry,
     entries_after,
+    parted,
     unknown_format,
 )
 from streamnb.stores.lock import CLAIM_SECONDS, WriteLock
-from streamnb.stores.protocol import NO_EDIT, Edit, Entry, Head, Pages, Rows, Store, Tables
+from streamnb.stores.protocol import NO_EDIT, Edit, Entry, Head, Pages, Rows, Store, Tables, batched
 from streamnb.stores.redis import scripts, wire
 from streamnb.stores.redis.keys import Keys
 from streamnb.stores.redis.link import Argument, DeniedError, Link, RefusedError
@@ -31,6 +32,8 @@ STAGED_MS = 3_600_000
 """How long a staged table outlives its last page, if whoever staged it has died."""
 
 _PAGE_ROWS = 4_000
+_MANY_ROWS = 200
+"""From so many on, a second round trip costs less than passing the rows through Lua."""
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +44,7 @@ class RedisStore(Store):
     def __init__(self, section: StoreSection, model: str, *, writer: bool = True) -> None:
         self._keys = Keys(model)
         self._link = Link(section, self._keys.head)
-        self.name = self._link.name
+        self.name, self.pin = self._link.name, self._link.pin
         self.lock = WriteLock(self._take_lock, self._release_lock)
         try:
             self._check_server(scripts.READ_COMMANDS + (scripts.WRITE_COMMANDS if writer else ()))
@@ -68,6 +71,13 @@ class RedisStore(Store):
         head, found = self._read_hashes({self._keys.table(table): keys[table] for table in keys})
         return head, dict(zip(keys, found, strict=True))
 
+    def rows(self, table: str, keys: Iterable[bytes] | None = None) -> Rows:
+        if keys is None or len(keys := list(keys)) < _MANY_ROWS:
+            return super().rows(table, keys)
+        values = self._link.call("HMGET", self._keys.table(table), *keys)
+        self.read({table: []})  # Which refuses a table that has vanished.
+        return wire.read_values(keys, values)
+
     def scan(self, table: str) -> Iterator[Rows]:
         key, cursor, connection = self._keys.table(table), b"0", None
         while True:
@@ -92,8 +102,8 @@ class RedisStore(Store):
         arguments += [int(positions is None), *wire.positions(positions or {})]
         try:
             for table, rows in pages:
-                for part in wire.parts(rows, _PAGE_ROWS):
-                    staged = self._keys.staged(attempt, table)
+                for page in batched(parted(rows)[0].items(), _PAGE_ROWS):
+                    staged, part = self._keys.staged(attempt, table), wire.pairs(dict(page))
                     sizes[table] += self._run("stage", [staged], [STAGED_MS, *part])
             while not (head := self._swap(attempt, sizes, arguments)):
                 pass  # A writer has made a new table, whose key must be declared too.
@@ -109,9 +119,9 @@ class RedisStore(Store):
         _, (found,) = self._read_hashes({self._keys.positions: fields})
         return {stream.decode(): wire.read_position(at) for stream, at in found.items() if at}
 
-    def advance(self, moves: Moves, edit: Edit = NO_EDIT) -> None:
+    def advance(self, moves: Moves, edit: Edit = NO_EDIT, head: Head | None = None) -> None:
         keys = [self._keys.positions, *self._keys_of(edit)]
-        self._run("advance", keys, wire.moves(moves) + wire.edit(edit), moves)
+        self._run("advance", keys, wire.head(head) + wire.moves(moves) + wire.edit(edit), moves)
 
     def confirm(self) -> None:
         self._link.confirm()
@@ -167,12 +177,10 @@ class RedisStore(Store):
     ) -> tuple[Head | None, list[Rows]]:
         arguments: list[Argument] = []
         for fields in wanted.values():
-            arguments += ["all"] if fields is None else ["some", len(fields), *fields]
+            arguments += ["all"] if fields is None else ["some", *wire.listed(fields)]
         head, *replies = self._run("read", list(wanted), arguments)
         return wire.read_head(head), [
-            wire.read_pairs(reply)
-            if fields is None
-            else {key: value or b"" for key, value in zip(fields, chain(*reply), strict=True)}
+            wire.read_pairs(reply) if fields is None else wire.read_values(fields, chain(*reply))
             for fields, reply in zip(wanted.values(), replies, strict=True)
         ]
 
@@ -183,7 +191,7 @@ class RedisStore(Store):
         for table in sizes:
             keys += [self._keys.staged(attempt, table), self._keys.table(table)]
         new: Iterable[Any] = chain.from_iterable(sizes.items())
-        head = self._run("swap", keys, [*arguments, *wire.listed(old), *new])
+        head = self._run("swap", keys, [*arguments, *wire.texts(old), *new])
         return wire.read_head(head) if head else None
 
     def _take_lock(self, writer: str, seconds: float) -> bool:
@@ -204,7 +212,7 @@ class RedisStore(Store):
         major = (version := info.get("redis_version", "")).partition(".")[0]
         if major.isdecimal() and int(major) < 7:
             raise ConfigError(f"{self.name} is version {version}; streamnb needs 7 or newer")
-        if missing := self._run("permitted", [], wire.listed(commands)):
+        if missing := self._run("permitted", [], wire.texts(commands)):
             grants = " ".join(f"+{command.decode()}" for command in missing)
             raise ConfigError(f"{self.name} denied permission: add {grants} to the user's ACL")
         self.head()  # Refuses a later format.

@@ -9,17 +9,16 @@
 local POSITIONS, LOG, TABLES = unpack(KEYS, 2, 4)
 local force, previous = take() == '1', take_head()
 local epoch, token, keep_positions = take(), take(), take() == '1'
-local first_position, last_position = take_list()
-local first_old, last_old = take_list()
-local first_staged = 5 + last_old - first_old + 1
+local positions, old_names = take_list(), take_items()
+local first_staged = 5 + #old_names
 
 local present = read_head()
 if not force and not same_head(present, previous) then
   refuse('head')
 end
 local listed = {}
-for at = first_old, last_old do
-  listed[ARGV[at]] = true
+for _, name in ipairs(old_names) do
+  listed[name] = true
 end
 for _, name in ipairs(redis.call('SMEMBERS', TABLES)) do
   if not listed[name] then
@@ -56,7 +55,7 @@ for index = first_staged, #KEYS, 2 do
 end
 if not keep_positions then
   redis.call('UNLINK', POSITIONS)
-  call_in_chunks('HSET', POSITIONS, first_position, last_position)
+  call_in_chunks('HSET', POSITIONS, positions)
 end
 note_kept(POSITIONS)
 note_kept(TABLES)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from streamnb.errors import ConfigError, StreamnbError, UnavailableError, UnsafeError, printable
 from streamnb.stores.layout import FORMAT, unknown_format
+from streamnb.stores.pin import Pin
 
 BUSY_SECONDS = 30.0
 
@@ -38,7 +39,7 @@ class Database:
 
     def __init__(self, path: Path | None, *, create: bool) -> None:
         self.name = "memory://" if path is None else f"SQLite file {printable(str(path))}"
-        self._lock = threading.RLock()
+        self._lock, self.pin = threading.RLock(), Pin()
         try:
             on_disk = path is not None and (create or path.exists())
             if path and create and not path.exists():

@@ -1,10 +1,13 @@
-"""What the SQL store does in SQLite's own way."""
+"""What the SQL store does in SQLite's own way.
+
+Keys and values are bound as `bytearray`, since the driver looks for an adapter for each `bytes`.
+"""
 
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from streamnb.stores.protocol import Rows, Tables
+from streamnb.stores.protocol import Rows
 from streamnb.stores.sql import Session, SqlStore, among
 from streamnb.stores.sqlite.database import Database
 
@@ -13,12 +16,7 @@ class SqliteStore(SqlStore):
     """One model in a file that other models and processes may share, or (no path) in memory."""
 
     def __init__(self, path: Path | None, model: str, *, create: bool = True) -> None:
-        self._database = Database(path, create=create)
-        super().__init__(self._database, model)
-
-    def purge(self) -> None:
-        super().purge()
-        self._database.rewrite()
+        super().__init__(Database(path, create=create), model)
 
     def memory(self) -> tuple[int, int | None]:
         with self._transaction() as db:
@@ -30,18 +28,24 @@ class SqliteStore(SqlStore):
 
     def _fetch(self, db: Session, keys: Mapping[int, Sequence[bytes]]) -> dict[int, Rows]:
         query = "SELECT key, value FROM rows WHERE table_id = ? AND key"
-        return {id_: dict(among(db, query, id_, some)) for id_, some in keys.items()}
+        return {
+            id_: dict(among(db, query, id_, map(bytearray, some))) for id_, some in keys.items()
+        }
 
-    def _put(self, db: Session, ids: Mapping[str, int], tables: Tables) -> None:
-        for table, rows in tables.items():
+    def _put(self, db: Session, rows: Mapping[int, Rows], entries: int | None) -> None:
+        # In the order of the keys, each row is on the page of the last one or near it. An update
+        # overwrites a row in its place, where REPLACE would delete it and insert another.
+        for id_, own in rows.items():
+            keys = sorted(own)
             db.executemany(
-                f"REPLACE INTO rows VALUES ({ids[table]}, ?, ?)",
-                (row for row in rows.items() if row[1]),
+                f"INSERT INTO rows VALUES ({id_}, ?, ?)"
+                " ON CONFLICT (table_id, key) DO UPDATE SET value = excluded.value",
+                zip(map(bytearray, keys), map(bytearray, map(own.__getitem__, keys)), strict=True),
             )
-            db.executemany(
-                f"DELETE FROM rows WHERE table_id = {ids[table]} AND key = ?",
-                ((key,) for key, value in rows.items() if not value),
-            )
+
+    def _delete(self, db: Session, keys: Mapping[int, Sequence[bytes]]) -> None:
+        for id_, some in keys.items():
+            among(db, "DELETE FROM rows WHERE table_id = ? AND key", id_, map(bytearray, some))
 
     def _begin_staging(self, db: Session) -> None:
         db.execute("CREATE TEMP TABLE staged (name TEXT, key BLOB, value BLOB)")
