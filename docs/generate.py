@@ -5,7 +5,6 @@ import inspect
 import json
 import re
 from collections.abc import Iterable, Iterator
-from importlib import import_module
 from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -16,7 +15,7 @@ from pydantic import SecretStr
 
 from streamnb import cli
 from streamnb.config import Config
-from streamnb.evaluation.result import Scores
+from streamnb.evaluation.scores import Scores
 from streamnb.events import rejects
 from streamnb.ledger.history import History
 from streamnb.ledger.labelers import Labeler
@@ -164,7 +163,7 @@ def configuration() -> Iterator[str]:
 
 def flags(name: str) -> list[tuple[str, str]]:
     app = typer.Typer(add_completion=False)
-    app.command()(import_module(f"streamnb.cli.{name}{'_' * (name == 'import')}").command)
+    app.command()(cli.command(name))
     rows = []
     for one in typer.main.get_command(app).params:
         spellings = [spelling for spelling in one.opts if spelling.startswith("-")]

@@ -1,6 +1,6 @@
-"""A decision as it was served, which the model, the ledger and the journal all speak of."""
+"""A served decision and its review, which the model, the ledger and the journal all speak of."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -17,3 +17,18 @@ class Choice(Struct, array_like=True, frozen=True):
     @property
     def intended(self) -> str | None:
         return self.instead_of or self.decision
+
+
+class Referral(Struct, omit_defaults=True):
+    """Why an event goes to review."""
+
+    why: Literal["decision", "novel", "audit"]
+    regret: float
+    is_owed: bool = False
+    """Its decision is the review itself, so nothing else has dealt with the event."""
+    chance: float = 1.0
+    """If it was drawn by lot: that which it had of finding room."""
+
+    @property
+    def is_audit(self) -> bool:
+        return self.why == "audit"

@@ -395,6 +395,7 @@ class Classifier:
         if set(map(type, xs)) != {dict}:
             odd = {i: x for i, x in enumerate(xs) if not isinstance(x, Mapping)}
             _refuse({i: f"expected a dict, not {kind(x)}" for i, x in odd.items()}, len(xs))
+            xs = list(map(dict, xs))  # A `defaultdict` would make up the fields that it lacks.
         ambiguous: Problems = {}
         xs = self._names.match(xs, ambiguous)
         _refuse(ambiguous, len(xs))

@@ -1,6 +1,8 @@
 """How far each stream of records has been learned: what sources and stores agree on."""
 
+from base64 import urlsafe_b64encode
 from collections.abc import Iterable, Mapping
+from hashlib import blake2b
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
@@ -30,6 +32,12 @@ Moves = dict[str, Move]
 
 Origin = tuple[str, int]
 """Where a record is in Kafka: a digest of its partition and of its topic's id, and its offset."""
+
+
+def log_name(stream: str, identity: str) -> str:
+    """The first part of a record's `Origin`. No other topic of the same name has it."""
+    digest = blake2b(f"{stream}:{identity}".encode(), digest_size=6).digest()
+    return urlsafe_b64encode(digest).decode()
 
 
 def precedes(origin: Origin | None, at: float, ends: Mapping[str, int], until: float) -> bool:

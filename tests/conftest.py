@@ -12,18 +12,7 @@ from tests.servers.redis import plain_redis
 from tests.servers.support import unavailable
 from tests.stores.kinds import empty_store
 
-pytest_plugins = ["tests.servers.kafka", "tests.servers.registry"]
-
-SLOW_FIXTURES = {
-    "browser",
-    "kafka_server",
-    "own_server",
-    "registry_server",
-    "data_dir",
-    "image",
-    "stack",
-    "follow",
-}
+pytest_plugins = ["tests.servers.kafka", "tests.servers.registry", "tests.tiers"]
 
 settings.register_profile(
     "quick",
@@ -40,12 +29,6 @@ def pytest_configure():
     for variable in list(os.environ):
         if variable.startswith("STREAMNB_") and "__" in variable:
             del os.environ[variable]
-
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if SLOW_FIXTURES.intersection(getattr(item, "fixturenames", ())):
-            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")

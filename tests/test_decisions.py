@@ -11,6 +11,7 @@ from streamnb import Classifier
 from streamnb.config import Config
 from streamnb.evaluation import Dataset, prequential
 from streamnb.transports.files import ReadOptions
+from tests.tiers import long
 from tests.worker.rig import Rig, close_to, configured, retract
 
 
@@ -37,7 +38,7 @@ def accuracy(rows, events):
 
 
 @pytest.mark.parametrize(
-    ("name", "least"), [("sms", 0.95), ("adult-train", 0.82), ("banking77-train", 0.78)]
+    ("name", "least"), [("sms", 0.95), long("adult-train", 0.82), long("banking77-train", 0.78)]
 )
 def test_300_wrong_labels_do_little_harm_and_can_be_undone(public, name, least):
     events, features = public(name)
@@ -90,6 +91,7 @@ def test_a_config_of_features_and_costs_beats_every_constant(public, tmp_path):
     assert scores.mean_loss < scores.baselines.best_constant.mean_loss < scores.plain.mean_loss
 
 
+@pytest.mark.long
 def test_tenants_with_the_head_beat_either_alone_and_lose_little_by_hiding_rare_words(data_dir):
     tenants = {"tenants": {"field": "shop"}}
     unhidden = {"tenants": {"field": "shop", "min_sharing": 1}}

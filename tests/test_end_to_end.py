@@ -24,7 +24,15 @@ SQLITE = ("--store", "sqlite:///other.db")
 
 
 @pytest.fixture
-def deploy(kafka_server, redis_url, tmp_path_factory):
+def deploy(kafka_server, redis_url, tmp_path_factory, streamnb, monkeypatch):
+    class Site(Deployment):
+        def call(self, *arguments):
+            """What a command prints. It runs in this process, which spares a start."""
+            with monkeypatch.context() as patch:
+                patch.chdir(self.folder)
+                patch.setenv("STREAMNB_METRICS__PORT", "0")
+                return streamnb(*arguments).out
+
     with ExitStack() as stack:
 
         def deploy(partitions=1, kafka=(), **sections):
@@ -35,7 +43,7 @@ def deploy(kafka_server, redis_url, tmp_path_factory):
                 "store": {"url": redis_url},
                 "kafka": topics | dict(kafka),
             }
-            site = Deployment(tmp_path_factory.mktemp("site"), kafka_server, **defaults | sections)
+            site = Site(tmp_path_factory.mktemp("site"), kafka_server, **defaults | sections)
             return stack.enter_context(closing(site))
 
         yield deploy
@@ -56,7 +64,7 @@ def until(condition, what):
 
 
 def counts(site, *store):
-    lines = map(json.loads, site.command("export", "-", *store).stdout.splitlines())
+    lines = map(json.loads, site.call("export", "-", *store).splitlines())
     rows = [line for line in lines if line.get("table") in ("classes", "counts/text")]
     classes = rows[0]["value"]
     tokens = {row["key"]: row["by_class"] for row in rows if row["key"]}
@@ -71,16 +79,16 @@ def test_two_workers_agree_with_a_run_over_files_and_with_scikit_learn(deploy, d
     site = deploy(partitions=4, model={"weigh": False})
     workers = [site.start(), site.start()]
     until(lambda: all(" took " in worker.log for worker in workers), "both to hold partitions")
-    site.command("send", write(site.folder / "labels.jsonl", labelled))
+    site.call("send", write(site.folder / "labels.jsonl", labelled))
     site.catch_up()
     until(lambda: all(worker.metric("model_version") == 4_000 for worker in workers), "replicas")
-    site.command("send", write(site.folder / "rest.jsonl", unlabelled))
+    site.call("send", write(site.folder / "rest.jsonl", unlabelled))
     site.catch_up()
     assert all(worker.metric("events_total", outcome="scored") for worker in workers)
     site.stop(*workers)
 
-    site.command("run", "--input", "labels.jsonl", *SQLITE)
-    over_files = site.command("run", "--input", "rest.jsonl", *SQLITE).stdout.splitlines()
+    site.call("run", "--input", "labels.jsonl", *SQLITE)
+    over_files = site.call("run", "--input", "rest.jsonl", *SQLITE).splitlines()
     words = CountVectorizer(analyzer=lambda event: tokenize([prepare(event["text"])]).to_bytes())
     labels = [event["label"] for event in labelled]
     prior = [(labels.count(name) + 1) / (len(labels) + 2) for name in ("ham", "spam")]
@@ -100,6 +108,7 @@ def test_two_workers_agree_with_a_run_over_files_and_with_scikit_learn(deploy, d
     assert outcomes == {"learned": 4_000, "scored": 1_574}
 
 
+@pytest.mark.long
 def test_late_labels_by_id_through_two_workers_equal_a_fresh_fit(deploy, data_dir):
     with gzip.open(data_dir / "sms.jsonl.gz", "rt") as file:
         events = list(map(json.loads, file))
@@ -107,7 +116,7 @@ def test_late_labels_by_id_through_two_workers_equal_a_fresh_fit(deploy, data_di
     workers = [site.start(), site.start()]
     until(lambda: all(" took " in worker.log for worker in workers), "both to hold partitions")
     asked = [{"id": event["id"], "text": event["text"]} for event in events]
-    site.command("send", write(site.folder / "events.jsonl", asked))
+    site.call("send", write(site.folder / "events.jsonl", asked))
     # Without a key, a label lands on any partition, so it may reach the other worker, or be first.
     wrong = [{"id": e["id"], "label": "spam", "labeled_at": "2020-01-01"} for e in events[::7]]
     produce(site, *wrong, *({"id": event["id"], "label": event["label"]} for event in events))
@@ -115,12 +124,13 @@ def test_late_labels_by_id_through_two_workers_equal_a_fresh_fit(deploy, data_di
     assert all(worker.metric("events_total", outcome="scored") for worker in workers)
     site.stop(*workers)
 
-    site.command("run", "--input", write(site.folder / "labelled.jsonl", events), *SQLITE)
+    site.call("run", "--input", write(site.folder / "labelled.jsonl", events), *SQLITE)
     assert counts(site) == counts(site, *SQLITE)
     assert counts(site)[0] == {"ham": 4_827, "spam": 747}
     assert len({prediction["id"] for prediction in site.messages("predictions")}) == len(events)
 
 
+@pytest.mark.long
 def test_the_default_model_decides_well_after_a_kill_and_a_bad_labeler(deploy, data_dir):
     with gzip.open(data_dir / "sms.jsonl.gz", "rt") as file:
         events = list(map(json.loads, file))
@@ -144,7 +154,7 @@ def test_the_default_model_decides_well_after_a_kill_and_a_bad_labeler(deploy, d
     site.catch_up()
     produce(site, *bad)
     assert quality(events[3_300:4_300])[0] >= 0.95
-    assert "Withdrew 300" in site.command("retract", "--labeler", "bad").stdout
+    assert "Withdrew 300" in site.call("retract", "--labeler", "bad")
     accuracy, log_loss = quality(events[4_300:])
     site.stop(worker)
     assert accuracy >= 0.985
@@ -165,7 +175,7 @@ def test_a_killed_worker_ends_with_the_counts_of_an_undisturbed_run(deploy):
     assert sum(site.positions().values()) < len(events)
 
     site.start("--drain").ends_with(0)
-    site.command("run", "--input", write(site.folder / "all.jsonl", events), *SQLITE)
+    site.call("run", "--input", write(site.folder / "all.jsonl", events), *SQLITE)
     assert counts(site) == counts(site, *SQLITE)
     assert sum(counts(site)[0].values()) == len(events)
 
@@ -254,10 +264,10 @@ def test_a_running_worker_follows_a_replaced_model(deploy):
     worker = site.start()
     produce(site, {"text": "x", "label": "old"}, {"text": "x"})
     other = write(site.folder / "other.jsonl", [{"text": "x", "label": "new"}])
-    site.command("run", "--input", other, *SQLITE)
-    site.command("export", "snapshot.jsonl", *SQLITE)
+    site.call("run", "--input", other, *SQLITE)
+    site.call("export", "snapshot.jsonl", *SQLITE)
     site.catch_up()
-    site.command("import", "--replace", "snapshot.jsonl")
+    site.call("import", "--replace", "snapshot.jsonl")
     produce(site, {"text": "x"})
     site.catch_up()
     site.stop(worker)

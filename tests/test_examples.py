@@ -60,6 +60,7 @@ def test_drug_inspection(follow):
     assert "Decision: hold" in why
 
 
+@pytest.mark.long
 def test_sms_spam(follow, data_dir, tmp_path):
     shutil.copy(data_dir / "as-saved/sms-uci.tsv", tmp_path / "SMSSpamCollection")
     table, _, inspected, why = follow("sms-spam")
@@ -69,6 +70,7 @@ def test_sms_spam(follow, data_dir, tmp_path):
     assert "Decision: junk" in why
 
 
+@pytest.mark.long
 def test_movie_reviews(follow, data_dir, tmp_path):
     for review in records(data_dir / "movie-reviews.jsonl.gz"):
         folder = tmp_path / "txt_sentoken" / review["label"]
@@ -92,6 +94,7 @@ def test_credit_risk(follow, data_dir, tmp_path):
     assert why.count("Decision: ") == 2
 
 
+@pytest.mark.long
 def test_payments(follow):
     _, table = follow("payments")
     assert loss(table, "the model") < loss(table, "always deciding")

@@ -74,6 +74,7 @@ def test_the_kernels_give_the_same_answer_as_plain_python():
     assert plain == subprocess.check_output(command)
 
 
+@pytest.mark.long
 def test_a_kernel_is_compiled_again_when_the_limits_change(tmp_path):
     shutil.copytree(
         ROOT / "streamnb", tmp_path / "streamnb", ignore=shutil.ignore_patterns("__pycache__")

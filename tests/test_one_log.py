@@ -3,7 +3,7 @@
 import pytest
 
 from streamnb.events import journal
-from streamnb.ledger import commands, rows
+from streamnb.ledger import commands, planning, rows
 from streamnb.stores.protocol import Edit
 from streamnb.stores.redis.store import RedisStore
 from streamnb.transports.kafka import transport
@@ -28,6 +28,7 @@ def test_each_way_of_rebuilding_gives_the_live_model(history, way):
     report_any_miss(history.rebuild(way))
 
 
+@pytest.mark.long
 def test_the_same_holds_with_the_other_client(kafka_server, tmp_path):
     with History(tmp_path, kafka_server, seed=2, client="confluent") as history:
         history.run()
@@ -40,20 +41,19 @@ def test_the_topics_hold_no_field_that_nothing_reads_and_commands_no_name(histor
         assert CARD.encode() not in b"".join(record.value for record in read(topic))
     given = b"".join(record.value for record in read(kafka.commands_topic)).decode()
     assert '"retract"' in given
-    assert not any(name in given for name in (*history.erased, '"bot"', '"c1'))
+    assert not any(name in given for name in (*history.erased, '"bot"', "customer-"))
 
 
 def test_a_rebuild_says_what_no_topic_holds(history):
-    history.redis.restart(history.final)
-    history.redis.call("FLUSHALL")
+    history.store.restart(history.final)
+    history.store.empty()
     assert "lacks the 25 labels of a snapshot" in history.command("recover")
 
 
 def without_notes(batch, events, stretch, config, read=journal.read):
     read(batch, events, stretch, config)
-    batch.skipped.update(
-        i for i, event in zip(stretch, events, strict=True) if event.get("~origin")
-    )
+    notes = (i for i, event in zip(stretch, events, strict=True) if event.get("~origin"))
+    batch.skipped.update(i for i in notes if i not in batch.decisions)
 
 
 def without_journal(*given, find=transport.log_topics, **how):
@@ -69,6 +69,7 @@ def without_journal(*given, find=transport.log_topics, **how):
         (transport, "log_topics", without_journal, "shadow", "counts"),
         (journal, "read", without_notes, "shadow", "counts"),
         (pipeline, "sift", lambda *_: rows.Sifted(Edit(), {}), "shadow", "counts"),
+        (planning.Planner, "items", lambda _: {}, "dump", "reviews"),
         (RedisStore, "purge", lambda _: None, "dump", "erased event"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -20,6 +20,7 @@ from streamnb.config import Config
 from streamnb.evaluation import Dataset, cross_validate, hold_out, prequential
 from streamnb.sklearn import StreamNBClassifier
 from streamnb.transports.files import ReadOptions
+from tests.tiers import long
 
 TEXT = {"text": "text"}
 BINARY = {"type": "text", "tokenizer": "whitespace", "event_model": "binary"}
@@ -138,14 +139,14 @@ def test_manning_raghavan_and_schutze(event_model, expected):
     ("name", "features", "accuracy"),
     [
         ("sms", TEXT, 98.64),
-        ("movie-sentences", TEXT, 78.14),
-        ("movie-reviews", TEXT, 81.35),
+        long("movie-sentences", TEXT, 78.14),
+        long("movie-reviews", TEXT, 81.35),
         ("takeaway-zh", TEXT, 87.89),
         ("german-credit", None, 75.4),
-        ("movie-sentences", {"text": BINARY}, 77.77),
-        ("movie-reviews", {"text": BINARY}, 82.90),
+        long("movie-sentences", {"text": BINARY}, 77.77),
+        long("movie-reviews", {"text": BINARY}, 82.90),
         ("movie-sentences", {"text": BINARY | {"ngrams": 2}}, 78.74),
-        ("movie-reviews", {"text": BINARY | {"ngrams": 2}}, 85.55),
+        long("movie-reviews", {"text": BINARY | {"ngrams": 2}}, 85.55),
     ],
 )
 def test_ten_folds(dataset, name, features, accuracy):
@@ -153,7 +154,7 @@ def test_ten_folds(dataset, name, features, accuracy):
 
 
 @pytest.mark.parametrize(
-    ("name", "features", "accuracy"), [("banking77", TEXT, 78.60), ("adult", None, 82.99)]
+    ("name", "features", "accuracy"), [("banking77", TEXT, 78.60), long("adult", None, 82.99)]
 )
 def test_the_test_file(dataset, name, features, accuracy):
     train, test = (dataset(f"{name}-{part}", features) for part in ("train", "test"))
@@ -161,6 +162,7 @@ def test_the_test_file(dataset, name, features, accuracy):
 
 
 @pytest.mark.parametrize(("half_life", "accuracy"), [(None, 73.65), (20, 89.3)])
+@pytest.mark.long
 def test_electricity_needs_forgetting(dataset, half_life, accuracy):
     data = dataset("electricity", dict.fromkeys(ELECTRICITY, "gaussian"), half_life=half_life)
     scores = prequential(data, batch=1).scores
@@ -173,7 +175,7 @@ def test_electricity_needs_forgetting(dataset, half_life, accuracy):
     ("name", "losses"),
     [
         ("movie-reviews", {"most_probable_loss": 0.680}),
-        ("movie-sentences", {"most_probable_loss": 0.754, "mean_loss": 0.364}),
+        long("movie-sentences", {"most_probable_loss": 0.754, "mean_loss": 0.364}),
         ("takeaway-zh", {"most_probable_loss": 0.332, "mean_loss": 0.253, "expected_loss": 0.037}),
     ],
 )
@@ -210,7 +212,11 @@ def test_losses_on_long_reviews_equal_a_recount_in_plain_python(dataset, data_di
 
 @pytest.mark.parametrize(
     ("name", "loss", "error"),
-    [("movie-reviews", 0.32, 0.05), ("movie-sentences", 0.33, 0.03), ("takeaway-zh", 0.18, 0.03)],
+    [
+        ("movie-reviews", 0.32, 0.05),
+        long("movie-sentences", 0.33, 0.03),
+        ("takeaway-zh", 0.18, 0.03),
+    ],
 )
 def test_calibration_makes_the_loss_matrix_pay(dataset, name, loss, error):
     scores = prequential(dataset(name, TEXT, COSTS, calibrate=True)).scores
@@ -249,7 +255,7 @@ def test_calibration_does_little_harm_over_the_first_100_labels(data_dir, tmp_pa
         ("movie-sentences", 0.515),
         ("takeaway-zh", 0.294),
         ("banking77-train", 1.017),
-        ("adult-train", 0.338),
+        long("adult-train", 0.338),
         ("german-credit", 0.531),
     ],
 )
@@ -266,7 +272,7 @@ def test_weighed_it_has_less_log_loss_than_the_best_online_peer(dataset, name, b
     [
         ("none", 89.3, 88.8, 87.8),
         ("two shops inverted", 87.8, 76.1, 87.8),
-        ("split", 87.8, 88.8, 71.5),
+        long("split", 87.8, 88.8, 71.5),
     ],
 )
 def test_tenants_are_as_good_as_the_better_of_sharing_all_and_nothing(

@@ -1,9 +1,12 @@
 """The command line. Only the command that is asked for is imported, so --help is quick."""
 
+import atexit
 import gc
 import os
 import sys
+from collections.abc import Callable
 from importlib import import_module, metadata
+from keyword import iskeyword
 from typing import Annotated
 
 import typer
@@ -31,6 +34,25 @@ _COMMANDS = {
     "import": "Load a snapshot, all or nothing. Running workers follow it.",
     "recover": "Let stopped workers go on. They learn what the topics hold and the store lacks.",
 }
+_MODULES = {
+    "classes": ["classes"],
+    "evaluating": ["init", "evaluate"],
+    "explaining": ["explain", "inspect"],
+    "ledger": ["labels", "history", "labelers"],
+    "moving": ["export", "import", "recover", "promote"],
+    "running": ["run"],
+    "sending": ["send"],
+    "serving": ["serve", "demo"],
+    "undoing": ["retract", "erase"],
+}
+
+
+def command(name: str) -> Callable[..., None]:
+    """Import the function that a command is named after."""
+    from streamnb.cli.options import with_flags
+
+    [module] = (import_module(f"{__name__}.{one}") for one in _MODULES if name in _MODULES[one])
+    return with_flags(getattr(module, name + "_" * iskeyword(name)))
 
 
 def _show_version(asked: bool) -> None:
@@ -45,6 +67,8 @@ _VERSION = typer.Option("--version", callback=_show_version, help="Show the vers
 def _options(version: Annotated[bool, _VERSION] = False) -> None:
     # A batch's objects die with it. Looking for cycles among them took a third of a ledger's time.
     gc.set_threshold(50_000)
+    # Looking among Numba's objects as the process ends took a quarter of a short command's time.
+    atexit.register(gc.freeze)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -56,9 +80,7 @@ def main(arguments: list[str] | None = None) -> None:
     app.callback(help=_ABOUT, no_args_is_help=True, context_settings=settings)(_options)
     asked = next(filter(_COMMANDS.get, sys.argv[1:] if arguments is None else arguments), None)
     for name, summary in _COMMANDS.items():
-        module = f"{__name__}.{name}{'_' * (name == 'import')}"
-        command = import_module(module).command if name == asked else lambda: None
-        app.command(name, help=summary)(command)
+        app.command(name, help=summary)(command(name) if name == asked else lambda: None)
     try:
         app(arguments, prog_name="streamnb")
     except StreamnbError as error:

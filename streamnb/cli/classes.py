@@ -1,69 +1,49 @@
 """`streamnb classes`: list the classes, or rename, merge or drop some."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from typing import Annotated
 
 import typer
 
-from streamnb.cli.commanding import fail_on, issue
-from streamnb.cli.options import (
-    ConfigFile,
-    DryRunOption,
-    JsonOption,
-    TenantOption,
-    reads_config,
-    tenant_of,
-)
-from streamnb.cli.printing import counted, print_json, print_lines, say, table
-from streamnb.config import Config
+from streamnb.cli.options import AsJson, DryRun, Setup, Tenant
+from streamnb.cli.printing import print_result, say, table
+from streamnb.cli.undoing import fail_on, issue
 from streamnb.config.mentions import keys_naming, lines_naming
-from streamnb.errors import ConfigError, quote, unknown
+from streamnb.errors import ConfigError, counted, quote, unknown
 from streamnb.ledger.classes import Listing, list_classes
 from streamnb.ledger.commands import Command
 from streamnb.model.relabelling import Action, Relabelling
-from streamnb.stores import open_store
 
 _FORMS: dict[Action, str] = {"rename": "OLD NEW", "merge": "OLD... INTO", "drop": "OLD..."}
 _USAGE = " | ".join(f"{action} {names}" for action, names in _FORMS.items())
 _MOST_NAMED = 5
 
 
-@reads_config
-def command(
-    config_file: ConfigFile,
+def classes(
+    setup: Setup,
     words: Annotated[
         list[str] | None,
         typer.Argument(metavar=f"[{_USAGE}]", help="The change to make. Without one, it lists."),
     ] = None,
-    as_json: JsonOption = False,
-    dry_run: DryRunOption = False,
-    tenant: TenantOption = None,
+    as_json: AsJson = False,
+    dry_run: DryRun = False,
+    tenant: Tenant = None,
 ) -> None:
-    config = config_file.load()
-    tenant = tenant_of(config, tenant)
+    config = setup.config
+    tenant = setup.tenant(tenant)
     if not words:
-        with closing(open_store(config, create=False)) as store:
+        with setup.store() as store:
             listing = list_classes(config, store, tenant)
-        if as_json:
-            print_json([listing], indent=2)
-        else:
-            print_lines(_listed(listing))
+        print_result(listing, _listed(listing), as_json=as_json)
         return
     order = Command.change_classes(config, *_parsed(words), tenant or "")
-    found, problems = issue(config_file, config, order, dry_run=dry_run)
+    found, problems = issue(setup, order, dry_run=dry_run)
     change = found.relabelling
     assert change
-    if as_json:
-        print_json([change], indent=2)
-    else:
-        print_lines([_told(change, tenant, dry_run=dry_run)])
-    advice = list(_edits(config_file, config, order))
-    if as_json:
-        for line in advice:
-            say(line)
-    else:
-        print_lines(advice)
+    advice = list(_edits(setup, order))
+    print_result(change, [_told(change, tenant, dry_run=dry_run), *advice], as_json=as_json)
+    for line in advice if as_json else ():
+        say(line)
     fail_on(problems)
 
 
@@ -104,14 +84,14 @@ def _told(change: Relabelling, tenant: str | None, *, dry_run: bool) -> str:
     return f"{what} for {quote(tenant)}." if tenant else f"{what}."
 
 
-def _edits(file: ConfigFile, config: Config, order: Command) -> Iterator[str]:
-    if not (keys := keys_naming(config, old := order.leaving)):
+def _edits(setup: Setup, order: Command) -> Iterator[str]:
+    if not (keys := keys_naming(setup.config, old := order.leaving)):
         return
     edit = f"write {quote(order.new)} for" if order.kind == "rename" else "take out"
     yield f"In the config, {edit} {_named(old)}, and then restart the workers and servers:"
-    text = file.path.read_text(encoding="utf-8-sig")
+    text = setup.path.read_text(encoding="utf-8-sig")
     found = lines_naming(text, keys, old)
-    rows = [(f"  {file.path}:{number}", ".".join(key)) for key, number in found]
+    rows = [(f"  {setup.path}:{number}", ".".join(key)) for key, number in found]
     rows += [("  the environment", ".".join(key)) for key in keys if key not in dict(found)]
     yield from table(rows, "<<")
 

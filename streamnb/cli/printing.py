@@ -1,13 +1,14 @@
-"""Results on standard output, as aligned text or as JSON, and remarks on standard error."""
+"""Results on standard output, as text or JSON, and remarks and progress on standard error."""
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from msgspec import json
 from rich.cells import cell_len
 
-from streamnb.errors import counted as counted
 from streamnb.errors import printable
+from streamnb.transports.files import Progress
 from streamnb.transports.files.output import atomic_write, escaped
 
 _WIDEST = 48
@@ -32,10 +33,16 @@ def print_lines(lines: Iterable[str]) -> None:
     _print("".join(f"{printable(line)}\n" for line in lines).encode())
 
 
-def print_json(results: Iterable[object], indent: int = -1) -> None:
-    """Each result on a line of its own, unless it is indented."""
-    lines = (json.format(json.encode(one), indent=indent) + b"\n" for one in results)
-    _print(escaped(b"".join(lines)))
+def print_json_lines(results: Iterable[object]) -> None:
+    _print(escaped(b"".join(json.encode(one) + b"\n" for one in results)))
+
+
+def print_result(result: object, lines: Iterable[str], *, as_json: bool) -> None:
+    """A command's one result: as indented JSON, or else the lines that describe it."""
+    if as_json:
+        _print(escaped(json.format(json.encode(result), indent=2) + b"\n"))
+    else:
+        print_lines(lines)
 
 
 def say(line: str) -> None:
@@ -46,3 +53,35 @@ def say(line: str) -> None:
 def _print(text: bytes) -> None:
     with atomic_write("-") as stdout:
         stdout.write(text)
+
+
+@contextmanager
+def progress_bar(*, prints: bool = False) -> Iterator[Progress | None]:
+    """A bar on a terminal's stderr. With `prints`, none if results would scroll through it."""
+    if not sys.stderr.isatty() or (prints and sys.stdout.isatty()):
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    task = bar.add_task("")
+
+    with ExitStack() as stack:
+
+        def show(activity: str, done: int, total: int) -> None:
+            if activity != bar.tasks[0].description:
+                bar.reset(task, description=activity, total=total)
+            bar.update(task, completed=done)
+            if not bar.live.is_started:  # A pipe reports no progress, and so gets no bar.
+                stack.enter_context(bar)
+
+        yield show

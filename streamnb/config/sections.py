@@ -134,7 +134,8 @@ class WorkerSection(Options):
     """A worker takes whatever has arrived as a batch, and never waits to fill one."""
 
     batch_size: Annotated[int, Field(ge=1, le=100_000)] = 2_000
-    """The most records in a batch, which also ends at 2 MiB."""
+    """The most records in a batch, which also ends at 2 MiB. Unless this is set, a worker that is
+    behind on Kafka takes up to 10,000, as long as it gets through them in half a second."""
 
 
 class MetricsSection(Options):
@@ -242,6 +243,12 @@ class Config(ModelSpec):
         vectors = (VECTOR + name for name in self.encoders)
         return list(dict.fromkeys([*self.fields, *filter(None, [subject]), *vectors]))
 
+    @cached_property
+    def review_fields(self) -> list[str] | None:
+        """Those of an event's fields that reviewers may see. None stands for all."""
+        given = (self.review or ReviewSection()).fields
+        return given if isinstance(given, list) else {"all": None, "configured": self.fields}[given]
+
     @property
     def names_kafka(self) -> bool:
         """Whether workers are meant to read topics, which a server's labels then go through."""
@@ -260,6 +267,11 @@ class Config(ModelSpec):
     def is_closed_loop(self) -> bool:
         """Whether labels depend on decisions, so that the ledger must know each one served."""
         return bool(self.feedback and (self.feedback.assume or self.explore))
+
+    @property
+    def follows_decisions(self) -> bool:
+        """Whether it must tell the decisions that it has served from those of other models."""
+        return self.is_closed_loop or self.has_review_queue
 
     def brings_label(self, action: str | None) -> bool:
         """Whether the config says that an event with this decision gets a label."""

@@ -136,7 +136,8 @@ class KafkaSection(_Secured):
     start: Literal["earliest", "latest"] = "earliest"
     """Where a model begins on a topic new to it. A partition added later is read from its start."""
     delivery: Literal["at_least_once", "exactly_once"] = "at_least_once"
-    client: Literal["kafka-python", "confluent"] = "kafka-python"
+    client: Literal["kafka-python", "confluent"] | None = None
+    """Default: `"confluent"`, if it is installed and takes every setting."""
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "PLAIN"
     sasl_username: str | None = None

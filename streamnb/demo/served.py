@@ -9,6 +9,7 @@ import msgspec
 
 from streamnb.demo.show import throwaway_config
 from streamnb.demo.stream import records
+from streamnb.ledger.digests import key_of
 from streamnb.monitoring import logs
 from streamnb.server.running import serve
 from streamnb.server.service import Service
@@ -28,15 +29,14 @@ def serve_demo(rate: int, limit: int | None, port: int | None) -> None:
 
 async def _feed(rate: int, limit: int | None, service: Service) -> None:
     """After the head start, the labels of payments that go to review are left to the visitor."""
-    stream, fed, left = records(limit), 0, set[str]()
+    stream, fed = records(limit), 0
     while batch := list(islice(stream, 50 if fed < _HEAD_START or not rate else rate // 10 + 1)):
         fed += len(batch)
-        payments = [record for record in batch if "memo" in record]
-        replies, _ = await service.decide(list(map(msgspec.json.encode, payments)))
-        for payment, (_, reply) in zip(payments, replies, strict=True):
-            if fed > _HEAD_START * 0.9 and msgspec.json.decode(reply).get("decision") == "review":
-                left.add(payment["id"])
-        labels = [record for record in batch if "memo" not in record and record["id"] not in left]
-        left.difference_update(record["id"] for record in batch if "memo" not in record)
+        await service.decide([msgspec.json.encode(one) for one in batch if "memo" in one])
+        labels = [record for record in batch if "memo" not in record]
+        if service.queue and fed > _HEAD_START * 0.9:
+            keys = [key_of(service.config, label["id"], "") for label in labels]
+            held = await service.ask(partial(service.queue.holds, keys))
+            labels = [label for label, is_held in zip(labels, held, strict=True) if not is_held]
         await service.learn(list(map(msgspec.json.encode, labels)))
         await asyncio.sleep(len(batch) / rate if rate and fed > _HEAD_START else 0)

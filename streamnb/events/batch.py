@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from streamnb.choice import Choice
+from streamnb.choice import Choice, Referral
 from streamnb.events.records import Records
 from streamnb.events.rejects import Rejects
 from streamnb.fields.parsing import BadValues
@@ -63,7 +63,11 @@ class Batch(Struct, frozen=True):
     choices: dict[int, Choice] = {}
     """For those, and for the next: the decision that was served."""
     decisions: dict[int, str] = {}
-    """The journal's records that tell only of a decision, with the epoch of its model."""
+    """The journal's records that tell only of a decision or a review, with their model's epoch."""
+    foreign: set[int] = set()
+    """For a live model: those of them that one of another consumer group has written."""
+    referrals: dict[int, Referral] = {}
+    """For the journal's records of events that went into the review queue."""
     weights: dict[int, float] = {}
     """Those that were given."""
     happened: list[float | None] = []

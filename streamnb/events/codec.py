@@ -4,6 +4,8 @@ import json
 import re
 from contextlib import suppress
 from functools import lru_cache
+from itertools import repeat
+from operator import contains
 from typing import NamedTuple
 
 import msgspec
@@ -54,7 +56,8 @@ class Codec:
         for shape, stretch in stretches:
             self._transcode(records, shape, stretch, values, decoded)
         events = _objects(values, decoded.rejects, decoded.damaged)
-        for shape, stretch in stretches if any("payload" in event for event in events) else ():
+        may_be_wrapped = any(map(contains, events, repeat("payload")))
+        for shape, stretch in stretches if may_be_wrapped else ():
             # Under a root, a field named `payload` is a column of the row.
             outermost = [shape.root] if shape.root else [*shape.fields, *self._fields]
             keeps_wrapper = _is_inside(tuple(connect.PARTS), *outermost)

@@ -28,12 +28,12 @@ _HEADERS = {"__op", "__debezium.context.connectorName"}
 """Flattening adds the first if it is asked to. Debezium's later versions always add the second."""
 
 
-def may_hold_changes(records: Records, stretch: range, events: list[Event]) -> bool:
-    """Whether any of these could be a flattened change, which is quick to see for a batch."""
+def may_hold_changes(records: Records, stretch: range, keys: set[str]) -> bool:
+    """Whether any of these records, whose events have these keys, could be a flattened change."""
     part = slice(stretch.start, stretch.stop)
     joined, headers = b"".join(records.values[part]), filter(None, records.headers[part])
     return (
-        any("__op" in event or "__deleted" in event for event in events)
+        not keys.isdisjoint(("__op", "__deleted"))
         or any(name in _HEADERS for pairs in headers for name, _ in pairs)
         or any(text.encode() in joined for text in (_UNAVAILABLE, _AS_BYTES))
     )

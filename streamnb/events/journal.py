@@ -14,7 +14,7 @@ import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
 from streamnb import limits
-from streamnb.choice import Choice
+from streamnb.choice import Choice, Referral
 from streamnb.config import Config
 from streamnb.config.shapes import JOURNAL
 from streamnb.events.batch import Batch, Change
@@ -38,13 +38,16 @@ class _Envelope(Struct, rename=lambda name: f"~{name}"):
     stream: list[str]
     at: float
     origin: Origin | UnsetType | None = UNSET
-    """Null if it was stored before it was written here, and so goes by its time alone."""
+    """Of its event. Null if that is of no topic and was stored first, and so goes by its time."""
     row: Row | None = None
     change: Change | None = None
     delete: bool = False
     served: dict[str, Any] | None = None
     decided: Choice | None = None
+    review: Referral | None = None
     epoch: str = ""
+    """This and the next are only in a record that tells of nothing but the last two."""
+    group: str = ""
 
 
 def kept_fields(events: list[Event], config: Config) -> list[dict[str, Any]]:
@@ -62,6 +65,7 @@ def write(
     events: Mapping[int, Event],
     config: Config,
     served: Mapping[int, bytes] = {},
+    queued: Mapping[int, Referral] = {},
     *,
     is_stored: bool = False,
 ) -> list[bytes]:
@@ -80,6 +84,7 @@ def write(
                 value[JOURNAL.labeled_at] = datetime.fromtimestamp(at, UTC)
         value |= {"~delete": True} if record in batch.erasures else {}
         value |= {"~change": batch.changes[record]} if record in batch.changes else {}
+        value |= {"~review": queued[record]} if record in queued else {}
         if is_stored:
             value["~origin"] = records.origins[record]
         if records.rows[record]:
@@ -95,14 +100,21 @@ def write(
 
 
 def write_decisions(
-    batch: Batch, choices: Mapping[int, Choice], config: Config, epoch: str
-) -> list[bytes]:
-    """Tell other models what was decided of these events, which they read from the topics."""
-    values = []
-    for record, choice in choices.items():
-        value = _heading(batch, record, config) | {"~decided": choice, "~epoch": epoch}
+    batch: Batch,
+    choices: Mapping[int, Choice],
+    queued: Mapping[int, Referral],
+    config: Config,
+    epoch: str,
+) -> dict[int, bytes]:
+    """By record: what became of its event, for a model that reads that from the topics."""
+    values = {}
+    for record in sorted({*choices, *queued}):
+        value = _heading(batch, record, config) | {"~origin": batch.records.origins[record]}
+        value |= {"~epoch": epoch, "~group": config.group_id}
+        value |= {"~decided": choices[record]} if record in choices else {}
+        value |= {"~review": queued[record]} if record in queued else {}
         value |= {config.tenants.field: batch.tenants[record] or None} if config.tenants else {}
-        values.append(_encode(value))
+        values[record] = _encode(value)
     return values
 
 
@@ -124,7 +136,10 @@ def read(batch: Batch, events: list[Event], stretch: range, config: Config) -> N
             why = f"it is not a record of streamnb's journal: {error}"
             batch.rejects.setdefault(record, Reject("malformed", why))
             continue
-        if not config.is_of_stream(envelope.stream) or (envelope.decided and not config.feedback):
+        if envelope.review and config.has_review_queue:
+            batch.referrals[record] = envelope.review
+        is_of_use = record in batch.referrals or (envelope.decided and config.feedback)
+        if not config.is_of_stream(envelope.stream) or (envelope.epoch and not is_of_use):
             batch.skipped.add(record)
         if record in batch.skipped or not (JOURNAL.label in event or JOURNAL.retract in event):
             records.silence([record])
@@ -135,14 +150,17 @@ def read(batch: Batch, events: list[Event], stretch: range, config: Config) -> N
         batch.changes.update({record: envelope.change} if envelope.change else {})
         if envelope.origin is not UNSET:
             records.origins[record] = envelope.origin
-        _read_decision(batch, record, envelope)
+        _read_decision(batch, record, envelope, config)
         records.rows[record] = envelope.row
         batch.journalled.add(record)
 
 
-def _read_decision(batch: Batch, record: int, envelope: _Envelope) -> None:
-    if envelope.decided:
-        batch.choices[record], batch.decisions[record] = envelope.decided, envelope.epoch
+def _read_decision(batch: Batch, record: int, envelope: _Envelope, config: Config) -> None:
+    if envelope.epoch:
+        batch.decisions[record] = envelope.epoch
+        if envelope.group != config.group_id and not config.model.shadow:
+            batch.foreign.add(record)
+        batch.choices.update({record: envelope.decided} if envelope.decided else {})
     elif served := envelope.served:
         batch.answers[record] = _encode(served)
         choice = served.get("decision"), served.get("propensity", 1), served.get("instead_of")

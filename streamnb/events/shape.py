@@ -89,14 +89,23 @@ class _Stretch:
         messages = self._events
         if names.root:
             self._events = list(map(self._root, records, messages))
-        ambiguous: dict[int, str] = {}
-        fields = _field_names((*names.fields, *config.kept_fields, *config.output.copied))
-        self._events = list(fields.match(self._events, ambiguous))
-        for place, why in ambiguous.items():
-            self._reject(records[place], "bad_value", why)
+        self._given = set[str]().union(*self._events)
+        """The events' keys, which spare a pass over them for each field that none has."""
+        self._match(_field_names((*names.fields, *config.kept_fields, *config.output.copied)))
         is_flat = not names.root and names is not JOURNAL
-        if names.root or (is_flat and debezium.may_hold_changes(batch.records, records, messages)):
+        if names.root or (
+            is_flat and debezium.may_hold_changes(batch.records, records, self._given)
+        ):
             self._read_changes(debezium.Reader(config, names), messages)
+            self._given.update(*self._events)
+
+    def _match(self, fields: FieldNames) -> None:
+        if not fields.are_known(self._given):
+            ambiguous: dict[int, str] = {}
+            self._events = list(fields.match(self._events, ambiguous))
+            self._given.update(*self._events)
+            for place, why in ambiguous.items():
+                self._reject(self._records[place], "bad_value", why)
 
     def _read_changes(self, reader: debezium.Reader, messages: list[Event]) -> None:
         batch = self._batch
@@ -180,6 +189,7 @@ class _Stretch:
         """The model reads the tenant as a field, so one from elsewhere is put into the event."""
         given = self._batch.records.tenants[self._records.start : self._records.stop]
         if given.count(None) < len(given):
+            self._given.add(field)
             named = zip(self._events, given, strict=True)
             self._events = [one if name is None else {**one, field: name} for one, name in named]
         self._batch.tenants.extend(tenants := self._column(field, tenant_name, "bad_value"))
@@ -262,9 +272,11 @@ class _Stretch:
         return parsed
 
     def _values(self, field: str) -> list[Any]:
-        if not field.startswith("$"):
+        if field.startswith("$"):
+            return [None if (one := self._value(i, field)) is ... else one for i in self._records]
+        if field in self._given or "." in field:
             return field_values(self._events, field)
-        return [None if (value := self._value(i, field)) is ... else value for i in self._records]
+        return [None] * len(self._events)
 
     def _value(self, record: int, field: str) -> Any:
         """A header, a field of the event, or else one of the key; the ellipsis if absent.

@@ -11,11 +11,13 @@ from streamnb.stores.protocol import Edit, Store
 
 def pass_over_repeats(store: Store, batch: Batch, features: Features) -> tuple[list[int], Edit]:
     """The labelled changes whose rows were learned before, and receipts for the other rows."""
-    labelled = batch.records.unlearned(features.labelled) if batch.changes else []
+    if not batch.changes:
+        return [], Edit()
+    labelled = batch.records.unlearned(features.labelled)
     own = [i for i in labelled if i in batch.changes and batch.changes[i].op]
     own = [i for i in own if i in batch.nameless or not batch.has_ledger]
     keys = {record: key for record in own if (key := _key(batch, record))}
-    stored = store.read({ROWS: list(keys.values())})[1][ROWS] if keys else {}
+    stored = store.rows(ROWS, keys.values())
     repeats, receipts = [], dict[bytes, bytes]()
     for record in own:
         change, key = batch.changes[record], keys.get(record)

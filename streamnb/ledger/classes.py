@@ -80,7 +80,6 @@ def give_change(
     """As `undoing.give`, for a change of classes."""
     commands = Commands(config, store)
     if store.head() and not dry_run:  # It is judged by the classes as earlier changes leave them.
-        commands.load()
         change_classes_due(config, store, commands)
     found = _survey(config, store, command)
     if found.old and not dry_run:
@@ -96,20 +95,30 @@ def give_change(
 
 def change_classes_due(config: Config, store: Store, commands: Commands) -> None:
     """Make every change of classes that the store lacks, whoever began it: their order matters."""
-    started = map(commands.known.__getitem__, commands.started)
-    if not (batch := sorted((one for one in started if one.action), key=lambda one: one.until)):
-        return
-    commands.mark(batch, now := time.time())
-    writer = Writer(lenient_replica(config, store, "replica"))
-    upgrade(writer, now)
-    for one in batch:
-        change = ClassChange(one.old, one.new, one.tenant, one.id, one.until, one.ends)
-        while pending := writer.change(partial(_begin, writer, change)):
-            _follow_change(writer, pending)
-            writer.change(partial(_finish, writer, pending))
-    if tenants := {one.tenant for one in batch if one.action != "rename"}:
-        _renew_evidence(writer.replica, tenants)
-    commands.mark(batch, 0)
+    with commands.carrying_out(lambda one: one.action is not None) as batch:
+        if not batch:
+            return
+        writer = Writer(lenient_replica(config, store, "replica"))
+        upgrade(writer, time.time())
+        for one in batch:
+            change = ClassChange(one.old, one.new, one.tenant, one.id, one.until, one.ends)
+            while pending := writer.change(partial(_begin, writer, change)):
+                _follow_change(writer, pending)
+                writer.change(partial(_finish, writer, pending))
+        if tenants := {one.tenant for one in batch if one.action != "rename"}:
+            _renew_evidence(writer.replica, tenants)
+
+
+def forget_changes(writer: Writer, erasure: Command) -> None:
+    """Take the names out of an erased tenant's changes. Entries count changes, so each stays."""
+    classes = writer.replica.model.classes
+
+    def is_erased(change: ClassChange) -> bool:
+        is_theirs = change.tenant == erasure.tenant and change.until <= erasure.until
+        return is_theirs and not change.is_pending
+
+    if any(map(is_erased, changes := classes.aliases.changes)):
+        classes.record([replace(one, old=[], new="") if is_erased(one) else one for one in changes])
 
 
 def _begin(writer: Writer, change: ClassChange) -> ClassChange | None:

@@ -6,7 +6,9 @@ when it was given, and those of other doors up to its time.
 
 import logging
 import secrets
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Literal, Self, get_args
 
 import msgspec
@@ -102,6 +104,11 @@ class Command(msgspec.Struct, omit_defaults=True):
         return [name for name in old if canonical(name) != canonical(self.new)]
 
     @property
+    def is_blank(self) -> bool:
+        """Whether it is a change of classes whose names have gone with its tenant."""
+        return not self.old and self.action is not None
+
+    @property
     def is_about_tenant(self) -> bool:
         """Whether it erases a whole tenant."""
         return self.kind == "erase" and bool(self.tenant) and not self.subject
@@ -179,26 +186,35 @@ class Commands:
         for command in new:
             self._note(command)
             self._edition = None
-        while self._edition != self._store.read({COUNTERS: [EDITION]})[1][COUNTERS][EDITION]:
+        while self._edition != self._store.row(COUNTERS, EDITION):
             tables = self._store.read({COUNTERS: [EDITION], COMMANDS: None, STARTED: None})[1]
             stored, edition = tables[COMMANDS], tables[COUNTERS][EDITION]
             for row in (row for key, row in stored.items() if key.decode() not in self.known):
                 self._note(_decode(row))
-            lost = {
-                key: one for name, one in self.known.items() if (key := name.encode()) not in stored
-            }
-            if lost:
-                rows = {COMMANDS: {key: encode(one) for key, one in lost.items()}}
+            self._forget_names()
+            own = {name.encode(): one for name, one in self.known.items()}
+            lost = own.keys() - stored.keys()
+            blank = (key for key in own.keys() - lost if own[key].is_blank)
+            if wrong := [*lost, *(key for key in blank if _decode(stored[key]).old)]:
+                rows = {COMMANDS: {key: encode(own[key]) for key in wrong}}
                 self._write(rows | {STARTED: dict.fromkeys(lost, b"%d" % started)})
             else:
                 times = ((name, tables[STARTED].get(name.encode(), b"1")) for name in self.known)
                 self.started = {name: float(at) for name, at in times if at != DONE}
                 self._edition = edition
 
-    def mark(self, commands: list[Command], started: float) -> None:
-        """Note that this process is carrying these out, or with 0 that it has."""
-        self._write({STARTED: {one.id.encode(): b"%d" % started for one in commands}})
-        self.load()
+    @contextmanager
+    def carrying_out(self, is_due: Callable[[Command], bool]) -> Iterator[list[Command]]:
+        """Claim these of the unfinished commands, oldest first, and note at the end they are done.
+
+        If the store may have lost a write meanwhile, it raises UnavailableError instead.
+        """
+        with self._store.pin():
+            self.load()
+            due = filter(is_due, map(self.known.__getitem__, self.started))
+            self._mark(batch := sorted(due, key=lambda one: one.until), time.time())
+            yield batch
+            self._mark(batch, 0)
 
     def hear(self, topic: Sequence[bytes] | None) -> list[Command]:
         """Load the store's commands and the topic's. Returns those to write to the topic."""
@@ -246,6 +262,18 @@ class Commands:
             self.retractions.append(command)
         elif command.kind == "erase" and (command.tenant or command.subject):
             self._erasures.setdefault((command.tenant, command.subject), []).append(command)
+
+    def _forget_names(self) -> None:
+        """Take the names out of the changes that a tenant made before it was erased."""
+        for one in self.known.values():
+            erasures = self._erasures.get((one.tenant, ""), ()) if one.old else ()
+            if any(one.until <= erasure.until for erasure in erasures):
+                one.old, one.new = [], ""
+
+    def _mark(self, commands: list[Command], started: float) -> None:
+        if commands:
+            self._write({STARTED: {one.id.encode(): b"%d" % started for one in commands}})
+            self.load()
 
     def _write(self, rows: dict[str, dict[bytes, bytes]]) -> None:
         self._store.advance({}, Edit(rows=rows | new_edition()))

@@ -31,7 +31,7 @@ from streamnb.ledger.served import SERVED
 from streamnb.ledger.unsent import CLAIMS, UNSENT
 from streamnb.ledger.upgrade import OLD_TABLES
 from streamnb.stores.layout import COUNTERS, QUEUES
-from streamnb.stores.protocol import Rows, Store, Tables
+from streamnb.stores.protocol import Rows, Store, Tables, batched
 
 WAITING_TABLES = (SERVED, WINDOW.table, UNSENT, CLAIMS, ITEMS, MESSAGES, POLICY, *OLD_TABLES)
 """Those that are about the events that wait for a label."""
@@ -54,13 +54,17 @@ class LedgerCopy:
         window = WINDOW.numbers(tables[COUNTERS])
         # The first group is read again because expiry may have shortened it.
         numbers = [b"%d" % n for n in (window.start, *range(self._next, window.stop))]
-        for start in range(0, len(numbers), _GROUPS_AT_ONCE):
-            rows = store.read({queue: numbers[start : start + _GROUPS_AT_ONCE]})[1][queue]
+        for page in batched(numbers, _GROUPS_AT_ONCE):
+            rows = store.rows(queue, page)
             groups = [decode_group(row) for row in rows.values() if row]
             keys = [key for group in groups for key in split(group.keys)]
             found = store.read({ENTRIES: keys, SERVED: [group.block for group in groups]})[1]
             for name, some in (found | {queue: rows}).items():
                 tables[name] |= some
+        # An entry notes its review in the write that queues it, so the queue is read after them.
+        tables[ITEMS], scanned = store.rows(ITEMS), tables[MESSAGES]
+        known = {key: scanned[key] for key in tables[ITEMS] if scanned.get(key)}
+        tables[MESSAGES] = known | store.rows(MESSAGES, tables[ITEMS].keys() - known)
         self._next = window.stop
 
 

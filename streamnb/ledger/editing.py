@@ -39,7 +39,7 @@ class Entries(dict[bytes, Entry]):
 
     @classmethod
     def read(cls, store: Store, keys: list[bytes]) -> "Entries":
-        return cls(store, store.read({ENTRIES: keys})[1][ENTRIES] if keys else {})
+        return cls(store, store.rows(ENTRIES, keys))
 
     def open(self, key: bytes) -> Entry:
         """The entry, to be changed in place."""

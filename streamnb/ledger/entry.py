@@ -1,5 +1,6 @@
 """What the ledger remembers of one id."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from streamnb.model.tables.classes import class_key
 from streamnb.model.terms.meaning import VECTOR
 from streamnb.positions import Origin
 from streamnb.stores.protocol import ENTRIES as ENTRIES
+from streamnb.stores.protocol import Rows
 
 KEY_BYTES = 12
 """An entry's key is a digest of its id, so a long id costs no more than a short one. The chance
@@ -62,13 +64,16 @@ class Receipt(msgspec.Struct, array_like=True):
     """None if the event was stored before `feedback.subject` was set."""
 
 
-class Review(msgspec.Struct, array_like=True):
+class Review(msgspec.Struct, array_like=True, omit_defaults=True):
     """How an event entered the review queue, to which it returns if its label is taken back."""
 
     regret: float
     is_audit: bool
     reviewers: list[str] = []
     """The keys of those who have answered it on the review page."""
+    is_owed: bool = False
+    """This and the next are for the item, where the journal has told of the review."""
+    at: float = 0.0
 
 
 _SHORT = {
@@ -130,7 +135,7 @@ class Entry(msgspec.Struct, omit_defaults=True, rename=_SHORT):
     """Then it holds nothing else but any receipt, and stays to turn its id away. After a delete in
     the stream it has that record's `at`, and stays for a window or until the id is used anew."""
     at: float = 0.0
-    """This and the next are of the record that gave it its fields."""
+    """This and the next are of the record that gave it its fields, or that is to."""
     origin: Origin | None = None
     kept: int = 0
     """The second in which it got its first label, from which `feedback.keep` runs."""
@@ -143,7 +148,7 @@ class Entry(msgspec.Struct, omit_defaults=True, rename=_SHORT):
     weight: float = 1.0
     """The event's own, for a label that has none."""
     own: bool = False
-    """In a closed loop: this model has served its decision, so no other model's counts."""
+    """Under `follows_decisions`: this model has served its decision, so no other's counts."""
     decided: Choice | None = None
     """The decision that was served, unless that is simply the one in `served`."""
     pending: bool = False
@@ -255,12 +260,23 @@ class _Listed(Entry, array_like=True):
 
 
 _decode, _decode_listed = (msgspec.json.Decoder(kind).decode for kind in (Entry, _Listed))
-encode = msgspec.json.Encoder().encode
+_encoder = msgspec.json.Encoder()
+encode = _encoder.encode
+
+
+def encode_each(items: Iterable[object]) -> list[bytes]:
+    """Each item's JSON. One call for them all is quicker, since its buffer seldom has to grow."""
+    return _encoder.encode_lines(items).split(b"\n")[:-1]
 
 
 def decode_entry(row: bytes) -> Entry:
     entry: Entry = _decode_listed(row) if is_listed(row) else _decode(row)
     return Entry(*msgspec.structs.astuple(entry)) if type(entry) is _Listed else entry
+
+
+def decode_entries(rows: Rows) -> dict[bytes, Entry]:
+    """Those that exist."""
+    return {key: decode_entry(row) for key, row in rows.items() if row}
 
 
 def is_bare(row: bytes) -> bool:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 
 from streamnb import limits
 from streamnb.config import Config
+from streamnb.errors import ConflictError
 from streamnb.ledger import served, unsent
 from streamnb.ledger.digests import receipt_for
 from streamnb.ledger.editing import Entries
-from streamnb.ledger.entry import ENTRIES, Entry, is_bare
+from streamnb.ledger.entry import ENTRIES, KEY_BYTES, Entry, is_bare
 from streamnb.ledger.queues import (
     BEGAN,
     CLOCK,
@@ -25,7 +26,7 @@ from streamnb.ledger.queues import (
 )
 from streamnb.ledger.unsent import Claim, Unsent, unmatched
 from streamnb.stores.layout import COUNTERS
-from streamnb.stores.protocol import Edit, Rows, Store
+from streamnb.stores.protocol import Edit, Head, Rows, Store
 
 _MOST_EXPIRED, MOST_ASSUMED = 5_000, 2_000
 """In one write. The second is lower because such a write holds the write lock."""
@@ -45,6 +46,8 @@ class Expiry:
         self._going: list[bytes] = []
         self._bare = Rows()
         """Most of those that go, which need not be decoded unless they may be assumed a label."""
+        self._head: Head | None = None
+        """As it was before those were read."""
         self._skims = not config.is_closed_loop
         self._window = config.feedback.window
         self._began = seconds_of(counters, BEGAN)
@@ -57,6 +60,16 @@ class Expiry:
 
     def __bool__(self) -> bool:
         return bool(self._edit.rows)
+
+    def write(self, claim: Claim) -> None:
+        """Make the edit, where no label is to be assumed."""
+        edit = self.edit(claim) | self.entries.rows()
+        # Only a commit gives an event a statement. So while there has been none, the store need
+        # not be sent the bare entries to compare, which would cost more than all the rest.
+        try:
+            self._store.advance({}, edit, self._head)
+        except ConflictError:
+            self._store.advance({}, edit | Edit({ENTRIES: self._bare}))
 
     def edit(self, claim: Claim) -> Edit:
         """All but the entries' rows. An event that has been given a label meanwhile stays."""
@@ -71,7 +84,7 @@ class Expiry:
             entries.forget_prediction(entry)
         served.detach(self._store, entries.values())
         rows = unsent.stored(letters, claim) | {ENTRIES: dict.fromkeys(self._bare, b"")}
-        bare = Edit({ENTRIES: self._bare}, rows=rows, sums={SIZE: -len(self._bare)})
+        bare = Edit(rows=rows, sums={SIZE: -len(self._bare)})
         return entries.edit(self._now) | bare | self._edit
 
     def _end_windows(self, window: float, excess: int) -> None:
@@ -108,28 +121,31 @@ class Expiry:
     ) -> Iterator[tuple[Group, bytes, Entry]]:
         """Open the entries that are past their time, and the oldest of those that are too many."""
         stored, edit, groups, blocks = self.entries.stored, self._edit, Rows(), Rows()
-        skims = queue is WINDOW and self._skims
+        skims, bare = queue is WINDOW and self._skims, self._bare
         due = list(self._due(queue, seconds, excess))
-        if keys := [key for *_, some in due for key in some]:
-            stored |= self._store.read({ENTRIES: keys})[1][ENTRIES]
+        self._head = self._store.head() if due and skims else None
+        stored |= self._store.rows(ENTRIES, (key for *_, some in due for key in some))
         for number, row, group, some in due:
             # Whoever expires ids changes the first group or the counter that points to it.
-            edit.expected.setdefault(queue.table, {number: row})
-            taken, is_plain = 0, not self._began or self._now - group.at < 2 * seconds
+            edit.expected.setdefault(queue.table, {})[number] = row
+            taken, is_late = 0, self._now - group.at > seconds
+            is_plain = skims and (not self._began or self._now - group.at < 2 * seconds)
             for key in some:
-                if excess <= 0 and self._now - group.at <= seconds:
+                if excess <= 0 and not is_late:
                     break
                 taken += 1
-                if skims and is_bare(stored[key]) and is_plain and key not in self._bare:
-                    self._bare[key], excess = stored[key], excess - 1
-                elif stored[key] and key not in self.entries and key not in self._bare:
+                if key in bare:
+                    continue
+                if is_plain and is_bare(found := stored[key]):
+                    bare[key], excess = found, excess - 1
+                elif stored[key] and key not in self.entries:
                     entry = self.entries.open(key)
                     excess -= counts(entry) and not (entry.is_closed or group.renewed)
                     yield group, key, entry
             if not taken:
                 break
             edit.sums[RENEWED] = edit.sums.get(RENEWED, 0) - taken * group.renewed
-            group.keys = b"".join(split(group.keys)[taken:])
+            group.keys = group.keys[taken * KEY_BYTES :]
             groups[number] = encode_group(group) if group.keys else b""
             if group.keys:
                 break

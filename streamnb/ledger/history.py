@@ -10,6 +10,7 @@ from streamnb.ledger.digests import name_of, owner_of
 from streamnb.ledger.entry import ENTRIES, Entry, Statement, decode_entry, keys_of
 from streamnb.ledger.served import as_served
 from streamnb.ledger.upgrade import old_entry
+from streamnb.model.tables.aliases import CHANGES, Aliases
 from streamnb.model.tables.classes import read_classes
 from streamnb.model.tables.scopes import scope_of
 from streamnb.model.tables.stored import SUMMARY
@@ -50,13 +51,14 @@ class History(Struct):
 def history(config: Config, store: Store, given: str, tenant: str | None) -> History | None:
     """None if the ledger does not know the id, or knows it as another tenant's."""
     [key] = keys_of([name := name_of(config, given, tenant)])
-    tables = store.read({ENTRIES: [key], "classes": [SUMMARY]})[1]
+    tables = store.read({ENTRIES: [key], "classes": [SUMMARY], CHANGES: [SUMMARY]})[1]
     entry = decode_entry(row) if (row := tables[ENTRIES][key]) else old_entry(store, name)
     if entry is None:
         return None
     if tenant and not entry.erased and owner_of(entry, config).tenant != scope_of(tenant):
         return None
-    if served := as_served(store, read_classes(tables["classes"]).names, entry):
+    names, aliases = read_classes(tables["classes"]).names, Aliases(tables[CHANGES][SUMMARY])
+    if served := as_served(store, names, aliases, entry):
         served = {"id": given} | served
     said = sorted(entry.statements, key=lambda one: one.at)
     statements = [

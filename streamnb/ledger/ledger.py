@@ -1,5 +1,6 @@
 """The ledger as a stage of the pipeline."""
 
+import math
 import secrets
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -18,7 +19,7 @@ from streamnb.ledger import unsent
 from streamnb.ledger.assumption import Assumptions
 from streamnb.ledger.commands import Commands
 from streamnb.ledger.editing import Entries
-from streamnb.ledger.entry import ENTRIES, Arrival, decode_entry, encode, keys_of
+from streamnb.ledger.entry import ENTRIES, Arrival, decode_entry, encode_each, keys_of
 from streamnb.ledger.expiry import Expiry
 from streamnb.ledger.plan import Arrivals, Plan
 from streamnb.ledger.planning import Planner
@@ -37,6 +38,7 @@ from streamnb.ledger.served import MOST_IN_BLOCK, SERVED, UNFILLED, block_of, bl
 from streamnb.ledger.unsent import Claim
 from streamnb.ledger.upgrade import upgrade
 from streamnb.monitoring.protocol import Report
+from streamnb.positions import log_name, precedes
 from streamnb.replica.writer import Writer
 from streamnb.stores.layout import COUNTERS
 from streamnb.stores.protocol import Edit, Rows
@@ -70,12 +72,12 @@ class Ledger:
         """Turn a batch into label changes. Nothing is written."""
         self.clock.date(batch)
         records, keys = batch.records, keys_of(batch.names(range(len(batch.ids))))
-        records.pass_over(i for i, epoch in batch.decisions.items() if epoch == self._replica.epoch)
+        self._pass_over_decisions(batch, keys)
         events = records.unlearned(features.unlabelled)
         statements = records.unlearned(sorted(features.labelled + features.feedback))
         event_keys = list(map(keys.__getitem__, events))
         first_of = dict(zip(event_keys, events, strict=True))
-        spoken_of = set(map(keys.__getitem__, chain(statements, batch.erased)))
+        spoken_of = set(map(keys.__getitem__, chain(statements, batch.erased, batch.referrals)))
         if len(first_of) < len(events):
             spoken_of.update(key for key, count in Counter(event_keys).items() if count > 1)
         stored = self._look_up(spoken_of, event_keys)
@@ -85,11 +87,8 @@ class Ledger:
         # Most events are new and no label speaks of them, so their order does not matter.
         in_order = spoken_of.union(key for key, row in stored.items() if row)
         planner = Planner(self._replica, batch, features, stored, self._commands)
-        is_statement = set(statements)
         related = compress(events, map(in_order.__contains__, event_keys))
-        for record in (planned := sorted(chain(statements, related))):
-            take = planner.statement if record in is_statement else planner.event
-            (planner.decision if record in batch.decisions else take)(record, keys[record])
+        planner.take(planned := sorted(chain(statements, related)), keys)
         for key in in_order:
             first_of.pop(key, None)
         plan = planner.finish(max([-1, *events[-1:], *statements[-1:]]) + 1)
@@ -105,6 +104,8 @@ class Ledger:
             edit = entries.edit(self._time_of(records, planned), reviewed=bool(self.queue))
             edit.rows |= unsent.stored(planner.unsent, Claim(self.worker, records.now))
             edit |= self._assumptions.noting(planner.contradictions)
+            if self.queue:
+                edit |= self.queue.entering(planner.items(), entries)
             if planner.touches_labels:
                 plan.entries, plan.edit = entries, edit
             else:  # Events that came again. None of them has a label to move.
@@ -178,15 +179,29 @@ class Ledger:
                 if expiry.ended:
                     yield self._assumptions.at_end(expiry, claim)
                 else:
-                    store.advance({}, expiry.edit(claim) | expiry.entries.rows())
+                    expiry.write(claim)
                 counters = read_counters(store)
             while report := self._assumptions.early(counters, reached):
                 yield report
                 counters = read_counters(store)
 
+    def _pass_over_decisions(self, batch: Batch, keys: list[bytes]) -> None:
+        """Those that the store has had, and those whose events have come and gone."""
+        records, replica = batch.records, self._replica
+        if not replica.epoch_is_stale:  # Else the store may have lost what it was told.
+            own = (i for i, epoch in batch.decisions.items() if epoch == replica.epoch)
+            records.pass_over(i for i in own if i not in batch.referrals)
+        if told := records.unlearned(list(batch.decisions)):
+            # The positions are read first, so each event below them has had its entry by then.
+            positions = self._store.positions().items()
+            ends = {log_name(stream, one.identity): one.offset for stream, one in positions}
+            late = [i for i in told if precedes(records.origins[i], math.inf, ends, 0)]
+            stored = self._store.rows(ENTRIES, map(keys.__getitem__, late))
+            records.pass_over(i for i in late if not stored[keys[i]])
+
     def _look_up(self, spoken_of: set[bytes], events: list[bytes]) -> Rows:
         keys = [*spoken_of, *(events if self._cautious else ())]
-        stored = self._store.read({ENTRIES: keys})[1][ENTRIES] if keys else {}
+        stored = self._store.rows(ENTRIES, keys)
         if self._cautious and events:
             surprise = any(stored[key] for key in events if key not in spoken_of)
             self._cautious = _CAUTIOUS_BATCHES if surprise else self._cautious - 1
@@ -206,13 +221,13 @@ class Ledger:
             at = self._time_of(batch.records, records[start : start + size])
             groups.append(encode_group(Group(at, b"".join(own), block)))
             arrivals.blocks.append(block)
-        events = list(map(features.events.__getitem__, records))
-        columns: list[Iterable[Any]] = [kept_fields(events, self._replica.config), pointers]
+        events, config = list(map(features.events.__getitem__, records)), self._replica.config
+        columns: list[Iterable[Any]] = [kept_fields(events, config), pointers]
         for column in (batch.records.timestamps, batch.records.origins):
             columns.append(map(column.__getitem__, records))
-        if self._replica.config.is_closed_loop or batch.answers or batch.times or batch.weights:
+        if config.follows_decisions or batch.answers or batch.times or batch.weights:
             columns += self._other_columns(batch, records)
-        edit.new[ENTRIES] = dict(zip(keys, map(encode, map(Arrival, *columns)), strict=True))
+        edit.new[ENTRIES] = dict(zip(keys, encode_each(map(Arrival, *columns)), strict=True))
         edit.new[SERVED] = dict.fromkeys(arrivals.blocks, UNFILLED)
         edit.expected[COUNTERS], edit.sums[SIZE] = {OLD_WINDOW: b""}, len(keys)
         return arrivals
@@ -232,7 +247,7 @@ class Ledger:
 
     def _is_own(self, batch: Batch) -> bool:
         config = self._replica.config
-        return config.is_closed_loop and batch.records.are_served_by(config)
+        return config.follows_decisions and batch.records.are_served_by(config)
 
     def _time_of(self, records: Records, some: Iterable[int]) -> float:
         """When the window of these records begins."""

@@ -7,6 +7,7 @@ from streamnb.events.features import Features
 from streamnb.ledger.editing import Entries
 from streamnb.ledger.entry import Entry, Statement
 from streamnb.ledger.recount import Recount
+from streamnb.ledger.served import SERVED, UNFILLED
 from streamnb.model.learning import Changes, Evaluation
 from streamnb.monitoring.protocol import Outcome
 from streamnb.stores.protocol import NO_EDIT, Edit
@@ -20,6 +21,11 @@ class Arrivals(Struct):
     blocks: list[bytes] = []
     """The keys of the blocks that their predictions go in, `block_size` in each."""
     block_size: int = 1
+
+    @property
+    def guard(self) -> Edit:
+        """Refuses a later write unless the store has kept this one, as it may not in a failover."""
+        return Edit({SERVED: {self.blocks[-1]: UNFILLED}}) if self.blocks else NO_EDIT
 
 
 class Plan(Struct):

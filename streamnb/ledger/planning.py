@@ -12,9 +12,10 @@ from streamnb.events.rejects import Reject
 from streamnb.ledger.commands import Commands, statement_of
 from streamnb.ledger.digests import owner_of
 from streamnb.ledger.editing import Entries
-from streamnb.ledger.entry import ASSUMED, Entry, Statement
+from streamnb.ledger.entry import ASSUMED, Entry, Review, Statement
 from streamnb.ledger.plan import Plan
 from streamnb.ledger.recount import Recount
+from streamnb.ledger.review_queue import Item
 from streamnb.ledger.unsent import Unsent
 from streamnb.model.tables.classes import class_key
 from streamnb.monitoring.protocol import Outcome
@@ -41,6 +42,8 @@ class _Opened(Struct):
     """The record that brought the event and awaits its prediction."""
     after: int = 0
     """How many changes must be applied before its next one."""
+    is_referred: bool = False
+    """Whether it has only now got both its event and word of its review."""
 
 
 class Planner:
@@ -53,7 +56,8 @@ class Planner:
         self._replica, self._batch, self._features = replica, batch, features
         self._has_fields = set(features.labelled)
         self._opened: dict[bytes, _Opened] = {}
-        accepted = (*features.labelled, *features.feedback)
+        self._fields: dict[int, dict[str, Any]] = {}
+        self._accepted = accepted = {*features.labelled, *features.feedback}
         self.recount = Recount(replica, coming=map(features.labels.__getitem__, accepted))
         self.entries = Entries(replica.store, stored)
         self.outcomes: dict[int, Outcome] = {}
@@ -72,6 +76,30 @@ class Planner:
         self.contradictions: list[float] = []
         """The same, for the labels that `assume` would not have given."""
 
+    def take(self, records: list[int], keys: list[bytes]) -> None:
+        """Take these records in their order. `keys` are those of all the batch's."""
+        events = list(map(self._features.events.__getitem__, records))
+        self._fields = dict(zip(records, kept_fields(events, self._replica.config), strict=True))
+        for record in records:
+            opened = self._open(keys[record])
+            if record in self._batch.decisions:
+                self._decision(opened, record)
+            elif record in self._accepted:
+                self._statement(opened, record)
+            else:
+                self._event(opened, record)
+            if record in self._batch.referrals:
+                self._refer(opened, record)
+
+    def items(self) -> dict[bytes, Item]:
+        """The reviews that the journal tells of, and that this store's queue has never had."""
+        entries = ((key, one.entry) for key, one in self._opened.items() if one.is_referred)
+        return {
+            key: Item(review.regret, review.is_audit, review.at, is_owed=review.is_owed)
+            for key, entry in entries
+            if (review := entry.review) and not entry.has_label
+        }
+
     def finish(self, records: int) -> Plan:
         changes = self.recount.changes(self._features.inputs)
         plan = Plan(changes, records, self.outcomes, early=self.early, recount=self.recount)
@@ -80,9 +108,9 @@ class Planner:
         plan.statements, plan.edits = self.statements, self.edits
         return plan
 
-    def event(self, record: int, key: bytes) -> None:
+    def _event(self, opened: _Opened, record: int) -> None:
         """Take an event that has no label."""
-        if self._turns_away(opened := self._open(key), record, has_fields=True):
+        if self._turns_away(opened, record, has_fields=True):
             return
         entry, answer = opened.entry, self._batch.answers.get(record, b"")
         # A server that could not wait for the store may have stored another answer after all.
@@ -100,18 +128,33 @@ class Planner:
         elif record in self._batch.weights and entry.statements:
             self.touches_labels |= self._recount(opened) != "repeated"
 
-    def decision(self, record: int, key: bytes) -> None:
+    def _decision(self, opened: _Opened, record: int) -> None:
         """Take the decision that another model has served."""
-        opened = self._open(key)
-        if not (self._turns_away(opened, record, has_fields=False) or opened.entry.own):
+        if self._turns_away(opened, record, has_fields=False) or opened.entry.own:
+            return
+        batch, entry = self._batch, opened.entry
+        if entry.fields is None:  # An erasure must be able to tell whether it covers the event.
+            entry.tenant = batch.tenants[record] if batch.tenants else ""
+            entry.origin, entry.at = batch.records.origins[record], batch.records.timestamps[record]
+        if record in batch.choices:
             self._follow(opened, record)
+
+    def _refer(self, opened: _Opened, record: int) -> None:
+        batch, entry, one = self._batch, opened.entry, self._batch.referrals[record]
+        if not (entry.review or entry.is_closed or (entry.own and record in batch.foreign)):
+            at = batch.own_time(record) or batch.records.paced[record]
+            entry.review = Review(one.regret, one.is_audit, is_owed=one.is_owed, at=at)
+            if entry.fields:
+                entry.id, opened.is_referred = str(batch.ids[record]), True
 
     def _ask(self, opened: _Opened, record: int) -> None:
         """Have an event scored."""
         entry, records, config = opened.entry, self._batch.records, self._replica.config
         opened.asked, opened.after = record, len(self.recount.labels)
         is_served = records.are_served_by(config) and bool(records.unpublished([record]))
-        entry.own = is_served and config.is_closed_loop
+        entry.own = is_served and config.follows_decisions
+        if is_served and opened.is_referred:  # Its own decision takes that one's place.
+            entry.review = None
         entry.decided = None if is_served else self._batch.choices.get(record, entry.decided)
 
     def _follow(self, opened: _Opened, record: int) -> None:
@@ -127,9 +170,9 @@ class Planner:
                 entry.statements += [replace(said, label=label, given="")] * bool(label)
             self.touches_labels |= self._recount(opened) != "repeated"
 
-    def statement(self, record: int, key: bytes) -> None:
+    def _statement(self, opened: _Opened, record: int) -> None:
         """Take a label, a retraction or a delete."""
-        before = (opened := self._open(key)).entry
+        before = opened.entry
         if self._turns_away(opened, record, has_fields=record in self._has_fields):
             self.outcomes[record] = self._too_late(before, record)
             return
@@ -213,7 +256,7 @@ class Planner:
 
         A labelled event may have only some of the fields. Returns whether any value has changed.
         """
-        entry, fields, records = opened.entry, self._fields(record), self._batch.records
+        entry, fields, records = opened.entry, self._fields[record], self._batch.records
         old, place = entry.fields or {}, (records.origins[record], records.timestamps[record])
         change = self._batch.changes.get(record)
         fields |= {name: old[name] for name in change.unchanged if name in old} if change else {}
@@ -246,11 +289,12 @@ class Planner:
     def _arrive(self, opened: _Opened, record: int) -> None:
         """Give an entry its fields, which ends the wait of any feedback."""
         entry, records = opened.entry, self._batch.records
-        entry.fields, entry.tenant, opened.record = self._fields(record), "", record
+        entry.fields, entry.tenant, opened.record = self._fields[record], "", record
         entry.id = str(self._batch.ids[record])
         entry.origin, entry.at = records.origins[record], records.timestamps[record]
         entry.happened = self._batch.own_time(record)
         entry.weight = self._batch.weights.get(record, 1.0)
+        opened.is_referred = entry.review is not None
         self.touches_labels |= bool(entry.statements)
         self.recount.follow(entry)  # Feedback may name no tenant, and the event does.
         while (said := entry.latest()) and said.label and not self.recount.admits(said.label):
@@ -275,6 +319,3 @@ class Planner:
                 self.early[change] = opened.asked
             opened.asked, opened.after = None, change + 1
         return outcome
-
-    def _fields(self, record: int) -> dict[str, Any]:
-        return kept_fields([self._features.events[record]], self._replica.config)[0]

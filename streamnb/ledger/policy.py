@@ -70,7 +70,7 @@ def grant(store: Store, capacity: Capacity, requests: list[Request]) -> list[flo
         return b"%r/%d" % (capacity.seconds, period)
 
     while True:
-        stored = store.read({POLICY: [key(n + by) for n in own for by in range(-2, 3)]})[1][POLICY]
+        stored = store.rows(POLICY, [key(n + by) for n in own for by in range(-2, 3)])
         slots = {
             n: slot for row in stored.values() if row for n, slot in _decode_period(row).items()
         }
@@ -122,7 +122,7 @@ class Gaps:
     def chances(self, store: Store | None, gaps: list[float], share: float) -> list[float]:
         """Chances that fall evenly with the rank of the gap, and so have `share` as their mean."""
         with suppress(UnavailableError):
-            if store and (row := store.read({POLICY: [_GAPS]})[1][POLICY][_GAPS]):
+            if store and (row := store.row(POLICY, _GAPS)):
                 self._counts = _decode_gaps(row)
         counts, chances = self._counts, []
         for own in map(_bin, gaps):

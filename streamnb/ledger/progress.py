@@ -75,7 +75,7 @@ def stream_time(store: Store, source: SourceStatus, topics: Collection[str], now
         unmoved = {stream: Move(held, held) for stream, (held, _) in source.reached.items()}
         with suppress(ConflictError):  # The store has gone back, or another worker has taken over.
             store.advance(unmoved, Edit(rows={PROGRESS: rows}))
-    stored = store.read({PROGRESS: None})[1][PROGRESS]
+    stored = store.rows(PROGRESS)
     times = {stream.decode(): float(at) for stream, at in stored.items()}
     # A run over a file knows no partitions, and must not get ahead of the workers either.
     streams = source.streams or [name for name in times if name.rpartition(":")[0] in topics]
@@ -95,5 +95,6 @@ def pace(store: Store, config: Config, source: SourceStatus) -> tuple[float, flo
     if not spans or any(span == 0 for _, span in spans):
         return reached, 0.0
     # Labelled ids count too: with their labels held back, they would all be waiting.
-    rate = sum(ids / span for ids, span in spans if span > 0)
-    return reached, min(config.feedback.max_events / rate / 20, most) if rate else most
+    # A span is negative if a partition has gone back, as when it passes to another worker.
+    rate = sum(ids / abs(span) for ids, span in spans)
+    return reached, min(config.feedback.max_events / rate / 20, most)

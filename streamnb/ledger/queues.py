@@ -8,7 +8,7 @@ import msgspec
 
 from streamnb.ledger.entry import KEY_BYTES
 from streamnb.stores.layout import COUNTERS, QUEUES
-from streamnb.stores.protocol import Rows, Store
+from streamnb.stores.protocol import Rows, Store, batched
 
 SIZE, WAITING, KEPT, RENEWED, RECEIPTS = b"size", b"waiting", b"kept", b"renewed", b"receipts"
 COUNTED = b"counted"
@@ -77,8 +77,7 @@ class Queue(NamedTuple):
 
     def joined(self, keys: Sequence[bytes], at: float) -> dict[str, list[bytes]]:
         """What to append for these ids."""
-        parts = (keys[start : start + _GROUP] for start in range(0, len(keys), _GROUP))
-        groups = [encode_group(Group(at, b"".join(part))) for part in parts]
+        groups = [encode_group(Group(at, b"".join(part))) for part in batched(keys, _GROUP)]
         return {self.table: groups} if groups else {}
 
     def start(self, store: Store, counters: Rows) -> float | None:
@@ -92,7 +91,7 @@ class Queue(NamedTuple):
         numbers, handful = self.numbers(counters), 4
         while numbers:
             keys = [b"%d" % number for number in numbers[:handful]]
-            rows = store.read({self.table: keys})[1][self.table]
+            rows = store.rows(self.table, keys)
             # One is missing if another worker has just expired it, and then our write is refused.
             yield from ((key, rows[key]) for key in keys if rows[key])
             numbers, handful = numbers[handful:], min(8 * handful, 512)
@@ -113,7 +112,7 @@ def split(keys: bytes) -> list[bytes]:
 
 
 def read_counters(store: Store) -> Rows:
-    return store.read({COUNTERS: None})[1][COUNTERS]
+    return store.rows(COUNTERS)
 
 
 def seconds_of(counters: Rows, name: bytes) -> float:

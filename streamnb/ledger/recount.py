@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from streamnb import limits
 from streamnb.ledger.digests import owner_of
 from streamnb.ledger.editing import Entries
-from streamnb.ledger.entry import Entry
+from streamnb.ledger.entry import Entry, Statement
 from streamnb.ledger.served import recall
 from streamnb.model.inputs import Inputs
 from streamnb.model.learning import Changes, Evaluation, Removals
@@ -37,18 +37,17 @@ class Recount:
         """`coming` are labels for whose classes room must be kept."""
         self._replica, classes = replica, replica.model.classes
         self._declared = classes.declared
-        self._aliases = classes.aliases
+        self._aliases, self._revision = classes.aliases, len(classes.aliases)
         self._classes = classes.keys().union(map(class_key, filter(None, set(coming))))
         self.labels: list[str] = []
         self._entries: list[Entry] = []
-        self._firsts: set[int] = set()
-        """The changes that give an entry its first label."""
         self._times: list[float] = []
         self._keys: list[bytes] = []
         self._sources: list[int | dict[str, Any]] = []
         self._removed: dict[str, list[_Counted]] = defaultdict(list)
         self._served: dict[int, int | bytes] = {}
         self._judged: set[int] = set()
+        """The changes whose entries have had a label before."""
         self._barriers: list[int] = []
         self._added = 0
         self._weights: list[float] = []
@@ -65,15 +64,15 @@ class Recount:
 
         A dropped class's label stays `counted`, since it has yet to be taken out of the counts.
         """
-        aliases, config = self._aliases, self._replica.config
-        if not aliases or entry.revision > len(aliases):  # Then the commit will be refused.
+        if not self._revision or entry.revision > self._revision:  # The commit will be refused.
             return False
+        aliases, config = self._aliases, self._replica.config
         tenant = owner_of(entry, config).tenant if aliases.has_tenants else ""
         before = entry.counted, entry.guess, [said.label for said in entry.statements]
         moved = aliases.moved(entry.counted, tenant, entry.revision, entry.tick)
         entry.counted = moved if entry.receipt else moved or entry.counted
         entry.guess = aliases.moved(entry.guess, tenant, entry.revision)
-        entry.revision = len(aliases)
+        entry.revision = self._revision
         for said in entry.statements:
             said.follow(aliases, tenant)
         return before != (entry.counted, entry.guess, [said.label for said in entry.statements])
@@ -82,8 +81,8 @@ class Recount:
         """What the entry's statements call for."""
         if entry.fields is None:
             return "waiting"
-        label = self._wanted(entry)
-        is_as_counted = not label or self._weight(entry) == entry.counted_weight
+        label, weight = self._wanted(entry)
+        is_as_counted = not label or weight == entry.counted_weight
         if class_key(label) == class_key(entry.counted) and is_as_counted:
             return "repeated"
         return "corrected" if label and entry.counted else "learned" if label else "retracted"
@@ -106,34 +105,27 @@ class Recount:
         `record` is where the batch has the entry's fields, if it does. So many changes as `after`
         must be applied first. `old_fields` are those that were counted, if they have changed.
         """
-        change, label, fields = len(self.labels), self._wanted(entry), entry.fields or {}
+        change, fields = len(self.labels), entry.fields or {}
+        (label, weight), said = self._wanted(entry), entry.latest()
         if after > (self._barriers[-1] if self._barriers else 0):
             self._barriers.append(change)
         if entry.counted:
             counted = fields if old_fields is None else old_fields
-            how = (
-                entry.counted,
-                entry.tick,
-                entry.counted_at,
-                entry.counted_weight,
-                entry.term_weight,
-            )
-            self._removed[entry.feature_set].append(_Counted(change, counted, *how))
+            how = entry.tick, entry.counted_at, entry.counted_weight, entry.term_weight
+            self._removed[entry.feature_set].append(_Counted(change, counted, entry.counted, *how))
         if entry.tick:
             self._judged.add(change)
-        else:
-            self._firsts.add(change)
-            if entry.served is not None:
-                self._served[change] = entry.served
+        elif entry.served is not None:
+            self._served[change] = entry.served
         self.labels.append(label)
         self._keys.append(key)
         self._entries.append(entry)
         self._sources.append((fields if label else {}) if record is None else record)
         is_served = entry.is_decided and self._replica.config.is_closed_loop
         entry.pending |= is_served and not entry.kept
-        entry.counted, entry.counted_weight = label, self._weight(entry) if label else 1.0
-        entry.counted_at = entry.happened or (said.at if (said := entry.latest()) else 0.0)
-        entry.term_weight = self._term_weight(entry)
+        entry.counted, entry.counted_weight = label, weight
+        entry.counted_at = entry.happened or (said.at if said else 0.0)
+        entry.term_weight = self._term_weight(entry, said) if said and label else 1.0
         self._weights.append(entry.counted_weight)
         self._term_weights.append(entry.term_weight)
         self._times.append(entry.counted_at)
@@ -148,7 +140,7 @@ class Recount:
         model, schema, config = self._replica.model, self._replica.schema, self._replica.config
         inputs = self._inputs(batch).weighted(self._weights, self._term_weights)
         changes = Changes(inputs, self.labels, self._times, self._keys, barriers=self._barriers)
-        changes.revision = len(self._aliases)
+        changes.revision = self._revision
         changes.retired = schema.retired(self._removed)
         for feature_set, counted in self._removed.items():
             own, events, labels, ticks, at, *weights = map(list[Any], zip(*counted, strict=True))
@@ -178,20 +170,22 @@ class Recount:
         for own, made in ((one.changes, one.predictions) for one in evaluations):
             confidences = made.probabilities.max(axis=1, initial=0).round(6).tolist()
             for change, guess, confidence in zip(own, made.predicted, confidences, strict=True):
-                if change in self._firsts:
+                if change not in self._judged:
                     entry = self._entries[change]
                     entry.guess, entry.confidence = self._aliases.current(guess or ""), confidence
 
-    def _wanted(self, entry: Entry) -> str:
+    def _wanted(self, entry: Entry) -> tuple[str, float]:
+        """The label that should be in the counts, if any, and its weight."""
         self.follow(entry)
-        latest = entry.latest()
-        counts = latest and latest.label and self._weight(entry) and self.admits(latest.label)
-        return latest.label if latest and counts else ""
+        if (said := entry.latest()) and said.label:
+            weight = self._weight(entry, said)
+            if weight and self.admits(said.label):
+                return said.label, weight
+        return "", 1.0
 
-    def _weight(self, entry: Entry) -> float:
+    def _weight(self, entry: Entry, said: Statement) -> float:
         """What was given, over the chance of the decision without which no label would come."""
-        said, choice, config = entry.latest(), entry.decided, self._replica.config
-        weight = (said and said.weight) or entry.weight
+        weight, choice, config = said.weight or entry.weight, entry.decided, self._replica.config
         if choice is None or choice.propensity == 1:
             return weight
         others = config.explore.actions if config.explore else {}
@@ -199,14 +193,14 @@ class Recount:
         comes_either_way = config.brings_label(choice.intended) and config.brings_label(other)
         return weight if comes_either_way else min(weight / choice.propensity, limits.WEIGHT)
 
-    def _term_weight(self, entry: Entry) -> float:
+    def _term_weight(self, entry: Entry, said: Statement) -> float:
         """A label that bears out the decision which exploring replaced counts once in the terms.
 
         They know its lesson already, and many copies of one event would teach them its accidents.
         The head has the whole weight, and so keeps the probabilities right.
         """
-        choice, model, said = entry.decided, self._replica.model, entry.latest()
-        if not (said and choice and choice.instead_of and entry.counted and model.context.weighed):
+        choice, model = entry.decided, self._replica.model
+        if not (choice and choice.instead_of and model.context.weighed):
             return entry.counted_weight
         amounts = model.read_costs([entry.fields or {}] * 2, {}).amounts
         truths = model.classes.normalised([entry.counted] * 2)

@@ -6,14 +6,14 @@ An item's rank and lease are apart from its message, so that the whole queue is 
 import math
 import random
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
 from streamnb.errors import ConflictError
-from streamnb.ledger.entry import ENTRIES, Entry, Review, Statement, decode_entry, encode
+from streamnb.ledger.entry import ENTRIES, Entry, Review, Statement, decode_entries, encode
 from streamnb.stores.protocol import Edit, Rows, Store, Tables
 
 ITEMS, MESSAGES = "review", "review-messages"
@@ -64,15 +64,21 @@ def leaving(keys: Iterable[bytes]) -> Tables:
 
 def returning(store: Store, entries: dict[bytes, Entry], at: float) -> Edit:
     """Put back the items of these entries, where they have left the queue or wait in vain."""
-    queued = store.read({ITEMS: list(entries)})[1][ITEMS] if entries else {}
-    items, messages = Rows(), Rows()
+    queued = store.rows(ITEMS, entries)
+    items = {}
     for key, entry in entries.items():
         answer = decode_item(row).answer if (row := queued[key]) else None
         struck = {(one.labeler, one.given or one.label) for one in entry.statements if one.struck}
         if entry.review and (not row or (answer and (answer.labeler, answer.label) in struck)):
-            items[key] = encode(Item(entry.review.regret, entry.review.is_audit, at))
-            messages[key] = encode({"id": entry.id})
-    return Edit(rows={ITEMS: items, MESSAGES: messages} if items else {})
+            items[key] = Item(entry.review.regret, entry.review.is_audit, at)
+    return _entering(items, entries)
+
+
+def _entering(items: dict[bytes, Item], entries: Mapping[bytes, Entry]) -> Edit:
+    """These items have no message, so a reviewer is shown the fields that their entries have."""
+    rows = {key: encode(item) for key, item in items.items()}
+    messages = {key: encode({"id": entries[key].id}) for key in items}
+    return Edit(rows={ITEMS: rows, MESSAGES: messages} if items else {})
 
 
 class ReviewQueue:
@@ -90,13 +96,18 @@ class ReviewQueue:
         self._least_regret, self._trimmed_at = -1.0, 0.0
         """Just after a full queue was trimmed, what a new item must exceed to be worth writing."""
 
+    @property
+    def _oldest(self) -> float:
+        """An item from before this time has passed its deadline."""
+        return self.now - self._deadline
+
     def holds(self, keys: list[bytes]) -> list[bool]:
-        rows = self._store.read({ITEMS: keys})[1][ITEMS]
+        rows = self._store.rows(ITEMS, keys)
         return [bool(rows[key]) for key in keys]
 
     def answered(self, keys: list[bytes]) -> set[bytes]:
         """Those with an answer that is on its way to the ledger."""
-        rows = self._store.read({ITEMS: keys})[1][ITEMS] if keys else {}
+        rows = self._store.rows(ITEMS, keys)
         return {key for key, row in rows.items() if row and decode_item(row).answer}
 
     def room(self, wanted: int) -> int:
@@ -107,7 +118,14 @@ class ReviewQueue:
             self._in_time(*self._read())
         return self._most - self._owed
 
-    def add(self, offered: dict[bytes, tuple[Item, bytes]]) -> None:
+    def entering(self, items: dict[bytes, Item], entries: Mapping[bytes, Entry]) -> Edit:
+        """An edit that adds those still in time. The next `add` keeps the queue within its size."""
+        items = {key: item for key, item in items.items() if item.at >= self._oldest}
+        self._count(items.values())
+        return _entering(items, entries)
+
+    def add(self, offered: dict[bytes, tuple[Item, bytes]]) -> Keys:
+        """Returns those that it has taken."""
         least = self._least_regret if time.monotonic() < self._trimmed_at + _FULL_SECONDS else -1
         kept = {
             k: v for k, v in offered.items() if v[0].is_owed or v[0].is_audit or v[0].regret > least
@@ -116,7 +134,7 @@ class ReviewQueue:
             # Each entry is relied on, or an event that was erased just now would be put back.
             tables = self._store.read({ENTRIES: list(kept), ITEMS: list(kept)})[1]
             stored, queued = tables[ENTRIES], tables[ITEMS]
-            entries = {key: decode_entry(row) for key, row in stored.items() if row}
+            entries = decode_entries(stored)
             kept = {k: v for k, v in kept.items() if k in entries and entries[k].fields}
             noted = Rows()
             for key, (item, _) in kept.items():
@@ -132,10 +150,10 @@ class ReviewQueue:
                 rows = {ITEMS: items, MESSAGES: messages, ENTRIES: noted}
                 self._store.advance({}, Edit({ENTRIES: stored, ITEMS: queued}, rows=rows))
                 break
-        self._added += len(kept)
-        self._owed += sum(item.is_owed for item, _ in kept.values())
+        self._count([item for item, _ in kept.values()])
         if self._added > self._most // 10:
             self._trim(self._read()[1])
+        return kept
 
     def remove(self, keys: Iterable[bytes]) -> None:
         if rows := leaving(keys):
@@ -174,7 +192,7 @@ class ReviewQueue:
             free = {k: i for k, i in items.items() if i.reviewer == reviewer or i.until <= now}
             unseen = {key: free[key] for key in free.keys() - held - set(skipped)}
             chosen = _next(unseen, count)
-            messages = self._store.read({MESSAGES: chosen})[1][MESSAGES]
+            messages = self._store.rows(MESSAGES, chosen)
             entries = self._still_open(chosen)
             self.remove(lost := [key for key in chosen if key in entries and not messages[key]])
             if lost or len(entries) < len(chosen):
@@ -191,13 +209,17 @@ class ReviewQueue:
                 given = [Leased(key, items[key], messages[key], entries[key]) for key in chosen]
                 return given, free.keys() & held, len(items)
 
+    def _count(self, added: Collection[Item]) -> None:
+        self._added += len(added)
+        self._owed += sum(item.is_owed for item in added)
+
     def _read(self) -> tuple[Rows, dict[bytes, Item]]:
-        rows = self._store.read({ITEMS: None})[1][ITEMS]
+        rows = self._store.rows(ITEMS)
         return rows, {key: decode_item(row) for key, row in rows.items()}
 
     def _in_time(self, rows: Rows, items: dict[bytes, Item]) -> dict[bytes, Item]:
         """Those that are in time, or with a reviewer. Whoever takes the others out counts them."""
-        oldest, now = self.now - self._deadline, time.time()
+        oldest, now = self._oldest, time.time()
         if late := {
             k: rows[k] for k, item in items.items() if item.at < oldest and item.until < now
         }:
@@ -211,8 +233,8 @@ class ReviewQueue:
 
     def _still_open(self, keys: Keys) -> dict[bytes, Entry]:
         """The entries of those that still await a label. The others leave the queue."""
-        stored = self._store.read({ENTRIES: list(keys)})[1][ENTRIES] if keys else {}
-        entries = ((key, decode_entry(row)) for key, row in stored.items() if row)
+        stored = self._store.rows(ENTRIES, keys)
+        entries = decode_entries(stored).items()
         waiting = {key: entry for key, entry in entries if entry.fields and not entry.has_label}
         self.remove(stored.keys() - waiting.keys())
         return waiting

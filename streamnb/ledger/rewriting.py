@@ -10,7 +10,7 @@ from streamnb.errors import ConflictError
 from streamnb.ledger.commands import Command
 from streamnb.ledger.digests import owner_of
 from streamnb.ledger.editing import Entries
-from streamnb.ledger.entry import ENTRIES, Entry, decode_entry
+from streamnb.ledger.entry import ENTRIES, Entry, decode_entries
 from streamnb.ledger.progress import present
 from streamnb.ledger.queues import split
 from streamnb.ledger.recount import Recount
@@ -18,14 +18,14 @@ from streamnb.ledger.upgrade import old_entries
 from streamnb.model.tables.scopes import scope_of
 from streamnb.model.terms.term import Term
 from streamnb.replica.writer import Writer
-from streamnb.stores.protocol import Rows, Store
+from streamnb.stores.protocol import Store, batched
 
 IDS_AT_ONCE = 2_000
 
 
 def pages(store: Store, config: Config, tenant: str | None = None) -> Iterator[dict[bytes, Entry]]:
     """The whole ledger, in either format, or one tenant's part of it."""
-    for page in chain(old_entries(store), map(_decoded, store.scan(ENTRIES))):
+    for page in chain(old_entries(store), map(decode_entries, store.scan(ENTRIES))):
         if tenant:
             page = {k: e for k, e in page.items() if owner_of(e, config).tenant == scope_of(tenant)}
         yield page
@@ -35,16 +35,10 @@ def pages_for(store: Store, config: Config, command: Command) -> Iterator[dict[b
     """Every entry that a command may be about, and every one of an earlier format. Some repeat."""
     if not command.is_about_events:
         return pages(store, config)
-    keys = split(command.keys)
-    named = (
-        Entries.read(store, keys[start : start + IDS_AT_ONCE]).stored
-        for start in range(0, len(keys), IDS_AT_ONCE)
+    named = (store.rows(ENTRIES, keys) for keys in batched(split(command.keys), IDS_AT_ONCE))
+    return chain(
+        old_entries(store), map(decode_entries, chain(named, store.search(command.subject)))
     )
-    return chain(old_entries(store), map(_decoded, chain(named, store.search(command.subject))))
-
-
-def _decoded(rows: Rows) -> dict[bytes, Entry]:
-    return {key: decode_entry(row) for key, row in rows.items() if row}
 
 
 def rewrite(

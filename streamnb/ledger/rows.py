@@ -59,11 +59,12 @@ class Sifted(NamedTuple):
 def sift(store: Store, batch: Batch, features: Features) -> Sifted:
     """Pass over the rows that have a receipt, and give one to the others."""
     records, receipts, loaded_at, known, changed = batch.records, Rows(), {}, [], 0
-    taken = features.labelled + (features.feedback + features.unlabelled) * batch.has_ledger
-    if not (rows := {i: row for i in sorted(taken) if (row := records.rows[i])}):
+    if not any(records.rows):
         return Sifted(Edit(), {})
+    taken = features.labelled + (features.feedback + features.unlabelled) * batch.has_ledger
+    rows = {i: row for i in sorted(taken) if (row := records.rows[i])}
     keys = [key for row in rows.values() for key in (row.key, row.other_key) if key]
-    stored, new = store.read({ROWS: keys})[1][ROWS], set(records.unlearned(list(rows)))
+    stored, new = store.rows(ROWS, keys), set(records.unlearned(list(rows)))
     for record, (digest, key, other_key) in rows.items():
         found, at = receipts.get(key) or stored[key], records.timestamps[record]
         if not found.startswith(digest) and (other := stored.get(other_key, b"")).startswith(
@@ -103,7 +104,7 @@ class FileRows:
         """A pipe has no `path`, and each of its rows is new."""
         name = bytes(path.resolve()) if path else secrets.token_bytes(16)
         self.name, self._store, self._is_pipe = xxh3_64_hexdigest(name), store, path is None
-        row = store.read({FILES: [self.name.encode()]})[1][FILES][self.name.encode()]
+        row = store.row(FILES, self.name.encode())
         self._stored = msgspec.json.decode(row or b"{}", type=_Path)
         self.journalled = self._stored.journalled
         self._config, self._codec, self._is_first = config, Codec(config), not self._stored.columns

@@ -1,6 +1,8 @@
 """The score stage: a prediction for each record that asks for one."""
 
 from bisect import bisect_left
+from concurrent.futures import Executor, Future, wait
+from functools import partial
 from typing import NamedTuple, Self
 
 from streamnb.events.features import Features
@@ -24,6 +26,36 @@ class Scored(NamedTuple):
             return self
         places = [bisect_left(self.records, record) for record in records]
         return type(self)(records, self.predictions.take(places))
+
+
+class Scoring:
+    """A batch's `score`. Given a helper, it may begin on that thread while the store is written."""
+
+    def __init__(
+        self,
+        helper: Executor | None,
+        replica: Replica,
+        records: Records,
+        features: Features,
+        plan: Plan,
+    ) -> None:
+        self._helper, self._score = helper, partial(score, replica, records, features, plan)
+        self._begun: Future[list[Scored]] | None = None
+
+    def begin(self, tested: list[Evaluation]) -> None:
+        """The model must not change from now until the block ends."""
+        if self._helper:
+            self._begun = self._helper.submit(self._score, tested)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        if self._begun:
+            wait([self._begun])
+
+    def result(self, tested: list[Evaluation]) -> list[Scored]:
+        return self._begun.result() if self._begun else self._score(tested)
 
 
 def score(

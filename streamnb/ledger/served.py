@@ -12,7 +12,9 @@ from typing import Any
 import msgspec
 import numpy as np
 from msgspec import structs
+from xxhash import xxh32_intdigest
 
+from streamnb import limits
 from streamnb.events.records import Records
 from streamnb.fields.values import iso_time
 from streamnb.ledger.entry import Entry
@@ -21,7 +23,9 @@ from streamnb.model.model import Model
 from streamnb.model.predictions import Predictions
 from streamnb.model.risk import first_least
 from streamnb.model.shares import Reason
+from streamnb.model.tables.aliases import Aliases
 from streamnb.model.tables.arrays import Floats, Ints, log
+from streamnb.model.tables.classes import class_key
 from streamnb.replica.replica import Replica
 from streamnb.stores.protocol import Edit, Rows, Store
 
@@ -55,6 +59,11 @@ class Details(msgspec.Struct, array_like=True):
     novelties: list[float | None] = []
     """For each event, if the model has vectors."""
 
+    @property
+    def table(self) -> Any:
+        """Its rows as an array."""
+        return np.frombuffer(self.rows, _details_type(len(self.actions)))
+
 
 class Block(msgspec.Struct, array_like=True):
     """The predictions of some events that were scored together."""
@@ -73,6 +82,13 @@ class Block(msgspec.Struct, array_like=True):
     """The head's name for those numbers."""
     details: Details | None = None
     """None if they were only made in a replay, or by a shadow."""
+    classes: list[int] = []
+    """A digest of the name of each slot's class, by which to tell if another has taken it."""
+
+    @property
+    def table(self) -> Any:
+        """Its rows as an array."""
+        return np.frombuffer(self.rows, row_type(len(self.slots), self.has_logs, self.weights))
 
 
 _decode = msgspec.msgpack.Decoder(Block).decode
@@ -113,7 +129,8 @@ def to_blocks(
     """The predictions of these records, as blocks of `size` each."""
     model, times = replica.model, list(map(batch.timestamps.__getitem__, records))
     weights = _weights(model)
-    places = {decision: place for place, decision in enumerate(set(made.decisions))}
+    decisions = dict.fromkeys([None, *made.decisions])  # The first is that of a blanked row.
+    places = {decision: place for place, decision in enumerate(decisions)}
     rows, start = np.empty(len(made), row_type(len(made.slots), False, weights)), min(times)
     rows["seconds"] = np.array(times) - start
     rows["decision"] = list(map(places.__getitem__, made.decisions))
@@ -123,6 +140,8 @@ def to_blocks(
     shared = (made.model_version, made.slots.tolist(), False, list(places), start)
     block = Block(*shared, b"", weights, model.head.name)
     block.rows, block.details = rows.tobytes(), _details(replica, batch, records, made)
+    names = model.classes.stored_names
+    block.classes = [_digest(names[slot]) for slot in block.slots]
     return [encode_block(_part(block, first, first + size)) for first in range(0, len(rows), size)]
 
 
@@ -165,10 +184,10 @@ def _details(replica: Replica, batch: Records, records: list[int], made: Predict
 
 
 def _part(block: Block, start: int, stop: int) -> Block:
-    size = row_type(len(block.slots), block.has_logs, block.weights).itemsize
-    part = structs.replace(block, rows=block.rows[start * size : stop * size])
+    part = structs.replace(block, rows=block.table[start:stop].tobytes())
+    part.decisions = _own_decisions(part)
     if details := block.details:
-        rows = np.frombuffer(details.rows, _details_type(len(details.actions)))[start:stop]
+        rows = details.table[start:stop]
         own = structs.replace(details, rows=rows.tobytes(), reasons=details.reasons[start:stop])
         own.novelties = details.novelties[start:stop]
         if stop - start == 1 and len(own.owners) > _REASONS:  # It need not name every feature.
@@ -179,6 +198,29 @@ def _part(block: Block, start: int, stop: int) -> Block:
     return part
 
 
+def _own_decisions(block: Block) -> list[str | None]:
+    """Only those that its rows have, since another may name a class of a tenant that is erased."""
+    used = set(block.table["decision"].tolist())
+    return [name if place in used else None for place, name in enumerate(block.decisions)]
+
+
+def _digest(name: str) -> int:
+    return xxh32_intdigest(class_key(name).encode(errors="surrogatepass"))
+
+
+def _taken_over(block: Block, names: list[str], aliases: Aliases) -> set[int]:
+    """Those of its slots that now belong to another class. `names` are the classes' by slot."""
+    if len(names) < limits.CLASSES:  # Until then, no slot is given a second time.
+        return set()
+    former = {_digest(old): old for change in aliases.changes for old in change.old}
+    return {
+        slot
+        for slot, then in zip(block.slots, block.classes, strict=False)
+        if then != (now := _digest(names[slot]))
+        and not (then in former and _digest(aliases.moved(former[then], "", 0)) == now)
+    }
+
+
 def block_of(entry: Entry | None) -> bytes | None:
     """The key of the block that an entry points to, if it does."""
     at = entry.served if entry else None
@@ -186,8 +228,8 @@ def block_of(entry: Entry | None) -> bytes | None:
 
 
 def _read_blocks(store: Store, pointers: Iterable[int | bytes | None]) -> Rows:
-    keys = {b"%d" % (at // MOST_IN_BLOCK) for at in pointers if isinstance(at, int)}
-    return store.read({SERVED: list(keys)})[1][SERVED] if keys else {}
+    numbers = {at // MOST_IN_BLOCK for at in pointers if isinstance(at, int)}
+    return store.rows(SERVED, [b"%d" % number for number in numbers])
 
 
 def _decoded(stored: Rows) -> dict[int, Block]:
@@ -212,22 +254,23 @@ def without(store: Store, pointers: list[int]) -> Edit:
     blocks = _decoded(stored := _read_blocks(store, pointers))
     for number, place in (divmod(at, MOST_IN_BLOCK) for at in pointers):
         if block := blocks.get(number):
-            size = row_type(len(block.slots), block.has_logs, block.weights).itemsize
-            block.rows = _blanked(block.rows, place, size)
+            block.rows = _blanked(block.table, place)
+            block.decisions = _own_decisions(block)
             if details := block.details:
-                size = _details_type(len(details.actions)).itemsize
-                details.rows = _blanked(details.rows, place, size)
+                details.rows = _blanked(details.table, place)
                 details.reasons[place : place + 1] = [[]] if details.reasons else []
                 details.novelties[place : place + 1] = [None] if details.novelties else []
     rows = {key: encode_block(blocks[int(key)]) if int(key) in blocks else b"" for key in stored}
     return Edit({SERVED: stored}, rows={SERVED: rows}) if stored else Edit()
 
 
-def _blanked(rows: bytes, place: int, size: int) -> bytes:
-    return rows[: place * size] + bytes(size) + rows[(place + 1) * size :]
+def _blanked(rows: Any, place: int) -> bytes:
+    return b"".join([rows[:place].tobytes(), bytes(rows.itemsize), rows[place + 1 :].tobytes()])
 
 
-def as_served(store: Store, names: list[str], entry: Entry) -> dict[str, Any] | None:
+def as_served(
+    store: Store, names: list[str], aliases: Aliases, entry: Entry
+) -> dict[str, Any] | None:
     """An entry's prediction as it went out, if it did. `names` are the classes' by slot."""
     if entry.answer:
         return msgspec.json.decode(entry.answer, type=dict)
@@ -235,8 +278,8 @@ def as_served(store: Store, names: list[str], entry: Entry) -> dict[str, Any] | 
     block = _decode(entry.served) if isinstance(entry.served, bytes) else None
     if not (block and (details := block.details)) or max(block.slots, default=-1) >= len(names):
         return None
-    [row] = np.frombuffer(block.rows, row_type(len(block.slots), False, block.weights))
-    [rest] = np.frombuffer(details.rows, _details_type(len(details.actions)))
+    [row], [rest], gone = block.table, details.table, _taken_over(block, names, aliases)
+    names = [f"(removed {slot})" if slot in gone else name for slot, name in enumerate(names)]
     pairs = zip(block.slots, row["probabilities"].tolist(), strict=True)
     chances = {names[slot]: chance for slot, chance in pairs if chance or not rest["hides_classes"]}
     risks = dict(zip(details.actions, rest["risks"].tolist(), strict=True))
@@ -276,12 +319,14 @@ def recall(
     for change, at in served.items():
         number, place = divmod(at, MOST_IN_BLOCK) if isinstance(at, int) else (-1, 0)
         if block := blocks.get(number) if isinstance(at, int) else _decode(at):
-            kind = (block.has_logs, block.weights, block.layout == model.head.name, *block.slots)
-            alike[kind].append((change, block, place))
+            kind = (block.has_logs, block.weights, block.layout == model.head.name)
+            alike[*kind, *block.slots, *block.classes].append((change, block, place))
 
     recalled = []
-    for (has_logs, weights, is_current, *slots), found in alike.items():
-        if max(slots, default=-1) >= model.classes.slots:  # The store has lost that class since.
+    for (has_logs, weights, is_current, *_), found in alike.items():
+        slots, classes = (first := found[0][1]).slots, model.classes
+        is_lost = max(slots, default=-1) >= classes.slots  # The store has lost that class since.
+        if is_lost or _taken_over(first, classes.stored_names, classes.aliases):
             continue
         size = (dtype := row_type(len(slots), has_logs, weights)).itemsize
         data = b"".join([block.rows[at * size : (at + 1) * size] for _, block, at in found])

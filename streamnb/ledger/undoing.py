@@ -14,11 +14,11 @@ from msgspec.structs import replace
 
 from streamnb.config import Config
 from streamnb.errors import counted
-from streamnb.ledger.classes import change_classes_due, give_change
+from streamnb.ledger.classes import change_classes_due, forget_changes, give_change
 from streamnb.ledger.commands import Command, Commands
 from streamnb.ledger.digests import owner_of
 from streamnb.ledger.editing import Entries
-from streamnb.ledger.entry import KEY_BYTES, Entry
+from streamnb.ledger.entry import Entry
 from streamnb.ledger.progress import stored_time
 from streamnb.ledger.queues import COUNTED, split
 from streamnb.ledger.recount import Recount
@@ -31,9 +31,9 @@ from streamnb.monitoring.protocol import Outcome
 from streamnb.replica.replica import Replica, replica_of
 from streamnb.replica.writer import Writer
 from streamnb.stores.layout import COUNTERS
-from streamnb.stores.protocol import Store
+from streamnb.stores.protocol import Store, batched
 
-_KEYS_BYTES = 20_000 * KEY_BYTES
+_MOST_KEYS = 20_000
 """In one command, which so stays well within a broker's default limit."""
 _CLAIM_SECONDS = 60
 """For so long, a command is left to whoever began to carry it out."""
@@ -92,16 +92,14 @@ def give(
         return Survey(relabelling=give_change(config, store, command, publish, dry_run=dry_run))
     # A few events need only their own rows of the model, which may take seconds to load whole.
     is_lazy = command.is_about_events and not config.needs_replica
-    writer = Writer(replica_of(config, store, "lazy" if is_lazy else config.store.read))
-    found = _survey(writer.replica, command) if store.head() else Survey()
+    replica = replica_of(config, store, "lazy" if is_lazy else config.store.read)
+    found = _survey(replica, command) if store.head() else Survey()
     if dry_run:
         return found
     # An erased event must stay so even where a replay no longer meets it under its subject.
-    keys = b"".join(dict.fromkeys([*split(command.keys), *found.keys * bool(command.subject)]))
-    until, starts = max(time.time(), found.latest), range(0, len(keys), _KEYS_BYTES)
-    given = [
-        Command("erase", config.stream, until, keys=keys[at : at + _KEYS_BYTES]) for at in starts
-    ]
+    keys = dict.fromkeys([*split(command.keys), *found.keys * bool(command.subject)])
+    until, parts = max(time.time(), found.latest), batched(keys, _MOST_KEYS)
+    given = [Command("erase", config.stream, until, keys=b"".join(part)) for part in parts]
     if command.labeler or command.subject or command.tenant:
         reached = stored_time(store) if config.has_event_time and store.head() else 0.0
         given.append(replace(command, until=until, keys=b"", reached=reached))
@@ -109,7 +107,7 @@ def give(
         publish(given)
     if store.head():
         (commands := Commands(config, store)).load(given, time.time())
-        carry_out_due(writer, commands)
+        carry_out_due(replica, commands)
         store.confirm()
     return found
 
@@ -157,34 +155,31 @@ def _survey(replica: Replica, command: Command) -> Survey:
     return found
 
 
-def carry_out_due(writer: Writer, commands: Commands, *, patient: bool = False) -> None:
+def carry_out_due(replica: Replica, commands: Commands, *, patient: bool = False) -> None:
     """Carry out what the store has not had yet. If `patient`, not what another has just begun."""
-    now = time.time()
-    due = [
-        name
-        for name, at in commands.started.items()
-        if not patient or abs(now - at) > _CLAIM_SECONDS
-    ]
-    if any(commands.known[name].action for name in due):
+
+    def is_due(command: Command) -> bool:
+        return not patient or abs(time.time() - commands.started[command.id]) > _CLAIM_SECONDS
+
+    due = list(filter(is_due, map(commands.known.__getitem__, commands.started)))
+    if any(one.action for one in due):
         # These go first, since the config may declare the classes only as they leave them.
-        change_classes_due(writer.replica.config, writer.replica.store, commands)
-    if not (due := [name for name in due if not commands.known[name].action]):
+        change_classes_due(replica.config, replica.store, commands)
+    if all(one.action for one in due):
         return
-    upgrade(writer, now)
-    batch = sorted(map(commands.known.__getitem__, due), key=lambda command: command.until)
-    commands.mark(batch, now)
-    for command in batch:
-        _carry_out(writer, command)
-    if any(command.kind == "erase" for command in batch):
-        writer.replica.store.purge()
-    commands.mark(batch, 0)
+    with commands.carrying_out(lambda one: not one.action and is_due(one)) as batch:
+        upgrade(writer := Writer(replica), time.time())
+        for command in batch:
+            _carry_out(writer, command)
+        if any(command.kind == "erase" for command in batch):
+            replica.store.purge()
 
 
 def _carry_out(writer: Writer, command: Command) -> None:
     store, config = writer.replica.store, writer.replica.config
     keys, rest = split(command.keys) if config.feedback else [], list[bytes]()
-    for start in range(0, len(keys), IDS_AT_ONCE):
-        _amend(writer, keys[start : start + IDS_AT_ONCE], command, is_named=True)
+    for some in batched(keys, IDS_AT_ONCE):
+        _amend(writer, some, command, is_named=True)
     is_by_id = not (command.labeler or command.subject or command.tenant)
     for page in () if is_by_id else pages_for(store, config, command):
         if found := {key: e for key, e in page.items() if _change(e, command, config)}:
@@ -197,7 +192,8 @@ def _carry_out(writer: Writer, command: Command) -> None:
                 key for key, entry in own if entry.counted and (entry.receipt or key not in found)
             )
     if command.is_about_tenant and config.tenants:
-        _erase_rest(Writer(replica_of(config, store, "replica")), command, rest)
+        _erase_rest(whole := Writer(replica_of(config, store, "replica")), command, rest)
+        whole.change(partial(forget_changes, whole, command))
 
 
 def _erase_rest(writer: Writer, command: Command, rest: list[bytes]) -> None:
@@ -215,8 +211,8 @@ def _erase_rest(writer: Writer, command: Command, rest: list[bytes]) -> None:
     if newer:
         _amend(writer, newer, command, is_named=True)
     if writer.change(partial(_subtract, writer, command.tenant)):
-        for start in range(0, len(rest), IDS_AT_ONCE):
-            receipts = Entries.read(replica.store, rest[start : start + IDS_AT_ONCE])
+        for some in batched(rest, IDS_AT_ONCE):
+            receipts = Entries.read(replica.store, some)
             for key in receipts.stored:
                 receipts.open(key)
                 receipts[key] = Entry(erased=True)
@@ -241,8 +237,11 @@ def _change(entry: Entry, command: Command, config: Config, *, is_named: bool = 
     if command.kind == "retract":
         return command.strike(entry, owner.tenant)
     if not is_named and command.is_about(owner):
-        waiting = ((said.origin, said.received or said.at) for said in entry.statements)
-        records = waiting if entry.is_waiting else [(entry.origin, entry.at)]
+        records = []
+        if entry.at or not entry.is_waiting:  # A waiting one has it once its decision is told.
+            records.append((entry.origin, entry.at))
+        if entry.is_waiting:
+            records += ((said.origin, said.received or said.at) for said in entry.statements)
         is_named = any(command.covers(*record) for record in records)
     if is_named:
         entry.statements = []

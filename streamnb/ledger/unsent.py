@@ -50,7 +50,7 @@ def stored(letters: list[Unsent], claim: Claim) -> Tables:
 def due(store: Store, claim: Claim) -> dict[bytes, list[Unsent]]:
     """The dead letters that this worker must publish: its own, and those that were abandoned."""
     own, abandoned = [], {}
-    for key, row in store.read({CLAIMS: None})[1][CLAIMS].items():
+    for key, row in store.rows(CLAIMS).items():
         other = msgspec.json.decode(row, type=Claim)
         if other.worker == claim.worker:
             own.append(key)
@@ -59,7 +59,7 @@ def due(store: Store, claim: Claim) -> dict[bytes, list[Unsent]]:
     if abandoned:
         taken = dict.fromkeys(abandoned, encode(claim))
         store.advance({}, Edit(expected={CLAIMS: abandoned}, rows={CLAIMS: taken}))
-    rows = store.read({UNSENT: [*own, *abandoned]})[1][UNSENT] if own or abandoned else {}
+    rows = store.rows(UNSENT, [*own, *abandoned])
     return {key: msgspec.json.decode(row or b"[]", type=list[Unsent]) for key, row in rows.items()}
 
 

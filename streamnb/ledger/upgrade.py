@@ -68,7 +68,7 @@ def old_entries(store: Store) -> Iterator[dict[bytes, Entry]]:
 
 
 def old_entry(store: Store, name: bytes) -> Entry | None:
-    return _for_reading(row) if (row := store.read({_ENTRIES: [name]})[1][_ENTRIES][name]) else None
+    return _for_reading(row) if (row := store.row(_ENTRIES, name)) else None
 
 
 def _for_reading(row: bytes) -> Entry:
@@ -80,12 +80,12 @@ def _next_page(writer: Writer, old: _Window, now: float) -> Edit:
     store, schema = writer.replica.store, writer.replica.schema
     feature_sets = list(map(schema.name_feature_set, old.feature_sets))
     numbers = [b"%d" % n for n in range(old.first, min(old.first + _GROUPS_AT_ONCE, old.next))]
-    rows, groups, names = store.read({_ARRIVALS: numbers})[1][_ARRIVALS], {}, list[bytes]()
+    rows, groups, names = store.rows(_ARRIVALS, numbers), {}, list[bytes]()
     for number in numbers:
         if len(names) < _PAGE_IDS:
             groups[number] = _decode_group(rows[number])
             names += map(str.encode, groups[number][1])
-    stored = store.read({_ENTRIES: names})[1][_ENTRIES]
+    stored = store.rows(_ENTRIES, names)
 
     edit = Edit(new={ENTRIES: {}}, sums={SIZE: len(names), WAITING: 0})
     for at, ids in groups.values():
@@ -101,7 +101,7 @@ def _next_page(writer: Writer, old: _Window, now: float) -> Edit:
     old.first += len(groups)
     edit.rows = {_ENTRIES: dict.fromkeys(names, b""), _ARRIVALS: dict.fromkeys(groups, b"")}
     edit.rows[COUNTERS] = {OLD_WINDOW: encode(old) if old.first < old.next else b""}
-    abandoned = store.read({_UNSENT: None})[1][_UNSENT]
+    abandoned = store.rows(_UNSENT)
     letters = [
         unsent.unmatched("", said)
         for row in abandoned.values()

@@ -61,7 +61,10 @@ COUNTERS = {
     "feature_missing": ("Published predictions whose event lacked the feature.", "feature"),
 }
 HISTOGRAMS = {
-    "batch_duration_seconds": ("Time that a batch spent in each stage.", "stage"),
+    "batch_duration_seconds": (
+        "Time that a batch spent in each stage. Scoring during a commit counts as `store`.",
+        "stage",
+    ),
     "prediction_confidence": ("The probability of each published prediction's class.",),
     "label_delay_seconds": ("Time from a scored event to its first label.",),
 }

@@ -104,9 +104,9 @@ class Telemetry(Monitor):
         if self._is_worker:
             self._metrics.set("stalled", {(): self._stalled_for() > STALLED_SECONDS})
 
-    def count(self, name: str, amount: int) -> None:
+    def count(self, name: str, amount: int, *labels: str) -> None:
         """Add to a counter that belongs to no batch. Any thread may call this."""
-        (sums := Sums()).counters[name] = {(): amount}
+        (sums := Sums()).counters[name] = {labels: amount}
         self._metrics.add(sums)
 
     def working(self, *, ready: bool) -> None:
@@ -123,8 +123,7 @@ class Telemetry(Monitor):
         if part != self._awaited:
             self._ready, self._awaited = False, part
             self._show_health()
-            (begun := Sums()).count("outages", {part: 1})
-            self._metrics.add(begun)
+            self.count("outages", 1, part)
 
     def summary(self, *, final: bool) -> bytes | None:
         if not final and self._clock() < self._summary_at:

@@ -60,7 +60,7 @@ class Writer:
             finally:
                 self.lock_seconds += time.perf_counter() - start
 
-    def insist(self, write: Callable[[], None]) -> None:
+    def insist(self, write: Callable[[], _Result]) -> _Result:
         """Make a write that may be repeated, waiting for the store if need be."""
         while True:
             try:
@@ -100,14 +100,23 @@ class Writer:
                 self.commit()
                 return result
 
-    def commit(self, edit: Edit = NO_EDIT, moves: Moves | None = None) -> None:
-        """Store the model's changes, this edit and these moves, all or nothing."""
+    def commit(
+        self,
+        edit: Edit = NO_EDIT,
+        moves: Moves | None = None,
+        on_taken: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Store the model's changes, this edit and these moves, all or nothing.
+
+        `on_taken` is called once the changes are copied, and so other threads may read the model.
+        """
         previous, rows = self.replica.head, self.replica.take_changes()
         for table in (table for term in self.retired for table in term.tables):
             rows |= table.changes()
         assert previous is not None, "a commit belongs in a transaction"
         head = previous.following(new_epoch=self.replica.epoch_is_stale)
         in_doubt = False
+        on_taken()
         while True:
             try:
                 self._store.commit(previous, head, rows, edit, moves or {})

@@ -15,11 +15,12 @@ _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 async def body_of(request: Request) -> bytes:
-    body, declared = b"", int(request.headers.get("content-length", 0))
-    if declared <= BATCH_BYTES:
-        async for chunk in request.stream():
-            if len(body := body + chunk) > BATCH_BYTES:
-                break
+    body, has_more = b"", True
+    declared = int(dict(request.scope["headers"]).get(b"content-length", 0))
+    while has_more and declared <= BATCH_BYTES and len(body) <= BATCH_BYTES:
+        if (message := await request.receive())["type"] != "http.request":
+            raise RefusedError(400, "malformed", "the client has hung up")
+        body, has_more = body + message["body"], message.get("more_body", False)
     if max(declared, len(body)) > BATCH_BYTES:
         raise RefusedError(413, "too_large", f"a body is at most {BATCH_BYTES >> 20} MiB")
     return body.removeprefix(b"\xef\xbb\xbf").lstrip()

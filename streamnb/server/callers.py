@@ -9,7 +9,7 @@ from streamnb.errors import InputError
 from streamnb.fields.parsing import tenant_name
 from streamnb.fields.values import mended
 from streamnb.ledger.digests import owner_of, tenant_digest
-from streamnb.ledger.entry import ENTRIES, decode_entry
+from streamnb.ledger.entry import ENTRIES, decode_entries
 from streamnb.server.replies import RefusedError
 from streamnb.stores.protocol import Store
 
@@ -74,8 +74,8 @@ class Owners:
         known = self._known if config.tenants and config.tenants.scoped_ids else {}
         owners = {key: known[key] for key in keys if key in known}
         if new := [key for key in keys if key not in owners]:
-            for key, row in self._store.read({ENTRIES: new})[1][ENTRIES].items():
-                if row and not (entry := decode_entry(row)).erased:
+            for key, entry in decode_entries(self._store.rows(ENTRIES, new)).items():
+                if not entry.erased:
                     owners[key] = owner_of(entry, config).tenant
         self._known = owners
         return {key for key, owner in owners.items() if owner != own}

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 from starlette.requests import Request
-from starlette.responses import Response
 
 from streamnb.config import Config
+from streamnb.errors import InputError
 from streamnb.server.bodies import body_of, events_in
 from streamnb.server.callers import Caller
 from streamnb.server.replies import RefusedError, Reply, encode
+from streamnb.server.service import Service
 
 
 class Event(Struct):
@@ -28,8 +29,8 @@ class Endpoint(NamedTuple):
     path: str
     summary: str
     handler: Callable[..., Awaitable[Any]]
-    """It gets the `Caller`, and the body if there is one. It returns what it `gives`, or a
-    `Reply` in which that is already written."""
+    """It gets the `Service`, the `Caller`, and the body if there is one. It returns what it
+    `gives`, or a `Reply` in which that is already written. An InputError is refused with 422."""
     gives: Any
     takes: Any = None
     learns: bool = False
@@ -47,21 +48,20 @@ class Endpoint(NamedTuple):
     def status(self, config: Config) -> int:
         return 202 if self.learns and config.names_kafka else 200
 
-    async def serve(self, config: Config, request: Request) -> Response:
-        caller, status = Caller(config, request), self.status(config)
+    async def answer(self, service: Service, request: Request) -> Reply:
+        caller, status = Caller(service.config, request), self.status(service.config)
         if self.takes_events:
             values, is_list = events_in(await body_of(request))
-            replies = await self.handler(caller, values)
+            replies: list[Reply] = await self.handler(service, caller, values)
             if not is_list:
-                return respond(replies[0])
-            return respond(Reply(status, b"[%s]" % b",".join(reply.body for reply in replies)))
+                return replies[0]
+            return Reply(status, b"[%s]" % b",".join(reply.body for reply in replies))
         body = [_decoded(await body_of(request), self.takes)] if self.takes else []
-        answer = await self.handler(caller, *body)
-        return respond(answer if isinstance(answer, Reply) else Reply(status, encode(answer)))
-
-
-def respond(reply: Reply, headers: Any = None) -> Response:
-    return Response(reply.body, reply.status, headers, "application/json")
+        try:
+            answer = await self.handler(service, caller, *body)
+        except InputError as error:
+            raise RefusedError(422, "bad_value", str(error)) from None
+        return answer if isinstance(answer, Reply) else Reply(status, encode(answer))
 
 
 def _decoded(body: bytes, kind: Any) -> object:

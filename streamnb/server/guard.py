@@ -7,8 +7,7 @@ from contextlib import suppress
 from importlib.resources import files
 from urllib.parse import urlsplit
 
-from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Scope
 
 from streamnb.server.replies import RefusedError
 
@@ -34,19 +33,11 @@ def is_loopback(host: str) -> bool:
 class Guard:
     """Refuses a request before any route sees it."""
 
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app, self._token = app, token and token.encode()
-        self._known_host = b""
+    def __init__(self, token: str | None) -> None:
+        self._token, self._known_host = token and token.encode(), b""
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if refusal := self._refusal(scope, dict(scope["headers"])):
-            status, body = refusal.reply
-            headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
-            await Response(body, status, headers, "application/json")(scope, receive, send)
-        else:
-            await self._app(scope, receive, send)
-
-    def _refusal(self, scope: Scope, headers: dict[bytes, bytes]) -> RefusedError | None:
+    def check(self, scope: Scope) -> None:
+        headers = dict(scope["headers"])
         host = headers.get(b"host", b"localhost")
         # Any site can have its own name lead to 127.0.0.1, which makes it the same origin.
         if not self._token and host != self._known_host:
@@ -55,20 +46,19 @@ class Guard:
                     self._known_host = host
             if host != self._known_host:
                 why = "without serve.token, only requests for localhost are answered"
-                return RefusedError(403, "forbidden", why)
+                raise RefusedError(403, "forbidden", why)
         if scope["path"] in _OPEN:
-            return None
+            return
         if not self._token and _is_forwarded(headers, scope["http_version"]):
             why = "a request that comes through a proxy needs a token; set serve.token"
-            return RefusedError(403, "forbidden", why)
+            raise RefusedError(403, "forbidden", why)
         if _is_foreign(headers, host):
-            return RefusedError(403, "forbidden", "a page of another origin may not ask")
+            raise RefusedError(403, "forbidden", "a page of another origin may not ask")
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
         if self._token and not (
             scheme.lower() == b"bearer" and hmac.compare_digest(given, self._token)
         ):
-            return RefusedError(401, "unauthorized", "send the header Authorization: Bearer TOKEN")
-        return None
+            raise RefusedError(401, "unauthorized", "send the header Authorization: Bearer TOKEN")
 
 
 def _is_forwarded(headers: dict[bytes, bytes], version: str) -> bool:

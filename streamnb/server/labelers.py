@@ -1,4 +1,4 @@
-"""Listing the labelers over HTTP, and undoing one."""
+"""Listing the labelers over HTTP, and undoing one. A caller with a tenant reaches only its own."""
 
 from functools import partial
 
@@ -10,8 +10,6 @@ from streamnb.ledger.commands import Command
 from streamnb.ledger.labelers import Labeler, list_labelers
 from streamnb.ledger.undoing import past_keeping, untraced
 from streamnb.server.callers import Caller
-from streamnb.server.endpoints import Endpoint
-from streamnb.server.replies import RefusedError
 from streamnb.server.review_messages import Name
 from streamnb.server.service import Service
 
@@ -39,36 +37,21 @@ class Retracted(Struct):
     """Why some labels may still count, here or in another model."""
 
 
-class LabelerService:
-    """Serves `streamnb labelers` and `retract`. A caller with a tenant reaches only its labels."""
+async def listing(service: Service, caller: Caller) -> list[Labeler]:
+    service.require_ledger("labelers are known")
+    return await service.aside(partial(list_labelers, service.config, tenant=caller.tenant))
 
-    def __init__(self, service: Service) -> None:
-        self._service, self._config = service, service.config
-        self.endpoints = [
-            Endpoint("/v1/review/labelers", "Who has labelled", self.listing, list[Labeler]),
-            Endpoint("/v1/review/retract", "Undo a labeler", self.retract, Retracted, Retraction),
-        ]
 
-    async def listing(self, caller: Caller) -> list[Labeler]:
-        self._require_ledger()
-        return await self._service.aside(partial(list_labelers, self._config, tenant=caller.tenant))
-
-    async def retract(self, caller: Caller, asked: Retraction) -> Retracted:
-        self._require_ledger()
-        try:
-            since = moment(asked.since)
-        except InputError as error:
-            raise RefusedError(422, "bad_value", f"since: {error}") from None
-        command = Command.retract(self._config, asked.labeler, since, caller.tenant or "")
-        found, problems = await self._service.issue(command, dry_run=asked.dry_run)
-        beyond = [past_keeping(found.receipts)] if found.receipts else []
-        if found.untraced and not caller.tenant:  # That number is of all tenants together.
-            beyond.append(untraced(found.untraced))
-        removed = found.changes["retracted"]
-        return Retracted(
-            found.statements, removed, found.restored, found.requeued, beyond + problems
-        )
-
-    def _require_ledger(self) -> None:
-        if not self._config.feedback:
-            raise RefusedError(404, "not_found", "labelers are known only with [feedback]")
+async def retract(service: Service, caller: Caller, asked: Retraction) -> Retracted:
+    service.require_ledger("labelers are known")
+    try:
+        since = moment(asked.since)
+    except InputError as error:
+        raise InputError(f"since: {error}") from None
+    command = Command.retract(service.config, asked.labeler, since, caller.tenant or "")
+    found, problems = await service.issue(command, dry_run=asked.dry_run)
+    beyond = [past_keeping(found.receipts)] if found.receipts else []
+    if found.untraced and not caller.tenant:  # That number is of all tenants together.
+        beyond.append(untraced(found.untraced))
+    removed = found.changes["retracted"]
+    return Retracted(found.statements, removed, found.restored, found.requeued, beyond + problems)

@@ -12,8 +12,8 @@ from streamnb.events.journal import OWN
 from streamnb.fields.paths import Event
 from streamnb.ledger.answering import Answering
 from streamnb.ledger.digests import key_of, owner_of, tenant_digest
-from streamnb.ledger.entry import ENTRIES, Entry, Statement, decode_entry
-from streamnb.ledger.review_queue import LEASE_SECONDS, Item, Leased, ReviewQueue
+from streamnb.ledger.entry import ENTRIES, Entry, Statement, decode_entries
+from streamnb.ledger.review_queue import LEASE_SECONDS, Item, Leased
 from streamnb.model.analysis.explanation import explain
 from streamnb.model.decisions import predict
 from streamnb.model.inputs import Inputs
@@ -40,25 +40,30 @@ class ReviewService:
     """Serves reviewers from the store's queue."""
 
     def __init__(self, service: Service) -> None:
+        if service.queue is None:
+            why = "the review queue needs [feedback] and [review] in the config"
+            raise RefusedError(404, "not_found", why)
+        self._queue = service.queue
         self._service, self._replica, self._model = service, service.replica, service.replica.model
         self._shape = (service.topic and service.topic.shape) or EventsSection()
 
-    async def offer(self, asking: Asking, labeler: str | None, tenant: str | None) -> Offer:
-        ask, spec = self._service.ask, self._model.spec
+    def offer(self, asking: Asking, labeler: str | None, tenant: str | None) -> Offer:
+        """This is a job for the store's thread."""
+        spec = self._model.spec
         held, skipped = (list(map(bytes.fromhex, keys)) for keys in (asking.held, asking.skipped))
-        lease = partial(self._queue().lease, asking.session, asking.count, set(held), skipped)
+        lease = partial(self._queue.lease, asking.session, asking.count, set(held), skipped)
         if tenant:
             lease = partial(lease, hidden=partial(self._service.owners.foreign, tenant))
-        leased, kept, length = await ask(lambda: lease(time.time()))
+        leased, kept, length = lease(time.time())
         mixed = [*kept, *(one.key for one in leased)] if spec.tenants and not tenant else []
         return Offer(
-            items=await ask(partial(self._shown, leased)),
+            items=self._shown(leased),
             gone=[given for given, key in zip(asking.held, held, strict=True) if key not in kept],
-            overruled=await ask(partial(self._overruled, asking.answered, tenant)),
+            overruled=self._overruled(asking.answered, tenant),
             length=length,
             model=spec.model.name,
-            classes=await ask(partial(self._classes, tenant)),
-            own_classes=await ask(partial(self._own_classes, mixed)) if mixed else {},
+            classes=self._classes(tenant),
+            own_classes=self._own_classes(mixed) if mixed else {},
             takes_new_classes=not spec.classes,
             labeler=labeler,
             has_tenants=bool(spec.tenants),
@@ -67,7 +72,7 @@ class ReviewService:
         )
 
     async def answer(self, answer: Answer, labeler: str | None, tenant: str | None) -> Reply:
-        ask, queue, now = self._service.ask, self._queue(), time.time()
+        ask, queue, now = self._service.ask, self._queue, time.time()
         answer.tenant = tenant or answer.tenant
         key = key_of(self._service.config, answer.id, answer.tenant)
         if answer.key not in (None, key.hex()):
@@ -125,12 +130,6 @@ class ReviewService:
             raise RefusedError(403, "forbidden", "this labeler is in feedback.blocked_labelers")
         return told["outcome"]
 
-    def _queue(self) -> ReviewQueue:
-        if self._service.queue is None:
-            why = "the review queue needs [feedback] and [review] in the config"
-            raise RefusedError(404, "not_found", why)
-        return self._service.queue
-
     def _predict(self, events: list[Event]) -> tuple[Inputs, Predictions]:
         self._replica.sync(inputs := self._model.read(events, {}))
         return inputs, predict(self._model, inputs)
@@ -155,8 +154,7 @@ class ReviewService:
 
     def _entries(self, keys: list[bytes], tenant: str | None) -> dict[bytes, Entry]:
         """Those that there are, and that are this tenant's."""
-        rows = self._replica.store.read({ENTRIES: keys})[1][ENTRIES] if keys else {}
-        entries = ((key, decode_entry(row)) for key, row in rows.items() if row)
+        entries = decode_entries(self._replica.store.rows(ENTRIES, keys)).items()
         config, own = self._service.config, tenant_digest(tenant or "")
         return {key: e for key, e in entries if own in ("", owner_of(e, config).tenant)}
 
@@ -164,7 +162,7 @@ class ReviewService:
         entries = self._entries(list(map(bytes.fromhex, answered)), tenant)
         found = {k: one for k, e in entries.items() if (one := _overruling(e, answered[k.hex()]))}
         # The ledger has not yet got the last word on an event that was answered again just now.
-        pending = self._queue().answered(list(found))
+        pending = self._queue.answered(list(found))
         return {key.hex(): one for key, one in found.items() if key not in pending}
 
     def _shown(self, leased: list[Leased]) -> list[Shown]:
@@ -177,13 +175,18 @@ class ReviewService:
             message: dict[str, Any] = msgspec.json.decode(stored)
             likeliest = sorted(chances.items(), key=lambda pair: -pair[1])[:_CANDIDATES]
             guess = Guess(why.against, likeliest) if chances and not item.is_audit else None
-            event = (message.get("event") or entry.event).copy()
+            event = dict(message.get("event") or self._listed(entry.event))
             for field in self._service.config.events.fields:  # A label would sway the reviewer.
                 event.pop(field, None)
             fields = fields_of(event, self._model, why if guess else None)
             place = key.hex(), str(message["id"]), owner, item.is_audit, item.at
             shown.append(Shown(*place, fields, guess))
         return shown
+
+    def _listed(self, event: Event) -> Event:
+        """The ledger may keep fields that `review.fields` keeps from reviewers."""
+        listed = self._service.config.review_fields
+        return {k: v for k, v in event.items() if listed is None or k in listed}
 
 
 def _overruling(entry: Entry, labeler: str) -> Overruling | None:

@@ -11,16 +11,15 @@ from functools import partial
 from typing import Any
 
 import uvicorn
-from starlette.routing import Route
 
 from streamnb.config import Config
 from streamnb.config.servers import ServeSection
 from streamnb.errors import ConfigError, StreamnbError, quote
 from streamnb.monitoring.telemetry import Telemetry
 from streamnb.replica.replica import refuse_if_emptied
+from streamnb.server.application import Application
 from streamnb.server.connections import KEEP_ALIVE_SECONDS, MOST_CONNECTIONS, Connection
 from streamnb.server.guard import is_loopback
-from streamnb.server.routes import application
 from streamnb.server.service import STOP_SECONDS, Service
 from streamnb.server.topic import Publisher, is_plain
 from streamnb.stores import open_store
@@ -35,7 +34,7 @@ Task = Callable[[Service], Coroutine[Any, Any, None]]
 class Server(ExitStack):
     """Everything that serving needs, opened. `run` serves until `stop`, a signal or a failure."""
 
-    def __init__(self, config: Config, port: int | None = None, *more: Route) -> None:
+    def __init__(self, config: Config, port: int | None = None) -> None:
         super().__init__()
         section, token = config.serve, _token(config.serve)
         if section.labeler_header and not (config.names_kafka or is_plain(config.events)):
@@ -55,7 +54,7 @@ class Server(ExitStack):
             opened.pop_all()  # The service closes the store.
             self.push(stack.pop_all())
         settings = uvicorn.Config(
-            application(self.service, token, *more),
+            Application(self.service, token),
             http=Connection,
             lifespan="off",
             ws="none",
@@ -95,9 +94,9 @@ class Server(ExitStack):
                 task.cancel()
 
 
-def serve(config: Config, port: int | None, beside: Task | None = None, *more: Route) -> None:
+def serve(config: Config, port: int | None, beside: Task | None = None) -> None:
     """Serve until SIGTERM or Ctrl-C."""
-    with Server(config, port, *more) as server:
+    with Server(config, port) as server:
         # uvicorn raises a signal again once it has stopped, which must not cut the closing short.
         for number in (signal.SIGTERM, signal.SIGINT):
             server.callback(signal.signal, number, signal.signal(number, server.stop))

@@ -1,13 +1,14 @@
 """The worker's pipeline, run for requests. All that needs the store is done on its thread."""
 
 import asyncio
+import dataclasses
 import logging
 import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -37,6 +38,7 @@ from streamnb.model.warm_up import compile_kernels
 from streamnb.monitoring.protocol import Report
 from streamnb.monitoring.telemetry import Telemetry
 from streamnb.replica.replica import replica_of
+from streamnb.server.batching import Batcher
 from streamnb.server.bodies import written
 from streamnb.server.callers import Owners
 from streamnb.server.recent import Recent
@@ -47,7 +49,7 @@ from streamnb.stores.protocol import Store
 from streamnb.transports.protocol import Run, Sink, Source
 from streamnb.worker.explaining import explain_batch
 from streamnb.worker.loop import Worker
-from streamnb.worker.pipeline import Pipeline, Processed
+from streamnb.worker.pipeline import Processed
 
 log = logging.getLogger(__name__)
 
@@ -77,22 +79,15 @@ class Service:
         self._worker = worker = Worker(self.config, store, source, Sink(), telemetry, patient=False)
         self.replica, self.queue = worker.replica, worker.ledger.queue if worker.ledger else None
         self._pipeline, self.owners = worker.pipeline, Owners(self.config, store)
-        self._from_memory = Pipeline(
-            worker.pipeline.codec,
-            worker.writer,
-            None,
-            worker.commands,
-            Source(),
-            Sink(),
-            telemetry,
-            time.time,
-            has_store=False,
+        self._from_memory = dataclasses.replace(
+            worker.pipeline, ledger=None, source=Source(), has_store=False
         )
         for pipeline in (self._pipeline, self._from_memory):
             pipeline.journalled, pipeline.logs_events = 0.0, bool(config.feedback or topic)
         self.asking = self.config.events.model_copy(update={"role": "events"})
         self.telling = (topic and topic.shape) or self.config.events
         """These two are the shapes of events to decide, and of those to learn from."""
+        self.decide_together = Batcher(self.decide, config.worker.batch_size)
         self._place, self._offsets = f"http-{secrets.token_hex(4)}", count()
         self._outage: UnavailableError | None = None
         self._follow_at = 0.0
@@ -148,12 +143,10 @@ class Service:
                 self._recent.defer(values)
         return None
 
-    async def foreign(
-        self, values: list[bytes], shape: EventsSection, tenant: str | None
-    ) -> set[int]:
+    async def foreign(self, values: list[bytes], shape: EventsSection, tenant: str) -> set[int]:
         """Where tenants share their ids: the records whose id the ledger has as another's."""
         config = self.config
-        if not (tenant and config.feedback and config.tenants) or config.tenants.scoped_ids:
+        if not (config.feedback and config.tenants) or config.tenants.scoped_ids:
             return set()
         with self.model_lock:
             run = self._run(values, shape, [tenant] * len(values))
@@ -246,10 +239,14 @@ class Service:
         await self.ask(self.replica.store.head)
         try:
             return await asyncio.wrap_future(self._aside.submit(partial(job, self._store)))
-        except InputError as error:
-            raise RefusedError(422, "bad_value", str(error)) from None
+        except InputError:  # That is the caller's fault, and no outage.
+            raise
         except StreamnbError as error:
             raise RefusedError(503, "unavailable", str(error)) from None
+
+    def require_ledger(self, what: str) -> None:
+        if not self.config.feedback:
+            raise RefusedError(404, "not_found", f"{what} only with [feedback]")
 
     def problem(self, probe: str) -> str | None:
         """It is ready while it can decide from memory, or an outage would take all servers away."""
@@ -336,7 +333,7 @@ class Service:
     def _run(
         self, values: list[bytes], shape: EventsSection, tenants: list[str | None] | None = None
     ) -> Run:
-        offsets = [next(self._offsets) for _ in values]
+        offsets = list(islice(self._offsets, len(values)))
         run = Run(place=self._place, offsets=offsets, values=values, end=0, shape=shape)
         run.timestamps = [self._worker.commands.after(time.time())] * len(values)
         run.tenants = tenants

@@ -47,6 +47,7 @@ class Publisher:
         self.shape = shapes[plain[0]] if plain else None
         self.is_failing = False
         self._sender: KafkaSender | None = KafkaSender(config, self.topic)
+        log.info("the Kafka client is %s", self._sender.client.description)
         self._waiting: list[_Parcel] = []
         self._bytes, self._is_closed, self._changed = 0, False, Condition()
         self._thread = Thread(target=self._run, name="streamnb-journal", daemon=True)

@@ -25,7 +25,7 @@ from streamnb.positions import Position
 from streamnb.replica.state import SMALL_TABLES, State
 from streamnb.snapshots.format import Snapshot
 from streamnb.stores.layout import COUNTERS
-from streamnb.stores.protocol import Head, LogEndedError, Rows, Store, Tables
+from streamnb.stores.protocol import Head, LogEndedError, Rows, Store, Tables, batched
 
 Over = Literal["replace", "rewind"] | None
 
@@ -80,10 +80,9 @@ class _Copy:
 
     def _read_stale(self) -> None:
         stale, self._stale = self._stale, defaultdict(set)
-        for table, keys in ((table, list(keys)) for table, keys in stale.items()):
-            for start in range(0, len(keys), _PAGE):
-                page = self._store.read({table: keys[start : start + _PAGE]})[1]
-                self._tables[table] |= page[table]
+        for table, keys in stale.items():
+            for page in batched(keys, _PAGE):
+                self._tables[table] |= self._store.rows(table, page)
                 self._follow()
 
 
@@ -126,7 +125,7 @@ def restore(
             mend(held)
         # What was erased or retracted since the snapshot must not come back with it.
         with suppress(UnsafeError):  # That table may be the part that the store has lost.
-            held[COMMANDS] = store.read({COMMANDS: None})[1][COMMANDS]
+            held[COMMANDS] = store.rows(COMMANDS)
         held[COUNTERS] |= new_edition()[COUNTERS] if held[COMMANDS] else {}
         yield from ((table, rows) for table, rows in held.items() if any(rows.values()))
         # A model that this config's workers would stop at is refused.

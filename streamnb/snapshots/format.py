@@ -6,9 +6,9 @@ import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import msgspec
 import numpy as np
@@ -26,8 +26,8 @@ from streamnb.model.tables.stored import SUMMARY, pack, unpack
 from streamnb.model.tables.table import Summary
 from streamnb.model.tables.vectors import VECTORS
 from streamnb.positions import Position
-from streamnb.stores.layout import QUEUES
-from streamnb.stores.protocol import Head, Rows, Tables
+from streamnb.stores.layout import QUEUES, parted
+from streamnb.stores.protocol import Head, Rows, Tables, batched
 
 VERSION = 3
 _PAGE = 5_000
@@ -36,7 +36,6 @@ _BINARY_VALUES = (*QUEUES, SERVED, PAIRS, ROWS)
 """The tables whose keys are written in hex, and those whose values are written in base64."""
 _UNREADABLE = OSError, EOFError, zlib.error
 _DAMAGE = msgspec.DecodeError, ValueError, LookupError, RecursionError, *_UNREADABLE
-_Item = TypeVar("_Item")
 
 
 class _Version(msgspec.Struct):
@@ -91,7 +90,7 @@ def write_snapshot(
 
     write([header])
     for table, rows in sorted(tables.items()):
-        for keys in _pages(sorted(key for key, value in rows.items() if value)):
+        for keys in batched(sorted(parted(rows)[0]), _PAGE):
             write(_lines(table, keys, rows, classes.names))
     write([Trailer(digest.hexdigest())])
     return header
@@ -142,7 +141,7 @@ class Snapshot:
         slots = {name: slot for slot, name in enumerate(self.header.classes)}
         try:
             for table, lines in groupby(self._checked(), lambda line: line.table):
-                for page in _pages(lines):
+                for page in batched(lines, _PAGE):
                     yield table, _rows(table, page, slots)
         except _DAMAGE as error:
             cause = error if isinstance(error, InputError) else "a part of it cannot be read"
@@ -189,12 +188,6 @@ def _rows(table: str, lines: list[Line], slots: dict[str, int]) -> Rows:
         contents = Contents(marks, owners, columns, numbers.reshape(len(cells), -1))
         rows.update(zip((line.key.encode() for line in packed), pack(contents), strict=True))
     return rows
-
-
-def _pages(items: Iterable[_Item]) -> Iterator[list[_Item]]:
-    remaining = iter(items)
-    while page := list(islice(remaining, _PAGE)):
-        yield page
 
 
 def is_snapshot(start: bytes) -> bool:

@@ -5,6 +5,7 @@ import math
 import random
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from streamnb.config import Config
@@ -40,6 +41,8 @@ log = logging.getLogger(__name__)
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.05, 2.0
 _MAINTENANCE_SECONDS = 1.0
+_LARGEST_BATCH, _BATCH_SECONDS = 10_000, 0.5
+"""A larger batch writes each common row less often, but other writers and signals wait for it."""
 _LOAD_SECONDS = 2.0
 """A load that comes through the journal is taken to have ended after so long without a row."""
 _PURGE_SECONDS = 600.0
@@ -71,11 +74,13 @@ class Worker:
             Codec(config), writer, self.ledger, commands, source, sink, monitor, clock
         )
         self.stopping = False
+        self._batch_size = config.worker.batch_size
         self._next_wait = 0.0
         self._awaited = ""
         self._maintain_at = 0.0
         self._losses = 0
-        self._is_starting = True
+        self._heeds_claims = False
+        """At the start or after a failure, a command that is claimed may be this worker's own."""
         self._rows_at = 0.0
         self._purge_at = math.inf
 
@@ -97,7 +102,7 @@ class Worker:
 
     def _follow_classes(self) -> None:
         """Make the changes of classes that the config has had, and the store has not."""
-        self._is_starting, self.replica.head = True, None
+        self._heeds_claims, self.replica.head = False, None
         try:
             self._obey(publish=True)
             self.replica.sync()
@@ -112,14 +117,19 @@ class Worker:
         self.open()
         self.replica.sync_sample()
         compile_kernels(self._config)  # Not while it holds a transaction or partitions.
-        self._maintain_at, self._is_starting = 0.0, True
+        self.pipeline.helper = ThreadPoolExecutor(1, "streamnb-score")
+        self._maintain_at, self._heeds_claims, refusals = 0.0, False, 0
         while not self.stopping:
             try:
                 if not self._round():
                     break
+                refusals = 0
             except (ConflictError, UndeclaredClassError) as refusal:
                 log.debug("trying again: %s", refusal)
                 self._maintain_at = 0.0  # That looks at the store, which may be empty.
+                # Workers that try again at once can spoil each other's writes for ever.
+                time.sleep(random.uniform(0, min(0.002 * (2**refusals - 1), _LONGEST_WAIT)))
+                refusals = min(refusals + 1, 10)
             except UnavailableError as error:
                 with suppress(UnavailableError):  # If it lasts, `_finish` meets it again.
                     self._wait(error)
@@ -141,12 +151,12 @@ class Worker:
         self._publish_summary(final=False)
         if time.monotonic() >= self._maintain_at:
             self.maintain()
-        runs = self._source.poll(self._config.worker.batch_size)
+        runs = self._source.poll(self._batch_size)
         status = self._source.status()
         if status.losses > self._losses:
             self._losses, self.replica.epoch_is_stale = status.losses, True
         if runs:
-            self.process(runs)
+            self._resize(runs, self.process(runs).seconds)
             self.expire()
         else:
             self.replica.sync()
@@ -155,6 +165,13 @@ class Worker:
             self._next_wait = 0.0
         self._monitor.working(ready=status.ready)
         return runs is not None
+
+    def _resize(self, runs: list[Run], seconds: float) -> None:
+        """A file's batches keep their size, so that its predictions are the same in every run."""
+        section = self._config.worker
+        if runs[0].log and "batch_size" not in section.model_fields_set:
+            fitting = int(sum(len(run.values) for run in runs) * _BATCH_SECONDS / seconds)
+            self._batch_size = min(max(fitting, section.batch_size), _LARGEST_BATCH)
 
     def process(self, runs: list[Run], *, follow: bool = True) -> Processed:
         done = self.pipeline.process(runs, follow=follow)
@@ -199,9 +216,10 @@ class Worker:
         if lacking := self.commands.hear(self._source.commands()):
             keys = [one.id.encode() for one in lacking]
             self._sink.publish("commands", list(map(encode, lacking)), keys)
+        patient, self._heeds_claims = self._heeds_claims, False
         if publish:
-            carry_out_due(self.writer, self.commands, patient=not self._is_starting)
-        self._is_starting = False
+            carry_out_due(self.replica, self.commands, patient=patient)
+        self._heeds_claims = True
 
     def _publish_dead_letters(self, claim: Claim) -> None:
         if due := unsent.due(self.replica.store, claim):

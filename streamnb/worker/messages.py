@@ -1,20 +1,20 @@
 """The encode stage: predictions, review messages and dead letters as bytes."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import lru_cache
 from itertools import repeat
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import UNSET, UnsetType, structs
 
+from streamnb.choice import Referral
 from streamnb.config import Config
-from streamnb.config.sections import ReviewSection
 from streamnb.events.batch import Batch, id_bytes
 from streamnb.events.features import Features
 from streamnb.fields.paths import lookup
 from streamnb.fields.values import iso_time, mended
+from streamnb.ledger.entry import encode_each
 from streamnb.ledger.scoring import Scored
 from streamnb.ledger.served import as_reasons, leading_shares
 from streamnb.ledger.unsent import Unsent
@@ -71,17 +71,6 @@ class Prediction(msgspec.Struct, gc=False):
     instead_of: str | UnsetType = UNSET
 
 
-class Referral(msgspec.Struct):
-    """Why an event goes to review."""
-
-    why: Literal["decision", "novel", "audit"]
-    regret: float
-    is_owed: bool = False
-    """Its decision is the review itself, so nothing else has dealt with the event."""
-    chance: float = 1.0
-    """If it was drawn by lot: that which it had of finding room."""
-
-
 class Outgoing(NamedTuple):
     """Messages for one channel, each with the key and the headers of its record."""
 
@@ -129,7 +118,7 @@ class Encoder:
 
         reviews = (
             {
-                record: self.review(batch, record, prediction, referrals[record].why)
+                record: self._review(batch, record, prediction, referrals[record].why)
                 for record, prediction in zip(records, predictions, strict=True)
                 if record in referrals
             }
@@ -187,19 +176,8 @@ class Encoder:
             one.reasons = as_reasons(names, *leading) if one.reasons is UNSET else one.reasons
         return dict(zip(scored.records, map(_encode, predictions), strict=True))
 
-    def served_elsewhere(self, batch: Batch, new: list[int]) -> dict[int, Prediction]:
-        """For the journal's events that are new to this store, the predictions that they got."""
-        served: dict[int, Prediction] = {}
-        for record in filter(batch.answers.__contains__, new if batch.answers else ()):
-            with suppress(msgspec.ValidationError):  # Something else has written to the journal.
-                served[record] = msgspec.json.decode(batch.answers[record], type=Prediction)
-        return served
-
-    def review(self, batch: Batch, record: int, prediction: Prediction, why: str) -> bytes:
-        review = self._config.review or ReviewSection()
-        named = {"all": None, "configured": self._config.fields}
-        fields = review.fields if isinstance(review.fields, list) else named[review.fields]
-        event = _fields(batch, record, fields)
+    def _review(self, batch: Batch, record: int, prediction: Prediction, why: str) -> bytes:
+        event = _fields(batch, record, self._config.review_fields)
         message = {"id": prediction.id, "why": why, "event": event, "prediction": prediction}
         if len(value := _encode(message)) > _MESSAGE_BYTES:
             return _encode(message | {"event": None, "prediction": _without_fields(prediction)})
@@ -207,7 +185,7 @@ class Encoder:
 
     def _written(self, predictions: list[Prediction]) -> list[bytes]:
         write = self._avro.write if self._avro else _encode
-        values = list(map(write, predictions))
+        values = list(map(write, predictions)) if self._avro else encode_each(predictions)
         if self._config.output.copied and max(map(len, values), default=0) > _MESSAGE_BYTES:
             for place in (at for at, value in enumerate(values) if len(value) > _MESSAGE_BYTES):
                 values[place] = write(_without_fields(predictions[place]))

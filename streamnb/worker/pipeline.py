@@ -2,13 +2,13 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from streamnb.choice import Choice
+from streamnb.choice import Choice, Referral
 from streamnb.errors import ConflictError, UnavailableError
 from streamnb.events import journal
 from streamnb.events.batch import Batch
@@ -22,7 +22,7 @@ from streamnb.ledger.ledger import Ledger
 from streamnb.ledger.plan import Plan, count_each_label
 from streamnb.ledger.review_queue import Item
 from streamnb.ledger.rows import Sifted, sift
-from streamnb.ledger.scoring import Scored, score
+from streamnb.ledger.scoring import Scored, Scoring
 from streamnb.model.draws import Draws
 from streamnb.model.learning import Evaluation
 from streamnb.model.loading import Load
@@ -31,7 +31,7 @@ from streamnb.positions import Move, Moves
 from streamnb.replica.writer import Writer
 from streamnb.stores.protocol import NO_EDIT, Edit
 from streamnb.transports.protocol import Run, Sink, Source
-from streamnb.worker.messages import Encoder, Messages, Outgoing, Referral
+from streamnb.worker.messages import Encoder, Messages, Outgoing
 from streamnb.worker.policy import Policy
 from streamnb.worker.report import report_on
 
@@ -44,6 +44,7 @@ class Processed(NamedTuple):
     messages: Messages
     batch: Batch
     published: list[Scored]
+    seconds: float
 
 
 @dataclass
@@ -67,6 +68,8 @@ class Pipeline:
     """False where nothing would read those that have no label."""
     has_store: bool = True
     """False for a server's answers from memory."""
+    helper: Executor | None = None
+    """A thread to score on during a commit. A server has none: its requests read the model then."""
 
     def __post_init__(self) -> None:
         self._replica = self.writer.replica
@@ -106,7 +109,11 @@ class Pipeline:
                 is_load = features.labelled and (rows.loaded_at or self.is_load)
                 draws = self.load.draws if is_load else None
                 receipts |= rows.edit
-                evaluations = self._commit(plan, features, moves, receipts, draws, timed)
+                scoring = Scoring(self.helper, replica, records, features, plan)
+                with timed("score"), scoring, timed("store"):
+                    evaluations = self._commit(
+                        plan, features, moves, receipts, draws, scoring, timed
+                    )
         except (ConflictError, UnavailableError):
             self._was_refused = True
             if ledger:
@@ -120,7 +127,7 @@ class Pipeline:
 
         # 3. Score, with every label of this batch and all before it.
         with timed("score"):
-            scored = score(replica, records, features, plan, evaluations)
+            scored = scoring.result(evaluations)
         with timed("store"):
             referrals = self._policy.apply(batch, features, scored, set(plan.early.values()))
             new = ledger.keep(batch, features, plan, scored) if ledger and scored else []
@@ -128,15 +135,16 @@ class Pipeline:
             due = [part.of(records.unpublished(part.records)) for part in scored]
             messages = self._encoder.encode(batch, features, due, replica.epoch, referrals.sent)
         with timed("store"):
-            self._store_decisions(batch, features, scored, new, referrals.sent, messages.reviews)
+            self._store_choices(batch, scored, new)
+            queued = self._queue_reviews(batch, scored, referrals.sent, messages.reviews)
 
         # 4. Publish. After a crash the messages are published again: see `kafka.delivery`.
         with timed("publish"):
-            if logged := self._for_journal(batch, features, plan, rows, due):
+            if logged := self._for_journal(batch, features, plan, rows, due, queued):
                 messages.by_channel["journal"] = logged
             for channel, (_, values, keys, headers) in messages.by_channel.items():
                 self.sink.publish(channel, values, keys, headers)
-            self._log_decisions(batch, due)
+            self._log_decisions(batch, due, queued)
 
         # 5. Let the source commit its offsets, once the broker has acknowledged those messages.
         report = report_on(model, batch, features, plan, evaluations, due)
@@ -149,59 +157,61 @@ class Pipeline:
             report.new_classes = sorted({*model.classes.listed} - {*classes})
         self.monitor.batch(report)
         self.source.done(runs, moves)
-        return Processed(features, plan, messages, batch, due)
+        return Processed(features, plan, messages, batch, due, sum(timed.seconds.values()))
 
-    def _store_decisions(
+    def _store_choices(self, batch: Batch, scored: list[Scored], new: list[int]) -> None:
+        """Store each decision's chance, which must not be missing once the decision is out."""
+        if self.ledger and scored:
+            choices = dict(zip(scored[0].records, scored[0].predictions.choices, strict=False))
+            if drawn := {i: choices[i] for i in new if i in choices and choices[i].propensity < 1}:
+                self.writer.insist(partial(self.ledger.note_choices, batch, drawn))
+
+    def _queue_reviews(
         self,
         batch: Batch,
-        features: Features,
         scored: list[Scored],
-        new: list[int],
         referrals: dict[int, Referral],
         messages: dict[int, bytes],
-    ) -> None:
-        """Store what must not be missing once a decision is out: its chance, and its review."""
-        if not (self.ledger and scored):
-            return
-        records, made = scored[0]
-        choices = dict(zip(records, made.choices, strict=False))
-        if drawn := {i: choices[i] for i in new if i in choices and choices[i].propensity < 1}:
-            self.writer.insist(partial(self.ledger.note_choices, batch, drawn))
-        if not self._queue:
-            return
-        reviews = {
-            record: (referrals[record], messages[record]) for record in referrals.keys() & records
-        }
-        for record, served in self._encoder.served_elsewhere(batch, new).items():
-            own, amounts = scored[0].of([record]).predictions, features.inputs.amounts[[record]]
-            if one := self._policy.served_elsewhere(served, own, amounts):
-                reviews[record] = one, self._encoder.review(batch, record, served, one.why)
-        offered = {}
-        for key, (record, (one, message)) in zip(
-            keys_of(batch.names(list(reviews))), reviews.items(), strict=True
-        ):
-            at = batch.stream_time(record)
-            offered[key] = Item(one.regret, one.why == "audit", at, is_owed=one.is_owed), message
-        self.writer.insist(partial(self._queue.add, offered))
-
-    def _log_decisions(self, batch: Batch, due: list[Scored]) -> None:
-        """In a closed loop, other models of the stream must learn what this one has decided."""
+    ) -> dict[int, Referral]:
+        """Returns those that are in the queue, or that the journal is to bring there."""
         config = self._replica.config
-        if not config.is_closed_loop or config.model.shadow or batch.records.from_file:
+        if not (config.has_review_queue and batch.records.are_served_by(config)):
+            referrals = {}  # The queue is still called, to trim what the journal has brought.
+        if not self._queue:
+            return referrals
+        records = sorted(referrals.keys() & scored[0].records) if scored else []
+        keys, offered = dict(zip(keys_of(batch.names(records)), records, strict=True)), {}
+        for key, record in keys.items():
+            one, at = referrals[record], batch.stream_time(record)
+            item = Item(one.regret, one.is_audit, at, is_owed=one.is_owed)
+            offered[key] = item, messages[record]
+        taken = self.writer.insist(partial(self._queue.add, offered))
+        return {keys[key]: referrals[keys[key]] for key in taken}
+
+    def _log_decisions(self, batch: Batch, due: list[Scored], queued: dict[int, Referral]) -> None:
+        """A model that learns these events later would decide them otherwise, so it is told."""
+        config = self._replica.config
+        if config.model.shadow or batch.records.from_file:
             return
         choices = {
             record: choice
-            for records, made in due
+            for records, made in (due if config.is_closed_loop else ())
             for record, choice in zip(
                 records, made.choices or map(Choice, made.decisions), strict=True
             )
             if record not in batch.erased
         }
-        values = journal.write_decisions(batch, choices, config, self._replica.epoch)
-        self.sink.publish("journal", values, batch.keys(list(choices)))
+        if values := journal.write_decisions(batch, choices, queued, config, self._replica.epoch):
+            self.sink.publish("journal", list(values.values()), batch.keys(list(values)))
 
     def _for_journal(
-        self, batch: Batch, features: Features, plan: Plan, rows: Sifted, due: list[Scored]
+        self,
+        batch: Batch,
+        features: Features,
+        plan: Plan,
+        rows: Sifted,
+        due: list[Scored],
+        queued: dict[int, Referral],
     ) -> Outgoing | None:
         config, records, served = self._replica.config, batch.records, dict[int, bytes]()
         if self.journalled is None:
@@ -223,7 +233,7 @@ class Pipeline:
         events = {i: {} if self.journalled is None else features.events[i] for i in own}
         for part in due if self.journalled is not None else ():
             served |= self._encoder.as_served(batch, features, part, self._replica)
-        values = journal.write(batch, events, config, served, is_stored=True)
+        values = journal.write(batch, events, config, served, queued, is_stored=True)
         return Outgoing(own, values, batch.keys(own), None)
 
     def _commit(
@@ -233,6 +243,7 @@ class Pipeline:
         moves: Moves,
         receipts: Edit,
         draws: Draws | None,
+        scoring: Scoring,
         timed: "_Stopwatch",
     ) -> list[Evaluation]:
         """The position goes with the last write, so it never passes a record that is not stored."""
@@ -249,12 +260,14 @@ class Pipeline:
         if arrivals != NO_EDIT:
             unmoved = {stream: Move(by.old, by.old) for stream, by in moves.items() if by.old}
             replica.store.advance(unmoved, arrivals | guard)
+            guard |= plan.arrivals.guard
         with writer.transaction(features.inputs, *plan.changes.all_inputs()):
             clock = replica.model.classes.clock
             with timed("learn"):
                 reasons = replica.config.output.reasons if plan.early else 0
                 evaluations = writer.apply(plan.changes, reasons, draws)
-            writer.commit(plan.edit_at(clock, evaluations) | receipts | guard, moves)
+            edit = plan.edit_at(clock, evaluations) | receipts | guard
+            writer.commit(edit, moves, on_taken=partial(scoring.begin, evaluations))
         return evaluations
 
 
@@ -263,9 +276,21 @@ class _Stopwatch:
 
     def __init__(self) -> None:
         self.seconds = defaultdict[Stage, float](float)
+        self._stages, self._since = list[Stage](), 0.0
 
-    @contextmanager
-    def __call__(self, stage: Stage) -> Iterator[None]:
-        start = time.perf_counter() - sum(self.seconds.values())
-        yield
-        self.seconds[stage] += time.perf_counter() - sum(self.seconds.values()) - start
+    def __call__(self, stage: Stage) -> Self:
+        self._lap()
+        self._stages.append(stage)
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._lap()
+        self._stages.pop()
+
+    def _lap(self) -> None:
+        before, self._since = self._since, time.perf_counter()
+        if self._stages:
+            self.seconds[self._stages[-1]] += self._since - before

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 from msgspec.structs import astuple
 
-from streamnb.choice import Choice
+from streamnb.choice import Choice, Referral
 from streamnb.errors import UnavailableError
 from streamnb.events.batch import Batch
 from streamnb.events.features import Features
@@ -21,7 +21,6 @@ from streamnb.model.predictions import Predictions
 from streamnb.model.tables.arrays import Floats
 from streamnb.replica.replica import Replica
 from streamnb.stores.protocol import Store
-from streamnb.worker.messages import Prediction, Referral
 
 _Asking = dict[int, tuple[Referral, float | None]]
 """By record: its referral, and what that would save; None if it was drawn by lot."""
@@ -63,17 +62,6 @@ class Policy:
                 self._refer_novel(part)
                 self._refer_by_lot(part)
         return referrals
-
-    def served_elsewhere(
-        self, served: Prediction, made: Predictions, amounts: Floats
-    ) -> Referral | None:
-        """For one event that another process has decided, and found room for."""
-        [regret], decision = self._regrets(made, amounts), served.decision
-        if self._reviewing and decision in (None, *self._reviewing):
-            return Referral("decision", regret, self._is_owed(decision, served.status != "ok"))
-        if self._is_novel(served.novelty or None):
-            return Referral("novel", regret)
-        return Referral("audit", regret) if lot(served.id) < self._audit_share else None
 
     def _regrets(self, made: Predictions, amounts: Floats) -> list[float]:
         return list(self._replica.model.loss.regrets(made.probabilities, amounts).clip(0).tolist())

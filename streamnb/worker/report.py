@@ -31,7 +31,8 @@ def report_on(
     outcomes = Counter(plan.outcomes.values())
     outcomes["scored"], outcomes["rejected"] = len(scored), len(rejected)
     outcomes["skipped"] += len(batch.records.unpublished(features.skipped))
-    outcomes["replayed"] = len(batch.events) - outcomes.total()
+    # The journal's word of a decision is about an event, and is not one more of them.
+    outcomes["replayed"] = len(batch.events) - len(batch.decisions) - outcomes.total()
     ignoring = batch.records.unpublished(list(features.ignored))
     present = model.present(features.inputs)
     missing = [0] * present.shape[1] if present.all() else (~present[scored]).sum(axis=0).tolist()

@@ -69,5 +69,6 @@ class Image:
 
     def _run(self, command):
         network = {name: value for name, value in os.environ.items() if _NETWORK.fullmatch(name)}
-        variables = network | self.variables
+        # Most modules are never imported, and compiling them all is slow.
+        variables = network | self.variables | {"PIP_COMPILE": "false"}
         subprocess.run(command, shell=True, cwd=self.folder, env=variables, check=True)

@@ -162,6 +162,7 @@ def test_a_stop_leaves_every_message_published_json_logs_and_an_alert(stack):
         worker.ends_well()
         lines = [json.loads(line)["message"] for line in worker.log.read_text().splitlines()]
         assert lines[0].startswith("model payments in ")
+        assert "the Kafka client is confluent" in lines
         assert any(line.startswith("stopped at model version") for line in lines)
     assert stack.count("streamnb.predictions") == sent()["scored"]
     assert stack.count("streamnb.dead-letters") == sent()["rejected"]

@@ -113,13 +113,27 @@ class Recount:
         return [{label: one[label] / sum(one.values()) for label in one} for one in weights]
 
 
-def derived_keys(text, size):
-    """A pair of fields is counted under a hash, so only how many there are is checked."""
+def derived_text_keys(text):
     words, padded = text.split(), f" {text} "
     keys = [("text#words", word) for word in set(words)]
     keys += [("text#pairs", pair) for pair in {*map(" ".join, pairwise(["^", *words, "$"]))}]
     keys += [("text#runs", run) for run in {padded[at : at + 4] for at in range(len(padded) - 3)}]
-    keys += [("text#length", f"{(len(text) ** 2).bit_length():02}"), (_HASHED, "")]
+    return [*keys, ("text#length", f"{(len(text) ** 2).bit_length():02}")]
+
+
+def recount_texts(events):
+    """The counts of a default model whose one feature is these labelled events' text."""
+    counts = Counter()
+    for event in events:
+        keys = [("text", token) for token in event["text"].split()]
+        keys += [*derived_text_keys(event["text"]), ("class", "")]
+        counts.update((*key, event["label"]) for key in keys)
+    return counts
+
+
+def derived_keys(text, size):
+    """A pair of fields is counted under a hash, so only how many there are is checked."""
+    keys = [*derived_text_keys(text), (_HASHED, "")]
     fraction, exponent = math.frexp(abs(size))
     for table, bands in (("size#coarse bands", 2), ("size#fine bands", 16)):
         band = 2 * ((exponent + 1100) * bands + int((2 * fraction - 1) * bands)) + (size < 0)

@@ -13,6 +13,8 @@ PASSED_OVER = "witness: passed over what was learned"
 LOST_WRITES = "the store has lost writes"
 LOST_PARTITIONS = "info    lost "
 WAY_ON = ("`streamnb import", "`streamnb recover`")
+FIRST = "flush_and_recover"
+"""It must precede the other faults, after which the topics may lack some of what the store has."""
 
 
 def kill(trial, point):
@@ -121,8 +123,9 @@ def fail_over(trial):
         old.kill()
         promote = partial(sentinel.call, "SENTINEL", "FAILOVER", "main")
         wait_until(promote, "a failover", timeout=60, interval=0.2, ignoring=redis.ResponseError)
-    new.call("CONFIG SET", "masterauth", password)
     trial.until(lambda: sentinel.call("INFO")["master0"]["address"] == new.address, "its end")
+    # Not sooner, since Sentinel hangs up on a replica's clients as it promotes it.
+    new.call("CONFIG SET", "masterauth", password)
     trial.redis = new
 
 
@@ -196,8 +199,9 @@ def _between_commits(trials):
 
 def move_on(trial):
     """Until events sent from now on are learned and published."""
-    sent = trial.traffic.sent
-    trial.until(lambda: trial.traffic.sent > sent + 100, "more events")
+    wanted = trial.traffic.sent + 101
+    trial.traffic.quota = max(trial.traffic.quota, wanted)  # The trickle would take seconds.
+    trial.until(lambda: trial.traffic.sent >= wanted, "more events")
     trial.catch_up()
 
 
@@ -215,7 +219,7 @@ def _expect_all_to_stop(trial, cause):
 
 
 def faults_for(trial):
-    """By name, those that may come at any time."""
+    """By name, those that one trial can meet while the others go on."""
     kills = ["before-store", "after-store", "after-publish", "after-acks", "after-offsets"]
     pauses = ["before-lock", "before-store", "after-acks"]
     if trial.exactly_once:
@@ -223,7 +227,7 @@ def faults_for(trial):
         pauses.append("mid-transaction")
     others = [rebalance, stop_all, stop_a_zombie, lose_a_reply, flush_scripts, fill_redis]
     others += [restart_redis, restore_an_older_dump, blackout, fail_over, flush_and_import, rewind]
-    others += [remake_the_topic, *[retract] * trial.feedback]
+    others += [flush_and_recover, remake_the_topic, *[retract] * trial.feedback]
     return (
         {f"kill {point}": partial(kill, point=point) for point in kills}
         | {f"pause {point}": partial(pause, point=point) for point in pauses}

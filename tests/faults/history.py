@@ -3,10 +3,13 @@
 import base64
 import io
 import json
+import os
 import re
 import time
 from collections import Counter, defaultdict
-from contextlib import ExitStack, closing, redirect_stderr
+from contextlib import ExitStack, closing, redirect_stderr, redirect_stdout
+from functools import partial
+from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -14,10 +17,14 @@ import numpy as np
 from streamnb import Classifier
 from streamnb.cli import main
 from streamnb.config import load_config
+from streamnb.ledger.digests import key_of
+from streamnb.ledger.review_queue import ITEMS
 from streamnb.model.decisions import decide
 from streamnb.replica.replica import stored_model
+from streamnb.stores import open_store
+from tests.faults import checker
 from tests.server.support import Client
-from tests.servers.deployment import PATIENCE, QUICK_GROUP, Deployment
+from tests.servers.deployment import PATIENCE, QUICK_GROUP, Deployment, spawn
 from tests.servers.redis import RedisServer
 from tests.servers.support import free_port, wait_until
 
@@ -31,56 +38,69 @@ REBUILDS = ["shadow", "rewind", "recover", "dump"]
 class History(ExitStack):
     """Runs a deployment, and works out in plain Python what its model must then hold."""
 
+    declared, launch = CLASSES, staticmethod(spawn)
+
     def __init__(self, folder, kafka_server, seed, client="kafka-python", size=25):
         super().__init__()
         self.random, self.server, self.size = Random(seed), kafka_server, size
-        self.redis = self.enter_context(RedisServer(folder, "rdbcompression no"))
+        self.store = self.enter_context(self.new_store(folder))
         delivery = ("at_least_once", "exactly_once")[seed % 2]
         kafka = {"client": client, "delivery": delivery, "settings": QUICK_GROUP}
         sections = {
             "features": FEATURES,
-            "model": {"classes": CLASSES},
-            "store": {"url": self.redis.url},
+            "model": {"classes": self.declared},
+            "store": {"url": self.store.url},
             "kafka": kafka_server.new_config(partitions=3, logs=True) | kafka,
             "feedback": {"subject": "customer"},
             "review": {"audit_share": 1},
             "output": {"reasons": 9 * (seed % 3 != 2)},
             "metrics": {"port": 0},
         }
-        self.site = self.enter_context(closing(Deployment(folder, kafka_server, **sections)))
+        self.site = Deployment(folder, kafka_server, self.launch, **sections)
+        self.callback(self.site.close)
         self.producer = self.enter_context(kafka_server.producer())
         self.events, self.said, self.erased, self.rows = {}, defaultdict(list), set(), []
         self.library = [self.new("library") for _ in range(size)]
         self.probes = [{"text": self.words(self.random.choice(CLASSES))} for _ in range(200)]
+
+    def new_store(self, folder):
+        return RedisServer(folder, "rdbcompression no")
+
+    def stored_bytes(self):
+        return self.store.dump()
+
+    def steps(self):
+        return [
+            *(self.send_events, self.send_labels, self.decide, self.post_labels, self.load_file),
+            *(self.review, self.misdate, self.retract, self.erase, self.forget_subject),
+            *(self.kill_worker, self.kill_server, self.edit),
+        ]
 
     def run(self, rounds=1):
         self.train_apart()
         self.workers = [self.site.start(), self.site.start()]
         self.start_server()
         wait_until(lambda: all(one.ready for one in self.workers), "workers", timeout=PATIENCE)
-        steps = [
-            *(self.send_events, self.send_labels, self.decide, self.post_labels, self.load_file),
-            *(self.review, self.misdate, self.retract, self.erase, self.forget_subject),
-            *(self.kill_worker, self.kill_server, self.edit),
-        ]
+        steps = self.steps()
         for step in steps[:7]:
             step()
         self.settle()
         self.command("export", self.site.folder / "early.jsonl")
-        self.early = self.redis.dump()
+        self.early = self.store.dump()
         for _ in range(rounds):
             for step in self.random.sample(steps + steps[:5], len(steps) + 5):
                 step()
         self.deliver_again()
         self.settle()
         self.site.stop(*self.workers, self.serving)
-        self.final = self.redis.dump()
-        self.live = self.check("streamnb.toml")
+        self.final = self.store.dump()
+        self.live, self.queued = self.check("streamnb.toml"), self.waiting("streamnb.toml")
+        assert self.queued
         return self
 
     def rebuild(self, way):
         """Returns how far its answers lie from the live model's, on average."""
-        self.redis.restart(self.early if way == "dump" else self.final)
+        self.store.restart(self.early if way == "dump" else self.final)
         folder, config = self.site.folder, "streamnb.toml"
         if way == "shadow":
             config, text = "shadow.toml", (folder / "streamnb.toml").read_text()
@@ -90,7 +110,7 @@ class History(ExitStack):
         elif way == "rewind":
             self.command("import", "--rewind", folder / "early.jsonl")
         elif way == "recover":
-            self.redis.call("FLUSHALL")
+            self.store.empty()
             self.command("import", folder / "library.jsonl")
             self.command("recover")
         self.command("run", "--drain", config=config)
@@ -98,6 +118,7 @@ class History(ExitStack):
             "run", "--input", folder / "rows.jsonl", "--output", "/dev/null", config=config
         )
         answers = self.check(config)
+        assert self.waiting(config) >= self.queued, "reviews are missing"
         assert np.mean((answers > 0.5) == (self.live > 0.5)) >= 0.95, "the decisions differ"
         return np.abs(answers - self.live).mean()
 
@@ -120,7 +141,8 @@ class History(ExitStack):
         assert np.allclose(found, expected, rtol=0, atol=1e-9), "the counts differ"
 
         self.command("export", snapshot, config=name)
-        stored = self.redis.dump() + snapshot.read_bytes()
+        checker.check_counts(checker.stored_counts(snapshot)[0], checker.recount_texts(kept))
+        stored = self.stored_bytes() + snapshot.read_bytes()
         encoded = re.findall(rb'"((?:[A-Za-z0-9+/]{4}){10,})[A-Za-z0-9+/=]{0,4}"', stored)
         stored += b"".join(map(base64.b64decode, encoded))
         held = set(map(bytes.decode, re.findall(rb"z(\d+)z", stored)))
@@ -128,6 +150,14 @@ class History(ExitStack):
         assert not held & self.erased, "an erased event is stored"
         assert CARD.encode() not in stored, "a field that nothing reads is stored"
         return decide(model, inputs, model.posterior(inputs)).probabilities[-len(self.probes) :, 0]
+
+    def waiting(self, name):
+        """The events in the review queue that have no label."""
+        config = load_config(self.site.folder / name)
+        with closing(open_store(config)) as store:
+            keys = store.rows(ITEMS).keys()
+        unlabelled = (one for one in self.events if not self.label_of(one))
+        return {one for one in unlabelled if key_of(config, one, "") in keys}
 
     def label_of(self, name):
         return next((label for _, label in reversed(self.said[name])), None)
@@ -140,7 +170,8 @@ class History(ExitStack):
         event = {"id": name, "text": f"{self.words(label)} z{name}z", "card": CARD}
         if kind == "library":
             return event | {"label": label}
-        self.events[name] = event | {"customer": f"c{self.random.randrange(30)}", "truth": label}
+        customer = f"customer-{self.random.randrange(30)}"
+        self.events[name] = event | {"customer": customer, "truth": label}
         return self.events[name]
 
     def statement(self, name, labeler=None, label=None):
@@ -164,7 +195,7 @@ class History(ExitStack):
     def command(self, *arguments, config="streamnb.toml", status=0):
         said = io.StringIO()
         try:
-            with redirect_stderr(said):
+            with Path(os.devnull).open("w") as sink, redirect_stdout(sink), redirect_stderr(said):
                 main([*map(str, arguments), "-c", str(self.site.folder / config)])
         except SystemExit as stop:
             code = stop.code or 0
@@ -196,7 +227,8 @@ class History(ExitStack):
         self.produce(list(map(self.statement, self.some())))
 
     def decide(self):
-        self.ask("/v1/decide", [self.new() for _ in range(self.size)])
+        self.ask("/v1/decide", events := [self.new() for _ in range(self.size)])
+        return {event["id"] for event in events}
 
     def post_labels(self):
         whole = self.new()
@@ -273,6 +305,8 @@ class History(ExitStack):
         wait_until(lambda: worker.ready, "a new worker", timeout=PATIENCE)
 
     def kill_server(self):
-        self.decide()
+        """The server answers without Kafka's acknowledgement if that is slow to come."""
+        decided, read = self.decide(), partial(self.server.read_all, self.site.kafka.journal_topic)
+        wait_until(lambda: decided <= {json.loads(one.value)["~id"] for one in read()}, "journal")
         self.serving.kill()
         self.start_server()

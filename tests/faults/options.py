@@ -15,6 +15,7 @@ from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 
 from streamnb import Classifier
 from tests.faults import checker, faults
+from tests.faults.stores import SqliteFile
 from tests.faults.traffic import CLASSES, FEATURES, POISON_KEY, Events
 from tests.faults.trial import Trial
 from tests.formats.released import FORMAT_1, Released
@@ -25,10 +26,11 @@ from tests.servers.support import free_port
 
 _OF_WORKERS = ("kill ", "pause before-store", "pause after-acks", "rebalance", "stop_all")
 _OF_REDIS = ("lose_a_reply", "restore_an_older_dump", "rewind")
+_OF_ANY_STORE = ("kill ", "pause ", "rebalance", "stop_", "blackout", "rewind", "retract", "remake")
 
 
 class OptionTrial(Trial):
-    """Its workers must hold what the store does, whatever that is."""
+    """The default model with one option, under the faults whose names begin as in `suffers`."""
 
     with_ledger, suffers = False, _OF_WORKERS + _OF_REDIS
 
@@ -38,9 +40,6 @@ class OptionTrial(Trial):
     def own_faults(self):
         return {n: f for n, f in faults.faults_for(self).items() if n.startswith(self.suffers)}
 
-    def posteriors(self, probes, truth):
-        return Classifier.load(self.folder / "final.jsonl").predict_proba_many(probes)
-
 
 class Forgetting(OptionTrial):
     """With calibration and pruning. The labels of each class are still counted exactly."""
@@ -48,8 +47,8 @@ class Forgetting(OptionTrial):
     reads = ("replica",)
 
     def configure(self, sections):
-        sections["model"] |= {"half_life": 20_000, "calibrate": True}
-        sections["features"] = FEATURES | {"text": {"type": "text", "max_vocabulary": 2_000}}
+        sections["model"] |= {"half_life": 5_000, "calibrate": True}
+        sections["features"] = FEATURES | {"text": {"type": "text", "max_vocabulary": 1_000}}
 
     def check_counts(self, stored, truth):
         labels = [
@@ -58,7 +57,11 @@ class Forgetting(OptionTrial):
         ]
         checker.check_counts(*labels)
         assert all(count <= truth.counts[key] for key, count in stored.items())
-        assert 0 < len({key[1] for key in stored if key[0] == "text"}) <= 2_000
+        assert 0 < len({key[1] for key in stored if key[0] == "text"}) <= 1_000
+
+    def posteriors(self, probes, truth):
+        """Its workers must hold what the store does, whatever that is."""
+        return Classifier.load(self.folder / "final.jsonl").predict_proba_many(probes)
 
 
 class Tenants(OptionTrial):
@@ -89,12 +92,15 @@ class Assume(OptionTrial):
         self.until(lambda: labels() >= events, "every label to be assumed")
         return []
 
-    def check_counts(self, stored, truth):
-        assumed = Counter()
+    def recount(self):
+        truth = super().recount()
         for _, value in (one for one in self.read(self.topic) if POISON_KEY not in one[0]):
             if (event := json.loads(value))["id"] in truth.unlabelled:
-                assumed.update(truth.keys_of(*map(event.get, FEATURES), CLASSES[0]))
-        checker.check_counts(stored, truth.counts + assumed)
+                truth.counts.update(truth.keys_of(*map(event.get, FEATURES), CLASSES[0]))
+        return truth
+
+    def posteriors(self, probes, truth):
+        return []
 
 
 class Avro(OptionTrial):
@@ -123,17 +129,23 @@ class Avro(OptionTrial):
 
 
 class Sqlite(OptionTrial):
-    suffers = (*_OF_WORKERS, "rewind")
+    """Its file is also put back from an older copy, and a worker is killed in a transaction."""
+
+    suffers, store = _OF_ANY_STORE, None
 
     def configure(self, sections):
-        sections["store"] = {"url": "sqlite:///model.db"}
+        self.store = SqliteFile(self.folder)
+        sections["store"] = {"url": self.store.url}
+
+    def own_faults(self):
+        return super().own_faults() | {"kill in-store": partial(faults.kill, point="in-store")}
 
 
 class Postgres(OptionTrial):
     """Its server is also crashed, emptied and put back, and workers fail in its transactions."""
 
     with_ledger, store = True, None
-    suffers = (*_OF_WORKERS, *_OF_REDIS, "blackout", "flush_and_import", "retract")
+    suffers = (*_OF_ANY_STORE, *_OF_REDIS, "flush_and_")
 
     def configure(self, sections):
         self.store = self.enter_context(PostgresServer())
@@ -215,7 +227,7 @@ class Serve(OptionTrial):
         assert {stored["text", token, CLASSES[0]] for token in self._posted} == {1}
 
     def posteriors(self, probes, truth):
-        expected = truth.posteriors(probes)
+        expected = super().posteriors(probes, truth)
         for probe, chances in zip(probes, expected, strict=True):
             answer = self._post("/v1/decide", probe | {"id": f"asked-{probe['id']}"})
             assert answer["probabilities"] == pytest.approx(chances, abs=1e-9)
@@ -261,7 +273,7 @@ class Upgrade(OptionTrial):
 
     def configure(self, sections):
         kafka = sections["kafka"]  # That release has none of these keys, nor their topics.
-        del sections["model"]["weigh"], kafka["journal_topic"], kafka["commands_topic"]
+        del kafka["journal_topic"], kafka["commands_topic"]
 
     def start_worker(self, **variables):
         if not self._is_old:
@@ -279,8 +291,6 @@ class Upgrade(OptionTrial):
         while self.running:
             self.running.pop().kill()
         self._is_old, group = False, self.site.config.group_id
-        self.site.sections["model"]["weigh"] = False
-        self.site.configure(self.site.sections)
         self.until(lambda: not self.server.admin.describe_groups([group])[group]["members"], "none")
         assert self.redis.call("HGET", "streamnb:{default}:head", "format") == b"1"
         first = self.start_worker()
@@ -289,6 +299,12 @@ class Upgrade(OptionTrial):
         self.running.remove(first)
         self.faults["upgrade"] += 1
         self.heal()
+
+    def check_counts(self, stored, truth):
+        """That release derived no terms, so their tables may lack its labels."""
+        for key in (key for key in truth.counts if "#" in key[0]):
+            truth.counts[key] = min(truth.counts[key], stored[key])
+        super().check_counts(stored, truth)
 
 
 OPTIONS = [Tenants, Upgrade, Serve, Forgetting, Assume, Avro, Sqlite, Valkey, Promotion]

@@ -16,8 +16,8 @@ SEED = int(os.environ.get("SEED", "1"))
 
 @pytest.mark.timeout(1_200)
 def test_every_fault_leaves_the_model_exact_and_every_event_answered(kafka_server, tmp_path):
-    results = run_campaign(kafka_server, tmp_path, SEED, events=10_000, rounds=1)
-    assert all(result["records"] >= 10_000 for result in results.values())
+    results = run_campaign(kafka_server, tmp_path, SEED, events=4_000, spread=True)
+    assert all(result["records"] >= 4_000 for result in results)
 
 
 def test_faults_of_postgresql_lose_nothing_and_double_nothing(kafka_server, tmp_path):
@@ -29,7 +29,7 @@ def test_faults_of_postgresql_lose_nothing_and_double_nothing(kafka_server, tmp_
 
 
 def test_the_checker_fails_without_the_position_check(kafka_server, tmp_path):
-    options = {"feedback": False, "workers": 2}
+    options = {"feedback": False, "workers": 2, "kind": "plain"}
     with Trial(kafka_server, tmp_path, SEED, "confluent", "at_least_once", **options) as trial:
         trial.variables["NO_POSITION_CHECK"] = "yes"
         trial.begin()

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import time
 from collections import Counter
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
@@ -38,10 +39,10 @@ class Trial(ExitStack):
     """A subclass switches options on, and says what can then be checked."""
 
     reads = ("replica", "replica", "lazy")
-    redis_program, kind = "redis-server", "plain"
+    redis_program, kind = "redis-server", "weighed"
 
     def __init__(self, server, folder, seed, client, delivery, *, feedback, workers=3, kind=None):
-        """`kind` is the model's: plain, weighed, or weighed and with tenants."""
+        """`kind` is the model's: weighed as by default, that with tenants, or plain."""
         self.kind = kind or self.kind
         super().__init__()
         option = type(self).__name__.lower().removesuffix("trial") or self.kind
@@ -60,6 +61,7 @@ class Trial(ExitStack):
         self._size, self._kafka = workers, {"client": client, "delivery": delivery}
 
     def begin(self):
+        self._began = time.monotonic()
         self.redis = self.new_redis()
         self.sentinel = self.enter_context(
             RedisServer(
@@ -177,7 +179,7 @@ class Trial(ExitStack):
         self.until(all_logged, f"{signs} in the logs")
 
     def judge(self):
-        """Drain, stop, recount from the topics, and return some figures."""
+        """Drain, stop, recount from the topics, and print and return some figures."""
         self.until(lambda: self.traffic.sent >= self.traffic.quota, "the traffic to be sent")
         self.traffic.stop()
         self.heal()
@@ -185,9 +187,7 @@ class Trial(ExitStack):
         self.site.stop(*self.running)
         self.site.command("export", "final.jsonl")
 
-        topics = (self.read(topic) for topic in self.site.kafka.input_topics)
-        kinds = {"weighed": self.kind != "plain", "tenants": self.kind == "tenants"}
-        truth = checker.Recount(chain(self.deleted, *topics), self.withdrawn, **kinds)
+        truth = self.recount()
         stored, pruned = checker.stored_counts(self.folder / "final.jsonl")
         for key in (key for key in truth.counts if key[0] in pruned):
             truth.counts[key] = min(truth.counts[key], stored[key])
@@ -211,14 +211,23 @@ class Trial(ExitStack):
         lines = "".join(command.log for command in self.site.commands).splitlines()
         assert not [line for line in lines if "no progress for" in line], "a worker stalled"
         assert not [line for line in lines if not _OWN_LINE.match(line) or "Traceback" in line]
-        return {
+        figures = {
             "records": truth.records,
             "faults": self.faults.total(),
             "labels": sum(truth.counts["class", "", label] for label in CLASSES),
             "predictions": len(truth.unlabelled),
             "repeated": repeated,
             "dead letters": len(truth.poison),
+            "seconds": round(time.monotonic() - self._began),
         }
+        told = ", ".join(f"{count:,} {what}" for what, count in figures.items())
+        print(f"exact: {self.name}: {told}", flush=True)
+        return figures
+
+    def recount(self):
+        topics = (self.read(topic) for topic in self.site.kafka.input_topics)
+        kinds = {"weighed": self.kind != "plain", "tenants": self.kind == "tenants"}
+        return checker.Recount(chain(self.deleted, *topics), self.withdrawn, **kinds)
 
     def check_counts(self, stored, truth):
         checker.check_counts(stored, truth.counts)

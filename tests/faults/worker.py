@@ -23,6 +23,7 @@ from streamnb.stores.postgres.connection import Connection
 from streamnb.stores.redis import link, scripts
 from streamnb.stores.redis.store import RedisStore
 from streamnb.stores.sql import SqlStore
+from streamnb.stores.sqlite.store import SqliteStore
 from streamnb.transports.kafka.checkpoints import Checkpoints
 from streamnb.transports.kafka.confluent.producer import ConfluentProducer
 from streamnb.transports.kafka.kafka_python.producer import PythonProducer
@@ -89,6 +90,11 @@ def watch_the_commits():
 
     for store in (RedisStore, SqlStore):
         around(store, "commit")(watched)
+
+    @around(SqliteStore, "_set_head")
+    def _(set_head, *given):
+        set_head(*given)
+        reach("in-store")  # All is written, and nothing is committed.
 
 
 def watch_the_replies():

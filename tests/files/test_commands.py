@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.files.support import save
+from tests.tiers import long
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +24,7 @@ TABLE = "Nr;Memo;Amount;Outcome\n" + "".join(
 @pytest.mark.parametrize(
     ("name", "label", "flags", "rows", "features"),
     [
-        ("bank.csv", "y", [], 4_521, 16),
+        long("bank.csv", "y", [], 4_521, 16),
         ("play-tennis.csv", "PlayTennis", [], 14, 4),
         ("watermelon.csv", "好瓜", [], 17, 8),
         ("sms-kaggle.csv", "v1", ["--encoding", "latin-1"], 5_572, 1),

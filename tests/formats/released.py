@@ -5,8 +5,10 @@ import os
 import subprocess
 import sys
 import tarfile
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tests.programs import ROOT
 from tests.servers.support import unavailable
@@ -32,8 +34,12 @@ class Released:
             archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
             if archive.returncode:
                 unavailable(f"this checkout lacks the commit {commit}; fetch the whole history")
-            with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
-                files.extractall(self.folder, filter="data")
+            self.folder.parent.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(dir=self.folder.parent) as scratch:
+                with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
+                    files.extractall(unpacked := Path(scratch, "unpacked"), filter="data")
+                with suppress(OSError):  # Another process got there first.
+                    unpacked.rename(self.folder)
 
     def start(self, *arguments):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

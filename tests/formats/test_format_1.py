@@ -57,6 +57,7 @@ def history():
 
 
 @pytest.mark.parametrize("through_snapshot", [False, True])
+@pytest.mark.covering
 def test_its_model_gives_the_same_answers_and_its_labels_can_be_changed(
     streamnb, released, url, through_snapshot
 ):
@@ -64,9 +65,11 @@ def test_its_model_gives_the_same_answers_and_its_labels_can_be_changed(
     config = CONFIG.replace(", max_vocabulary = 30", "").replace("calibrate = true\n", "")
     Path("streamnb.toml").write_text(config)
     stored, sequel = history()
-    released("run", "--input", write("stored.jsonl", stored), "--store", url)
-    released("export", "old.jsonl", "--store", url)
-    released("import", "old.jsonl")
+    released.run_all(
+        ["run", "--input", write("stored.jsonl", stored), "--store", url],
+        ["export", "old.jsonl", "--store", url],
+        ["import", "old.jsonl"],
+    )
     if through_snapshot:
         streamnb("import", "old.jsonl", "--store", url := "sqlite:///new.db")
     Path("streamnb.toml").write_text(config + ONE_BY_ONE)
@@ -169,9 +172,11 @@ def test_a_lazy_worker_opens_its_model(streamnb, released, url):
     config = 'features.text = "text"\n'
     Path("streamnb.toml").write_text(config)
     stored = [{"text": "win a prize", "label": "spam"}, {"text": "lunch?", "label": "ham"}]
-    released("run", "--input", write("stored.jsonl", stored), "--store", url)
     write("asked.jsonl", [{"id": 1, "text": "a prize"}])
-    released("run", "--input", "asked.jsonl", "--output", "old.jsonl", "--store", url)
+    released.run_all(
+        ["run", "--input", write("stored.jsonl", stored), "--store", url],
+        ["run", "--input", "asked.jsonl", "--output", "old.jsonl", "--store", url],
+    )
     Path("streamnb.toml").write_text(config + 'store.read = "lazy"\n')
     streamnb("run", "--input", "asked.jsonl", "--output", "new.jsonl", "--store", url)
     (old,), (new,) = answers("old.jsonl"), answers("new.jsonl")

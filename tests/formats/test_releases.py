@@ -11,6 +11,7 @@ from tests.formats.record import generated
 from tests.formats.released import FORMAT_1, FORMAT_2, Released
 from tests.formats.test_format_1 import write
 from tests.model import test_sharing as sharing
+from tests.tiers import long
 
 pytestmark = pytest.mark.slow
 
@@ -34,6 +35,7 @@ KINDS = {
     "tenants": (FORMAT_2, f'tenants.field = "who"\n{FEATURES}'),
     "tenants apart": (FORMAT_2, f'tenants = {{field = "who", shared = false}}\n{FEATURES}'),
 }
+FEW = ("calibrated, format 1", "plain", "weighed", "tenants")
 
 
 def events_of(count, seed):
@@ -53,7 +55,7 @@ def chances(output):
     return [json.loads(line)["probabilities"] for line in output.splitlines()]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind if kind in FEW else long(kind) for kind in KINDS])
 def test_a_store_and_a_snapshot(streamnb, redis_url, kind):
     commit, config = KINDS[kind]
     released, stored, probes = Released(commit), events_of(300, 0), events_of(100, 1)

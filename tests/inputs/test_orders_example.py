@@ -7,6 +7,8 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+import pytest
+
 from streamnb.ledger.entry import ENTRIES, decode_entry
 from streamnb.model.decisions import rivals
 from streamnb.replica.replica import stored_model
@@ -18,6 +20,7 @@ from tests.worker.rig import fresh_fit
 FOLDER = Path(__file__).parents[2] / "examples/orders-and-chargebacks"
 
 
+@pytest.mark.long
 def test_it_ends_equal_to_a_fresh_fit(kafka_server, registry_server, redis_url, tmp_path):
     shop, now = runpy.run_path(str(FOLDER / "produce.py")), time.time() - 600
     shop["produce"](kafka_server.address(), registry_server, now)

@@ -1,23 +1,25 @@
 """What the client libraries would get wrong if left to their defaults."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from threading import Event
-from unittest.mock import Mock
+from threading import Event, current_thread
+from unittest.mock import MagicMock, Mock
 
 import crc32c
 import pytest
-from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicPartition
 from kafka.record import util
 
 from streamnb.errors import KafkaUnavailableError, StreamnbError
-from streamnb.transports.kafka import outbox
+from streamnb.transports.kafka import outbox, waiting
 from streamnb.transports.kafka.client import Commit
-from streamnb.transports.kafka.cluster import open_client
+from streamnb.transports.kafka.confluent import admin as confluent_admin
 from streamnb.transports.kafka.confluent import producer as confluent_producer
 from streamnb.transports.kafka.confluent.consumer import ConfluentConsumer
+from streamnb.transports.kafka.libraries import open_client
 from tests.kafka.rig import CLIENTS, DELIVERIES, Rig
 from tests.servers.kafka import KafkaServer
+from tests.servers.support import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -58,10 +60,54 @@ def test_a_confluent_call_that_overruns_its_time_limit_is_left_behind(monkeypatc
     monkeypatch.setattr(confluent_producer, "REQUEST_SECONDS", 0)
     back, stuck = Event(), Mock()
     getattr(stuck, call).side_effect = lambda *_: back.wait(60)
-    producer = confluent_producer.ConfluentProducer(stuck, Mock(), Mock(), transactional=True)
+    producer = confluent_producer.ConfluentProducer(stuck, Mock(), Mock())
     with pytest.raises(KafkaUnavailableError, match="did not answer"):
         producer.commit({("events", 0): Commit(1, "")}, None)
     back.set()
+
+
+def test_a_confluent_admin_that_never_answers_is_left_behind(monkeypatch):
+    monkeypatch.setattr(confluent_admin, "REQUEST_SECONDS", 0)
+    monkeypatch.setattr(waiting, "CLOSE_SECONDS", 0)
+    inner, answer = MagicMock(), Future()
+    inner.describe_topics.return_value = {"events": answer}
+    admin = confluent_admin.ConfluentAdmin(inner, Mock())
+    with pytest.raises(KafkaUnavailableError, match="did not answer"):
+        admin.topics(["events"])
+    admin.close()
+    assert not inner.__exit__.called
+    answer.set_result(None)
+    wait_until(lambda: inner.__exit__.called, "the client's end")
+
+
+def test_a_confluent_producer_ends_on_a_thread_of_its_own_even_after_an_error():
+    ended_on = []
+
+    class Inner:
+        list_topics = purge = flush = Mock()
+        produce = Mock(side_effect=KafkaException(KafkaError(KafkaError._TRANSPORT)))
+
+        def __del__(self):
+            ended_on.append(current_thread().name)
+
+    producer = confluent_producer.ConfluentProducer(Inner(), Mock(), Mock())
+    with pytest.raises(KafkaUnavailableError), closing(producer):
+        producer.send("predictions", [(b"{}", None, None)])
+    assert wait_until(lambda: ended_on) == ["streamnb-kafka"]
+
+
+def test_a_closing_confluent_consumer_leaves_its_listener_alone():
+    inner, listener = Mock(), Mock()
+    (consumer := ConfluentConsumer(lambda _: inner, "group", eager=False)).subscribe([], listener)
+    consumer.close()
+    inner.subscribe.call_args.kwargs["on_revoke"](inner, [TopicPartition("events", 0)])
+    assert not listener.mock_calls
+
+
+def test_a_number_of_unsent_messages_that_only_wavers_is_no_progress(monkeypatch):
+    monkeypatch.setattr(waiting, "DELIVERY_SECONDS", -1)
+    left = iter([5, 6, 5, 0])
+    assert not waiting.wait_for_delivery(lambda _: next(left), lambda: 0)
 
 
 def test_an_assignment_that_overrides_a_seek_cannot_take_confluent_forwards():

@@ -23,7 +23,8 @@ def site(kafka_server, redis_url, tmp_path):
         "explore": SECTIONS["explore"] | {"share": 0.3},
         "feedback": SECTIONS["feedback"] | {"window": "5d"},
         "store": {"url": redis_url},
-        "kafka": kafka_server.new_config(partitions=2, logs=True) | {"settings": QUICK_GROUP},
+        "kafka": kafka_server.new_config(partitions=2, logs=True)
+        | {"settings": QUICK_GROUP, "client": "kafka-python"},
         "metrics": {"port": 0},
     }
     with closing(Deployment(tmp_path, kafka_server, **sections)) as site:

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from streamnb.errors import ConfigError, StreamnbError
-from streamnb.transports.kafka import KafkaSender, KafkaTransport
-from streamnb.transports.kafka.cluster import open_client
+from streamnb.transports.kafka import KafkaSender, KafkaTransport, libraries
+from streamnb.transports.kafka.libraries import open_client
 from streamnb.transports.kafka.settings import further_settings
 from tests.kafka.rig import CLIENTS, config_with
 from tests.servers.kafka import LISTENERS, SCRAM
@@ -155,3 +155,43 @@ def test_confluent_when_not_installed_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "confluent_kafka", None)
     with pytest.raises(ConfigError, match=r"streamnb\[fast\]"):
         open_client(config_with({"client": "confluent"}).kafka)
+    assert chosen().startswith("kafka-python (kafka.client: ")
+
+
+def chosen(**kafka):
+    return open_client(config_with(kafka).kafka).description
+
+
+@pytest.mark.parametrize(
+    ("kafka", "client"),
+    [
+        ({}, "confluent"),
+        ({"client": "kafka-python"}, "kafka-python"),
+        ({"settings": {"session_timeout_ms": 6000, "max.request.size": 5 << 20}}, "confluent"),
+        ({"settings": {"queued.min.messages": 10}}, "confluent"),
+        ({"settings": {"send_buffer_bytes": 1 << 20}}, "kafka-python"),
+        ({"settings": {"fetch.max.bytes": 1 << 20}}, "kafka-python"),
+        ({"settings": {"delivery.timeout.ms": 60_000}}, "confluent"),
+        ({"settings": {"delivery.timeout.ms": 60_000}, "delivery": "exactly_once"}, "kafka-python"),
+    ],
+)
+def test_the_faster_client_is_chosen_if_it_takes_every_setting(kafka, client, capfd):
+    assert chosen(**kafka).split()[0] == client
+    assert capfd.readouterr().err == ""
+
+
+def test_an_old_confluent_is_passed_over(monkeypatch):
+    monkeypatch.setattr(libraries, "version", lambda _: "2.9.0")
+    assert chosen().startswith("kafka-python (kafka.client: ")
+
+
+def test_authorities_from_the_environment_are_left_to_kafka_python(monkeypatch, tmp_path):
+    monkeypatch.setenv("SSL_CERT_FILE", ca := str(make_certificates(tmp_path).ca))
+    assert chosen(security_protocol="SSL").startswith("kafka-python (")
+    assert chosen(security_protocol="SSL", ssl_ca_file=ca) == chosen() == "confluent"
+
+
+def test_a_worker_says_which_client_it_has_and_why(new_rig, caplog):
+    caplog.set_level("INFO", "streamnb")
+    new_rig(settings={"send_buffer_bytes": 1 << 20}).echo().drain()
+    assert "is kafka-python (kafka.settings: confluent has no setting 'send.buffer" in caplog.text

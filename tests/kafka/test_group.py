@@ -7,6 +7,7 @@ from threading import Thread
 import pytest
 
 from streamnb.errors import UnavailableError
+from streamnb.transports.kafka import outbox
 from streamnb.transports.kafka.failures import OutOfRangeError, RebalancedError
 from tests.kafka.rig import CLIENTS, DELIVERIES, numbered
 from tests.servers.support import wait_until
@@ -14,6 +15,7 @@ from tests.servers.support import wait_until
 QUICK = {"heartbeat.interval.ms": 100}
 
 
+@pytest.mark.covering
 def test_workers_joining_and_leaving_duplicate_nothing(new_rig, client, delivery):
     rig = new_rig(client=client, delivery=delivery, partitions=4, settings=QUICK)
     values = numbered(0, 6000)
@@ -28,6 +30,23 @@ def test_workers_joining_and_leaving_duplicate_nothing(new_rig, client, delivery
     assert sorted(first.learned + second.learned + third.learned) == sorted(values)
     assert sorted(rig.output()) == sorted(values)
     assert first.outages == second.outages == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("topics", [1, 2])
+def test_a_group_may_change_its_client_a_worker_at_a_time(new_rig, client, delivery, topics):
+    rig = new_rig(client=client, delivery=delivery, partitions=4, settings=QUICK)
+    inputs = [rig.topic, new_rig().topic][:topics]
+    rig.produce(values := numbered(0, 6000))
+    [other] = {*CLIENTS} - {client}
+    first, second = (rig.echo(client=one, input_topics=inputs) for one in (client, other))
+    first.until_learned(1)
+    with first.running(limit=5, pause=0.02), second.running(limit=5, pause=0.02):
+        wait_until(lambda: len(first.transport.status().lag) < 4 and second.learned)
+    third = rig.echo(client=other, input_topics=inputs).drain()
+
+    assert sorted(first.learned + second.learned + third.learned) == sorted(values)
+    assert sorted(rig.output()) == sorted(values)
 
 
 def test_draining_workers_leave_nothing_unread(new_rig, client):
@@ -53,6 +72,17 @@ def test_records_that_come_just_before_a_rebalance_are_all_read(new_rig):
     second.until(lambda: second.transport.status().ready)
     first.until(lambda: b"9" in first.learned)
     assert first.learned == first.published == numbered(0, 10)
+
+
+def test_a_leader_assigns_its_topic_though_the_first_metadata_was_asked_for_without_it(new_rig):
+    echo = new_rig(client="kafka-python").echo(drain=False)
+    consumer = echo.transport._consumer
+    cluster = consumer._consumer._cluster
+    request, early = cluster.metadata_request, [cluster.metadata_request()]
+    cluster.metadata_request = lambda: early.pop() if early else request()
+    echo.until(lambda: consumer.joined)
+    assert consumer._held
+    assert not early
 
 
 def test_a_worker_reads_on_after_its_client_asked_for_an_offset_out_of_range(rig):
@@ -94,7 +124,7 @@ def test_an_evicted_worker_cannot_commit_its_transaction(rig):
     rig.produce(numbered(0, 10))
     zombie = rig.echo(drain=False, delivery="exactly_once", settings=impatient)
     runs = zombie.next_runs(4)
-    heir = rig.echo(delivery="exactly_once", settings=impatient).drain()
+    heir = rig.echo(delivery="exactly_once", settings=QUICK).drain()
     assert heir.published == numbered(0, 10)
 
     zombie.transport.publish("predictions", runs[0].values)
@@ -184,3 +214,15 @@ def test_a_last_transaction_that_the_group_refuses_is_not_left_open(rig, monkeyp
     echo.transport.close()
     wait_until(lambda: rig.server.end_offsets(rig.kafka["predictions_topic"]) == {0: 2})
     assert rig.output() == []
+
+
+def test_a_worker_that_is_behind_commits_each_batch_after_its_next_read(rig, monkeypatch):
+    rig.produce([b"%d" % number for number in range(4)])
+    echo, commits = rig.echo(delivery="at_least_once"), []
+    runs = echo.next_runs(limit=1)
+    monkeypatch.setattr(outbox, "UNSENT_BYTES", 1)
+    monkeypatch.setattr(echo.transport._consumer, "commit_soon", commits.append)
+    echo.handle(runs)
+    assert not commits
+    echo.next_runs(limit=1)
+    assert [commit.offset for some in commits for commit in some.values()] == [1]

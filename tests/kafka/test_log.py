@@ -44,6 +44,7 @@ def produce(site, records):
 
 @pytest.mark.parametrize("shift", [-YEARS, YEARS])
 @pytest.mark.parametrize("place", [0, 700])
+@pytest.mark.covering
 def test_a_replay_is_not_misled_by_one_record(site, streamnb, shift, place):
     start, records = time.time() - 4_000, []
     for n in range(1_500):
@@ -72,7 +73,7 @@ def test_predictions_are_published_though_the_groups_offsets_have_expired(
     streamnb("run", "--drain")
     produce(site, [(n % 2, time.time(), {"id": n, "text": "x"}) for n in range(10, 30)])
     with monkeypatch.context() as patch:  # It dies between the store's write and the messages.
-        patch.setattr("streamnb.worker.pipeline.score", lambda *_: 1 / 0)
+        patch.setattr("streamnb.ledger.scoring.score", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             streamnb("run", "--drain")
     assert sum(site.positions().values()) > 10
@@ -85,12 +86,13 @@ def test_predictions_are_published_though_the_groups_offsets_have_expired(
 def test_the_new_topics_are_taken_up_when_they_come(site, streamnb, tmp_path):
     worker, server = site.start(), site.launch("serve", "--port", port := free_port())
     ask, kafka = Client(port).wait(), site.kafka
+    card = "4111-1111"  # Digits alone could turn up in a time or a digest.
     said = [
-        {"id": n, "text": "x", "label": "ab"[n], "labeler": "xy"[n], "card": 4111} for n in (0, 1)
+        {"id": n, "text": "x", "label": "ab"[n], "labeler": "xy"[n], "card": card} for n in (0, 1)
     ]
     ask("/v1/events", said, 202)
     site.catch_up()
-    assert b"4111" not in b"".join(one.value for one in site.server.read_all(kafka.input_topics[0]))
+    assert not any(card.encode() in one.value for one in site.server.read_all(*kafka.input_topics))
     wait_until(lambda: worker.metric("missing_topic") == 2, "the metric")
     assert f"no topic {kafka.commands_topic}" in streamnb("retract", "--labeler", "y", status=1).err
     (tmp_path / "rows.csv").write_text("text,label\nfile,c\n")

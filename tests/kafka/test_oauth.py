@@ -9,12 +9,12 @@ from threading import Event, Thread
 import pytest
 
 from streamnb.errors import ConfigError, KafkaUnavailableError
-from streamnb.transports.kafka.cluster import open_client
+from streamnb.transports.kafka.libraries import open_client
 from tests.kafka.rig import CLIENTS, config_with, numbered
 from tests.servers.support import wait_until
 from tests.servers.web import answering
 
-LIFE = 5
+LIFE = 10
 OAUTH = {"security_protocol": "SASL_PLAINTEXT", "sasl_mechanism": "OAUTHBEARER"}
 
 
@@ -40,7 +40,7 @@ def renewed(file, **claims):
 
     def renew():
         while True:
-            file.with_name("next").write_text(token(2 * LIFE, **claims) + "\n")
+            file.with_name("next").write_text(token(**claims) + "\n")
             file.with_name("next").replace(file)
             if done.wait(1):
                 return
@@ -82,9 +82,9 @@ def test_workers_outlive_their_tokens(kafka_server, new_rig, tmp_path):
 def test_a_worker_waits_out_a_token_that_the_broker_refuses(
     client, kafka_server, new_rig, tmp_path
 ):
-    (file := tmp_path / "token").write_text(token(2 * LIFE))
-    address = kafka_server.address("SASL_PLAINTEXT")
+    file, address = tmp_path / "token", kafka_server.address("SASL_PLAINTEXT")
     rig = new_rig(client=client, bootstrap_servers=address, sasl_token_file=file, **OAUTH)
+    file.write_text(token())
     with (echo := rig.echo(drain=False)).running():
         with renewed(file, subject=""):
             wait_until(lambda: echo.outages, "the refusal")

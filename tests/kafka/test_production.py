@@ -24,8 +24,8 @@ from streamnb.errors import ConfigError, StreamnbError, UnavailableError, Unsafe
 from streamnb.positions import Move, Position
 from streamnb.transports.kafka import KafkaTransport, Renewing, renewal
 from streamnb.transports.kafka.client import NO_IDENTITY
-from streamnb.transports.kafka.cluster import open_client
 from streamnb.transports.kafka.cursors import commit_at
+from streamnb.transports.kafka.libraries import open_client
 from streamnb.transports.kafka.recovery import recover
 from tests.kafka.rig import numbered
 from tests.servers.kafka import GUEST
@@ -112,6 +112,7 @@ def test_a_topics_limit_on_a_batch_stops_no_small_message(new_rig, kafka_server,
     assert set(rig.output()) == set(values)
 
 
+@pytest.mark.covering
 def test_a_quota_sets_the_pace_and_nothing_is_published_twice(new_rig, client, delivery, caplog):
     """The backlog is 13 seconds' worth, of which the broker lets ten through at once."""
     name = f"slow-{client}-{delivery}"
@@ -152,7 +153,7 @@ def test_kafka_python_tries_each_address_once_until_one_answers(new_rig, monkeyp
 
 def test_a_revocation_list_is_refused_by_name_where_it_cannot_work(new_rig):
     with pytest.raises(ConfigError, match=r"'ssl\.crlfile' does not work in kafka-python"):
-        new_rig().echo(settings={"ssl.crlfile": "revoked.pem"})
+        new_rig(client="kafka-python").echo(settings={"ssl.crlfile": "revoked.pem"})
 
 
 def renewing(rig, **kafka):
@@ -230,6 +231,8 @@ def test_the_documented_rights_suffice_and_each_missing_one_is_named(rig, missin
     cluster = ResourcePattern(ResourceType.CLUSTER, "kafka-cluster")
     rules.append(ACL("User:other", "*", ACLOperation.ALL, ACLPermissionType.ALLOW, cluster))
     assert not rig.server.admin.create_acls(rules)["failed"]
+    for rule in rules:  # The broker applies them a moment after the controller has them.
+        wait_until(lambda rule=rule: rig.server.admin.describe_acls(rule)[0], "the rule")
     rig.produce(numbered(0, 3))
     login = rig.server.login("SASL_PLAINTEXT") | {"sasl_username": GUEST}
     if missing is None:

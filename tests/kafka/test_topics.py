@@ -10,6 +10,7 @@ from streamnb.replica.replica import stored_model
 from tests.kafka.rig import numbered
 from tests.servers.deployment import QUICK_GROUP, Deployment
 from tests.servers.support import wait_until
+from tests.tiers import long
 
 
 def two_topics(rig, partitions):
@@ -19,6 +20,7 @@ def two_topics(rig, partitions):
     return names
 
 
+@pytest.mark.covering
 def test_each_topic_spreads_over_the_workers_and_nothing_is_repeated(new_rig, client, delivery):
     rig = new_rig(client=client, delivery=delivery)
     names = two_topics(rig, 4)
@@ -37,7 +39,7 @@ def test_each_topic_spreads_over_the_workers_and_nothing_is_repeated(new_rig, cl
     assert sorted(rig.output()) == sorted(numbered(0, 2_000))
 
 
-@pytest.mark.parametrize(("workers", "client"), [(1, "kafka-python"), (3, "confluent")])
+@pytest.mark.parametrize(("workers", "client"), [long(1, "kafka-python"), (3, "confluent")])
 def test_a_replay_five_times_the_ledger_finds_every_labels_event(
     new_rig, redis_url, tmp_path, workers, client
 ):

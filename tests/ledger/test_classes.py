@@ -20,6 +20,7 @@ from streamnb.ledger.undoing import give
 from streamnb.model.decisions import predict
 from streamnb.replica.replica import replica_of, stored_model
 from streamnb.replica.writer import Writer
+from streamnb.snapshots.backup import copy_store
 from streamnb.stores import open_store
 from streamnb.stores.protocol import NO_EDIT
 from tests.evaluation.support import write
@@ -106,6 +107,7 @@ class Story:
 
 
 @pytest.mark.parametrize(("read", "ledger"), [("replica", True), ("lazy", True), ("lazy", False)])
+@pytest.mark.covering
 def test_any_history_of_labels_and_changes_leaves_a_fresh_fit(store_url, read, ledger):
     tenants, sections = {"field": "shop"}, {"feedback": {}} if ledger else {}
     features = WIDE if ledger and store_url == "memory://" else FEATURES
@@ -218,6 +220,52 @@ def test_classes_that_junk_has_filled_can_be_freed(way):
         retract(rig.config, rig.store, "bot")
     rig.feed(ticket("2", "b"), ticket("3", "c"))
     assert_is_fit_to(rig, [ticket("1", "a"), ticket("2", "b"), ticket("3", "c")], weigh=False)
+
+
+@pytest.mark.parametrize("weigh", [False, True])
+def test_the_names_in_a_tenants_changes_are_erased_with_it(weigh):
+    tenants = {"field": "shop"}
+    rig = started(configured(tenants=tenants, model={"weigh": weigh}, feedback={}))
+    theirs = ["secret1", "secret1", "secret2", "secret3"]
+    rig.feed(*(ticket(at, label, shop="s") for at, label in enumerate(theirs, 1)))
+    rig.feed(ticket("1", "a", shop="t"), ticket("2", "b", shop="t"))
+    change(rig, "rename", "secret1", "secret4", "s")
+    change(rig, "drop", "secret3", tenant="s")
+    change(rig, "rename", "a", "c", "t")
+    asked = rig.feed(ticket(9, shop="s", text="about 1"), ticket(9, shop="t"))
+    assert asked[0]["decision"] == "secret4"
+
+    erase(rig.config, rig.store, tenant="s")
+    rig.feed(ticket("3", "a", shop="t"))
+    assert "secret" not in repr(copy_store(rig.store))
+    assert rig.counts() == {"b": 1, "c": 2}
+    assert history(rig.config, rig.store, "9", "t").served["decision"] == asked[1]["decision"]
+
+    rebuilt = started(rig.config)
+    rebuilt.worker.commands.load(rig.worker.commands.known.values())
+    rebuilt.feed(ticket("1", "a", shop="t"))
+    assert (rebuilt.counts(), rebuilt.worker.commands.started) == ({"c": 1}, {})
+
+    rig.now = rig.worker.commands.after(time.time())
+    rig.feed(ticket("10", "d", shop="s"))
+    change(rig, "rename", "d", "e", "s")
+    rig.feed(ticket("11", "d", shop="s"))
+    assert rig.counts() == {"b": 1, "c": 2, "e": 2}
+
+
+def test_an_old_prediction_does_not_show_the_class_that_has_taken_a_slot_since():
+    rig = started(configured(features={"text": "text"}, model={"weigh": False}, feedback={}))
+    rig.feed(*(ticket(name, name) for name in ("gone", "a", "b")))
+    [served] = rig.feed(ticket("1"))
+    rig.feed(*(ticket(f"c{n}", f"c{n}") for n in range(limits.CLASSES - 3)))
+    change(rig, "drop", "gone")
+    change(rig, "rename", "a", "z")
+    rig.feed(ticket("2", "later"))
+    assert rig.model.classes.slot("later") == 0
+    names = {"gone": "(removed 0)", "a": "z", "b": "b"}
+    assert history(rig.config, rig.store, "1", None).served["probabilities"] == {
+        names[name]: pytest.approx(chance) for name, chance in served["probabilities"].items()
+    }
 
 
 DECLARED = """\

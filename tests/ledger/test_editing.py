@@ -94,7 +94,7 @@ def test_erase_by_id_leaves_nothing_and_says_what_it_cannot_reach(streamnb, stor
     rig = rig_for(url)
     rig.feed(*LESSONS, {"id": 1, "text": "secret1", "label": "ham"}, {"id": 2, "text": "secret2"})
     rig.feed({"id": "é", "label": "ham", "note": "secret3"})
-    (tmp_path / "ids.txt").write_bytes("\ufeff2\r\n\r\né \r\nnever\r\n".encode())
+    (tmp_path / "ids.txt").write_bytes("\ufeff2\r\n\r\né \r\nnever\u20281\r\n".encode())
     erase = ("erase", "--id", "1", "--ids", "ids.txt")
     planned = streamnb(*erase, "--dry-run").out
     assert "Would erase 1 label and 3 remembered ids.\nNot in the ledger: 1 id." in planned

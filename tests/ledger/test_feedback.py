@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from streamnb.errors import UnavailableError
+from streamnb.ledger.queues import Totals
 from streamnb.model.terms import extractor
 from streamnb.model.tokens.tokenizer import tokenize
 from tests.worker.rig import FEATURES, Rig, configured, fresh_fit, retract
@@ -156,6 +157,7 @@ def test_retracting_a_labeler_keeps_the_others_and_brings_back_what_it_overwrote
     assert retract(rig.config, rig.store, "bot", 15).changes.total() == 0
 
 
+@pytest.mark.covering
 @pytest.mark.parametrize("read", ["replica", "lazy"])
 @settings(max_examples=12, suppress_health_check=list(HealthCheck))
 @given(seed=st.integers(0, 2**32))
@@ -276,6 +278,26 @@ def test_waiting_feedback_of_a_class_that_is_no_longer_declared_is_a_dead_letter
     rig.feed(E1)
     [letter] = rig.messages["dead_letters"]
     assert "'eggs' is not a declared class" in letter["message"]
+
+
+@pytest.mark.parametrize("labelled", [1, 3])
+def test_a_label_that_comes_while_events_expire_is_not_lost(store_url, monkeypatch, labelled):
+    rig = rig_with_ledger(store_url, {"window": "1h", "keep": "forever"})
+    rig.feed(E1, E2, {"id": 9, "text": "other", "label": "a"})
+    other, advance = rig.beside("labels"), rig.store.advance
+
+    def overtaken(*given):
+        monkeypatch.setattr(rig.store, "advance", advance)
+        other.feed({"id": labelled, "label": "b"} | ({"text": "new"} if labelled == 3 else {}))
+        advance(*given)
+
+    rig.now += 4_000
+    monkeypatch.setattr(rig.store, "advance", overtaken)
+    rig.worker.expire()
+    assert Totals.read(rig.store).unlabelled == (1 if labelled == 1 else 0)
+    rig.feed({"id": labelled, "label": "c"})
+    assert rig.counts() == {"a": 1, "c": 1}
+    assert (Totals.read(rig.store).size, Totals.read(rig.store).kept) == (2, 2)
 
 
 def test_a_batch_with_no_label_does_not_take_the_lock(store_url):

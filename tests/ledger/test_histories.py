@@ -78,6 +78,7 @@ def random_record(random, events):
 
 @pytest.mark.parametrize("read", ["replica", "lazy"])
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.covering
 def test_events_labels_corrections_retractions_config_changes_and_restarts(store_url, read, seed):
     random, expected = Random(seed), Expected()
     events = [

@@ -10,9 +10,11 @@ from msgspec.structs import replace
 from streamnb.errors import ConflictError
 from streamnb.ledger.commands import Command
 from streamnb.ledger.history import history
+from streamnb.ledger.progress import pace
 from streamnb.ledger.queues import Totals
 from streamnb.ledger.undoing import give
 from streamnb.snapshots.backup import copy_store
+from streamnb.transports.protocol import SourceStatus
 from tests.servers.deployment import toml
 from tests.worker.rig import Rig, configured, erase, fresh_fit, retract
 
@@ -395,3 +397,14 @@ def test_labels_with_no_record_are_reported_exactly_while_others_are_learned():
 
     rig.store.scan = scan_under_traffic
     assert retract(rig.config, rig.store, "bot", dry_run=True).untraced == 2
+
+
+def test_a_partition_that_has_gone_back_in_time_still_paces_the_others():
+    rig = rig_for(max_events=100)
+    rig.feed(*({"id": number, "text": "x"} for number in range(50)))
+
+    def lead_at(reached):
+        stored = {rig.stream: (rig.store.positions()[rig.stream], reached)}
+        return pace(rig.store, rig.config, SourceStatus(streams=[rig.stream], reached=stored))[1]
+
+    assert lead_at(rig.now - 10) == lead_at(rig.now + 10) == pytest.approx(1.0)

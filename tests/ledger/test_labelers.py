@@ -14,6 +14,7 @@ from streamnb.ledger.entry import Statement
 from streamnb.ledger.labelers import list_labelers
 from streamnb.monitoring.agreement import suspects
 from streamnb.monitoring.telemetry import Telemetry
+from tests.tiers import long
 from tests.worker.rig import Rig, configured
 
 TEXT = {"text": "text"}
@@ -64,10 +65,10 @@ def test_a_blocked_labeler_is_ignored_and_an_event_that_names_one_is_still_decid
     ("name", "options"),
     [
         ("sms", {}),
-        ("sms", {"weigh": True}),
-        ("movie-sentences", {"calibrate": True}),
-        ("takeaway-zh", {}),
-        ("banking77-train", {}),
+        long("sms", {"weigh": True}),
+        long("movie-sentences", {"calibrate": True}),
+        long("takeaway-zh", {}),
+        long("banking77-train", {}),
     ],
     ids=str,
 )

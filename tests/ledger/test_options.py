@@ -3,7 +3,7 @@
 import io
 import math
 import re
-from itertools import combinations, product
+from itertools import chain, combinations, product
 from random import Random
 
 import numpy as np
@@ -15,6 +15,7 @@ from streamnb.model.decisions import predict
 from streamnb.snapshots.backup import copy_store, restore
 from streamnb.snapshots.format import Snapshot, write_snapshot
 from streamnb.stores import open_store
+from tests.tiers import covering, long
 from tests.worker.rig import Rig, configured, retract
 
 OPTIONS = {
@@ -81,6 +82,8 @@ def drawn_choices():
 
 
 CHOICES, LACKING = drawn_choices()
+FEW = covering({at: dict(chain(*pairs_in(one, config_of(one)))) for at, one in enumerate(CHOICES)})
+CASES = [one if at in FEW else long(one) for at, one in enumerate(CHOICES)]
 
 
 def test_every_pair_occurs_unless_lazy_reading_would_need_a_whole_table():
@@ -119,7 +122,7 @@ def evidence_of(rig, probes):
     return textbook, model.evidence(inputs, model.scope(inputs))[0] if model.has_head else 0
 
 
-@pytest.mark.parametrize("choice", CHOICES, ids=lambda choice: "".join(map(str, choice.values())))
+@pytest.mark.parametrize("choice", CASES, ids=lambda choice: "".join(map(str, choice.values())))
 def test_the_invariants_hold(choice, tmp_path, redis_url):
     events, bad, probes = traffic(90, 0), traffic(12, 1), traffic(12, 2)
     bad[0] |= {"x": 1e12, "t": "red " * 999}

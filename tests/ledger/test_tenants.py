@@ -31,9 +31,9 @@ def traffic(count=90, seed=0):
         {
             "id": number // 3,
             "account": (account := NAMES[number % 3]),
-            "text": " ".join(random.choices(["a", "b", "c", f"only{account[0] * 3}"], k=3)),
+            "text": " ".join(random.choices(["a", "b", "c", f"only{account[0] * 4}"], k=3)),
             "colour": random.choice(["red", "blue", None]),
-            "shape": random.choice(["red", account[0] * 3]),
+            "shape": random.choice(["red", account[0] * 4]),
             "size": random.gauss(0, 1e6 if account == "gone" else 1),
             "items": random.randrange(4),
             "label": random.choice(["x", "y", "theirs" if account == "gone" else "x"]),
@@ -64,6 +64,7 @@ def fresh(events, probes, features=FEATURES, **tenants):
 @pytest.mark.parametrize(
     ("read", "features"), [("replica", FEATURES), ("lazy", FEATURES)], ids=["", "lazy"]
 )
+@pytest.mark.covering
 def test_late_labels_corrections_and_retractions_equal_a_fresh_fit(
     store_url, read, features, shared
 ):
@@ -169,6 +170,7 @@ def test_a_class_that_only_an_erased_tenant_had_loses_its_name(weigh):
 
 @pytest.mark.parametrize("interrupted", [False, True])
 @on_every_store
+@pytest.mark.covering
 def test_after_an_erasure_nothing_of_the_tenant_is_left(
     store_url, tmp_path, monkeypatch, request, interrupted
 ):
@@ -204,7 +206,7 @@ def test_after_an_erasure_nothing_of_the_tenant_is_left(
             stored += redis.lrange("streamnb:{default}:log", 0, -1)
     tables = copy_store(rig.store)[2]
     assert [name for name in tables if scope_of("gone") in repr(tables[name])] == ["commands"]
-    for trace in (b"gone", b"ggg", b"theirs"):
+    for trace in (b"gone", b"gggg", b"theirs"):
         assert not any(trace in part for part in stored), trace
     rig.feed(events[-1] | {"id": 99, "account": "gone"}, events[2] | {"id": "new"})
     assert rig.probabilities(events) == fresh([*kept, events[2]], events)

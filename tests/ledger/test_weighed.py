@@ -49,6 +49,7 @@ def weight_of(rig, owner, kind):
 
 
 @pytest.mark.parametrize("read", ["replica", "lazy"])
+@pytest.mark.covering
 def test_workers_that_take_turns_give_the_librarys_answers(store_url, read):
     events, options = traffic(120), WEIGH | {"recent": 10}
     first = Rig(configured(store_url, FEATURES, read, model=options))
@@ -73,6 +74,7 @@ def test_workers_that_take_turns_give_the_librarys_answers(store_url, read):
     ],
     ids=["the same", "unweighed", "fewer views", "fewer features"],
 )
+@pytest.mark.covering
 def test_undoing_leaves_a_fresh_fits_counts_whatever_the_config_is_by_then(store_url, read, since):
     events = traffic(90)
     rig = Rig(configured(store_url, FEATURES, feedback={}, model=WEIGH))
@@ -100,6 +102,7 @@ def test_retracted_labels_leave_the_recent_terms_too():
 
 
 @pytest.mark.parametrize("read", ["replica", "lazy"])
+@pytest.mark.covering
 def test_a_correction_changes_its_pair_and_a_retraction_removes_it(store_url, read):
     events = traffic(400)
     rig = Rig(configured(store_url, FEATURES, read, feedback={}, model=WEIGH))

@@ -25,6 +25,18 @@ def test_scikit_learns_checks(estimator, check):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:the field")
+def test_each_of_rivers_checks_on_one_data_set():
+    model = river.StreamNBClassifier()
+    done = set(model._unit_test_skips())
+    for check in checks.yield_checks(model):
+        if check.__name__ not in done:
+            done.add(check.__name__)
+            check(model.clone())
+    assert "check_learn_one" in done
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore:the field")
 def test_rivers_checks():
     checks.check_estimator(river.StreamNBClassifier())
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections import defaultdict
 from datetime import date, datetime
 
 import numpy as np
@@ -90,3 +91,11 @@ def test_the_library_imports_no_frame_library_and_no_driver():
     heavy = {"pandas", "polars", "sklearn", "river", "kafka", "redis"}
     code = f"import sys; from streamnb import Classifier; print({heavy} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_mapping_that_makes_up_values_is_read_as_a_dict_and_left_as_it_was():
+    model = Classifier({"a": "gaussian", "b": "gaussian"})
+    model.learn_many([{"a": n, "b": n} for n in (1, 2, 8, 9)], ["low", "low", "high", "high"])
+    event = defaultdict(int, a=8)
+    assert model.predict_proba_one(event) == model.predict_proba_one({"a": 8})
+    assert event == {"a": 8}

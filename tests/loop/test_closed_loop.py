@@ -10,11 +10,12 @@ import pytest
 
 from tests.evaluation.support import write, write_config
 from tests.loop.shop import DAY, START, cost, play, sections, shop, through, total, worker
+from tests.tiers import long
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("seed", range(1, 7))
+@pytest.mark.parametrize("seed", [1, *map(long, range(2, 7))])
 def test_no_week_of_the_first_costs_more_than_approving_all(seed):
     played = play(through(worker(explore=None)), shop(seed, days=28), step=DAY)
     for _, some in groupby(played, lambda pair: (pair[0]["time"] - START) // (7 * DAY)):
@@ -23,6 +24,21 @@ def test_no_week_of_the_first_costs_more_than_approving_all(seed):
     assert total(week) < 0.8 * sum(cost("approve", payment) for payment, _ in week)
 
 
+def assert_the_backtest_loses(real, payments, streamnb):
+    played = streamnb("evaluate", write("history.jsonl", payments), "--backtest", "--json")
+    found = json.loads(played.out)["backtest"]
+    assert found["total_loss"] == pytest.approx(real, rel=0.05)
+    assert found["constant_loss"] == pytest.approx(sum(cost("approve", one) for one in payments))
+    return found
+
+
+def test_a_backtest_has_the_loss_of_a_short_real_loop(streamnb):
+    write_config(**sections())
+    payments = list(shop(1, days=24, per_day=200))
+    assert_the_backtest_loses(total(play(through(worker()), payments)), payments, streamnb)
+
+
+@pytest.mark.long
 def test_a_backtest_has_the_loss_of_the_real_loop_through_a_pipe(streamnb):
     write_config(**sections())
     payments, command = (
@@ -37,14 +53,12 @@ def test_a_backtest_has_the_loss_of_the_real_loop_through_a_pipe(streamnb):
             return [json.loads(process.stdout.readline()) for _ in events]
 
         real = total(play(feed, payments, step=DAY // 4))
-    played = streamnb("evaluate", write("history.jsonl", payments), "--backtest", "--json")
-    found = json.loads(played.out)["backtest"]
-    assert found["total_loss"] == pytest.approx(real, rel=0.05)
-    assert found["constant_loss"] == pytest.approx(sum(cost("approve", one) for one in payments))
+    found = assert_the_backtest_loses(real, payments, streamnb)
     assert found["total_loss"] < 0.8 * found["constant_loss"]
 
 
 @pytest.mark.parametrize("explores", [False, True])
+@pytest.mark.long
 def test_a_group_that_was_wrongly_blocked_is_approved_again_only_by_exploring(explores):
     def payments():
         """For ten days all payments from one country are frauds, and from then on none is."""
@@ -70,6 +84,7 @@ def test_a_group_that_was_wrongly_blocked_is_approved_again_only_by_exploring(ex
     assert blocked(80, 90) < 0.1 if explores else blocked(80, 90) > 0.9
 
 
+@pytest.mark.long
 def test_a_model_that_blocks_everything_does_not_stay_stuck():
     rig = worker(model={"fallback": "block"})
     played = play(through(rig), shop(3, days=60))

@@ -12,6 +12,7 @@ from tests.deploy.files import query_of
 from tests.evaluation.support import write, write_config
 from tests.loop.shop import DAY, SECTIONS, play, sections, shop, worker
 from tests.programs import output
+from tests.tiers import long
 
 FEEDBACK = SECTIONS["feedback"] | {"window": "26d"}
 WARY = {"fallback": "approve", "prior": {"legit": 0.3, "fraud": 0.7}}
@@ -28,14 +29,21 @@ def backtest(streamnb, events, *flags):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("model", "explores", "verdict"),
-    [(WARY, False, "worse"), (BOLD, False, "cannot tell"), (BOLD, True, "worse")],
+    ("model", "explores", "verdict", "days", "per_day"),
+    [
+        (WARY, False, "worse", 40, 100),
+        long(WARY, False, "worse", 50, 300),
+        long(BOLD, False, "cannot tell", 50, 300),
+        long(BOLD, True, "worse", 50, 300),
+    ],
 )
-def test_a_shadow_is_put_in_the_right_order_or_in_none(streamnb, model, explores, verdict):
+def test_a_shadow_is_put_in_the_right_order_or_in_none(
+    streamnb, model, explores, verdict, days, per_day
+):
     explore = SECTIONS["explore"] | {"share": 0.2} if explores else None
     write_config(**sections(explore=explore))
     other = write_config("other.toml", **sections(explore=explore, model=model))
-    found = backtest(streamnb, shop(4, days=50, per_day=300), "--against", other)
+    found = backtest(streamnb, shop(4, days, per_day), "--against", other)
     played, shadow = found["backtest"], found["backtest"]["shadow"]
     assert (shadow["verdict"], shadow["mean_loss"] > found["mean_loss"]) == (verdict, True)
     for estimate, true in ((played, found), (shadow, shadow)):
@@ -49,6 +57,26 @@ def test_a_shadow_is_put_in_the_right_order_or_in_none(streamnb, model, explores
     assert (played["exploring_loss"] > 0, played["explored"] > 0) == (explores, explores)
 
 
+def test_a_shadow_is_told_of_each_review_once(streamnb):
+    """A batch of many reviews is followed by smaller ones that have none."""
+    own = {
+        "features": {"text": "text"},
+        "events": {"time": "at"},
+        "feedback": {},
+        "review": {"actions": ["review"]},
+        "model": {"classes": ["ham", "spam"], "fallback": "review", "min_labels": 1},
+    }
+    write_config(**own)
+    times, names = [1.7e9 + day * DAY for day in [0] * 20 + [10, 20]], ["ham", "spam"] * 11
+    events = [
+        {"id": n, "at": at, "text": names[n], "label": names[n]} for n, at in enumerate(times)
+    ]
+    assert (
+        backtest(streamnb, events, "--against", write_config("other.toml", **own))["events"] == 22
+    )
+
+
+@pytest.mark.long
 def test_the_report_shows_the_loss_over_time_and_what_exploring_cost(streamnb, tmp_path):
     write_config(**sections())
     history = write("history.jsonl", reversed(list(shop(1, days=25, per_day=600))))
@@ -87,8 +115,13 @@ def test_a_backtest_that_cannot_be_played_says_why(streamnb, changes, odd, cause
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("explores", "verdict"), [(False, 0), (True, 1)])
-def test_the_dashboard_gives_the_same_estimates_and_verdict(tmp_path, explores, verdict):
+@pytest.mark.parametrize(
+    ("explores", "verdict", "days", "per_day"),
+    [(False, 0, 40, 60), long(False, 0, 70, 200), long(True, 1, 70, 200)],
+)
+def test_the_dashboard_gives_the_same_estimates_and_verdict(
+    tmp_path, explores, verdict, days, per_day
+):
     own = {
         "feedback": FEEDBACK,
         "explore": SECTIONS["explore"] | {"share": 0.2} if explores else None,
@@ -103,7 +136,7 @@ def test_the_dashboard_gives_the_same_estimates_and_verdict(tmp_path, explores, 
         journal.feed(*live.messages.pop("journal"))
         return predictions
 
-    play(feed, shop(4, days=70, per_day=200), step=DAY)
+    play(feed, shop(4, days, per_day), step=DAY)
     reports = {"live": live.reports, "next": shadow.reports + journal.reports}
     sums = {name: measure(*some).counters["estimate"] for name, some in reports.items()}
     loss, other = (Estimate.of(sums[name], "loss") for name in reports)

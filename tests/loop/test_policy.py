@@ -171,7 +171,7 @@ def test_capacity_holds_across_workers_and_every_review_has_its_item(redis_url):
     assert {one["decision"] for _, one in pairs} == {"review", "block"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_rationing_costs_less_than_first_come_first_served():
     def rig(**review):
         return worker(loss=WITH_REVIEW, review={"actions": ["review"], **review}, explore=None)
@@ -228,7 +228,7 @@ def test_no_review_is_published_before_its_item_is_stored(monkeypatch):
         assert not rig.messages["predictions"]
         if failures:
             raise failures.pop()
-        add(offered)
+        return add(offered)
 
     monkeypatch.setattr(rig.worker.ledger.queue, "add", flaky)
     assert rig.feed(*payments(1))[0]["decision"] == "review"

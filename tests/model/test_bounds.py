@@ -27,6 +27,7 @@ def count(model, token):
     return model.tables[0].look_up(Keys.of([token])).dense().sum()
 
 
+@pytest.mark.long
 def test_under_an_endless_vocabulary_the_rarest_tokens_go():
     model = model_of({"type": "text", "max_vocabulary": 500})
     table = model.tables[0]
@@ -83,7 +84,7 @@ main(sys.argv[1:])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-@pytest.mark.slow
+@pytest.mark.long
 def test_with_many_classes_memory_follows_the_counts_that_are_not_zero(streamnb, tmp_path):
     events = (
         {"text": " ".join(f"w{n}x{i}" for i in range(20)), "label": f"c{n % 1_000}"}
@@ -99,7 +100,7 @@ def test_with_many_classes_memory_follows_the_counts_that_are_not_zero(streamnb,
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-@pytest.mark.slow
+@pytest.mark.long
 def test_200_columns_and_300_classes_fit_in_a_gibibyte(tmp_path):
     rows = np.random.default_rng(0).normal(size=(1_200, 200)).round(3).tolist()
     events = (

@@ -12,6 +12,7 @@ from streamnb.model.regression import MOST_WEIGHTS
 from streamnb.model.sample import FEWEST_PAIRS
 from tests.model.kinds import events_of
 from tests.model.tables import GENERATED, curved, weak
+from tests.tiers import long
 from tests.worker.rig import Rig, close_to, configured
 
 
@@ -133,7 +134,7 @@ def test_a_list_gives_the_same_model_sorted_or_shuffled(options):
     assert log_loss(one, curved("moons", 500, seed=1)) < (0.4 if "calibrate" in options else 0.15)
 
 
-@pytest.mark.parametrize("more", ["", '[feedback]\n[store]\nread = "lazy"\n'])
+@pytest.mark.parametrize("more", ["", long('[feedback]\n[store]\nread = "lazy"\n')])
 def test_so_does_a_file_in_batches_even_if_its_load_is_interrupted(
     streamnb, tmp_path, more, monkeypatch
 ):

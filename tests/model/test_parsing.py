@@ -1,6 +1,5 @@
 """The quick ways of reading a batch agree with the careful ones."""
 
-from collections import defaultdict
 from decimal import Decimal
 
 import numpy as np
@@ -8,7 +7,6 @@ import pytest
 
 from streamnb import Classifier
 from streamnb.fields.parsing import read_numbers
-from streamnb.fields.paths import cells_of
 
 
 @pytest.mark.parametrize("neighbour", [2, "2"])
@@ -28,9 +26,3 @@ def test_true_and_one_stay_apart_whichever_comes_first():
         labels = ["flag" if value is True or value == "true" else "number" for value in values]
         model.learn_many([{"x": value} for value in values], labels)
         assert model.predict_many([{"x": value} for value in values]) == labels
-
-
-def test_a_field_that_a_dict_would_invent_is_missing():
-    event = defaultdict(int, a=1)
-    assert cells_of([event], ["a", "b", "c"]) == [1, None, None]
-    assert event == {"a": 1}

@@ -10,6 +10,7 @@ from streamnb import Classifier
 from streamnb.errors import ConfigError, InputError
 from tests.model.contents import assert_same_counts
 from tests.model.kinds import KINDS, events_of, features_of
+from tests.tiers import long
 
 TENANTS = {"field": "shop"}
 CHANGES = {"rename": ("a", "z"), "merge": ("a", "b"), "drop": ("a", "")}
@@ -61,7 +62,7 @@ def test_every_kind_of_term_follows_each_change_for_all_tenants_or_for_one(kind)
     ("options", "actions"),
     [
         ({"half_life": 20, "recent": 5}, ["rename", "merge"]),  # Dropped labels have aged the rest.
-        ({"half_life": "1h", "tenants": TENANTS | {"shared": False}}, list(CHANGES)),
+        long({"half_life": "1h", "tenants": TENANTS | {"shared": False}}, list(CHANGES)),
     ],
 )
 def test_decayed_counts_follow_too(options, actions):

@@ -1,6 +1,10 @@
 import itertools
 import re
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +12,7 @@ from hypothesis import strategies as st
 from streamnb.fields.values import fold
 from streamnb.model.tables.keys import Keys
 from streamnb.model.tables.vocabulary import Vocabulary
+from streamnb.model.tokens import characters
 from streamnb.model.tokens.tokenizer import prepare, tokenize, with_ngrams, without_symbols
 
 
@@ -104,3 +109,18 @@ def test_the_vocabulary_is_a_dict(batches):
         rows = vocabulary.add(Keys.of(batch))
         assert rows.tolist() == [expected.setdefault(key, len(expected)) for key in batch]
         assert vocabulary.keys(rows).to_bytes() == batch
+
+
+def test_threads_that_tokenize_their_first_texts_at_once_share_one_table(monkeypatch):
+    """One whose own table was never filled in would look its characters up for ever."""
+    both = Barrier(2, timeout=10)
+
+    def zeros(*shape):
+        both.wait()
+        return np.zeros(*shape)
+
+    monkeypatch.setattr(characters, "_tables", {})
+    monkeypatch.setattr(characters, "np", SimpleNamespace(zeros=zeros, uint8=np.uint8))
+    with ThreadPoolExecutor(2) as threads:
+        one, other = threads.map(characters.parts, ["words"] * 2, [False] * 2)
+    assert one is other is characters.parts("words", False)

@@ -138,6 +138,26 @@ def test_requests_of_one_round_share_a_batch_and_each_gets_its_own_replies():
     assert batches == [[b"a", b"b", b"c"], [b"d"], [b"e"]]
 
 
+def test_requests_that_keep_coming_share_a_batch_of_bounded_size():
+    sizes = []
+
+    async def answer(values, _):
+        sizes.append(len(values))
+        return Decided(values)
+
+    async def ask():
+        batcher = Batcher(answer, most=1_000)
+        async with asyncio.TaskGroup() as group:
+            for number in range(50):
+                for _ in range(2):
+                    group.create_task(batcher([b"%d" % number]))
+                await asyncio.sleep(0)
+
+    asyncio.run(ask())
+    assert sum(sizes) == 100
+    assert 64 <= sizes[0] < 70
+
+
 @pytest.mark.parametrize("read", ["replica", "lazy"])
 @pytest.mark.parametrize("kind", ["sqlite", "redis"])
 def test_two_servers_and_a_worker_share_a_store(start, request, tmp_path, kind, read):

@@ -11,6 +11,7 @@ from random import Random
 import pytest
 
 from tests.server.support import Client
+from tests.tiers import long
 
 HEADER = "X-Tenant"
 SECRET, TWIN = "αβγδεζηθ", "абвгдежз"
@@ -82,8 +83,8 @@ def told(ask, names):
     [
         (0, {}, {}),
         (1, {"weigh": False}, {"strength": 3}),
-        (2, {"calibrate": True}, {"min_sharing": 3}),
-        (3, {"half_life": 200, "recent": 20}, {}),
+        long(2, {"calibrate": True}, {"min_sharing": 3}),
+        long(3, {"half_life": 200, "recent": 20}, {}),
         (4, {}, {"shared": False}),
     ],
 )

@@ -8,6 +8,7 @@ from itertools import chain
 from threading import Event, Thread
 
 import pytest
+from redis import ConnectionError as RedisConnectionError
 
 from streamnb.server import connections, recent, service
 from tests.server.support import LESSONS, MAIL, Client
@@ -123,14 +124,19 @@ def test_no_acknowledged_label_is_lost_in_a_planned_failover(start, tmp_path):
                 if ask.raw("/v1/events", json.dumps(event).encode())[0] == 200:
                     # It is read at once, before the server could write again what was lost.
                     taken.append(event["id"])
-                    promoted = replica.call("ROLE")[0] == b"master"
+                    promoted = is_primary(replica)
                     assert not promoted or entries_in(replica) >= len(taken)
                     if promoted and len(taken) > 300:
                         break
                 else:
                     wait_until(lambda: ask.raw("/v1/model")[0] == 200, "the new primary")
-            assert replica.call("ROLE")[0] == b"master"
+            assert is_primary(replica)
             assert all(ask(f"/v1/events/{n}")["label"] == "ham" for n in taken)
+
+
+def is_primary(server):
+    """Sentinel hangs up on a replica's clients as it promotes it."""
+    return wait_until(lambda: server.call("ROLE"), ignoring=RedisConnectionError)[0] == b"master"
 
 
 def entries_in(server):

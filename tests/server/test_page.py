@@ -139,6 +139,18 @@ def test_events_text_stays_text(start, visit):
     assert page.locator("body img, body script").count() == 0
 
 
+def test_an_item_with_no_field_to_show_says_so(start, visit):
+    ask = start(**MAIL | {"review": MAIL["review"] | {"fields": ["summary"]}})
+    ask("/v1/events", LESSONS)
+    cheap, dear = doubtful(2)
+    ask("/v1/decide", [cheap, dear | {"summary": "a free lunch"}])
+    page = visit(ask)
+    expect(page.locator("#item dd")).to_have_text(["a free lunch"])
+    expect(page.locator("#no-fields")).to_be_hidden()
+    press(page, "1")
+    expect(page.locator("#no-fields")).to_be_visible()
+
+
 def test_77_classes_by_typing_and_on_a_phone_either_way_up(start, visit):
     classes = ["top_up_failed", *(f"card_payment_not_recognised_{n}" for n in range(1, 77))]
     ask = start(

@@ -29,6 +29,7 @@ HELPDESK = {
     "features": {"text": "text"},
     "tenants": {"field": "shop"},
     "feedback": {},
+    "metrics": {"port": 0},
     "review": {"audit_share": 1},
     "serve": {"tenant_header": "X-Shop", "labeler_header": "X-User"},
 }

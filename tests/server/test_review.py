@@ -262,6 +262,19 @@ def test_of_a_large_event_the_configured_fields_are_shown(desk):
     assert [field["name"] for field in item["fields"]] == ["text", "size"]
 
 
+@pytest.mark.parametrize(
+    ("fields", "shown"), [(["size"], {"size"}), ("configured", {"text", "size"})]
+)
+def test_an_item_that_returns_shows_no_field_that_it_did_not_at_first(desk, fields, shown):
+    events = [event | {"email": "ann@example.com"} for event in doubtful(1)]
+    ask = desk(events, feedback={"subject": "email"}, review=MAIL["review"] | {"fields": fields})
+    [first] = take(ask)["items"]
+    label(ask, first["id"], "ham", labeler="bot")
+    ask("/v1/review/retract", {"labeler": "bot"})
+    [again] = take(ask)["items"]
+    assert [{field["name"] for field in one["fields"]} for one in (first, again)] == [shown] * 2
+
+
 def test_without_its_sections_there_is_no_queue(start):
     ask = start(features={"text": "text"})
     assert "[review]" in ask("/v1/review/next", {"session": "s"}, 404)["message"]

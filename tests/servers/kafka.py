@@ -26,6 +26,7 @@ LISTENERS = {name: name for name in ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL
 SCRAM = ("SCRAM-SHA-256", "SCRAM-SHA-512")
 # The tests are short, so a quick start matters more than the best compiled code.
 JAVA = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+JAVA += ["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]
 
 
 def broker_jars():
@@ -256,6 +257,9 @@ class KafkaServer(RunningKafka):
 def kafka_server(tmp_path_factory):
     """The shared broker. A test that stops it must start it again."""
     with KafkaServer(tmp_path_factory.mktemp("kafka")) as server:
+        # Its first transaction loads a coordinator, which can outlast a client's time limit.
+        with server.producer(transactional_id="first") as producer:
+            producer.init_transactions()
         yield server
 
 

@@ -15,7 +15,8 @@ from pathlib import Path
 import pytest
 
 # Each test process has its own 2,000 ports, below those that outgoing connections take.
-_FIRST_PORT = 12_000 + 2_000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 10)
+# A run without xdist has the last range, so that it can go on beside one with it.
+_FIRST_PORT = 12_000 + 2_000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw9")[2:]) % 10)
 _turns = itertools.count(os.getpid() * 97)
 
 

@@ -80,10 +80,18 @@ def test_large_commits_reads_and_scans(store):
     rows = numbered(20_001)
     write(store, {"a": rows})
     assert store.read({"a": [*rows, b"absent"]})[1] == {"a": rows | {b"absent": b""}}
+    assert store.rows("a", [*rows, b"absent"]) == rows | {b"absent": b""}
     assert max(map(len, store.scan("a"))) < 5_000
     assert contents(store) == {"a": rows}
     write(store, bulk={"a": numbered(20_000, b"")})
     assert contents(store) == {"a": {b"20000": b"value"}}
+
+
+def test_rows_of_any_length_and_any_bytes_come_back_whole(store):
+    sizes = [1, 31, 32, 255, 256, 65_535, 65_536, 1 << 21]
+    rows = {b"%d" % size: random.Random(size).randbytes(size) for size in sizes}
+    write(store, {"a": rows | {b"": b"\0"}})
+    assert store.read({"a": [b"", *rows]})[1] == {"a": rows | {b"": b"\0"}}
 
 
 def test_long_keys_that_begin_alike_are_apart(store):
@@ -195,6 +203,15 @@ def test_advance_moves_all_positions_or_none_and_leaves_the_head(store):
     assert store.positions(iter(["events:1"])) == {"events:1": Position(1, "id")}
     assert store.positions([]) == {}
     assert store.head() == head
+
+
+def test_advance_can_rely_on_there_having_been_no_commit(store):
+    first, second = write(store), write(store)
+    with pytest.raises(ConflictError):
+        store.advance(move(None, 1), Edit(rows={"a": {b"k": b"1"}}), first)
+    assert state(store) == (second, {}, {})
+    store.advance(move(None, 1), Edit(rows={"a": {b"k": b"1"}}), second)
+    assert store.row("a", b"k") == b"1"
 
 
 @pytest.mark.parametrize("number", [100_000_000, 2**62])

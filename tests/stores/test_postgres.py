@@ -112,6 +112,16 @@ def test_a_silent_server_is_given_up_on_and_a_late_commit_is_not_doubled(
     assert (store.head(), contents(store)) == (step[1], {"window": {b"n": b"1"}})
 
 
+def test_a_pinned_store_makes_no_new_connection(connect, postgres_url, postgres_server):
+    head = write(store := connect(postgres_url))
+    with store.pin():
+        store.purge()
+        postgres_server.hang_up()
+        with pytest.raises(UnavailableError, match="may have lost writes"):
+            write(store)
+    assert store.head() == head
+
+
 def test_an_import_that_loses_its_connection_changes_nothing(
     connect, postgres_url, postgres_server
 ):

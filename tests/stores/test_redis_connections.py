@@ -160,7 +160,7 @@ def test_sentinel_with_a_failover(connect, start_redis, start_tls, client_tls, s
     sentinel = start(
         f"sentinel monitor main 127.0.0.1 {primary.port} 1",
         f"sentinel auth-pass main {SECRET}",
-        "sentinel down-after-milliseconds main 500",
+        "sentinel down-after-milliseconds main 600000",
         "sentinel failover-timeout main 2000",
         f"requirepass other-{SECRET}",
         sentinel=True,
@@ -177,6 +177,8 @@ def test_sentinel_with_a_failover(connect, start_redis, start_tls, client_tls, s
     wait_until(lambda: copy.head() == before[0], "replication")
     wait_until(lambda: sentinel.call("INFO")["master0"]["slaves"], "Sentinel to see the replica")
     primary.kill()
+    # Any sooner, and a moment's stall of the primary would start a failover.
+    sentinel.call("SENTINEL SET main down-after-milliseconds 500")
     assert wait_until(lambda: state(store), "the failover", ignoring=UnavailableError) == before
     assert write(store) == copy.head()
 

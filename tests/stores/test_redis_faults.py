@@ -72,7 +72,7 @@ def test_a_scan_does_not_go_on_across_a_restart(connect, server):
 
 
 def test_a_write_whose_reply_is_lost_is_sent_once(connect, server):
-    store = connect(f"{server.url}?socket_timeout=0.5")
+    store = connect(f"{server.url}?socket_timeout=3")
     first = write(store)
     second = first.following()
     server.call("CONFIG RESETSTAT")

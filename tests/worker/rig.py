@@ -36,7 +36,7 @@ class Rig:
 
     def __init__(self, config, store=None, stream="events:0"):
         self.config, self.store, self.stream = config, store or open_store(config), stream
-        self.now, self.timestamp = 1_000.0, None
+        self.now, self.timestamp, self.log = 1_000.0, None, ""
         self.records, self.cursor, self.published = [], 0, 0
         self.envelopes = defaultdict(lambda: Message(None))
         self.messages, self.reports, self.outages = defaultdict(list), [], []
@@ -105,6 +105,7 @@ class Rig:
                 end=offsets.stop,
                 keys=[self.envelopes[offset].key for offset in offsets],
                 headers=[self.envelopes[offset].headers for offset in offsets],
+                log=self.log,
                 learn_from=learned,
                 publish_from=self.published,
                 timestamps=self.timestamp and [self.timestamp] * len(values),

@@ -1,9 +1,12 @@
 import base64
 import json
+import time
 from contextlib import nullcontext
 from random import Random
+from threading import Event
 
 import pytest
+from msgspec.structs import replace
 
 from streamnb.errors import (
     ConfigError,
@@ -12,6 +15,8 @@ from streamnb.errors import (
     UnavailableError,
     UnsafeError,
 )
+from streamnb.ledger import scoring
+from streamnb.stores.protocol import ENTRIES, NO_EDIT
 from tests.model.kinds import KINDS, events_of, features_of, unlabelled
 from tests.worker.rig import FEATURES, Rig, close_to, configured, fresh_fit
 
@@ -99,6 +104,7 @@ def test_the_class_past_the_limit_is_rejected():
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.covering
 def test_workers_share_one_model_of_any_type_and_lazy_reads_agree(kind, store_url):
     random, features = Random(3), features_of(kind)
     first = Rig(configured(store_url, features))
@@ -159,6 +165,29 @@ def test_a_failed_write_is_undone_and_tried_again(store_url, error, written, fee
     probes = [{"text": "win soon", "size": 2, "colour": "red"}]
     assert [p["probabilities"] for p in rig.feed(*events[1:], *probes)] == fresh_fit(events, probes)
     assert rig.outcomes == {"learned": 3, "scored": 1}
+
+
+def test_scoring_goes_on_during_a_commit_and_ends_before_a_refused_one_is_undone(monkeypatch):
+    rig, steps, begun = Rig(configured()), [], Event()
+    commit, sync = rig.store.commit, rig.worker.replica.sync
+
+    def score(*arguments, score=scoring.score):
+        begun.set()
+        time.sleep(0.05)
+        steps.append("scored")
+        return score(*arguments)
+
+    def refuse(*_):
+        rig.store.commit = commit
+        assert begun.wait(60)
+        rig.worker.replica.sync = lambda *inputs: steps.append("synced") or sync(*inputs)
+        raise ConflictError("another worker was first")
+
+    rig.store.commit = refuse
+    monkeypatch.setattr(scoring, "score", score)
+    [answer] = rig.feed(HAM, SPAM, probe := {"text": "win"})
+    assert steps[:2] == ["scored", "synced"]
+    assert [answer["probabilities"]] == fresh_fit([HAM, SPAM], [probe])
 
 
 @pytest.mark.parametrize("lasting", [False, True])
@@ -258,3 +287,61 @@ def test_uncertain_events_and_an_audit_sample_go_to_review():
     other = Rig(rig.config, rig.store, "events:1")
     other.feed(*sure)
     assert [m["id"] for m in other.messages["reviews"]] == [m["id"] for m in audits]
+
+
+def test_a_worker_whose_writes_are_refused_waits_ever_longer(monkeypatch):
+    rig, waits = Rig(configured()), []
+    commit = rig.store.commit
+
+    def refuse(*arguments):
+        if len(waits) < 12:
+            raise ConflictError("another worker was first")
+        return commit(*arguments)
+
+    monkeypatch.setattr(rig.store, "commit", refuse)
+    monkeypatch.setattr("random.uniform", max)
+    monkeypatch.setattr("time.sleep", waits.append)
+    rig.feed(HAM, SPAM)
+    assert (waits[0], waits[-1], waits) == (0, 2, sorted(waits))
+    assert rig.counts() == {"ham": 1, "spam": 1}
+
+
+@pytest.mark.parametrize(
+    ("topic", "section", "seconds", "limit"),
+    [
+        ("events", {}, 0.01, 10_000),
+        ("events", {}, 0.25, 4_000),
+        ("events", {}, 3.0, 2_000),
+        ("events", {"batch_size": 2_000}, 0.01, 2_000),
+        ("", {}, 0.01, 2_000),
+    ],
+)
+def test_batches_of_a_topic_grow_while_they_are_quick(topic, section, seconds, limit):
+    rig, limits = Rig(configured(worker=section)), []
+    poll, process = rig.poll, rig.worker.process
+
+    def polled(most):
+        limits.append(most)
+        return (runs := poll(most)) and [replace(run, log=topic) for run in runs]
+
+    rig.poll, rig.worker.process = polled, lambda runs: process(runs)._replace(seconds=seconds)
+    assert len(rig.feed(*[{"text": "x"}] * 2_000)) == 2_000
+    assert limits == [2_000, limit]
+
+
+def test_no_position_passes_events_that_the_store_lost_just_before_the_commit(store_url):
+    rig = Rig(configured(store_url, feedback={}))
+    rig.feed(SPAM)
+    advance = rig.store.advance
+
+    def lose_the_arrivals(moves, edit=NO_EDIT, head=None):
+        if ENTRIES in edit.new:
+            rig.store.advance = advance
+        else:
+            advance(moves, edit, head)
+
+    rig.store.advance = lose_the_arrivals
+    assert len(rig.feed({"id": 1, "text": "win"}, HAM)) == 1
+    assert rig.store.advance is advance
+    rig.feed({"id": 1, "label": "spam"})
+    assert rig.counts() == {"ham": 1, "spam": 2}

@@ -22,6 +22,7 @@ export function drawItem({ id, tenant, at, audit, fields, guess }) {
     return [element("dt", {}, isolated(field.name)), element("dd", { dir: "auto" }, ...pieces)];
   });
   $("fields").replaceChildren(...rows);
+  $("no-fields").hidden = rows.length > 0;
   // An audit's history would give the model's guess away.
   $("about").replaceChildren(audit ? isolated(id) : eventLink({ id, tenant }), ` · ${when(at * 1000)}`);
   if (guess?.against) {

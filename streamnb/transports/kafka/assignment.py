@@ -13,6 +13,7 @@ from streamnb.transports.kafka.client import (
     Consumer,
     Log,
     Partition,
+    Reader,
     stream,
 )
 from streamnb.transports.kafka.cluster import current_commits, describe, partitions_of
@@ -28,6 +29,7 @@ class Assignment:
         self,
         admin: Admin,
         consumer: Consumer,
+        reader: Reader,
         store: PositionStore,
         from_latest: dict[str, list[str]],
     ) -> None:
@@ -35,7 +37,7 @@ class Assignment:
         self.cursors: dict[Partition, Cursor] = {}
         self.unplaced: set[Partition] = set()
         self.losses = 0
-        self._admin, self._consumer, self._store = admin, consumer, store
+        self._admin, self._consumer, self._reader, self._store = admin, consumer, reader, store
         self._from_latest = from_latest
         self._saved: dict[Partition, int] = {}
 
@@ -109,7 +111,7 @@ class Assignment:
             # Else a crash after the first batch is learned would leave no offset to publish from.
             self._consumer.commit(first_commits)
         for partition, cursor in cursors.items():
-            self._consumer.seek(partition, cursor.handled)
+            self._reader.seek(partition, cursor.handled)
             reached = partition in commits and is_own(commits[partition])
             self._adopt(partition, cursor, cursor.committed if reached else 0)
 

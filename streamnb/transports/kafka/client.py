@@ -1,8 +1,7 @@
 """What streamnb needs of a Kafka client library. Every call is bounded in time."""
 
 from base64 import urlsafe_b64encode
-from collections.abc import Collection, Sequence
-from hashlib import blake2b
+from collections.abc import Collection, Iterable
 from typing import NamedTuple, Protocol
 
 from streamnb.errors import KafkaUnavailableError, StreamnbError
@@ -68,11 +67,8 @@ class Admin(Protocol):
     def close(self) -> None: ...
 
 
-class Consumer(Protocol):
-    """A member of a consumer group. One that does not `subscribe` reads wherever it seeks."""
-
-    joined: bool = False
-    _confirmed: Commits | StreamnbError | None = None
+class Reader(Protocol):
+    """Where a worker's records come from."""
 
     def subscribe(self, topics: list[str], listener: Listener) -> None: ...
 
@@ -83,6 +79,13 @@ class Consumer(Protocol):
         """
 
     def seek(self, partition: Partition, offset: int) -> None: ...
+
+
+class Consumer(Reader, Protocol):
+    """A member of a consumer group. One that does not `subscribe` reads wherever it seeks."""
+
+    joined: bool = False
+    _confirmed: Commits | StreamnbError | None = None
 
     def unassign(self) -> None:
         """Stop reading the partitions that were sought outside the group."""
@@ -122,7 +125,7 @@ class Producer(Protocol):
 
     def begin(self) -> None: ...
 
-    def send(self, topic: str, messages: Sequence[Message]) -> None: ...
+    def send(self, topic: str, messages: Iterable[Message]) -> None: ...
 
     def flush(self) -> None:
         """Return once the broker has acknowledged every message, at whatever pace a quota sets."""
@@ -136,6 +139,9 @@ class Producer(Protocol):
 
 class Client(Protocol):
     """A Kafka library, from which admins, consumers and producers are made."""
+
+    description: str
+    """For the log: its name, and why the faster one was passed over, if it was."""
 
     def admin(self) -> Admin: ...
 
@@ -151,12 +157,6 @@ class Client(Protocol):
 
 def stream(partition: Partition) -> str:
     return f"{partition[0]}:{partition[1]}"
-
-
-def log_name(partition: Partition, identity: str) -> str:
-    """The first part of a record's `Origin`. No other topic of the same name has it."""
-    digest = blake2b(f"{stream(partition)}:{identity}".encode(), digest_size=6).digest()
-    return urlsafe_b64encode(digest).decode()
 
 
 def topic_identity(uuid: bytes) -> str:

@@ -1,39 +1,20 @@
-"""Connecting to a cluster, and checking its topics."""
+"""Checking a cluster's topics, and a group's offsets in them."""
 
 from collections.abc import Collection
 from contextlib import closing
 from functools import partial
 
-from streamnb.config import Config, KafkaSection
-from streamnb.errors import ConfigError, KafkaUnavailableError, StreamnbError
+from streamnb.config import Config
+from streamnb.errors import KafkaUnavailableError, StreamnbError
 from streamnb.limits import EVENT_BYTES
-from streamnb.transports.kafka.client import Admin, Client, Commits, Consumer, Partition, Topic
+from streamnb.transports.kafka.client import Admin, Commits, Consumer, Partition, Topic
 from streamnb.transports.kafka.cursors import is_stale
-from streamnb.transports.kafka.oauth import Tokens
-from streamnb.transports.kafka.settings import check_security, further_settings
+from streamnb.transports.kafka.libraries import open_client
 from streamnb.transports.kafka.waiting import retried
 
 _ROOM = {"max.message.bytes": str(2 * EVENT_BYTES)}
 """Kafka's default leaves no room for a key and headers beside the largest event."""
 _COORDINATOR_SECONDS = 30.0
-
-
-def open_client(section: KafkaSection) -> Client:
-    settings = further_settings(section)
-    check_security(section)
-    tokens = Tokens(section) if section.sasl_mechanism == "OAUTHBEARER" else None
-    if section.client == "kafka-python":
-        from streamnb.transports.kafka.kafka_python import PythonClient
-
-        return PythonClient(section, settings, tokens)
-    try:
-        from streamnb.transports.kafka.confluent import ConfluentClient
-    except ModuleNotFoundError:
-        raise ConfigError(
-            'kafka.client: "confluent" is not installed; it comes with streamnb[fast], '
-            "or with `pip install confluent-kafka`"
-        ) from None
-    return ConfluentClient(section, settings, tokens)
 
 
 def require_topics(admin: Admin, names: Collection[str], *, create: bool) -> None:

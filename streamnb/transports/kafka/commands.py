@@ -5,8 +5,10 @@ from contextlib import closing
 
 from streamnb.config import Config
 from streamnb.errors import KafkaUnavailableError, StreamnbError
-from streamnb.transports.kafka.client import Client, Log, Partition, Topic, log_name
-from streamnb.transports.kafka.cluster import log_topics, open_client, partitions_of
+from streamnb.positions import log_name
+from streamnb.transports.kafka.client import Client, Log, Partition, Topic, stream
+from streamnb.transports.kafka.cluster import log_topics, partitions_of
+from streamnb.transports.kafka.libraries import open_client
 from streamnb.transports.kafka.waiting import DELIVERY_SECONDS, retried
 
 
@@ -52,7 +54,7 @@ class CommandsTopic:
             logs = admin.logs(partitions_of(topics), stable=False)
             self._logs = admin.logs([one for one in logs if one[0] == kafka.commands_topic])
         self.ends = {
-            log_name(one, topics[one[0]].identity): logs[one].end
+            log_name(stream(one), topics[one[0]].identity): logs[one].end
             for one in logs.keys() - self._logs
         }
         """Where the partitions of the inputs and of the journal end."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
-from streamnb.transports.kafka.client import Commits, Consumer, Listener, Partition
+from streamnb.transports.kafka.client import Consumer, Listener, Partition
 from streamnb.transports.protocol import Run
 
 
-class WithJournal(Consumer):
+class WithJournal:
     """A member of the group that reads the whole journal while it holds one given input partition.
 
     The journal is left out of the subscription, so that the group can go on sharing out the input
@@ -20,10 +20,6 @@ class WithJournal(Consumer):
         self._member, self._reader, self._anchor, self._journal = member, reader, anchor, journal
         self._listener: Listener
         self._is_reading = False
-
-    @property
-    def joined(self) -> bool:  # type: ignore[override]
-        return self._member.joined
 
     def subscribe(self, topics: list[str], listener: Listener) -> None:
         self._listener = listener
@@ -46,31 +42,9 @@ class WithJournal(Consumer):
     def lost(self, partitions: Collection[Partition]) -> None:
         self._listener.lost(self._leaving(partitions))
 
-    def committed(self, partitions: Collection[Partition]) -> Commits:
-        return self._member.committed(partitions)
-
-    def commit(self, commits: Commits) -> None:
-        self._member.commit(commits)
-
-    def commit_soon(self, commits: Commits) -> None:
-        self._member.commit_soon(commits)
-
-    def confirmed(self) -> Commits:
-        return self._member.confirmed()
-
-    def membership(self) -> object:
-        return self._member.membership()
-
-    def unassign(self) -> None:
-        self._is_reading = False
-        self._reader.unassign()
-
-    def close(self) -> None:
-        self._member.close()
-        self._reader.close()
-
     def _leaving(self, partitions: Collection[Partition]) -> Collection[Partition]:
         if self._anchor not in partitions:
             return partitions
-        self.unassign()
+        self._is_reading = False
+        self._reader.unassign()
         return [*partitions, *self._journal]

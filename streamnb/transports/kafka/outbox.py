@@ -2,6 +2,8 @@
 
 import time
 from collections import deque
+from collections.abc import Iterable
+from itertools import starmap
 from uuid import uuid4
 
 from streamnb.errors import StreamnbError
@@ -62,12 +64,11 @@ class Outbox:
             return
         nothing = [None] * len(values)
         keys, headers = keys or nothing, headers or nothing
-        size = sum(map(len, values)) + sum(map(len, filter(None, keys)))
-        size += sum(map(_header_bytes, filter(None, headers)))
-        self._unsent += size + MESSAGE_OVERHEAD * len(values)
-        messages = list(zip(values, keys, headers, strict=True))
-        if size > _MESSAGE_BYTES:
-            messages = [_what_fits(*message) for message in messages]
+        beside = sum(map(len, filter(None, keys))) + sum(map(_header_bytes, filter(None, headers)))
+        self._unsent += sum(map(len, values)) + beside + MESSAGE_OVERHEAD * len(values)
+        messages: Iterable[Message] = zip(values, keys, headers, strict=True)
+        if max(map(len, values)) + beside > _MESSAGE_BYTES:
+            messages = starmap(_what_fits, messages)
         try:
             self._ready().send(topic, messages)
         except StreamnbError as error:

@@ -9,13 +9,8 @@ from contextlib import closing
 from streamnb.config import Config
 from streamnb.errors import ConfigError, StreamnbError
 from streamnb.transports.kafka.client import Commit, stream
-from streamnb.transports.kafka.cluster import (
-    current_commits,
-    describe,
-    log_topics,
-    open_client,
-    partitions_of,
-)
+from streamnb.transports.kafka.cluster import current_commits, describe, log_topics, partitions_of
+from streamnb.transports.kafka.libraries import open_client
 
 
 def promote(old: Config, new: Config, *, dry_run: bool) -> list[str]:

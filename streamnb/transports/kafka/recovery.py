@@ -6,15 +6,10 @@ from streamnb.config import Config
 from streamnb.errors import StreamnbError
 from streamnb.positions import Move, Position, PositionStore
 from streamnb.transports.kafka.client import Commit, Log, Topic, differ, stream
-from streamnb.transports.kafka.cluster import (
-    describe,
-    log_topics,
-    open_client,
-    partitions_of,
-    require_topics,
-)
+from streamnb.transports.kafka.cluster import describe, log_topics, partitions_of, require_topics
 from streamnb.transports.kafka.cursors import commit_at, is_stale
 from streamnb.transports.kafka.failures import RebalancedError
+from streamnb.transports.kafka.libraries import open_client
 
 
 def recover(

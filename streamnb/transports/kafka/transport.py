@@ -8,22 +8,17 @@ from functools import partial
 
 from streamnb.config import Config
 from streamnb.errors import StreamnbError, UnavailableError
-from streamnb.positions import Move, Moves, Position, PositionStore
+from streamnb.positions import Move, Moves, Position, PositionStore, log_name
 from streamnb.transports.kafka.assignment import Assignment
 from streamnb.transports.kafka.checkpoints import Checkpoints
-from streamnb.transports.kafka.client import NO_IDENTITY, Topic, log_name, stream
-from streamnb.transports.kafka.cluster import (
-    describe,
-    log_topics,
-    open_client,
-    partitions_of,
-    require_topics,
-)
+from streamnb.transports.kafka.client import NO_IDENTITY, Reader, Topic, stream
+from streamnb.transports.kafka.cluster import describe, log_topics, partitions_of, require_topics
 from streamnb.transports.kafka.commands import CommandsReader
 from streamnb.transports.kafka.cursors import Cursor, check_identity
 from streamnb.transports.kafka.drain import Drain
 from streamnb.transports.kafka.failures import OutOfRangeError, RebalancedError
 from streamnb.transports.kafka.journal import WithJournal
+from streamnb.transports.kafka.libraries import open_client
 from streamnb.transports.kafka.order import ArrivalOrder, TimeOrder
 from streamnb.transports.kafka.outbox import Outbox
 from streamnb.transports.kafka.waiting import IDLE_SECONDS
@@ -61,7 +56,7 @@ class KafkaTransport(Source, Sink):
         self._config, kafka = config, config.kafka
         self._inputs, self._outputs = config.input_topics, config.output_topics
 
-        client = open_client(kafka)
+        self._client = client = open_client(kafka)
         with ExitStack() as stack:
             self._admin = admin = client.admin()
             stack.callback(admin.close)
@@ -72,12 +67,12 @@ class KafkaTransport(Source, Sink):
             if own := self._commands.partitions:
                 self._commands.catch_up(admin.logs(own))
             self._journal = {name: logs[name] for name in logs.keys() & {kafka.journal_topic}}
-            consumer = client.consumer(config.group_id, len(self._inputs) > 1)
-            stack.callback(lambda: consumer.close())
+            self._consumer = consumer = client.consumer(config.group_id, len(self._inputs) > 1)
+            stack.callback(consumer.close)
+            self._reader: Reader = consumer
             if journal := partitions_of(self._journal):
-                reader = client.consumer(config.group_id)
-                consumer = WithJournal(consumer, reader, (min(self._inputs), 0), journal)
-            self._consumer = consumer
+                stack.callback((beside := client.consumer(config.group_id)).close)
+                self._reader = WithJournal(consumer, beside, (min(self._inputs), 0), journal)
             transactional = kafka.delivery == "exactly_once"
             self._outbox = Outbox(client, config.group_id, transactional=transactional)
             self._outbox.open()
@@ -91,7 +86,7 @@ class KafkaTransport(Source, Sink):
         latest = {name: [name] for name in self._inputs} if kafka.start == "latest" else {}
         for name in latest.keys() & {min(self._inputs)}:
             latest[name] += self._journal
-        self._held = Assignment(admin, consumer, positions, latest)
+        self._held = Assignment(admin, consumer, self._reader, positions, latest)
         self._checkpoints = Checkpoints(self._held, self._outbox, consumer)
         self._drain = Drain(self._held, self._checkpoints, consumer, positions) if drain else None
         self._order = TimeOrder(lambda: pace(self.status()), new_clock) if pace else ArrivalOrder()
@@ -99,12 +94,16 @@ class KafkaTransport(Source, Sink):
         self._topics: dict[str, Topic] = {}
         self._check_at = 0.0
         self._last_read_at: dict[str, float] = {}
+        self._is_behind = False
+        """Then a checkpoint comes after the next read, so the broker has that time to answer."""
 
     def poll(self, limit: int) -> list[Run] | None:
         watch = self._watch or self._join()
         self._check_identities(watch.topics)
         self._outbox.open()
-        self._checkpoints.take_if_due()
+        is_behind, self._is_behind = self._is_behind, False
+        if not is_behind:
+            self._checkpoints.take_if_due()
         if time.monotonic() >= self._check_at:
             self._check_cursors(watch)
         if self._held.unplaced:
@@ -119,7 +118,12 @@ class KafkaTransport(Source, Sink):
         limit = self._outbox.quota.records(limit)
         if self._order.wants_more(self._held.cursors.values()):
             self._read(max(limit, self._order.least_read))
+        if is_behind:
+            self._checkpoints.take_if_due()
         runs = self._order.offer(self._held.cursors.values(), limit)
+        # An open transaction holds readers up, so it is not left for later.
+        is_full = sum(len(run.values) for run in runs) >= limit
+        self._is_behind = is_full and not self._outbox.transactional
         if not runs and (error := watch.error):
             raise type(error)(*error.args)
         return runs
@@ -137,7 +141,8 @@ class KafkaTransport(Source, Sink):
             if run.place in moves:
                 cursor.learned = moves[run.place].new
             cursor.pass_over(run)
-        self._checkpoints.take_if_due()
+        if not self._is_behind:
+            self._checkpoints.take_if_due()
 
     def retry(self, runs: list[Run]) -> None:
         self._check_at = 0.0  # The records wait in their cursors until they are done.
@@ -218,7 +223,8 @@ class KafkaTransport(Source, Sink):
         self._topics = inputs | self._journal
         if self._drain:
             self._drain.aim_at(self._admin.logs(partitions_of(self._topics)))
-        self._consumer.subscribe(self._inputs, self._checkpoints)
+        logger.info("the Kafka client is %s", self._client.description)
+        self._reader.subscribe(self._inputs, self._checkpoints)
         self._watch = Watch(self._admin, inputs, partial(log_topics, self._admin, self._config))
         self._watch.partitions = self._commands.partitions
         self._resources.callback(self._watch.stop)
@@ -244,7 +250,7 @@ class KafkaTransport(Source, Sink):
 
     def _read(self, limit: int) -> None:
         try:
-            runs = self._consumer.read(limit)
+            runs = self._reader.read(limit)
             self._check_origin({topic for topic, _ in runs})
         except StreamnbError as error:
             self._held.place_again(self._held.cursors.keys())
@@ -254,7 +260,7 @@ class KafkaTransport(Source, Sink):
             for partition in runs.keys() & self._held.cursors.keys() - self._held.unplaced:
                 cursor = self._held.cursors[partition]
                 if runs[partition].end > cursor.read_to:
-                    runs[partition].log = log_name(partition, cursor.learned.identity)
+                    runs[partition].log = log_name(stream(partition), cursor.learned.identity)
                     self._take(cursor, runs[partition])
                 elif runs[partition].end < cursor.read_to:  # The client has jumped back.
                     self._held.place_again([partition])

@@ -1,8 +1,10 @@
 """Time limits for the calls of Kafka's clients, many of which have none."""
 
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from threading import Thread
 from typing import TypeVar
 
@@ -33,10 +35,11 @@ def wait_for_delivery(unsent: Callable[[float], int], throttle: Callable[[], flo
 
     `unsent` waits up to so many seconds for all of them, and tells how many are left.
     """
-    before, deadline = None, 0.0
+    fewest, deadline = math.inf, 0.0
     while left := unsent(IDLE_SECONDS):
-        if left != before or throttle():
-            before, deadline = left, time.monotonic() + DELIVERY_SECONDS
+        # librdkafka counts its own events too, so a number that only wavers is no progress.
+        if left < fewest or throttle():
+            fewest, deadline = min(left, fewest), time.monotonic() + DELIVERY_SECONDS
         elif time.monotonic() > deadline:
             return False
     return True
@@ -58,3 +61,9 @@ def within(seconds: float, work: Callable[[], T]) -> T:
         return future.result(seconds)
     except TimeoutError:
         raise KafkaUnavailableError(f"Kafka did not answer within {seconds:g} s") from None
+
+
+def close_soon(close: Callable[[], object]) -> None:
+    """Close a client, or leave it to its thread: either library may wait for a broker for ever."""
+    with suppress(KafkaUnavailableError):
+        within(CLOSE_SECONDS, close)

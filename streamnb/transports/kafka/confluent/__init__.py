@@ -31,10 +31,13 @@ _SILENT.disabled = True
 class ConfluentClient:
     """Makes confluent-kafka's clients from the config."""
 
+    description = "confluent"
+
     def __init__(
         self, section: KafkaSection, settings: dict[str, str], tokens: Tokens | None
     ) -> None:
         self._servers = section.bootstrap_servers
+        self._is_transactional = section.delivery == "exactly_once"
         self._given, self._tokens = list(settings), tokens
         security = {
             "security.protocol": section.security_protocol,
@@ -62,6 +65,13 @@ class ConfluentClient:
         if tokens:
             extensions = section.sasl_extensions
             self._options["oauth_cb"] = lambda _: (*tokens.current(), "streamnb", extensions)
+
+    def check_options(self) -> None:
+        """librdkafka judges its options only as it makes a client, so make some with no broker."""
+        nowhere = {"bootstrap.servers": ""}
+        self._make(confluent_kafka.Consumer, nowhere | {"group.id": "streamnb"}).close()
+        nowhere |= {"transactional.id": "streamnb"} if self._is_transactional else {}
+        self._make(confluent_kafka.Producer, nowhere | {"enable.idempotence": True})
 
     def admin(self) -> ConfluentAdmin:
         complaints = Complaints(self._servers)
@@ -97,10 +107,12 @@ class ConfluentClient:
         }
         if transactional_id:
             own["transactional.id"] = transactional_id
-        producer = self._make(confluent_kafka.Producer, own)
-        return ConfluentProducer(
-            producer, reports, self._shrink, transactional=bool(transactional_id)
+        producer = ConfluentProducer(
+            self._make(confluent_kafka.Producer, own), reports, self._shrink
         )
+        if transactional_id:
+            producer.start_transactions()
+        return producer
 
     def _shrink(self, largest_message: int) -> bool:
         """A topic's limit is on a batch, which librdkafka does not split when it is refused."""

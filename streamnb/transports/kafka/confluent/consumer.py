@@ -13,7 +13,7 @@ from streamnb.errors import UnavailableError
 from streamnb.transports.kafka.client import Commit, Commits, Consumer, Listener, Partition, stream
 from streamnb.transports.kafka.confluent.failures import translate, translated
 from streamnb.transports.kafka.failures import OutOfRangeError, RebalancedError
-from streamnb.transports.kafka.waiting import CLOSE_SECONDS, IDLE_SECONDS, REQUEST_SECONDS, within
+from streamnb.transports.kafka.waiting import IDLE_SECONDS, REQUEST_SECONDS, close_soon
 from streamnb.transports.protocol import Run
 
 _READING = "read the input topics"
@@ -29,10 +29,15 @@ class ConfluentConsumer(Consumer):
         self._consumer = make({"on_commit": self._answered})
         self._topics: list[str] = []
         self._callbacks: dict[str, Any] = {}
-        self._has_resubscribed = False
+        self._has_resubscribed = self._is_closing = False
         self._sought: set[Partition] = set()
 
     def subscribe(self, topics: list[str], listener: Listener) -> None:
+        def tell(method: Callable[[list[Partition]], None], partitions: list[Any]) -> None:
+            # Closing is done on another thread, which must not use the worker's other clients.
+            if not self._is_closing:
+                method([(partition.topic, partition.partition) for partition in partitions])
+
         def assigned(consumer: Any, partitions: list[Any]) -> None:
             # The client may look this up after the seek, and jump there. So it must not be the
             # end, which would skip records.
@@ -40,14 +45,14 @@ class ConfluentConsumer(Consumer):
                 partition.offset = OFFSET_BEGINNING
             (consumer.assign if self._eager else consumer.incremental_assign)(partitions)
             self.joined = True
-            listener.assigned(_keys(partitions))
+            tell(listener.assigned, partitions)
 
         def lost(_: Any, partitions: list[Any]) -> None:
             self.joined = False
-            listener.lost(_keys(partitions))
+            tell(listener.lost, partitions)
 
         def revoked(_: Any, partitions: list[Any]) -> None:
-            listener.revoked(_keys(partitions))
+            tell(listener.revoked, partitions)
             self.joined &= not self._eager
 
         self._topics = topics
@@ -125,9 +130,9 @@ class ConfluentConsumer(Consumer):
         return metadata
 
     def close(self) -> None:
-        self.joined = False
+        self.joined, self._is_closing = False, True
         with suppress(UnavailableError), translated(f"leave {self._group}"):
-            within(CLOSE_SECONDS, self._leave)
+            close_soon(self._leave)
 
     def _leave(self) -> None:
         """librdkafka aborts the process if a new subscription is still waiting when it closes.
@@ -177,10 +182,6 @@ def _commits(partitions: list[Any]) -> Commits:
         for one in partitions
         if one.offset >= 0
     }
-
-
-def _keys(partitions: list[Any]) -> list[Partition]:
-    return [(partition.topic, partition.partition) for partition in partitions]
 
 
 def _headers(messages: list[Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The default client, kafka-python."""
+"""The client that is always installed, kafka-python."""
 
 from typing import Any
 
@@ -30,6 +30,8 @@ _TYPES |= dict.fromkeys(("client_id", "compression_type", "group_instance_id", "
 
 class PythonClient:
     """Makes kafka-python's clients from the config."""
+
+    description = "kafka-python"
 
     def __init__(
         self, section: KafkaSection, settings: dict[str, str], tokens: Tokens | None

@@ -13,7 +13,7 @@ from streamnb.errors import KafkaUnavailableError
 from streamnb.transports.kafka.client import Log, Partition, Topic, topic_identity
 from streamnb.transports.kafka.failures import UNKNOWN_TOPIC
 from streamnb.transports.kafka.kafka_python.failures import translate, translated
-from streamnb.transports.kafka.waiting import CLOSE_SECONDS, REQUEST_SECONDS, T, retried, within
+from streamnb.transports.kafka.waiting import REQUEST_SECONDS, T, close_soon, retried, within
 
 
 class PythonAdmin:
@@ -64,8 +64,7 @@ class PythonAdmin:
 
     def close(self) -> None:
         self._closed = True
-        with suppress(KafkaUnavailableError):
-            within(CLOSE_SECONDS, self._admin.close)
+        close_soon(self._admin.close)
 
     def _ask(self, doing: str, request: Callable[[], T]) -> T:
         """The admin client neither retries nor keeps to a time limit."""

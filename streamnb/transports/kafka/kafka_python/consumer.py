@@ -8,6 +8,7 @@ which leans on the inside of the 3.0 series.
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from operator import attrgetter
 from threading import Event
 from typing import Any
@@ -49,7 +50,7 @@ class PythonConsumer(Consumer):
         self._consumer.subscribe(topics)
         # A leader that has not yet heard of the topics would assign nothing.
         with suppress(UnavailableError), translated(f"join {self._group}"):
-            within(REQUEST_SECONDS, self._refresh_metadata)
+            within(REQUEST_SECONDS, partial(self._await_metadata, topics))
 
     def read(self, limit: int, *, wait: bool = True) -> dict[Partition, Run]:
         if self._join is not None or (self._is_member and self._coordinator.need_rejoin()):
@@ -135,9 +136,11 @@ class PythonConsumer(Consumer):
         with suppress(UnavailableError), translated(f"leave {self._group}"):
             within(CLOSE_SECONDS, close)
 
-    def _refresh_metadata(self) -> None:
-        manager = self._consumer._manager
-        manager.run(manager.wait_for, manager.cluster.request_update(), REQUEST_SECONDS * 1000)
+    def _await_metadata(self, topics: list[str]) -> None:
+        """The first answer may be to a request that was sent before the subscription."""
+        manager, deadline = self._consumer._manager, time.monotonic() + REQUEST_SECONDS
+        while set(topics) - manager.cluster.topics() and time.monotonic() < deadline:
+            manager.run(manager.wait_for, manager.cluster.request_update(), REQUEST_SECONDS * 1000)
 
     def _rebalance(self) -> None:
         """Join on the I/O thread with no time limit, and tell the listener once that has ended."""

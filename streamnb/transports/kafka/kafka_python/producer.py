@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from random import randrange
 from typing import Any
@@ -44,9 +44,9 @@ class PythonProducer:
         with translated("begin a transaction"):
             self._producer.begin_transaction()
 
-    def send(self, topic: str, messages: Sequence[Message]) -> None:
+    def send(self, topic: str, messages: Iterable[Message]) -> None:
         """Fills the client's batches directly, since its `send` looks up the topic each time."""
-        producer = self._producer
+        producer, messages = self._producer, list(messages)
         with translated(f"write to topic {topic}"):
             count = len(producer.partitions_for(topic))
             if not count:

@@ -1,53 +1,75 @@
-"""`streamnb evaluate`: how well a config does on labelled events."""
+"""`init` and `evaluate`: a config for a file of labelled events, and how well it does on them."""
 
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import typer
-
-from streamnb.cli.options import ConfigFile, JsonOption, reads_config
-from streamnb.cli.printing import counted, print_json, print_lines, say, table
-from streamnb.cli.reading import progress_bar, reads_files
+from streamnb.cli.options import AsJson, LabelledEvents, Setup, option, switch
+from streamnb.cli.printing import print_result, progress_bar, say, table
 from streamnb.config import Config
-from streamnb.errors import ConfigError
+from streamnb.errors import ConfigError, counted, quote
 from streamnb.evaluation import Dataset, Evaluation, cross_validate, hold_out, prequential
 from streamnb.evaluation.backtest import backtest
 from streamnb.evaluation.comparison import compare
 from streamnb.evaluation.figures import amount, percent
 from streamnb.evaluation.verdict import verdict
+from streamnb.inference import propose, render
 from streamnb.transports.files import ReadOptions, output
+from streamnb.transports.files.output import atomic_write, refuse_overwrite
 
 _MATRIX_CLASSES, _ROWS, _TITLE = 6, 10, b"streamnb evaluate</title>"
 
 
-def _option(metavar: str, text: str, least: int | None = None) -> Any:
-    return typer.Option(metavar=metavar, help=text, min=least, show_default=False)
-
-
-@reads_files
-@reads_config
-def command(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Labelled events; - for stdin.")],
+def init(
+    file: LabelledEvents,
     reading: ReadOptions,
-    config_file: ConfigFile,
-    batch: Annotated[int | None, _option("N", "Learn N at a time (default: 4% so far).", 1)] = None,
-    delay: Annotated[int, _option("N", "Labels come N events late.", 0)] = 0,
-    folds: Annotated[int | None, _option("K", "Cross-validate instead.", 2)] = None,
-    test: Annotated[Path | None, _option("FILE", "Learn all, then predict this file.")] = None,
-    closed_loop: Annotated[
-        bool, typer.Option("--backtest", help="Let labels depend on decisions.")
-    ] = False,
-    against: Annotated[Path | None, _option("OTHER.toml", "Compare with this config.")] = None,
-    as_json: JsonOption = False,
-    report: Annotated[Path | None, _option("PAGE.html", "Also write charts to a page.")] = None,
+    label: Annotated[
+        str | None, option("FIELD", "The field that holds the class, if it is not `label`.")
+    ] = None,
+) -> None:
+    if reading.topic:
+        raise ConfigError("--as needs a config, and `init` reads none")
+    refuse_overwrite("-", [file])
+    with progress_bar() as progress:
+        proposal = propose(file, label, reading, progress)
+    with atomic_write("-") as stdout:
+        stdout.write(render(proposal).encode())
+
+    identity = f"the id is {quote(proposal.id)}" if proposal.id else "no id"
+    say(
+        f"{proposal.records:,} records, {len(proposal.classes):,} classes, "
+        f"{len(proposal.features):,} feature(s); {identity}."
+    )
+    for check in proposal.checks:
+        say(f"Check ({check.kind}): {check.message}")
+    for column in (column for column in proposal.left_out if not column.leaks):
+        say(f"Left out {quote(column.name)}: {column.why}.")
+    for warning in proposal.warnings:
+        say(f"Warning: {warning}.")
+    if proposal.flags:
+        say(f"Give `evaluate` and `run` the same flags for this file: {proposal.flags}")
+
+
+def evaluate(
+    file: LabelledEvents,
+    reading: ReadOptions,
+    setup: Setup,
+    batch: Annotated[
+        int | None, option("N", "Learn N at a time (default: 4% so far).", min=1)
+    ] = None,
+    delay: Annotated[int, option("N", "Labels come N events late.", min=0, show_default=False)] = 0,
+    folds: Annotated[int | None, option("K", "Cross-validate instead.", min=2)] = None,
+    test: Annotated[Path | None, option("FILE", "Learn all, then predict this file.")] = None,
+    closed_loop: Annotated[bool, switch("--backtest", "Let labels depend on decisions.")] = False,
+    against: Annotated[Path | None, option("OTHER.toml", "Compare with this config.")] = None,
+    as_json: AsJson = False,
+    report: Annotated[Path | None, option("PAGE.html", "Also write charts to a page.")] = None,
 ) -> None:
     _check_choices(file, test, against, sum(map(bool, (batch or delay, folds, test, closed_loop))))
-    url = config_file.store_url
-    other = ConfigFile(against, url).load().for_files(reading.topic) if against else None
-    config = config_file.load().for_files(reading.topic)
-    inputs = [file, test, against, config_file.path, *config.store_files]
+    other = Setup(against, setup.store_url).config.for_files(reading.topic) if against else None
+    config = setup.config.for_files(reading.topic)
+    inputs = [file, test, against, *setup.files]
     for written in (report, "-"):
         output.refuse_overwrite(written, inputs)
     if report:
@@ -71,18 +93,16 @@ def command(
     scores, judged = evaluation.scores, verdict(evaluation)
     scores.verdict, scores.next_step = f"{judged.headline} {judged.reason}", judged.next_step
 
-    if as_json:
-        print_json([scores], indent=2)
-    else:
-        print_lines([*_overall(evaluation), "", *_by_class(evaluation), ""])
-        print_lines([*textwrap.wrap(scores.verdict, 100), f"Next: {scores.next_step}"])
+    lines = [*_overall(evaluation), "", *_by_class(evaluation), ""]
+    lines += [*textwrap.wrap(scores.verdict, 100), f"Next: {scores.next_step}"]
+    print_result(scores, lines, as_json=as_json)
     for note in scores.notes:
         say(note)
     if report:
         from streamnb.evaluation.report import render
 
         with output.atomic_write(report) as page:
-            page.write(render(evaluation, str(config_file.path)).encode())
+            page.write(render(evaluation, str(setup.path)).encode())
         say(f"The report is in {report}.")
 
 
@@ -98,28 +118,11 @@ def _check_choices(file: Path, test: Path | None, against: Path | None, ways: in
 
 
 def _overall(evaluation: Evaluation) -> Iterator[str]:
-    scores = evaluation.scores
-    constant, repeat = scores.baselines.best_constant, scores.baselines.repeat_last_label
-    rows: list[tuple[str, float | None, float | None]] = [
-        ("the model", scores.accuracy, scores.mean_loss),
-        ("  as it expected", scores.expected_accuracy, scores.expected_loss),
-    ]
-    if other := scores.against:
-        rows.append((other.config, other.accuracy, other.mean_loss))
-    rows += [(name, rival.accuracy, rival.mean_loss) for name, rival in scores.rivals.items()]
-    if evaluation.has_costs:  # The best action need not be the commonest class, or a class at all.
-        rows += [
-            ("  acting on the most probable class", None, scores.most_probable_loss),
-            (f"always deciding {constant.action}", None, constant.mean_loss),
-            ("always predicting the commonest class", constant.accuracy, None),
-        ]
-    else:
-        rows.append((f"always predicting {constant.action}", constant.accuracy, constant.mean_loss))
-    rows.append(("repeating the last label", repeat.accuracy, repeat.mean_loss))
+    scores, other = evaluation.scores, evaluation.scores.against
     yield f"{counted(scores.events, 'event')} of {evaluation.files[-1].name}: {evaluation.method}"
     yield ""
-    cells = ((name, percent(accuracy), amount(loss)) for name, accuracy, loss in rows)
-    yield from table([("", "accuracy", "mean loss"), *cells], "<>>")
+    rows = ((name, percent(share), amount(loss)) for name, share, loss in evaluation.standings())
+    yield from table([("", "accuracy", "mean loss"), *rows], "<>>")
     yield ""
     yield f"Log loss {amount(scores.log_loss)}, calibration error {scores.calibration_error:.4f}."
     if scores.auc is not None:
@@ -133,11 +136,7 @@ def _overall(evaluation: Evaluation) -> Iterator[str]:
         shares = (f"{action} {n / scores.events:.1%}" for action, n in scores.decisions.items())
         yield f"Decisions: {', '.join(shares)}."
     for question, answer in scores.backtest.answers().items() if scores.backtest else ():
-        yield from (
-            "",
-            question,
-            *textwrap.wrap(answer, 100, initial_indent="  ", subsequent_indent="  "),
-        )
+        yield from ("", question, *(f"  {line}" for line in textwrap.wrap(answer, 98)))
     if worst := scores.worst_tenants:
         head = "tenants that fare worst", "events", "accuracy", "mean loss"
         own = ((t.tenant, f"{t.events:,}", percent(t.accuracy), amount(t.mean_loss)) for t in worst)

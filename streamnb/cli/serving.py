@@ -1,36 +1,52 @@
-"""`streamnb demo`: the worker on a generated stream, or that stream alone."""
+"""`serve` and `demo`: the model over HTTP, and on a generated stream."""
 
 import secrets
 import sys
+from importlib.util import find_spec
 from typing import Annotated
 
-import typer
 from rich.console import Console
 
+from streamnb.cli.options import Setup, option, switch
 from streamnb.cli.printing import say
-from streamnb.cli.serve import PortOption, require_extra
 from streamnb.demo.show import show
 from streamnb.demo.stream import paced, records
 from streamnb.errors import ConfigError
 
+_Port = Annotated[int | None, option("N", "Listen here (default: 8080).", min=1, max=65_535)]
 _RATE = "Events a second, labels too; 0: no limit. Default: 1,100; with --serve, 10."
 _EVENTS = "Stop after this many; 0: never. Default: 13,800; with --emit or --serve, 0."
-_EMIT = typer.Option("--emit", help="Only print the stream, for `streamnb send -`.")
-_SERVE = typer.Option("--serve", help="Keep it running, with the review page to open.")
 
 
-def command(
-    emit: Annotated[bool, _EMIT] = False,
-    serve: Annotated[bool, _SERVE] = False,
-    port: PortOption = None,
-    rate: Annotated[int | None, typer.Option(min=0, metavar="N", help=_RATE)] = None,
-    events: Annotated[int | None, typer.Option(min=0, max=2**50, metavar="N", help=_EVENTS)] = None,
+def serve(setup: Setup, port: _Port = None) -> None:
+    config = setup.config
+    _require_extra()
+    from streamnb.server import running
+
+    running.serve(config, port)
+
+
+def _require_extra() -> None:
+    if not (find_spec("starlette") and find_spec("uvicorn")):
+        raise ConfigError("the server needs an extra: pip install 'streamnb[serve]'")
+
+
+def demo(
+    emit: Annotated[
+        bool, switch("--emit", "Only print the stream, for `streamnb send -`.")
+    ] = False,
+    serve: Annotated[
+        bool, switch("--serve", "Keep it running, with the review page to open.")
+    ] = False,
+    port: _Port = None,
+    rate: Annotated[int | None, option("N", _RATE, min=0)] = None,
+    events: Annotated[int | None, option("N", _EVENTS, min=0, max=2**50)] = None,
 ) -> None:
     if (emit and serve) or (port and not serve):
         raise ConfigError("--port goes with --serve, and --serve does not go with --emit")
     rate = (10 if serve else 1_100) if rate is None else rate
     if serve:
-        require_extra()
+        _require_extra()
         from streamnb.demo.served import serve_demo
 
         serve_demo(rate, events or None, port)

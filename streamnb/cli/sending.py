@@ -1,18 +1,14 @@
 """`streamnb send`: a file's events to the input topic."""
 
 from contextlib import closing
-from pathlib import Path
-from typing import Annotated
 
-import typer
 from msgspec.json import encode
 
 from streamnb import limits
-from streamnb.cli.options import ConfigFile, reads_config
-from streamnb.cli.printing import counted, say
-from streamnb.cli.reading import progress_bar, reads_files
+from streamnb.cli.options import Events, Setup
+from streamnb.cli.printing import progress_bar, say
 from streamnb.config import EventsSection
-from streamnb.errors import ConfigError, StreamnbError
+from streamnb.errors import ConfigError, StreamnbError, counted
 from streamnb.events.codec import Codec
 from streamnb.events.records import Records
 from streamnb.events.shape import shape
@@ -22,17 +18,11 @@ from streamnb.transports.kafka import KafkaSender
 from streamnb.transports.protocol import Run
 
 
-@reads_files
-@reads_config
-def command(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Events; - for stdin.")],
-    reading: ReadOptions,
-    config_file: ConfigFile,
-) -> None:
-    given = config_file.load()
+def send(file: Events, reading: ReadOptions, setup: Setup) -> None:
+    given = setup.config
     topic = reading.topic or given.input_topics[0]
-    config, shape = given.for_files(topic), given.shapes.get(topic, given.events)
-    if shape.format != "json" or shape.id.startswith("$header."):
+    config, wanted = given.for_files(topic), given.shapes.get(topic, given.events)
+    if wanted.format != "json" or wanted.id.startswith("$header."):
         raise ConfigError(f"`send` writes JSON without headers, which does not fit {topic}")
     codec, sent, unsent = Codec(config), 0, 0
     with closing(KafkaSender(config, topic)) as sender, progress_bar() as progress:
@@ -43,7 +33,7 @@ def command(
             for index in sorted(too_large):
                 say(f"Record {run.offsets[index]} is not sent: it is larger than 1 MiB.")
             kept = [index for index in range(len(run.values)) if index not in too_large]
-            values, keys = _messages(run, codec, shape)
+            values, keys = _messages(run, codec, wanted)
             sender.send([values[index] for index in kept], [keys[index] for index in kept])
             sent, unsent = sent + len(kept), unsent + len(too_large)
     say(f"Sent {counted(sent, 'event')} to {topic}.")
@@ -52,7 +42,7 @@ def command(
 
 
 def _messages(
-    run: Run, codec: Codec, wanted: "EventsSection"
+    run: Run, codec: Codec, wanted: EventsSection
 ) -> tuple[list[bytes], list[bytes | None]]:
     """Each record's value and key, as a topic of the `wanted` shape has them."""
     decoded = codec.decode(records := Records([run], now=0))

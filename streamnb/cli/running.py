@@ -1,31 +1,99 @@
-"""`streamnb run --input`: the worker over a file, and its summary."""
+"""`streamnb run`: the worker, on Kafka or over a file."""
 
+import logging
+import signal
 import time
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
+from typing import Annotated
 
-from streamnb.cli.options import ConfigFile
-from streamnb.cli.printing import counted, say
-from streamnb.cli.reading import progress_bar
-from streamnb.cli.signals import run_until_signalled
+from streamnb.cli.options import Setup, option, switch
+from streamnb.cli.printing import progress_bar, say
 from streamnb.config import Config
-from streamnb.errors import KafkaUnavailableError, StreamnbError, quote
+from streamnb.errors import ConfigError, KafkaUnavailableError, StreamnbError, counted, quote
 from streamnb.events.timing import EventClock
 from streamnb.fields.labels_seen import doubts
-from streamnb.ledger.progress import stored_time
+from streamnb.ledger.progress import pace, stored_time
 from streamnb.ledger.rows import FileRows
 from streamnb.monitoring.tally import Tally
-from streamnb.stores import open_store
+from streamnb.replica.replica import refuse_if_emptied
 from streamnb.transports.files import FileSink, FileSource, ReadOptions
 from streamnb.transports.files.fields import Fields
 from streamnb.transports.files.reader import Reader
-from streamnb.transports.kafka import KafkaSender, has_journal
+from streamnb.transports.kafka import KafkaSender, KafkaTransport, Renewing, has_journal
 from streamnb.transports.protocol import AllHeaders, Channel, Keys, Sink
 from streamnb.worker.loop import Worker
 
+log = logging.getLogger(__name__)
 
-def load_file(
-    config_file: ConfigFile,
+
+def run(
+    setup: Setup,
+    reading: ReadOptions,
+    drain: Annotated[bool, switch("--drain", "Exit once Kafka is caught up.")] = False,
+    file: Annotated[
+        Path | None, option("FILE", "Read this, not Kafka; - for stdin.", "--input")
+    ] = None,
+    output: Annotated[Path | None, option("FILE", "Predictions (default: stdout).")] = None,
+    rejects: Annotated[Path | None, option("FILE", "Dead letters.")] = None,
+    review: Annotated[Path | None, option("FILE", "Events for review.")] = None,
+) -> None:
+    if file is None and (output or rejects or review):
+        raise ConfigError("--output, --rejects and --review go with --input; on Kafka, set topics")
+    if file is None and reading.topic:
+        raise ConfigError("--as goes with --input; on Kafka, each topic has its shape")
+    if file is None:
+        _on_kafka(setup, drain=drain)
+        return
+    config = setup.config.for_files(reading.topic)
+    if review and not config.review:
+        raise ConfigError("--review needs a [review] section in the config, to say which events")
+    sink = FileSink(output, rejects, review, config, [file, *setup.files])
+    _load(setup, config, file, reading, sink, keeps_rejects=rejects is not None)
+
+
+def _on_kafka(setup: Setup, *, drain: bool) -> None:
+    from streamnb.monitoring.telemetry import Telemetry
+
+    config = setup.config
+    with ExitStack() as stack:
+        telemetry = stack.enter_context(closing(Telemetry(config)))
+        store = stack.enter_context(setup.store(create=True))
+        paced = partial(pace, store, config) if config.feedback else None
+        clocks = partial(EventClock, config) if config.has_event_time else None
+        connect = partial(
+            KafkaTransport, positions=store, drain=drain, pace=paced, new_clock=clocks
+        )
+        kafka = stack.enter_context(closing(Renewing(config, connect)))
+        refuse_if_emptied(config, store)
+        topics = ", ".join(config.input_topics)
+        log.info("model %s in %s, reading %s", config.model.name, store.name, topics)
+        for name in kafka.transport.missing.values() if config.feedback else ():
+            log.warning("doing without the topic %s, so a rebuilt model may differ from this", name)
+        worker = Worker(config, store, kafka, kafka, telemetry)
+        _run_until_signalled(worker)
+    log.info("stopped at model version %d", worker.replica.model.classes.version)
+
+
+def _run_until_signalled(worker: Worker) -> None:
+    """The first SIGTERM or Ctrl-C asks for a clean stop. A second ends the process, safely too."""
+
+    def stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        worker.stop()
+
+    handlers = {number: signal.signal(number, stop) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        worker.run()
+    finally:
+        for number, handler in handlers.items():
+            if not worker.stopping:
+                signal.signal(number, handler)
+
+
+def _load(
+    setup: Setup,
     config: Config,
     file: Path,
     reading: ReadOptions,
@@ -37,10 +105,10 @@ def load_file(
     with ExitStack() as stack:
         stack.callback(lambda: sink.close(whole))
         progress = stack.enter_context(progress_bar(prints=sink.prints))
-        store = stack.enter_context(closing(open_store(config)))
+        store = stack.enter_context(setup.store(create=True))
         reader = stack.enter_context(closing(Reader(file, reading, Fields.of(config), progress)))
         reader.lenient |= keeps_rejects
-        is_logged = not config.model.shadow and config_file.is_deployed(config, store)
+        is_logged = not config.model.shadow and setup.is_deployed(store)
         journal = _journal(config) if is_logged else None
         if journal:
             stack.callback(journal.close)
@@ -54,7 +122,7 @@ def load_file(
         if config.has_event_time and config.feedback:
             source.event_clock = EventClock(config, stored_time(store))
         rows.save()
-        run_until_signalled(worker)
+        _run_until_signalled(worker)
         classes = worker.replica.model.classes
         version, held = classes.version, classes.held()
         if not worker.stopping or reader.piped:
