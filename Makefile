@@ -5,39 +5,46 @@ DEMO_VENV ?= .venv-demo
 BENCH_VENV ?= .venv-bench
 PYTEST = OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest
 # Most of the slow tests wait for servers, so four processes suit even two cores.
-IN_PARALLEL = --numprocesses 4 --dist loadfile
+IN_PARALLEL = --numprocesses 4 --dist loadfile --no-loadscope-reorder
 # The tests start hundreds of processes, and each would otherwise compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench dashboard demo docs quick soak test test-bounds test-faults test-postgres lint
+.PHONY: bench bytecode dashboard demo docs kernels lint quick soak
+.PHONY: test test-long test-postgres
 
 demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/streamnb demo
 
 # The fault trials fill both cores, and would starve other tests that wait for a server.
-test: $(VENV)/.installed
+test: $(if $(ARGS),$(VENV)/.installed,kernels)
 ifdef ARGS
 	$(PYTEST) $(ARGS)
 else
-	$(PYTEST) $(IN_PARALLEL) --ignore tests/faults
-	$(MAKE) test-faults test-bounds
+	$(PYTEST) $(IN_PARALLEL) --ignore tests/faults -m 'not long'
+	$(PYTEST) tests/faults
 endif
 
-test-faults: $(VENV)/.installed
-	$(PYTEST) tests/faults
-
-test-bounds: $(VENV)/.installed
+# What `make test` leaves out, and the model's quick tests with every array's bounds checked.
+test-long: kernels
+	$(PYTEST) $(IN_PARALLEL) --ignore tests/faults -m long
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(PYTEST) tests/model -m 'not slow'
 
 # Every test that takes a store, of which `make test` runs only some on PostgreSQL.
-test-postgres: $(VENV)/.installed
+test-postgres: kernels
 	STORES=postgres $(PYTEST) $(IN_PARALLEL) --ignore tests/faults -k postgres
 
-quick: $(VENV)/.installed
+quick: kernels
 	$(PYTEST) $(IN_PARALLEL) -m 'not slow' $(ARGS)
 
-# It takes up to an hour on two cores. SEED=N repeats an earlier run's order of faults.
-soak: $(VENV)/.installed $(if $(ARGS),,test-postgres)
+# These two compile once what the test processes would otherwise each compile as they start.
+kernels: $(VENV)/.installed
+	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m tests.kernels
+
+bytecode: $(VENV)/.installed
+	$(PYTEST) --collect-only -q | tail -n 1
+
+# It takes about 40 minutes on two cores. SEED=N repeats an earlier run's order of faults.
+soak: $(VENV)/.installed $(if $(ARGS),,test-long test-postgres)
 	$(PYTEST) -s tests/faults/soak.py $(ARGS)
 
 # ARGS may name parts: quality, loop, meaning, tables, library, weighed, pipeline, formats, tenants, latency, serving, growth, ledger, postgres, startup.
