@@ -31,10 +31,10 @@ class Cluster:
         return name
 
     def event(self, number, labelled_every):
-        """An id and its JSON. Each pass over the sentences labels the same ones."""
-        index = number % len(self.sentences)
+        """An id and its JSON. Each pass over the sentences labels others than the one before."""
+        passes, index = divmod(number, len(self.sentences))
         event = self.sentences[index] | {"id": str(number)}
-        if not labelled_every or index % labelled_every:
+        if not labelled_every or (index + passes) % labelled_every:
             del event["label"]
         return event["id"], json.dumps(event)
 

@@ -35,10 +35,10 @@ def labels_of(events):
 
 
 class Streamnb:
-    def __init__(self, task, features=None, **options):
+    def __init__(self, task, **options):
         table = dict.fromkeys(task.numbers, "gaussian")
         table |= dict.fromkeys(task.categories or (), "categorical")
-        self.model = Classifier(features or table or {"text": "text"}, **{"weigh": False} | options)
+        self.model = Classifier(table or {"text": "text"}, **{"weigh": False} | options)
 
     def learn(self, events):
         self.model.learn_many(events, labels_of(events))

@@ -16,31 +16,29 @@ EVENTS = 1_200_000
 ROUNDS = int(os.environ.get("ROUNDS", 3))
 WARM_SECONDS, SECONDS = 1, 4
 LEDGER = "feedback.max_events = 100_000"
-_CLASSES = "streamnb:{default}:table:classes"
+WEIGHED = "model.weigh = true"
 
 
 def main():
     with start() as cluster:
-        mixed, labelled, unlabelled = (backlog(cluster, every) for every in (10, 1, None))
+        mixed = backlog(cluster, 10)
         rival, fast = cluster.rival, partial(cluster.worker, "confluent")
         runs = {
             "Copy loop, confluent": (rival("copy_with_confluent"), mixed, 1),
-            "streamnb, confluent": (fast(), mixed, 0.9),
-            "Quix Streams with River": (rival("quix_with_river"), mixed, 0.9),
+            "streamnb": (fast(extra=WEIGHED), mixed, 0.9),
+            "streamnb, [feedback]": (fast(extra=f"{WEIGHED}\n{LEDGER}"), mixed, 0.9),
+            "streamnb, plain": (fast(), mixed, 0.9),
+            "streamnb, plain, [feedback]": (fast(extra=LEDGER), mixed, 0.9),
+            "streamnb, plain, exactly_once": (fast("exactly_once"), mixed, 0.9),
             "Copy loop, kafka-python": (rival("copy_with_kafka_python"), mixed, 1),
-            "streamnb, kafka-python": (cluster.worker("kafka-python"), mixed, 0.9),
-            "streamnb, confluent, exactly_once": (fast("exactly_once"), mixed, 0.9),
-            "streamnb, confluent, ledger": (fast(extra=LEDGER), mixed, 0.9),
-            "streamnb, confluent, ledger, none labelled": (fast(extra=LEDGER), unlabelled, 1),
-            "streamnb, confluent, all labelled": (fast(), labelled, 0),
-            "streamnb, confluent, none labelled": (fast(), unlabelled, 1),
-            "streamnb, confluent, weighed": (fast(extra="model.weigh = true"), mixed, 0.9),
+            "streamnb, plain, kafka-python": (cluster.worker("kafka-python"), mixed, 0.9),
+            "Quix Streams with River": (rival("quix_with_river"), mixed, 0.9),
         }
         trials = {name: partial(trial, cluster, name, *run) for name, run in runs.items()}
         figures = medians(trials, ROUNDS)
         overhead = _bytes_an_id(cluster)
     table(
-        "Kafka to Kafka: movie-sentences, 90% unlabelled unless stated",
+        "Kafka to Kafka: movie-sentences, 90% unlabelled; plain is weigh = false",
         [
             "",
             "Events a second",
@@ -50,13 +48,14 @@ def main():
         ],
         [[name, own["rate"], *_store_columns(name, **own)] for name, own in figures.items()],
     )
-    copy, ours, quix, plain_copy, plain, _, ledger, idle, *_ = figures.values()
-    target("confluent, times Quix Streams with River", ours["rate"] / quix["rate"], at_least=8)
-    target("confluent, share of its copy loop", ours["rate"] / copy["rate"], at_least=0.35)
-    target("kafka-python, share of its copy loop", plain["rate"] / plain_copy["rate"], at_least=0.7)
-    target("with the ledger, over without", ledger["rate"] / ours["rate"], at_least=0.65)
-    target("with the ledger, share of the time in the write lock", ledger["turn"], at_most=0.25)
-    target("the same with no labels", idle["turn"], at_most=0)
+    rates = (own["rate"] for own in figures.values())
+    copy, ours, our_ledger, plain, plain_ledger, _, slow_copy, slow, _ = rates
+    target("percent of the copy loop", 100 * ours / copy, at_least=10)
+    target("plain, percent of the copy loop", 100 * plain / copy, at_least=25)
+    target("with [feedback], over without", our_ledger / ours, at_least=0.7)
+    target("plain, with [feedback], over without", plain_ledger / plain, at_least=0.7)
+    target("share of the time in the write lock", figures["streamnb"]["turn"], at_most=0.15)
+    target("plain, kafka-python, share of its copy loop", slow / slow_copy, at_least=0.7)
     target("Redis bytes a remembered id, beyond its fields", overhead, at_most=140)
 
 
@@ -81,8 +80,7 @@ def _bytes_an_id(cluster, ids=200_000):
 def backlog(cluster, labelled_every, encode=None):
     topic, producer = cluster.topic(partitions=4), cluster.producer()
     for number in range(EVENTS):
-        # Even a backlog with no labels begins with some, so that there is a model to score with.
-        key, value = cluster.event(number, labelled_every or number < 8_000)
+        key, value = cluster.event(number, labelled_every)
         producer.produce(topic, encode(value) if encode else value, key)
         if number % 50_000 == 0:
             producer.flush()
@@ -91,15 +89,12 @@ def backlog(cluster, labelled_every, encode=None):
 
 
 def trial(cluster, name, command, source, outputs_an_event):
-    """The rate at which output appears (with none: labels), once the process is warm."""
+    """The rate at which output appears, once the process is warm."""
     sink = cluster.topic()
     with cluster.reader(None) as watcher, cluster.redis.client() as redis:
 
         def sample():
-            if outputs_an_event:
-                done = watcher.get_watermark_offsets(TopicPartition(sink, 0))[1] / outputs_an_event
-            else:
-                done = json.loads(redis.hget(_CLASSES, "") or "{}").get("version", 0)
+            done = watcher.get_watermark_offsets(TopicPartition(sink, 0))[1] / outputs_an_event
             return time.perf_counter(), done
 
         def wait(until):

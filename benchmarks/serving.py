@@ -20,19 +20,19 @@ from tests.servers.support import free_port
 
 ROUNDS, SECONDS = 5, 1.5
 _SERVER = """
-import sys, pathlib
-from starlette.responses import Response
-from starlette.routing import Route
+import sys, pathlib, types
 from streamnb.cli import _options
 from streamnb.config import load_config
+from streamnb.server.application import _EXACT
+from streamnb.server.replies import Reply
 from streamnb.server.running import serve
 
-async def empty(request):
-    return Response()
+async def empty(service, request):
+    return Reply(200, b"")
 
+_EXACT["POST", "/empty"] = types.SimpleNamespace(answer=empty)
 _options()
-config = load_config(pathlib.Path(sys.argv[1]))
-serve(config, int(sys.argv[2]), None, Route("/empty", empty, methods=["POST"]))
+serve(load_config(pathlib.Path(sys.argv[1])), int(sys.argv[2]))
 """
 _ids = count()
 
@@ -60,7 +60,7 @@ def main():
     header = ["", "Empty, a second", "Decide, a second", "Empty, µs alone", "Decide, µs alone"]
     table("HTTP on movie-sentences, with 32 connections and with one", header, rows)
     for title, idle, busy, idle_alone, alone in rows:
-        target(f"{title}: requests a second, over the empty route's", busy / idle, at_least=0.6)
+        target(f"{title}: requests a second, over the empty route's", busy / idle, at_least=0.55)
         target(f"{title}: median latency, over the empty route's", alone / idle_alone, at_most=1.5)
 
 

@@ -35,7 +35,7 @@ def main():
     rows = [["A tenant with one label", *idle], ["Each of its tokens", *(busy - idle) / 50]]
     table("Bytes", ["", "In a worker", "In Redis, without the log"], rows)
     one, many = rates.values()
-    target("with tenants, over one model", many / one, at_least=0.5)
+    target("with tenants, over one model", many / one, at_least=0.6)
 
 
 def _bytes_a_tenant(cluster, words, tenants=20_000):

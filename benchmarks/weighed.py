@@ -25,11 +25,6 @@ def main():
             "streamnb": partial(peers.Streamnb, weigh=True),
             "Vowpal Wabbit": partial(peers.VowpalWabbit, options=richer),
         }
-        if not task.categories:
-            lighter = {"text": {"type": "text", "views": ["words", "pairs"]}}
-            contenders["streamnb, words and pairs"] = partial(
-                peers.Streamnb, features=lighter, weigh=True
-            )
         (learned := contenders["streamnb"](task)).learn(train)
         learned.score(test[:10])
         trials = {
@@ -39,7 +34,7 @@ def main():
         commonest = 100 * max(Counter(peers.labels_of(test)).values()) / len(test)
         assert all(own["accuracy"] > commonest for own in figures.values())
         rows += [[name, who, *own.values()] for who, own in figures.items()]
-        ours, theirs, *_ = figures.values()
+        ours, theirs = figures.values()
         leads |= {f"{name}, {work}": theirs[work] / ours[work] for work in ("learn", "score")}
         _memory(name, len(train), learned.model._model)
     table("Weighed: microseconds an event", ["", "", "Learn", "Score", "Accuracy, %"], rows)
