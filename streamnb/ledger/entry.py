@@ -215,9 +215,13 @@ class Entry(msgspec.Struct, omit_defaults=True, rename=_SHORT):
         """Whether it has one that is not assumed."""
         return bool((said := self.latest()) and said.label and said.labeler != ASSUMED)
 
+    @property
+    def reviewers(self) -> list[str]:
+        return self.review.reviewers if self.review else []
+
     def is_from_page(self, said: Statement) -> bool:
         """Whether a statement is a reviewer's, who did not choose which events to label."""
-        return self.review is not None and class_key(said.labeler) in self.review.reviewers
+        return self.review is not None and class_key(said.labeler) in self.reviewers
 
     def is_older(self, origin: Origin | None, at: float) -> bool:
         """Whether its fields are older than a record: by offset in one partition, else by time."""

@@ -141,9 +141,12 @@ class Planner:
 
     def _refer(self, opened: _Opened, record: int) -> None:
         batch, entry, one = self._batch, opened.entry, self._batch.referrals[record]
-        if not (entry.review or entry.is_closed or (entry.own and record in batch.foreign)):
-            at = batch.own_time(record) or batch.records.paced[record]
-            entry.review = Review(one.regret, one.is_audit, is_owed=one.is_owed, at=at)
+        at, old = batch.own_time(record) or batch.records.paced[record], entry.review
+        # An id goes to review again when its event is edited, or when it is used anew. A live
+        # model that queued it itself has no time for it, and may have leased the item since.
+        is_news = not old or (old.at < at and (old.at or self._replica.config.model.shadow))
+        if is_news and not (entry.is_closed or (entry.own and record in batch.foreign)):
+            entry.review = Review(one.regret, one.is_audit, entry.reviewers, one.is_owed, at)
             if entry.fields:
                 entry.id, opened.is_referred = str(batch.ids[record]), True
 

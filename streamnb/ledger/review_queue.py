@@ -141,9 +141,10 @@ class ReviewQueue:
                 if queued[key] and not item.reviewer:  # An event that comes again keeps its lease.
                     old = decode_item(queued[key])
                     item.reviewer, item.until, item.answer = old.reviewer, old.until, old.answer
-                if not entries[key].review:
-                    entries[key].review = Review(item.regret, item.is_audit)
-                    noted[key] = encode(entries[key])
+                # Once the review is this store's own, the journal's word of it changes nothing.
+                if not (entry := entries[key]).review or entry.review.at:
+                    entry.review = Review(item.regret, item.is_audit, entry.reviewers)
+                    noted[key] = encode(entry)
             items = {key: encode(item) for key, (item, _) in kept.items()}
             messages = {key: _fitted(message) for key, (_, message) in kept.items()}
             with suppress(ConflictError):

@@ -190,3 +190,50 @@ def test_a_shadow_gets_the_review_that_its_snapshot_was_just_too_early_for(tmp_p
     assert not queue_of(shadow)
     tell(shadow, live)
     assert queue_of(shadow) == {"a": (True, {"text": "a"})}
+
+
+@LOOPS
+@pytest.mark.parametrize("between", ["", "bcd"], ids=["edited", "used anew"])
+def test_an_ids_second_review_takes_the_place_of_its_first(loop, between):
+    bounds, review = loop | {"max_events": 2}, {"deadline": "100s"}
+    live, shadow = reviewing(bounds, review=review), reviewing(bounds, {"shadow": True}, review)
+    for rig in (live, shadow):
+        rig.timestamp = rig.now
+        rig.feed({"id": "a", "text": "old"}, *({"id": name, "text": name} for name in between))
+        rig.timestamp = rig.now = rig.now + 500
+        rig.feed({"id": "a", "text": "new"})
+    journal = shadow.beside("streamnb.journal")
+    journal.now = live.now
+    for message in live.messages["journal"]:
+        journal.timestamp = message["~at"]
+        journal.feed(message)
+    assert queue_of(shadow) == queue_of(live) == {"a": (True, {"text": "new"})}
+
+
+def test_a_models_own_word_does_not_end_a_lease_on_a_review_that_it_was_once_told_of():
+    live, again = reviewing(), reviewing()
+    live.timestamp = again.timestamp = live.now
+    live.feed(event := {"id": "a", "text": "old"})
+    again.published = 1
+    again.feed(event)
+    journal = tell(again, live)
+    again.timestamp = again.now = journal.timestamp = journal.now = again.now + 5
+    again.feed({"id": "a", "text": "new"})
+    assert queue_of(again).keys() == {"a"}
+    leased = again.store.rows(ITEMS)
+    journal.feed(*again.messages["journal"])
+    assert again.store.rows(ITEMS) == leased
+
+
+def test_a_shadow_gets_the_second_review_of_an_id_whose_first_is_in_its_snapshot(tmp_path):
+    live = reviewing()
+    live.feed({"id": "a", "text": "old"})
+    live.worker.ledger.queue.remove(live.store.rows(ITEMS))
+    export(live, tmp_path / "snapshot")
+    shadow = imported(tmp_path / "snapshot", name="next", shadow=True)
+    shadow.records = list(live.records)
+    live.messages["journal"].clear()
+    for rig in (live, shadow):
+        rig.feed({"id": "a", "text": "new"})
+    tell(shadow, live)
+    assert queue_of(shadow) == queue_of(live) == {"a": (True, {"text": "new"})}
