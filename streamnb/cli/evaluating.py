@@ -16,7 +16,6 @@ from streamnb.evaluation.figures import amount, percent
 from streamnb.evaluation.verdict import verdict
 from streamnb.inference import propose, render
 from streamnb.transports.files import ReadOptions, output
-from streamnb.transports.files.output import atomic_write, refuse_overwrite
 
 _MATRIX_CLASSES, _ROWS, _TITLE = 6, 10, b"streamnb evaluate</title>"
 
@@ -30,10 +29,10 @@ def init(
 ) -> None:
     if reading.topic:
         raise ConfigError("--as needs a config, and `init` reads none")
-    refuse_overwrite("-", [file])
+    output.refuse_overwrite("-", [file])
     with progress_bar() as progress:
         proposal = propose(file, label, reading, progress)
-    with atomic_write("-") as stdout:
+    with output.atomic_write("-") as stdout:
         stdout.write(render(proposal).encode())
 
     identity = f"the id is {quote(proposal.id)}" if proposal.id else "no id"

@@ -68,7 +68,7 @@ def import_(
 
 def _as_command(config: Config, store: Store, header: Header) -> Command | None:
     """For a model that was trained apart from the stream, so that a rebuild can name the gap."""
-    labels = sum(read_classes(store.read({"classes": [SUMMARY]})[1]["classes"]).labels)
+    labels = sum(read_classes(store.rows("classes", [SUMMARY])).labels)
     if has_read_topics(header.positions) or not (labels and config.names_kafka):
         return None
     name = digest(f"{header.model_epoch} {header.model_version}")

@@ -107,10 +107,8 @@ def _onto(board: Scoreboard, scored: Dataset | None = None, *, learns: bool = Fa
     """Without `scored`, the board is only for the learning curve."""
 
     def note(model: Model, examples: Examples, made: Predictions) -> None:
-        inputs, places = (
-            examples.inputs,
-            examples.records if scored and scored.keeps_losses else None,
-        )
+        inputs = examples.inputs
+        places = examples.records if scored and scored.keeps_losses else None
         judged = partial(_judged, model, examples, is_learning=learns)
         simpler = rivals(model, inputs) if scored else {}
         verdicts, theirs = judged(made), {name: judged(one) for name, one in simpler.items()}

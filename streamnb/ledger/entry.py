@@ -221,7 +221,7 @@ class Entry(msgspec.Struct, omit_defaults=True, rename=_SHORT):
 
     def is_from_page(self, said: Statement) -> bool:
         """Whether a statement is a reviewer's, who did not choose which events to label."""
-        return self.review is not None and class_key(said.labeler) in self.reviewers
+        return class_key(said.labeler) in self.reviewers
 
     def is_older(self, origin: Origin | None, at: float) -> bool:
         """Whether its fields are older than a record: by offset in one partition, else by time."""

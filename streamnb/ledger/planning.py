@@ -92,7 +92,7 @@ class Planner:
                 self._refer(opened, record)
 
     def items(self) -> dict[bytes, Item]:
-        """The reviews that the journal tells of, and that this store's queue has never had."""
+        """The reviews that the journal tells of, and that are news to this store."""
         entries = ((key, one.entry) for key, one in self._opened.items() if one.is_referred)
         return {
             key: Item(review.regret, review.is_audit, review.at, is_owed=review.is_owed)
