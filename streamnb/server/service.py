@@ -91,7 +91,7 @@ class Service:
         self._place, self._offsets = f"http-{secrets.token_hex(4)}", count()
         self._outage: UnavailableError | None = None
         self._follow_at = 0.0
-        self.patience = PATIENCE_SECONDS
+        self.patience, self.decision_patience = PATIENCE_SECONDS, DECIDE_SECONDS
         self.failure: StreamnbError | None = None
         """What makes it unsafe to go on."""
         self._thread.submit(worker.open).result()
@@ -114,7 +114,7 @@ class Service:
                 with self.model_lock:
                     done = self._from_memory.process([run], follow=False)
             else:
-                seconds = DECIDE_SECONDS if self._can_do_without_store() else None
+                seconds = self.decision_patience if self._can_do_without_store() else None
                 done = await self.ask(partial(self._process, run), seconds)
         except RefusedError:
             with self.model_lock:
@@ -282,7 +282,7 @@ class Service:
 
     def _guarded(self, job: Callable[[], _Result]) -> _Result:
         try:
-            return job()
+            return self._caught_up(job)
         except StreamnbError as error:
             if isinstance(error, UnavailableError):
                 if not self._outage:
@@ -292,6 +292,15 @@ class Service:
             elif not isinstance(error, ConflictError | UndeclaredClassError):
                 self.failure = error
             raise RefusedError(503, "unavailable", str(error)) from None
+
+    def _caught_up(self, job: Callable[[], _Result]) -> _Result:
+        """Store first what was decided without the store, so that no job misses such an event."""
+        for attempt in range(_TRIES):
+            with suppress(ConflictError):
+                if attempt or self._recent.unstored:
+                    self._maintain()  # The store may have gone back, and lost commands too.
+                return job()
+        raise ConflictError("other writers keep changing these ids; try again")
 
     async def keep_up(self) -> None:
         """Maintain the store, and look for it while it is away, until there is a failure."""
@@ -316,19 +325,14 @@ class Service:
         return done
 
     def _process(self, run: Run) -> Processed:
-        for attempt in range(_TRIES):
-            with suppress(ConflictError):
-                if attempt or self._recent.unstored:
-                    self._maintain()  # The store may have gone back, and lost commands too.
-                due, self._follow_at = self._follow_at, 0.0  # After a failure, it follows.
-                follow = time.monotonic() >= due
-                done = self._worker.process([run], follow=follow)
-                self._follow_at = time.monotonic() + FOLLOW_SECONDS if follow else due
-                out = done.messages.by_channel.get("journal")
-                if out and done.plan.records and not (self.topic and self.topic.has_journal):
-                    self._recent.stored(out.values)
-                return done
-        raise ConflictError("other writers keep changing these ids; try again")
+        due, self._follow_at = self._follow_at, 0.0  # After a failure, it follows.
+        follow = time.monotonic() >= due
+        done = self._worker.process([run], follow=follow)
+        self._follow_at = time.monotonic() + FOLLOW_SECONDS if follow else due
+        out = done.messages.by_channel.get("journal")
+        if out and done.plan.records and not (self.topic and self.topic.has_journal):
+            self._recent.stored(out.values)
+        return done
 
     def _run(
         self, values: list[bytes], shape: EventsSection, tenants: list[str | None] | None = None

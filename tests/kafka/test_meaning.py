@@ -13,9 +13,8 @@ pytestmark = pytest.mark.slow
 
 
 def test_names_alone_decide_and_a_shadow_learns_what_came_by_either_door(
-    kafka_server, redis_url, tmp_path, streamnb, monkeypatch
+    kafka_server, redis_url, tmp_path, streamnb
 ):
-    monkeypatch.setattr("streamnb.server.service.DECIDE_SECONDS", 60)
     sections = {
         "features": FEATURES,
         "model": {"classes": CLASSES},

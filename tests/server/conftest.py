@@ -12,12 +12,6 @@ def start():
         yield lambda *url, **sections: stack.enter_context(serving(*url, **sections))
 
 
-@pytest.fixture(autouse=True)
-def patient(monkeypatch):
-    """On a busy machine any call may be slow, and most tests want no stale decision."""
-    monkeypatch.setattr("streamnb.server.service.DECIDE_SECONDS", 60)
-
-
 @pytest.fixture
 def visit(browser):
     """Opens a server's page, and checks afterwards that it had no error and asked nobody else."""

@@ -76,6 +76,8 @@ class Client:
 def serving(url="memory://", headers=None, **sections):
     sections["store"] = {"url": url} | sections.get("store", {})
     with Server(Config.parse(sections), port := free_port()) as server:
+        # On a busy machine any call may be slow, and most tests want no stale decision.
+        server.service.decision_patience = 60
         (thread := Thread(target=server.run)).start()
         try:
             client = Client(port, headers).wait()

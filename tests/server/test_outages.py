@@ -11,6 +11,7 @@ import pytest
 from redis import ConnectionError as RedisConnectionError
 
 from streamnb.server import connections, recent, service
+from streamnb.server.replies import RefusedError
 from tests.server.support import LESSONS, MAIL, Client
 from tests.servers.deployment import Deployment
 from tests.servers.postgres import PASSWORD
@@ -35,14 +36,14 @@ def labelled(start, stop):
 
 
 @pytest.mark.parametrize("fault", ["full", "paused"])
-def test_it_decides_from_memory_and_remembers_that_later(start, redis, fault, monkeypatch):
+def test_it_decides_from_memory_and_remembers_that_later(start, redis, fault):
     ask = start(redis.url + "?socket_timeout=600", **MAIL)
     ask("/v1/events", LESSONS)
     if fault == "full":
         redis.call("CONFIG", "SET", "maxmemory", 1)
         assert ask("/v1/events", labelled(0, 1)[0], 503)["reason"] == "unavailable"
     else:
-        monkeypatch.setattr(service, "DECIDE_SECONDS", 0.07)
+        ask.service.decision_patience = service.DECIDE_SECONDS
         redis.process.send_signal(signal.SIGSTOP)
     served = ask("/v1/decide", PROBE)
     assert (served["stale"], served["predicted"]) == (True, "spam")
@@ -54,6 +55,43 @@ def test_it_decides_from_memory_and_remembers_that_later(start, redis, fault, mo
     found = ask("/v1/events/p")["served"]
     assert {key: found[key] for key in served} == served
     assert ask("/v1/events", {"id": "p", "label": "spam"})["outcome"] == "learned"
+
+
+@pytest.fixture
+def after_a_stale_decision(start, monkeypatch):
+    """A server whose store answers again, and which has not yet looked for it of its own accord."""
+    monkeypatch.setattr(service, "_MAINTENANCE_SECONDS", 600)
+    ask = start(**MAIL, tenants={"field": "t", "scoped_ids": False}, serve={"tenant_header": "T"})
+    ask.headers = {"T": "acme"}
+    ask("/v1/events", LESSONS)
+
+    async def slow(*_):
+        raise RefusedError(503, "unavailable", "the store does not answer")
+
+    async def no_others(*_):
+        return set()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ask.service, "foreign", no_others)
+        patch.setattr(ask.service, "ask", slow)
+        assert ask("/v1/decide", PROBE)["stale"]
+    return ask
+
+
+def test_a_stale_decision_can_be_looked_up_at_once(after_a_stale_decision):
+    assert after_a_stale_decision("/v1/events/p")["served"]["stale"]
+
+
+def test_a_stale_decision_can_be_reviewed_at_once(after_a_stale_decision):
+    items = after_a_stale_decision("/v1/review/next", {"session": "s"})["items"]
+    assert [item["id"] for item in items] == ["p"]
+
+
+def test_the_id_of_a_stale_decision_is_not_free_for_another_tenant(after_a_stale_decision):
+    ask = after_a_stale_decision
+    refusal = ask("/v1/events", {"id": "p", "label": "ham"}, 422, headers={"T": "other"})
+    assert "this id is in use" in refusal["message"]
+    assert ask("/v1/events/p")["label"] is None
 
 
 def test_sigterm_stops_it_while_the_store_is_paused(redis, tmp_path):
