@@ -6,6 +6,7 @@ need no lock; the window's queue does.
 
 from collections import defaultdict
 
+from streamnb.bulk import batched
 from streamnb.ledger.commands import COMMANDS, STARTED
 from streamnb.ledger.editing import counters_of
 from streamnb.ledger.entry import ENTRIES, KEY_BYTES, decode_entry, encode
@@ -31,7 +32,7 @@ from streamnb.ledger.served import SERVED
 from streamnb.ledger.unsent import CLAIMS, UNSENT
 from streamnb.ledger.upgrade import OLD_TABLES
 from streamnb.stores.layout import COUNTERS, QUEUES
-from streamnb.stores.protocol import Rows, Store, Tables, batched
+from streamnb.stores.protocol import Rows, Store, Tables
 
 WAITING_TABLES = (SERVED, WINDOW.table, UNSENT, CLAIMS, ITEMS, MESSAGES, POLICY, *OLD_TABLES)
 """Those that are about the events that wait for a label."""

@@ -1,6 +1,5 @@
 """What the ledger remembers of one id."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -264,13 +263,7 @@ class _Listed(Entry, array_like=True):
 
 
 _decode, _decode_listed = (msgspec.json.Decoder(kind).decode for kind in (Entry, _Listed))
-_encoder = msgspec.json.Encoder()
-encode = _encoder.encode
-
-
-def encode_each(items: Iterable[object]) -> list[bytes]:
-    """Each item's JSON. One call for them all is quicker, since its buffer seldom has to grow."""
-    return _encoder.encode_lines(items).split(b"\n")[:-1]
+encode = msgspec.json.Encoder().encode
 
 
 def decode_entry(row: bytes) -> Entry:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import chain, compress
 from typing import Any
 
+from streamnb.bulk import encode_each
 from streamnb.choice import Choice
 from streamnb.config.sections import FeedbackSection
 from streamnb.errors import ConflictError, UnavailableError
@@ -19,7 +20,7 @@ from streamnb.ledger import unsent
 from streamnb.ledger.assumption import Assumptions
 from streamnb.ledger.commands import Commands
 from streamnb.ledger.editing import Entries
-from streamnb.ledger.entry import ENTRIES, Arrival, decode_entry, encode_each, keys_of
+from streamnb.ledger.entry import ENTRIES, Arrival, decode_entry, keys_of
 from streamnb.ledger.expiry import Expiry
 from streamnb.ledger.plan import Arrivals, Plan
 from streamnb.ledger.planning import Planner

@@ -6,9 +6,10 @@ from typing import NamedTuple, Self
 
 import msgspec
 
+from streamnb.bulk import batched
 from streamnb.ledger.entry import KEY_BYTES
 from streamnb.stores.layout import COUNTERS, QUEUES
-from streamnb.stores.protocol import Rows, Store, batched
+from streamnb.stores.protocol import Rows, Store
 
 SIZE, WAITING, KEPT, RENEWED, RECEIPTS = b"size", b"waiting", b"kept", b"renewed", b"receipts"
 COUNTED = b"counted"

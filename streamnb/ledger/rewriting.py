@@ -5,6 +5,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+from streamnb.bulk import batched
 from streamnb.config import Config
 from streamnb.errors import ConflictError
 from streamnb.ledger.commands import Command
@@ -18,7 +19,7 @@ from streamnb.ledger.upgrade import old_entries
 from streamnb.model.tables.scopes import scope_of
 from streamnb.model.terms.term import Term
 from streamnb.replica.writer import Writer
-from streamnb.stores.protocol import Store, batched
+from streamnb.stores.protocol import Store
 
 IDS_AT_ONCE = 2_000
 

@@ -12,6 +12,7 @@ from functools import partial
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from streamnb.bulk import batched
 from streamnb.config import Config
 from streamnb.errors import counted
 from streamnb.ledger.classes import change_classes_due, forget_changes, give_change
@@ -31,7 +32,7 @@ from streamnb.monitoring.protocol import Outcome
 from streamnb.replica.replica import Replica, replica_of
 from streamnb.replica.writer import Writer
 from streamnb.stores.layout import COUNTERS
-from streamnb.stores.protocol import Store, batched
+from streamnb.stores.protocol import Store
 
 _MOST_KEYS = 20_000
 """In one command, which so stays well within a broker's default limit."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Literal
 
+from streamnb.bulk import batched
 from streamnb.config import Config
 from streamnb.errors import (
     ConfigError,
@@ -25,7 +26,7 @@ from streamnb.positions import Position
 from streamnb.replica.state import SMALL_TABLES, State
 from streamnb.snapshots.format import Snapshot
 from streamnb.stores.layout import COUNTERS
-from streamnb.stores.protocol import Head, LogEndedError, Rows, Store, Tables, batched
+from streamnb.stores.protocol import Head, LogEndedError, Rows, Store, Tables
 
 Over = Literal["replace", "rewind"] | None
 

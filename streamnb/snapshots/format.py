@@ -13,6 +13,7 @@ from typing import IO, Any
 import msgspec
 import numpy as np
 
+from streamnb.bulk import batched
 from streamnb.errors import InputError
 from streamnb.ledger.entry import ENTRIES
 from streamnb.ledger.review_queue import ITEMS, MESSAGES
@@ -27,7 +28,7 @@ from streamnb.model.tables.table import Summary
 from streamnb.model.tables.vectors import VECTORS
 from streamnb.positions import Position
 from streamnb.stores.layout import QUEUES, parted
-from streamnb.stores.protocol import Head, Rows, Tables, batched
+from streamnb.stores.protocol import Head, Rows, Tables
 
 VERSION = 3
 _PAGE = 5_000

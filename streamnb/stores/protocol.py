@@ -13,8 +13,7 @@ may not have happened, but never in part.
 
 import secrets
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
-from typing import Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 from msgspec import Struct
 
@@ -31,14 +30,6 @@ Rows = dict[bytes, bytes]
 
 Tables = dict[str, Rows]
 Pages = Iterable[tuple[str, Rows]]
-_Item = TypeVar("_Item")
-
-
-def batched(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
-    """Lists of up to `size` items each, as `itertools` has it from Python 3.12 on."""
-    remaining = iter(items)
-    while some := list(islice(remaining, size)):
-        yield some
 
 
 class Edit(Struct):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any, Protocol
 
+from streamnb.bulk import batched
 from streamnb.errors import UnavailableError
 from streamnb.positions import Moves, Position, Positions
 from streamnb.stores.layout import (
@@ -28,7 +29,6 @@ from streamnb.stores.protocol import (
     Rows,
     Store,
     Tables,
-    batched,
 )
 
 PAGE_ROWS = 4_000

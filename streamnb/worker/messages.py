@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import UNSET, UnsetType, structs
 
+from streamnb.bulk import encode_each
 from streamnb.choice import Referral
 from streamnb.config import Config
 from streamnb.events.batch import Batch, id_bytes
 from streamnb.events.features import Features
 from streamnb.fields.paths import lookup
 from streamnb.fields.values import iso_time, mended
-from streamnb.ledger.entry import encode_each
 from streamnb.ledger.scoring import Scored
 from streamnb.ledger.served import as_reasons, leading_shares
 from streamnb.ledger.unsent import Unsent

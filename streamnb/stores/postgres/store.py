@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 
+from streamnb.bulk import batched
 from streamnb.config import Config
 from streamnb.stores.layout import parted
 from streamnb.stores.postgres.connection import Connection
 from streamnb.stores.postgres.database import Database
 from streamnb.stores.postgres.tags import Tags
-from streamnb.stores.protocol import ENTRIES, Rows, Store, batched
+from streamnb.stores.protocol import ENTRIES, Rows, Store
 from streamnb.stores.sql import PAGE_ROWS, Session, SqlStore
 from streamnb.stores.sqlite.store import SqliteStore
 

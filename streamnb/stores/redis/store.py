@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from streamnb.bulk import batched
 from streamnb.config import StoreSection
 from streamnb.errors import ConfigError, StreamnbError, UnavailableError, UnsafeError
 from streamnb.positions import Moves, Position, Positions
@@ -23,7 +24,7 @@ from streamnb.stores.layout import (
     unknown_format,
 )
 from streamnb.stores.lock import CLAIM_SECONDS, WriteLock
-from streamnb.stores.protocol import NO_EDIT, Edit, Entry, Head, Pages, Rows, Store, Tables, batched
+from streamnb.stores.protocol import NO_EDIT, Edit, Entry, Head, Pages, Rows, Store, Tables
 from streamnb.stores.redis import scripts, wire
 from streamnb.stores.redis.keys import Keys
 from streamnb.stores.redis.link import Argument, DeniedError, Link, RefusedError
